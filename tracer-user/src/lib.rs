@@ -1,0 +1,1 @@
+//! An eBPF GPU and CPU tracer that writes Perfetto traces.

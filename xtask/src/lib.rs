@@ -1,0 +1,1 @@
+//! Set-up, the eBPF build, guests and tests.
