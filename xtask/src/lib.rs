@@ -1,1 +1,7 @@
 //! Set-up, the eBPF build, guests and tests.
+
+pub mod apt;
+pub mod cache;
+pub mod command;
+pub mod guest;
+pub mod paths;

@@ -1,0 +1,237 @@
+//! Runs a shell script as root on one of Debian's kernels, in QEMU.
+//!
+//! ```no_run
+//! use xtask::guest::{Gpu, Guest, Kernel};
+//!
+//! let outcome = Guest::new(Kernel::V6_12).gpu(Gpu::Virtio).run("ls /dev/dri > /out/nodes")?;
+//! assert!(outcome.read("nodes")?.contains("renderD128"));
+//! # anyhow::Ok(())
+//! ```
+
+mod gpu;
+mod initramfs;
+mod kernel;
+mod module;
+mod qemu;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+pub use self::gpu::Gpu;
+pub use self::kernel::{Image, Kernel};
+pub use self::module::{build_module, build_tree};
+use self::qemu::Qemu;
+use crate::command::{quote, tail};
+use crate::{cache, paths};
+
+/// The guest's unprivileged user. It may open GPUs.
+pub const USER: &str = "tester";
+
+/// A guest, not yet started.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    kernel: Kernel,
+    gpus: Vec<Gpu>,
+    cpus: u32,
+    timeout: Duration,
+    shared: Vec<PathBuf>,
+    name: Option<String>,
+    echo: bool,
+}
+
+/// What a script that succeeded left behind.
+#[derive(Debug)]
+pub struct Outcome {
+    /// The guest's `/out`. It stays until a guest of the same name runs.
+    pub out: PathBuf,
+    /// The script's standard output and standard error.
+    pub output: String,
+}
+
+impl Outcome {
+    /// Where the guest's `/out/NAME` is on the host.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.out.join(name)
+    }
+
+    /// The text of the guest's `/out/NAME`.
+    pub fn read(&self, name: &str) -> Result<String> {
+        read_text(&self.path(name))
+    }
+}
+
+impl Guest {
+    pub fn new(kernel: Kernel) -> Self {
+        Self {
+            kernel,
+            gpus: Vec::new(),
+            cpus: 2,
+            timeout: Duration::from_secs(300),
+            shared: Vec::new(),
+            name: None,
+            echo: false,
+        }
+    }
+
+    /// Adds a GPU. They come up in this order, before the script starts; a mock that is added
+    /// twice gets two devices and is loaded once.
+    pub fn gpu(mut self, gpu: Gpu) -> Self {
+        self.gpus.push(gpu);
+        self
+    }
+
+    pub fn cpus(mut self, count: u32) -> Self {
+        self.cpus = count;
+        self
+    }
+
+    /// Limits the time from power-on to power-off.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Shows the guest a host folder under `/tmp`, `/root` or `/home`, which it otherwise has of
+    /// its own. The checkout, `../shared`, the target folder and the cache are always shown.
+    pub fn share(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.shared.push(folder.into());
+        self
+    }
+
+    /// Keeps `/out` in `target/guest/NAME`. The default is the test's name and the kernel's.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = Some(name.to_owned());
+        self
+    }
+
+    /// Copies the script's output to our standard output as it comes.
+    pub fn echo(mut self) -> Self {
+        self.echo = true;
+        self
+    }
+
+    /// Runs `script` under `bash -e -o pipefail`, in the checkout, with the dev profile's binaries
+    /// on the `PATH`. It is an error if the script fails, time runs out or the kernel warns.
+    pub fn run(&self, script: impl AsRef<str>) -> Result<Outcome> {
+        // Guests that compete for the host's cores keep poor time.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+        let image = self.kernel.image()?;
+        let mut gpus = Vec::new();
+        for gpu in &self.gpus {
+            let command = gpu.prepare(self.kernel)?;
+            if !gpus.contains(&command) {
+                gpus.push(command);
+            }
+        }
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let out = new_out_folder(&self.name.clone().unwrap_or_else(|| self.default_name()))?;
+        let settings = format!(
+            "checkout={}\nbinaries={}\nmodules={}\nuser={USER}\n",
+            quote(paths::workspace()),
+            quote(paths::target().join("debug")),
+            quote(image.modules.join("lib/modules")),
+        );
+        let scratch = tempfile::tempdir()?;
+        let files = [
+            ("settings", settings.as_str()),
+            ("shared", &self.shared_folders()?),
+            ("gpus", &gpus.join("\n")),
+            ("script", script.as_ref()),
+        ];
+        let initramfs = initramfs::build(&image, &files, scratch.path())?;
+
+        let log = out.join("log");
+        File::create(log.join("output"))?;
+        let qemu = Qemu::start(
+            self,
+            &image.binary,
+            &initramfs,
+            &out,
+            File::create(log.join("console"))?,
+        )?;
+        let ended = self.wait(qemu, File::open(log.join("output"))?)?;
+
+        let output = read_text(&log.join("output"))?;
+        let verdict = match read_text(&log.join("verdict")) {
+            Ok(verdict) if verdict.trim() == "ok" => return Ok(Outcome { out, output }),
+            Ok(verdict) => verdict.trim().to_owned(),
+            Err(_) if ended => "the guest stopped before the script ended".to_owned(),
+            Err(_) => format!("timed out after {} s", self.timeout.as_secs()),
+        };
+        bail!(
+            "Linux {}: {verdict}; see {}\n--- console\n{}\n--- output\n{}",
+            image.release,
+            out.display(),
+            tail(&read_text(&log.join("console"))?, 70),
+            tail(&output, if self.echo { 0 } else { 60 }),
+        )
+    }
+
+    /// Returns whether the guest ended in time.
+    fn wait(&self, mut qemu: Qemu, mut output: File) -> Result<bool> {
+        let started = Instant::now();
+        loop {
+            let ended = qemu.has_ended()?;
+            if self.echo {
+                io::copy(&mut output, &mut io::stdout())?;
+            }
+            if ended || started.elapsed() > self.timeout {
+                return Ok(ended);
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn default_name(&self) -> String {
+        let test = std::thread::current()
+            .name()
+            .unwrap_or("guest")
+            .replace("::", "-");
+        format!("{test}-{}", self.kernel)
+    }
+
+    /// Calls of the `share` function in `tests/guest/init.sh`.
+    fn shared_folders(&self) -> Result<String> {
+        let checkout = paths::workspace();
+        let mut folders = vec![
+            checkout.to_owned(),
+            paths::target(),
+            cache::dir()?,
+            checkout.join("../shared"),
+        ];
+        folders.retain(|folder| folder.exists());
+        folders.extend_from_slice(&self.shared);
+        let mut lines = Vec::new();
+        for folder in folders {
+            let real = folder
+                .canonicalize()
+                .with_context(|| format!("cannot share {}", folder.display()))?;
+            // The folder appears where it was named too, in case a link led from there.
+            for place in [std::path::absolute(&folder)?, real.clone()] {
+                lines.push(format!("share {} {}\n", quote(&real), quote(place)));
+            }
+        }
+        lines.dedup();
+        Ok(lines.concat())
+    }
+}
+
+fn new_out_folder(name: &str) -> Result<PathBuf> {
+    let out = paths::target().join("guest").join(name);
+    cache::recreate(&out)?;
+    fs::set_permissions(&out, fs::Permissions::from_mode(0o777))?; // for `USER`
+    fs::create_dir(out.join("log"))?;
+    Ok(out)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
