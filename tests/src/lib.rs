@@ -1,1 +1,13 @@
-//! Shared by the end-to-end tests.
+//! Shared by the end-to-end tests. Whatever cannot be prepared is a panic, and so a failed test.
+
+mod build;
+mod data;
+mod statistics;
+
+pub use xtask::command::quote;
+pub use xtask::guest::{Gpu, Guest, Kernel, Outcome};
+pub use xtask::perfetto::{Table, assert_clean, query, query_clean};
+
+pub use self::build::{compile, gputrace};
+pub use self::data::{shared_data, skip};
+pub use self::statistics::{assert_near, median, percentile};

@@ -65,3 +65,9 @@ pub(crate) fn not_started(command: &Command) -> String {
         command.get_program().display()
     )
 }
+
+/// Builds the dev profile's `gputrace` just as `cargo build` does, and returns its path.
+pub fn build_gputrace() -> Result<std::path::PathBuf> {
+    output(cargo().args(["build", "--package", "gputrace"]))?;
+    Ok(crate::paths::target().join("debug/gputrace"))
+}

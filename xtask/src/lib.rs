@@ -5,3 +5,4 @@ pub mod cache;
 pub mod command;
 pub mod guest;
 pub mod paths;
+pub mod perfetto;

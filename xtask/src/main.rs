@@ -1,9 +1,11 @@
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
+use xtask::perfetto;
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
@@ -11,6 +13,22 @@ use xtask::guest::{Gpu, Guest, Kernel};
 enum Task {
     /// Run a shell script as root in a QEMU guest
     Guest(GuestOptions),
+    /// Query a trace in Perfetto's trace processor
+    Sql {
+        /// Fail unless the trace is whole and loads with no error and no loss
+        #[arg(long)]
+        clean: bool,
+        trace: PathBuf,
+        #[arg(required_unless_present = "clean")]
+        queries: Vec<String>,
+    },
+    /// Photograph a trace in the Perfetto UI
+    Screenshot {
+        trace: PathBuf,
+        png: PathBuf,
+        #[command(flatten)]
+        view: perfetto::View,
+    },
 }
 
 #[derive(clap::Args)]
@@ -35,6 +53,12 @@ struct GuestOptions {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Guest(options) => guest(options),
+        Task::Sql {
+            clean,
+            trace,
+            queries,
+        } => sql(clean, &trace, &queries),
+        Task::Screenshot { trace, png, view } => perfetto::screenshot(trace, png, &view),
     }
 }
 
@@ -48,4 +72,18 @@ fn guest(options: GuestOptions) -> Result<()> {
     let guest = options.share.into_iter().fold(guest, Guest::share);
     guest.run(options.script.join(" "))?;
     Ok(())
+}
+
+fn sql(clean: bool, trace: &Path, queries: &[String]) -> Result<()> {
+    let queries: Vec<&str> = queries.iter().map(String::as_str).collect();
+    let query = if clean {
+        perfetto::query_clean
+    } else {
+        perfetto::query
+    };
+    let tables: Vec<String> = query(trace, &queries)?
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    Ok(std::io::stdout().write_all(tables.join("\n").as_bytes())?)
 }

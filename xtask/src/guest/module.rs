@@ -94,13 +94,15 @@ pub fn build_tree(kernel: Kernel, image: &Image) -> Result<PathBuf> {
             )
         })?;
         let makefile = stage.join(format!("usr/src/linux-headers-{}/Makefile", image.release));
-        let relocated = format!(" {}/usr/src/", installed.display());
+        let relocated = format!("{}/usr/src/", installed.display());
         fs::write(
             &makefile,
-            fs::read_to_string(&makefile)?.replace(" /usr/src/", &relocated),
+            fs::read_to_string(&makefile)?.replace("/usr/src/", &relocated),
         )?;
         if kernel.suite() == Suite::Trixie {
             wrap_programs(stage, &installed)?;
+            // Given this file, the build would make BTF, for which Debian 12's pahole is too old.
+            fs::remove_file(makefile.with_file_name("vmlinux"))?;
         }
         Ok(())
     })

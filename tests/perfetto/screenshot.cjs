@@ -1,0 +1,130 @@
+// Serves the Perfetto UI on loopback and photographs a trace in it, with every group expanded.
+// Usage: screenshot.cjs UI_FOLDER TRACE OUT.png OPTIONS_AS_JSON
+'use strict';
+const fs = require('fs');
+const http = require('http');
+const path = require('path');
+const { launch, newPage } = require('./browser.cjs');
+
+/** @typedef {import('playwright-core').Page} Page */
+/**
+ * The fields of `xtask::perfetto::View`.
+ * @typedef {{width: number, height: ?number, from: ?number, to: ?number, select: ?string}} View
+ */
+
+/** @type {Record<string, string>} */
+const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
+const DIALOG = '.pf-modal-dialog, .modal-dialog';
+const TRACKS = '.pf-viewer-page__scrolling-track-tree, .pf-timeline-page__scrolling-track-tree';
+const MAX_HEIGHT = 8000;
+const TIMEOUT_MS = 240_000;
+
+/**
+ * This build of the UI opens /localtrace on start if /vizviewer_info answers.
+ * @param {string} web
+ * @param {string} trace
+ */
+async function serve(web, trace) {
+  let host = '';
+  const server = http.createServer((request, response) => {
+    const { pathname } = new URL(request.url ?? '/', 'http://127.0.0.1');
+    if (request.headers.host !== host) return response.writeHead(403).end();
+    if (pathname === '/vizviewer_info') return response.end('{}');
+    const file = pathname === '/localtrace' ? trace : path.join(web, pathname === '/' ? 'index.html' : pathname);
+    const stat = fs.statSync(file, { throwIfNoEntry: false });
+    if (!stat?.isFile()) return response.writeHead(404).end();
+    const type = TYPES[path.extname(file)] ?? 'application/octet-stream';
+    response.writeHead(200, { 'Content-Type': type, 'Content-Length': stat.size });
+    return fs.createReadStream(file).pipe(response);
+  });
+  await new Promise((resolve) => server.listen(0, '127.0.0.1', () => resolve(undefined)));
+  host = `127.0.0.1:${/** @type {import('net').AddressInfo} */ (server.address()).port}`;
+  return { server, origin: `http://${host}` };
+}
+
+/**
+ * Waits until the UI is idle, and fails if it shows an error. The UI's own waitForPerfettoIdle can
+ * wait for ever in a headless browser.
+ * @param {Page} page
+ */
+async function settle(page) {
+  for (let quiet = 0; quiet < 6; ) {
+    await page.waitForTimeout(100);
+    const busy = await page.evaluate(() => {
+      const { isLoadingTrace, trace } = window.app;
+      return isLoadingTrace || trace?.engine.numRequestsPending || window.raf.hasPendingRedraws;
+    });
+    quiet = busy ? 0 : quiet + 1;
+  }
+  const dialog = page.locator(DIALOG);
+  if (await dialog.count()) throw new Error(`the UI reported: ${(await dialog.first().innerText()).slice(0, 600)}`);
+}
+
+/**
+ * Runs in the page.
+ * @param {View} view
+ */
+async function arrange({ from, to, select }) {
+  const { commands, trace } = window.app;
+  if (!trace) throw new Error('the UI opened no trace');
+  commands.runCommand('dev.perfetto.ExpandAllGroups');
+  const { start, end } = trace.traceInfo;
+  /** @param {number} seconds */
+  const at = (seconds) => start + BigInt(Math.round(seconds * 1e9));
+  // Left alone, the UI opens on the span of the scheduling data, which can hide earlier events.
+  trace.timeline.updateVisibleTime({ start: at(from ?? 0), end: to === null ? end : at(to) });
+  if (select) trace.selection.selectSqlEvent('slice', (await trace.engine.query(select)).firstRow({ id: 0 }).id);
+  window.raf.scheduleFullRedraw();
+}
+
+/**
+ * The details drawer takes a share of the window, so fitting the tracks can take several rounds.
+ * @param {Page} page
+ * @param {{width: number, height: number}} viewport
+ */
+async function growToFit(page, { width, height }) {
+  for (let round = 0; round < 5 && height < MAX_HEIGHT; round++) {
+    const hidden = await page.locator(TRACKS).evaluate((tracks) => tracks.scrollHeight - tracks.clientHeight);
+    if (hidden <= 0) return;
+    height = Math.min(height + hidden + 20, MAX_HEIGHT);
+    await page.setViewportSize({ width, height });
+    await settle(page);
+  }
+  if (height === MAX_HEIGHT) console.error(`the tracks are cut at ${MAX_HEIGHT} pixels`);
+}
+
+/** @param {string[]} args */
+async function main([web, trace, out, options]) {
+  /** @type {View} */
+  const view = JSON.parse(options);
+  const viewport = { width: view.width, height: view.height ?? 600 };
+  const { server, origin } = await serve(web, trace);
+  server.unref();
+  setTimeout(() => {
+    console.error(`gave up after ${TIMEOUT_MS / 1000} s`);
+    process.exit(1); // Playwright ends its browser on exit.
+  }, TIMEOUT_MS).unref();
+
+  const browser = await launch();
+  try {
+    const page = await newPage(browser, [origin], viewport);
+    page.setDefaultTimeout(TIMEOUT_MS);
+    await page.goto(`${origin}/?testing=1`);
+    await page.locator(`${DIALOG}, ${TRACKS}`).first().waitFor({ state: 'attached' });
+    await settle(page);
+    await page.evaluate(arrange, view);
+    await settle(page);
+    if (view.height === null) await growToFit(page, viewport);
+    await page.evaluate(() => window.raf.scheduleFullRedraw());
+    await settle(page);
+    await page.screenshot({ path: out, type: 'png' });
+  } finally {
+    await browser.close();
+    server.closeAllConnections();
+  }
+}
+
+main(process.argv.slice(2)).catch((error) => {
+  console.error(error.message);
+  process.exitCode = 1;
+});

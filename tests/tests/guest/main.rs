@@ -1,0 +1,3 @@
+//! End-to-end tests in QEMU guests, a module per subject. One guest runs at a time.
+
+mod rig;
