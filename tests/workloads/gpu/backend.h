@@ -31,6 +31,7 @@ struct gpu {
 	int fd;
 	const struct gpu_backend *backend;
 	void *backend_data; /* from malloc; the library frees it */
+	uint32_t used_buffer; /* see gpu_use_buffer */
 
 	/* The library's own. */
 	pthread_mutex_t lock;
@@ -43,18 +44,21 @@ struct gpu_backend {
 	const char *const *engines; /* the kernel's ring names */
 	unsigned engine_count;
 
-	void (*open)(struct gpu *gpu);
+	void (*open)(struct gpu *gpu); /* may be NULL */
 	/* Called with gpu->lock held. */
 	void (*submit)(struct gpu_job *job);
 	/* Fills in the mock's record, or says that there is none yet. Must not touch the fence. */
 	bool (*collect)(struct gpu_job *job);
 
-	/* The driver's own wait ioctl. This and the next two may be NULL. */
+	/* The driver's own wait ioctl. This and those below may be NULL. */
 	void (*wait)(struct gpu_job *job);
 	/* A new sync file of the job's finished fence. The other wait paths are built on it. */
 	int (*export_sync_file)(struct gpu_job *job);
 	/* The GEM handle of a new buffer that can be exported as a dma-buf. */
 	uint32_t (*create_buffer)(struct gpu *gpu);
+	uint32_t (*create_vram_buffer)(struct gpu *gpu, uint64_t bytes);
+	/* Frees what the backend holds: a mapping would keep the DRM file open. */
+	void (*close)(struct gpu *gpu);
 };
 
 /* Link a backend's file in, and the library finds it. */

@@ -8,6 +8,7 @@
 #define GPU_H
 
 #include <stdint.h>
+#include <stdio.h>
 
 struct gpu;
 struct gpu_job;
@@ -39,6 +40,12 @@ struct gpu_job *gpu_submit(struct gpu *gpu, unsigned engine, uint32_t duration_u
 /* Blocks in the kernel until the job has finished. */
 void gpu_wait(struct gpu_job *job, enum gpu_wait_path path);
 
+/* A buffer in video memory that lives as long as the handle. Too many cause evictions. */
+uint32_t gpu_create_vram_buffer(struct gpu *gpu, uint64_t bytes);
+
+/* Jobs submitted from now on need this buffer (0: none), so the driver moves it back if evicted. */
+void gpu_use_buffer(struct gpu *gpu, uint32_t buffer);
+
 /*
  * Sleeps until every job has finished, without waiting on any fence, appends the records to
  * the named files (NULL: none, "-": standard output), and frees the handle and its jobs.
@@ -48,6 +55,10 @@ void gpu_wait(struct gpu_job *job, enum gpu_wait_path path);
  * waits: tid path context seqno begin_ns end_ns
  */
 void gpu_close(struct gpu *gpu, const char *jobs_tsv, const char *waits_tsv);
+
+/* Opens a record for appending, locked until closed. Writes the header if the file is empty. */
+FILE *gpu_open_record(const char *path, const char *header);
+void gpu_close_record(FILE *file, const char *path);
 
 uint64_t gpu_now_ns(void);
 void gpu_sleep_until(uint64_t time_ns);
