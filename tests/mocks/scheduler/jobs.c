@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* A job's way from the submit ioctl through the scheduler to an engine. */
+#include <linux/device.h>
 #include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/slab.h>

@@ -17,6 +17,7 @@
 #define MAX_JOBS 10000000
 #define MAX_US 1000000000
 #define NS_PER_US 1000ULL
+#define MIB (UINT64_C(1) << 20)
 #define NO_WAIT GPU_WAIT_PATHS
 
 static const char usage[] =
@@ -161,24 +162,28 @@ static uint32_t cycled(const struct list *list, uint32_t index)
 	return list->items[index % list->count];
 }
 
+/* Buffer i was created between times_ns[i] and times_ns[i + 1]. */
+static void write_buffers(const uint64_t *times_ns)
+{
+	FILE *record = gpu_open_record(options.buffers_tsv, "pid\tbytes\tbegin_ns\tend_ns");
+
+	for (unsigned i = 0; i < options.vram_mib.count; i++)
+		fprintf(record, "%d\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\n", getpid(),
+			options.vram_mib.items[i] * MIB, times_ns[i], times_ns[i + 1]);
+	gpu_close_record(record, options.buffers_tsv);
+}
+
 static struct list create_buffers(struct gpu *gpu)
 {
 	struct list buffers = { .count = options.vram_mib.count };
+	uint64_t times_ns[MAX_LIST + 1] = { gpu_now_ns() };
 
 	for (unsigned i = 0; i < buffers.count; i++) {
-		uint64_t bytes = (uint64_t)options.vram_mib.items[i] << 20;
-		uint64_t begin_ns = gpu_now_ns(), end_ns;
-		FILE *record;
-
-		buffers.items[i] = gpu_create_vram_buffer(gpu, bytes);
-		end_ns = gpu_now_ns();
-		if (!options.buffers_tsv)
-			continue;
-		record = gpu_open_record(options.buffers_tsv, "pid\tbytes\tbegin_ns\tend_ns");
-		fprintf(record, "%d\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\n", getpid(), bytes,
-			begin_ns, end_ns);
-		gpu_close_record(record, options.buffers_tsv);
+		buffers.items[i] = gpu_create_vram_buffer(gpu, options.vram_mib.items[i] * MIB);
+		times_ns[i + 1] = gpu_now_ns();
 	}
+	if (options.buffers_tsv)
+		write_buffers(times_ns);
 	return buffers;
 }
 
