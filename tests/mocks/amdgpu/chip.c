@@ -22,6 +22,12 @@ static u64 get_gpu_clock_counter(struct amdgpu_device *adev)
 	return ktime_get_boottime_ns() / (100000 / CLOCK_10KHZ);
 }
 
+static int query_video_codecs(struct amdgpu_device *adev, bool encode,
+			      const struct amdgpu_video_codecs **codecs)
+{
+	return -EINVAL;
+}
+
 static int reset(struct amdgpu_device *adev)
 {
 	mock_rings_reset(adev);
@@ -43,6 +49,7 @@ static bool need_full_reset(struct amdgpu_device *adev)
 
 static struct amdgpu_asic_funcs asic_funcs = {
 	.get_xclk = get_xclk,
+	.query_video_codecs = query_video_codecs,
 	.reset = reset,
 	.reset_method = reset_method,
 	.get_config_memsize = NOTHING,
@@ -82,21 +89,22 @@ static int dma_block_init(void)
 	return 0;
 }
 
-#define IP_BLOCK(block, major_version, init)                   \
-	{                                                      \
-		.type = AMD_IP_BLOCK_TYPE_##block,             \
-		.major = major_version,                        \
-		.funcs = &(const struct amd_ip_funcs){         \
-			.name = "mock_" #block,                \
-			.sw_init = (void *)init,               \
-			.sw_fini = NOTHING,                    \
-			.hw_init = NOTHING,                    \
-			.hw_fini = NOTHING,                    \
-			.suspend = NOTHING,                    \
-			.resume = NOTHING,                     \
-			.set_clockgating_state = NOTHING,      \
-			.set_powergating_state = NOTHING,      \
-		},                                             \
+#define IP_BLOCK(block, major_version, init)                                                       \
+	{                                                                                          \
+		.type = AMD_IP_BLOCK_TYPE_##block,                                                 \
+		.major = major_version,                                                            \
+		.funcs =                                                                           \
+			&(const struct amd_ip_funcs){                                              \
+				.name = "mock_" #block,                                            \
+				.sw_init = (void *)init,                                           \
+				.sw_fini = NOTHING,                                                \
+				.hw_init = NOTHING,                                                \
+				.hw_fini = NOTHING,                                                \
+				.suspend = NOTHING,                                                \
+				.resume = NOTHING,                                                 \
+				.set_clockgating_state = NOTHING,                                  \
+				.set_powergating_state = NOTHING,                                  \
+			},                                                                         \
 	}
 
 /* No COMMON block: the driver would read the video BIOS after it. */

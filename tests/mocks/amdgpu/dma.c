@@ -61,4 +61,8 @@ void mock_dma_init(struct amdgpu_device *adev)
 	adev->vm_manager.vm_pte_funcs = &pte_funcs;
 	adev->vm_manager.vm_pte_scheds[0] = &ring->sched;
 	adev->vm_manager.vm_pte_num_scheds = 1;
+#if !SINCE_6_12
+	driver.amdgpu_ttm_set_buffer_funcs_status(adev,
+						  true); /* later kernels do this themselves */
+#endif
 }

@@ -5,16 +5,16 @@
 #include "gca/gfx_8_0_enum.h"
 #include "gca/gfx_8_0_sh_mask.h"
 
-#define POLARIS10_REVISION 0x50
-#define ADDRESS_CONFIG 0x22011003 /* eight pipes, four shader engines */
-#define SHADER_ENGINES 4
-#define UNITS_PER_ENGINE 9
+#define POLARIS10_REVISION  0x50
+#define ADDRESS_CONFIG	    0x22011003 /* eight pipes, four shader engines */
+#define SHADER_ENGINES	    4
+#define UNITS_PER_ENGINE    9
 #define BACKENDS_PER_ENGINE 2
 
-#define TILING(array, micro, split)                                                  \
-	(ARRAY_##array << GB_TILE_MODE0__ARRAY_MODE__SHIFT |                         \
-	 ADDR_SURF_P8_32x32_16x16 << GB_TILE_MODE0__PIPE_CONFIG__SHIFT |             \
-	 ADDR_SURF_##micro##_MICRO_TILING << GB_TILE_MODE0__MICRO_TILE_MODE_NEW__SHIFT | \
+#define TILING(array, micro, split)                                                                \
+	(ARRAY_##array << GB_TILE_MODE0__ARRAY_MODE__SHIFT |                                       \
+	 ADDR_SURF_P8_32x32_16x16 << GB_TILE_MODE0__PIPE_CONFIG__SHIFT |                           \
+	 ADDR_SURF_##micro##_MICRO_TILING << GB_TILE_MODE0__MICRO_TILE_MODE_NEW__SHIFT |           \
 	 (split) << GB_TILE_MODE0__TILE_SPLIT__SHIFT)
 
 /* Mesa expects each kind of surface at a fixed index. Sparse and volume tilings are left out. */
@@ -66,7 +66,7 @@ static void describe_shaders(struct amdgpu_gfx_config *config, struct amdgpu_cu_
 void mock_describe_chip(struct amdgpu_device *adev)
 {
 	adev->external_rev_id = POLARIS10_REVISION;
-	adev->gfx.mec_fw_version = 730; /* the driver works around older ones */
+	adev->gfx.mec_fw_version = 730;	   /* the driver works around older ones */
 	adev->clock.default_sclk = 134000; /* in 10 kHz */
 	adev->clock.default_mclk = 200000;
 	describe_surfaces(&adev->gfx.config);

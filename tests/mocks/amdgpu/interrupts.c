@@ -66,14 +66,17 @@ int mock_interrupts_init(struct amdgpu_device *adev)
 	static const struct amdgpu_ih_funcs ih_funcs = { .decode_iv = decode_iv };
 	static const struct amdgpu_irq_src_funcs fence_funcs = { .process = process_fence };
 	static struct amdgpu_irq_src_funcs fault_funcs;
+	int error;
 
 	fault_funcs.process = driver.gmc_v8_0_process_interrupt;
 	adev->irq.ih_funcs = &ih_funcs;
 	adev->gfx.eop_irq.funcs = &fence_funcs;
 	adev->gmc.vm_fault.funcs = &fault_funcs;
 
-	return driver.amdgpu_irq_add_id(adev, AMDGPU_IRQ_CLIENTID_LEGACY, FENCE_SOURCE,
-					&adev->gfx.eop_irq) ?:
-	       driver.amdgpu_irq_add_id(adev, AMDGPU_IRQ_CLIENTID_LEGACY, FAULT_SOURCE,
+	error = driver.amdgpu_irq_add_id(adev, AMDGPU_IRQ_CLIENTID_LEGACY, FENCE_SOURCE,
+					 &adev->gfx.eop_irq);
+	if (error)
+		return error;
+	return driver.amdgpu_irq_add_id(adev, AMDGPU_IRQ_CLIENTID_LEGACY, FAULT_SOURCE,
 					&adev->gmc.vm_fault);
 }

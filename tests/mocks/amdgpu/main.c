@@ -6,10 +6,10 @@
 
 #include "mock.h"
 
-#define IVSHMEM_DEVICE 0x1110
-#define RX_580_DEVICE 0x67df
+#define IVSHMEM_DEVICE	0x1110
+#define RX_580_DEVICE	0x67df
 #define RX_580_REVISION 0xe7
-#define REGISTERS_BAR 5
+#define REGISTERS_BAR	5
 
 struct driver_functions driver;
 
@@ -24,11 +24,11 @@ static int bind_driver_functions(void)
 	lookup = (void *)probe.addr;
 	unregister_kprobe(&probe);
 
-#define BIND(function)                                                \
-	driver.function = (void *)lookup("amdgpu:" #function);        \
-	if (!driver.function) {                                       \
-		pr_err("mock_amdgpu: amdgpu has no %s\n", #function); \
-		return -ENOENT;                                       \
+#define BIND(function)                                                                             \
+	driver.function = (void *)lookup("amdgpu:" #function);                                     \
+	if (!driver.function) {                                                                    \
+		pr_err("mock_amdgpu: amdgpu has no %s\n", #function);                              \
+		return -ENOENT;                                                                    \
 	}
 	DRIVER_FUNCTIONS(BIND)
 	return 0;
@@ -95,15 +95,27 @@ static int plug_in_all(void)
 	return error;
 }
 
-/* There is no way back: the module stays until the guest ends. */
+/* Once this succeeds, the module stays until the guest ends. */
 static int __init mock_init(void)
 {
 	int error = bind_driver_functions() ?: mock_record_init(KBUILD_MODNAME);
-	int i;
+	int added;
 
-	for (i = 0; i < ARRAY_SIZE(diversions) && !error; i++)
-		error = add_diversion(&diversions[i]);
-	return error ?: plug_in_all();
+	if (error)
+		return error;
+	for (added = 0; added < ARRAY_SIZE(diversions); added++) {
+		error = add_diversion(&diversions[added]);
+		if (error)
+			goto undo;
+	}
+	error = plug_in_all();
+	if (!error)
+		return 0;
+undo:
+	while (added--)
+		unregister_kprobe(&diversions[added].probe);
+	mock_record_exit();
+	return error;
 }
 module_init(mock_init);
 

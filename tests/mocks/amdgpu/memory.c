@@ -5,9 +5,9 @@
 #include "mock.h"
 
 #define ADDRESS_BITS 40
-#define PTE_ADDRESS GENMASK_ULL(ADDRESS_BITS - 1, AMDGPU_GPU_PAGE_SHIFT)
-#define GART_START SZ_4G
-#define GART_SIZE SZ_256M
+#define PTE_ADDRESS  GENMASK_ULL(ADDRESS_BITS - 1, AMDGPU_GPU_PAGE_SHIFT)
+#define GART_START   SZ_4G
+#define GART_SIZE    SZ_256M
 
 static const struct amdgpu_gmc_funcs gmc_funcs = {
 	.flush_gpu_tlb = NOTHING,

@@ -2,10 +2,10 @@
 /* The rings. What the driver emits up to each of its fences is one piece of work for an engine. */
 #include "mock.h"
 
-#define RING_DWORDS 1024
-#define KERNEL_JOB_US 20
+#define RING_DWORDS	    1024
+#define KERNEL_JOB_US	    20
 #define COPIED_BYTES_PER_US 8000
-#define FAULTING_JOB_US 1000
+#define FAULTING_JOB_US	    1000
 
 static uint unscripted_us = 1000;
 module_param(unscripted_us, uint, 0644);
@@ -168,6 +168,8 @@ static int add_ring(struct amdgpu_device *adev, struct amdgpu_ring *ring,
 
 int mock_rings_init(struct amdgpu_device *adev)
 {
+	int error;
+
 	adev->gfx.num_gfx_rings = 1;
 	adev->gfx.num_compute_rings = 1;
 	adev->sdma.num_instances = 1;
@@ -176,7 +178,11 @@ int mock_rings_init(struct amdgpu_device *adev)
 	adev->gfx.compute_supported_reset = AMDGPU_RESET_TYPE_SOFT_RECOVERY;
 	adev->sdma.supported_reset = AMDGPU_RESET_TYPE_SOFT_RECOVERY;
 #endif
-	return add_ring(adev, &adev->gfx.gfx_ring[0], AMDGPU_RING_TYPE_GFX, "gfx") ?:
-	       add_ring(adev, &adev->gfx.compute_ring[0], AMDGPU_RING_TYPE_COMPUTE, "comp_1.0.0") ?:
-	       add_ring(adev, &adev->sdma.instance[0].ring, AMDGPU_RING_TYPE_SDMA, "sdma0");
+	error = add_ring(adev, &adev->gfx.gfx_ring[0], AMDGPU_RING_TYPE_GFX, "gfx");
+	if (error)
+		return error;
+	error = add_ring(adev, &adev->gfx.compute_ring[0], AMDGPU_RING_TYPE_COMPUTE, "comp_1.0.0");
+	if (error)
+		return error;
+	return add_ring(adev, &adev->sdma.instance[0].ring, AMDGPU_RING_TYPE_SDMA, "sdma0");
 }

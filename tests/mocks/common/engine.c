@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-#include <linux/timekeeping.h>
+#include <linux/ktime.h>
 #include <linux/version.h>
 
 #include "engine.h"

@@ -19,7 +19,7 @@ struct mock_record {
 
 struct mock_work {
 	struct list_head link;
-	u32 duration_us; /* or MOCK_HANG */
+	u32 duration_us;	    /* or MOCK_HANG */
 	struct mock_script *script; /* may be NULL */
 	struct mock_record record;
 };
@@ -44,6 +44,7 @@ void mock_engine_reset(struct mock_engine *engine);
 
 /* Publishes the record as DIRECTORY/jobs in debugfs. */
 int mock_record_init(const char *directory);
+void mock_record_exit(void);
 void mock_record_add(const struct mock_record *record);
 
 #endif

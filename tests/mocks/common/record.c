@@ -9,6 +9,7 @@
 #define CAPACITY 200000
 
 static struct mock_record *records;
+static struct dentry *published;
 static size_t count; /* goes on past CAPACITY */
 static DEFINE_SPINLOCK(lock);
 
@@ -93,7 +94,13 @@ int mock_record_init(const char *directory)
 	records = vmalloc(array_size(CAPACITY, sizeof(*records)));
 	if (!records)
 		return -ENOMEM;
-	debugfs_create_file("jobs", 0644, debugfs_create_dir(directory, NULL), NULL,
-			    &jobs_operations);
+	published = debugfs_create_dir(directory, NULL);
+	debugfs_create_file("jobs", 0644, published, NULL, &jobs_operations);
 	return 0;
+}
+
+void mock_record_exit(void)
+{
+	debugfs_remove(published);
+	vfree(records);
 }

@@ -8,8 +8,8 @@
 #define MOCK_SCRIPT_MAGIC 0x4d4f434bu
 
 /* Durations with a special meaning. */
-#define MOCK_HANG 0xffffffffu
-#define MOCK_FAULT 0xfffffffeu
+#define MOCK_HANG	   0xffffffffu
+#define MOCK_FAULT	   0xfffffffeu
 #define MOCK_FAULT_ADDRESS 0xdead000ull
 
 /* Aligned so that it never straddles a page. */

@@ -90,8 +90,14 @@ static struct platform_driver platform_driver = { .driver.name = MOCK_SCHEDULER_
 /* There is no way back: the module stays until the guest ends. */
 static int __init mock_init(void)
 {
-	return mock_record_init(KBUILD_MODNAME) ?:
-	       PTR_ERR_OR_ZERO(platform_create_bundle(&platform_driver, probe, NULL, 0, NULL, 0));
+	int error = mock_record_init(KBUILD_MODNAME);
+
+	if (error)
+		return error;
+	error = PTR_ERR_OR_ZERO(platform_create_bundle(&platform_driver, probe, NULL, 0, NULL, 0));
+	if (error)
+		mock_record_exit();
+	return error;
 }
 module_init(mock_init);
 

@@ -10,7 +10,7 @@
 #include "driver.h"
 
 #define JOBS_ON_RING 2
-#define TIMEOUT_MS 2000
+#define TIMEOUT_MS   2000
 
 /* Freed with its last reference, since the fence comes first. */
 struct hardware_job {

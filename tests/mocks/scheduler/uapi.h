@@ -5,14 +5,14 @@
 
 #include "common/script.h"
 
-#define MOCK_SCHEDULER_NAME "mock_scheduler"
-#define MOCK_SCHEDULER_RINGS { "ring0", "ring1" }
+#define MOCK_SCHEDULER_NAME	  "mock_scheduler"
+#define MOCK_SCHEDULER_RINGS	  { "ring0", "ring1" }
 #define MOCK_SCHEDULER_RING_COUNT 2
 
 struct drm_mock_submit {
 	__u64 script; /* the address of a struct mock_script, pinned until the job is freed */
 	__u32 ring;
-	__s32 after; /* a sync file, or -1 */
+	__s32 after;	/* a sync file, or -1 */
 	__s32 finished; /* out: a sync file */
 	__u32 padding;
 };
@@ -22,6 +22,6 @@ struct drm_mock_wait {
 };
 
 #define DRM_IOCTL_MOCK_SUBMIT DRM_IOWR(DRM_COMMAND_BASE + 0, struct drm_mock_submit)
-#define DRM_IOCTL_MOCK_WAIT DRM_IOW(DRM_COMMAND_BASE + 1, struct drm_mock_wait)
+#define DRM_IOCTL_MOCK_WAIT   DRM_IOW(DRM_COMMAND_BASE + 1, struct drm_mock_wait)
 
 #endif

@@ -9,11 +9,11 @@
 #include "scripted.h"
 
 #define PAGE_BYTES 4096
-#define ENGINES 3
+#define ENGINES	   3
 /* The kernel lets a context have 32 unfinished jobs on an engine, so a reused slot is free. */
-#define SLOTS (PAGE_BYTES / sizeof(struct mock_script))
+#define SLOTS	   (PAGE_BYTES / sizeof(struct mock_script))
 #define IB_ADDRESS 0x10000000
-#define IB_BYTES 32
+#define IB_BYTES   32
 
 /* In gpu_job.backend_data. */
 enum { SEQUENCE, SLOT };
@@ -89,7 +89,8 @@ static void open_device(struct gpu *gpu)
 	gpu_ioctl(gpu->fd, DRM_IOCTL_AMDGPU_GEM_VA, &mapping);
 	amdgpu->context = context.out.alloc.ctx_id;
 	amdgpu->ib_buffer = mapping.handle;
-	for (struct engine *engine = amdgpu->engines; engine < amdgpu->engines + ENGINES; engine++) {
+	for (struct engine *engine = amdgpu->engines; engine < amdgpu->engines + ENGINES;
+	     engine++) {
 		engine->script_buffer = create_page(gpu);
 		engine->scripts = map_page(gpu, engine->script_buffer);
 	}

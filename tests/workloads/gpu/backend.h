@@ -30,7 +30,7 @@ struct gpu_job {
 struct gpu {
 	int fd;
 	const struct gpu_backend *backend;
-	void *backend_data; /* from malloc; the library frees it */
+	void *backend_data;   /* from malloc; the library frees it */
 	uint32_t used_buffer; /* see gpu_use_buffer */
 
 	/* The library's own. */
@@ -40,7 +40,7 @@ struct gpu {
 };
 
 struct gpu_backend {
-	const char *driver; /* as DRM_IOCTL_VERSION names it */
+	const char *driver;	    /* as DRM_IOCTL_VERSION names it */
 	const char *const *engines; /* the kernel's ring names */
 	unsigned engine_count;
 
@@ -62,8 +62,8 @@ struct gpu_backend {
 };
 
 /* Link a backend's file in, and the library finds it. */
-#define GPU_BACKEND(backend)                                        \
-	static const struct gpu_backend *const registered_##backend \
+#define GPU_BACKEND(backend)                                                                       \
+	static const struct gpu_backend *const registered_##backend                                \
 		__attribute__((used, section("gpu_backends"))) = &backend
 
 /* An ioctl that must succeed; retried when interrupted. */

@@ -12,9 +12,9 @@
 
 #include "internal.h"
 
-#define NS_PER_S 1000000000ULL
+#define NS_PER_S	    1000000000ULL
 #define COLLECT_INTERVAL_NS (NS_PER_S / 100)
-#define COLLECT_LIMIT_S 60
+#define COLLECT_LIMIT_S	    60
 
 extern const struct gpu_backend *const __start_gpu_backends[], *const __stop_gpu_backends[];
 
@@ -57,7 +57,8 @@ static const struct gpu_backend *find_backend(int fd, const char *node)
 
 	if (ioctl(fd, DRM_IOCTL_VERSION, &version) < 0)
 		err(1, "%s is not a DRM node", node);
-	for (const struct gpu_backend *const *b = __start_gpu_backends; b < __stop_gpu_backends; b++)
+	for (const struct gpu_backend *const *b = __start_gpu_backends; b < __stop_gpu_backends;
+	     b++)
 		if (!strcmp((*b)->driver, driver))
 			return *b;
 	errx(1, "%s: no backend for the driver %s", node, driver);

@@ -14,8 +14,8 @@ struct gpu;
 struct gpu_job;
 
 /* Durations with a special meaning. A backend that cannot play one refuses it. */
-#define GPU_HANG UINT32_MAX /* never finishes, so the driver's timeout runs */
-#define GPU_FAULT (UINT32_MAX - 1) /* raises a page fault at GPU_FAULT_ADDRESS */
+#define GPU_HANG	  UINT32_MAX	   /* never finishes, so the driver's timeout runs */
+#define GPU_FAULT	  (UINT32_MAX - 1) /* raises a page fault at GPU_FAULT_ADDRESS */
 #define GPU_FAULT_ADDRESS 0xdead000ULL
 
 enum gpu_wait_path {
@@ -23,7 +23,7 @@ enum gpu_wait_path {
 	GPU_WAIT_SYNCOBJ,
 	GPU_WAIT_TIMELINE,
 	GPU_WAIT_SYNC_FILE, /* poll */
-	GPU_WAIT_DMA_BUF, /* poll */
+	GPU_WAIT_DMA_BUF,   /* poll */
 	GPU_WAIT_PATHS
 };
 

@@ -34,7 +34,8 @@ void gpu_write_jobs(const struct gpu *gpu, const char *path)
 
 	for (const struct gpu_job *job = gpu->jobs; job; job = job->next)
 		fprintf(file,
-			"%d\t%d\t%s\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\n",
+			"%d\t%d\t%s\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64
+			"\n",
 			pid, job->tid, gpu->backend->engines[job->engine], job->context, job->seqno,
 			job->submitted_ns, job->start_ns, job->end_ns);
 	gpu_close_record(file, path);

@@ -12,7 +12,8 @@ _Static_assert(GPU_HANG == MOCK_HANG && GPU_FAULT == MOCK_FAULT &&
 
 static inline void write_script(struct mock_script *script, const struct gpu_job *job)
 {
-	*script = (struct mock_script){ .magic = MOCK_SCRIPT_MAGIC, .duration_us = job->duration_us };
+	*script =
+		(struct mock_script){ .magic = MOCK_SCRIPT_MAGIC, .duration_us = job->duration_us };
 }
 
 static inline bool read_outcome(const struct mock_script *script, struct gpu_job *job)

@@ -14,8 +14,8 @@
 #define TIMELINE_POINT 7
 
 const char *const gpu_wait_path_names[GPU_WAIT_PATHS] = {
-	[GPU_WAIT_DRIVER] = "driver",	    [GPU_WAIT_SYNCOBJ] = "syncobj",
-	[GPU_WAIT_TIMELINE] = "timeline",   [GPU_WAIT_SYNC_FILE] = "sync-file",
+	[GPU_WAIT_DRIVER] = "driver",	  [GPU_WAIT_SYNCOBJ] = "syncobj",
+	[GPU_WAIT_TIMELINE] = "timeline", [GPU_WAIT_SYNC_FILE] = "sync-file",
 	[GPU_WAIT_DMA_BUF] = "dma-buf",
 };
 

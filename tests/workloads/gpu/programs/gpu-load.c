@@ -12,13 +12,13 @@
 
 #include "../gpu.h"
 
-#define MAX_LIST 64
+#define MAX_LIST    64
 #define MAX_THREADS 64
-#define MAX_JOBS 10000000
-#define MAX_US 1000000000
-#define NS_PER_US 1000ULL
-#define MIB (UINT64_C(1) << 20)
-#define NO_WAIT GPU_WAIT_PATHS
+#define MAX_JOBS    10000000
+#define MAX_US	    1000000000
+#define NS_PER_US   1000ULL
+#define MIB	    (UINT64_C(1) << 20)
+#define NO_WAIT	    GPU_WAIT_PATHS
 
 static const char usage[] =
 	"usage: gpu-load [OPTION...]      Lists are separated by commas, and cycled job by job.\n"
@@ -132,7 +132,7 @@ static void parse_options(int argc, char **argv)
 
 	for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
 		switch (option) {
-		/* clang-format off */
+			/* clang-format off */
 		case 'n': options.node = optarg; break;
 		case 'e': options.engines = parse_list(optarg, parse_engine); break;
 		case 'j': options.jobs = parse_number(optarg, 1, MAX_JOBS); break;
@@ -212,8 +212,9 @@ static void *run_load(void *unused)
 			gpu_sleep_until(gpu_now_ns() + options.gap_us * NS_PER_US);
 		if (buffers.count)
 			gpu_use_buffer(gpu, cycled(&buffers, i));
-		jobs[i] = gpu_submit(gpu, cycled(&options.engines, i), cycled(&options.lengths_us, i),
-				     options.chain && i > 0 ? jobs[i - 1] : NULL);
+		jobs[i] =
+			gpu_submit(gpu, cycled(&options.engines, i), cycled(&options.lengths_us, i),
+				   options.chain && i > 0 ? jobs[i - 1] : NULL);
 		if (i + 1 - waited == options.in_flight)
 			wait_for(jobs, waited++);
 	}

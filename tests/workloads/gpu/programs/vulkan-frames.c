@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <vulkan/vulkan.h>
 
-#define CHECK(call)                                           \
-	do {                                                  \
-		VkResult result = call;                       \
-		if (result < 0)                               \
-			errx(1, "%s: error %d", #call, result); \
+#define CHECK(call)                                                                                \
+	do {                                                                                       \
+		VkResult result = call;                                                            \
+		if (result < 0)                                                                    \
+			errx(1, "%s: error %d", #call, result);                                    \
 	} while (0)
 
 static VkDevice create_device(void)
