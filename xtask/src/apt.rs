@@ -1,14 +1,13 @@
 //! Debian packages: installed on this machine, or only unpacked into a folder.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::cache;
-use crate::command::{output, run};
+use crate::command::{is_root, output, run};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -45,8 +44,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
 }
 
 fn apt_get_as_root() -> Result<Command> {
-    let is_root = fs::metadata("/proc/self")?.uid() == 0;
-    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    let mut command = Command::new(if is_root()? { "env" } else { "sudo" });
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
     command.args(["-o", "DPkg::Lock::Timeout=600", "-o", "Acquire::Retries=3"]);
     Ok(command)

@@ -103,3 +103,57 @@ pub fn files_under(path: &Path) -> Result<Vec<PathBuf>> {
     files.sort();
     Ok(files)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn a_failed_attempt_leaves_nothing_for_the_next() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let folder = root.path().join("linux-6.1");
+        let failed = create_once(folder.clone(), |stage| {
+            fs::write(stage.join("half"), "")?;
+            anyhow::bail!("interrupted")
+        });
+        assert!(failed.is_err() && !folder.exists());
+        create_once(folder.clone(), |stage| {
+            Ok(fs::write(stage.join("whole"), "")?)
+        })?;
+        assert_eq!(files_under(&folder)?, [folder.join("whole")]);
+        Ok(())
+    }
+
+    #[test]
+    fn concurrent_callers_fill_a_folder_once() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let fills = AtomicU32::new(0);
+        let job = || {
+            let folder = create_once(root.path().join("tool"), |stage| {
+                fills.fetch_add(1, Ordering::Relaxed);
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                Ok(fs::write(stage.join("file"), "")?)
+            })?;
+            Ok(fs::read(folder.join("file")).map(drop)?)
+        };
+        crate::setup::together(&[&job, &job, &job])?;
+        assert_eq!(fills.into_inner(), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn a_key_follows_names_and_contents_but_not_the_folder() -> Result<()> {
+        let key = |name: &str, content: &str| {
+            let root = tempfile::tempdir()?;
+            fs::write(root.path().join(name), content)?;
+            Key::default().path(root.path()).map(Key::finish)
+        };
+        assert_eq!(key("a", "bc")?, key("a", "bc")?);
+        for (name, content) in [("a", "bd"), ("b", "bc"), ("ab", "c")] {
+            assert_ne!(key("a", "bc")?, key(name, content)?);
+        }
+        Ok(())
+    }
+}

@@ -1,5 +1,7 @@
 //! Running other programs, with errors that say which one failed.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -45,6 +47,10 @@ pub fn cargo() -> Command {
     command
 }
 
+pub fn is_root() -> Result<bool> {
+    Ok(std::fs::metadata("/proc/self")?.uid() == 0)
+}
+
 /// The last `count` lines of `text`.
 pub fn tail(text: &str, count: usize) -> String {
     let lines: Vec<&str> = text.lines().collect();
@@ -67,7 +73,7 @@ pub(crate) fn not_started(command: &Command) -> String {
 }
 
 /// Builds the dev profile's `gputrace` just as `cargo build` does, and returns its path.
-pub fn build_gputrace() -> Result<std::path::PathBuf> {
+pub fn build_gputrace() -> Result<PathBuf> {
     output(cargo().args(["build", "--package", "gputrace"]))?;
     Ok(crate::paths::target().join("debug/gputrace"))
 }

@@ -3,6 +3,11 @@
 pub mod apt;
 pub mod cache;
 pub mod command;
+pub mod demo;
 pub mod guest;
+pub mod lint;
 pub mod paths;
 pub mod perfetto;
+pub mod setup;
+pub mod steps;
+pub mod suite;

@@ -1,16 +1,37 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
-use xtask::perfetto;
+use xtask::steps::Steps;
+use xtask::{demo, lint, perfetto, setup, suite};
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Install what is missing, then run every linter and test
+    Test {
+        /// Leave out the guests and the eBPF toolchain
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Install what the tests need: Debian packages, kernels, Perfetto and the eBPF toolchain
+    Setup,
+    /// Run the formatters' checks, the linters and the type checkers
+    Lint {
+        /// Format the Rust and C sources first
+        #[arg(long)]
+        fix: bool,
+        /// Leave out clippy, which has to compile
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Record an OpenGL program in a guest; needs no GPU
+    Demo,
     /// Run a shell script as root in a QEMU guest
     Guest(GuestOptions),
     /// Query a trace in Perfetto's trace processor
@@ -50,8 +71,22 @@ struct GuestOptions {
     script: Vec<String>,
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Test { quick } => suite::test(quick),
+        Task::Setup => setup::full(),
+        Task::Lint { fix, quick } => lint(fix, quick),
+        Task::Demo => demo::run(),
         Task::Guest(options) => guest(options),
         Task::Sql {
             clean,
@@ -60,6 +95,19 @@ fn main() -> Result<()> {
         } => sql(clean, &trace, &queries),
         Task::Screenshot { trace, png, view } => perfetto::screenshot(trace, png, &view),
     }
+}
+
+fn lint(fix: bool, quick: bool) -> Result<()> {
+    setup::install_packages(&[setup::Purpose::Lint])?;
+    if fix {
+        lint::format()?;
+    }
+    let mut steps = Steps::default();
+    lint::sources_only(&mut steps);
+    if !quick {
+        steps.run("clippy", lint::clippy);
+    }
+    steps.finish()
 }
 
 fn guest(options: GuestOptions) -> Result<()> {

@@ -42,7 +42,7 @@ impl Gpu {
             Self::MockAmdgpu => "amdgpu",
             Self::MockI915 => "i915",
             Self::MockScheduler => "scheduler",
-            Self::Virtio => return Ok("modprobe virtio-gpu".to_owned()),
+            Self::Virtio => return Ok("bash -e tests/guest/virtio.sh".to_owned()),
         };
         let folder = paths::workspace().join("tests/mocks").join(mock);
         let module = build_module(kernel, &folder)?;

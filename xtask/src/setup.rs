@@ -1,0 +1,85 @@
+//! Installs whatever the tests need and this machine lacks.
+
+use std::thread;
+
+use anyhow::Result;
+
+use crate::guest::{self, Kernel};
+use crate::{apt, perfetto};
+
+/// What a Debian package is needed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Lint,
+    /// Tests on the host. Guests run the host's programs, so their tests can use these too.
+    Host,
+    /// Booting a guest, and running OpenGL in it.
+    Boot,
+    /// Tests in guests.
+    Guest,
+}
+
+/// Every Debian package that the linters and tests use, apart from the eBPF toolchain's.
+#[rustfmt::skip]
+const PACKAGES: &[(Purpose, &[&str])] = &[
+    (Purpose::Lint, &["clang-format-22", "cppcheck", "shellcheck", "nodejs", "npm"]),
+    // Workloads.
+    (Purpose::Host, &["gcc", "g++", "libc6-dev", "libdrm-dev"]),
+    // Perfetto's trace processor and UI.
+    (Purpose::Host, &["nodejs", "npm", "python3-pip", "chromium", "fonts-dejavu-core"]),
+    (Purpose::Boot, &["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "debian-archive-keyring"]),
+    // OpenGL, on both sides of virtio-gpu.
+    (Purpose::Boot, &["qemu-system-gui", "xvfb", "glmark2-es2-drm", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
+    // Building modules.
+    (Purpose::Guest, &["make", "gcc-12", "libelf1"]),
+    // Workloads on Mesa's own OpenGL and Vulkan drivers.
+    (Purpose::Guest, &["libegl-dev", "libgles-dev", "libvulkan-dev", "mesa-vulkan-drivers"]),
+    // Programs that the tests run.
+    (Purpose::Guest, &["sudo", "linux-perf"]),
+];
+
+pub fn install_packages(purposes: &[Purpose]) -> Result<()> {
+    let mut packages: Vec<&str> = PACKAGES
+        .iter()
+        .filter(|(purpose, _)| purposes.contains(purpose))
+        .flat_map(|(_, names)| names.iter().copied())
+        .collect();
+    packages.sort_unstable();
+    packages.dedup();
+    apt::install(&packages)
+}
+
+/// What the linters, the unit tests and the tests on the host need.
+pub fn quick() -> Result<()> {
+    install_packages(&[Purpose::Lint, Purpose::Host])?;
+    install_perfetto()
+}
+
+/// What every test needs.
+pub fn full() -> Result<()> {
+    install_packages(&[Purpose::Lint, Purpose::Host, Purpose::Boot, Purpose::Guest])?;
+    together(&[&install_perfetto, &install_kernels])
+}
+
+/// Runs `jobs` at once, so that some download while others compile.
+pub fn together(jobs: &[&(dyn Fn() -> Result<()> + Sync)]) -> Result<()> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(job)).collect();
+        threads.into_iter().try_for_each(|thread| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
+
+fn install_perfetto() -> Result<()> {
+    perfetto::ui_dir()?;
+    perfetto::node_modules().map(drop)
+}
+
+fn install_kernels() -> Result<()> {
+    Kernel::ALL
+        .into_iter()
+        .try_for_each(|kernel| guest::build_tree(kernel, &kernel.image()?).map(drop))
+}

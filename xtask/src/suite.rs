@@ -1,0 +1,89 @@
+//! `cargo xtask test`: from a fresh machine to a verdict.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::command::{build_gputrace, cargo, is_root, output, run};
+use crate::steps::Steps;
+use crate::{cache, lint, paths, setup};
+
+/// With `quick`, leaves out the guests and the eBPF toolchain.
+pub fn test(quick: bool) -> Result<()> {
+    let mut steps = Steps::default();
+    let install = if quick { setup::quick } else { setup::full };
+    if !steps.run("set-up and build", || setup::together(&[&install, &build])) {
+        return steps.finish();
+    }
+    lint::sources_only(&mut steps);
+    steps.run("clippy", lint::clippy);
+    steps.run("unit tests", || run(&mut unit_tests()));
+    steps.run("host tests", host_tests);
+    if !quick {
+        steps.run("guest tests", || run(&mut end_to_end_tests("guest")));
+    }
+    steps.finish()
+}
+
+fn build() -> Result<()> {
+    eprintln!("building gputrace and its unit tests");
+    build_gputrace()?;
+    output(unit_tests().arg("--no-run")).map(drop)
+}
+
+fn unit_tests() -> Command {
+    let mut command = cargo();
+    command.args([
+        "test",
+        "--no-fail-fast",
+        "--workspace",
+        "--exclude",
+        "gputrace-tests",
+    ]);
+    command
+}
+
+/// One test at a time, since many compare times.
+fn end_to_end_tests(binary: &str) -> Command {
+    let mut command = cargo();
+    command.args([
+        "test",
+        "--no-fail-fast",
+        "--package",
+        "gputrace-tests",
+        "--test",
+        binary,
+    ]);
+    command.env("RUST_TEST_THREADS", "1");
+    command
+}
+
+/// Tracing needs root, so for any other user these run through sudo.
+fn host_tests() -> Result<()> {
+    let mut tests = end_to_end_tests("host");
+    tests.arg("--lib");
+    if is_root()? {
+        return run(&mut tests);
+    }
+    // Without sudo's variables, the tests behave as they do in a root shell.
+    let runner = "sudo --preserve-env env -u SUDO_UID -u SUDO_GID -u SUDO_USER";
+    let runner = runner.split(' ').map(str::to_owned);
+    let kept =
+        ["HOME", "PATH"].map(|name| format!("{name}={}", std::env::var(name).unwrap_or_default()));
+    let runner = serde_json::to_string(&runner.chain(kept).collect::<Vec<_>>())?;
+    let result = run(tests
+        .arg("--config")
+        .arg(format!("target.'cfg(unix)'.runner={runner}")));
+    // What the tests built and cached must not stay root's.
+    let user = std::fs::metadata("/proc/self")?;
+    run(Command::new("sudo")
+        .args([
+            "chown",
+            "--recursive",
+            "--from=0",
+            &format!("{}:{}", user.uid(), user.gid()),
+        ])
+        .args([paths::target(), cache::dir()?]))?;
+    result
+}
