@@ -12,7 +12,8 @@ printf '%s\n' 'root:x:0:' "$user:x:1000:" 'nogroup:x:65534:' >/etc/group
 printf '%s:*:1::::::\n' root "$user" nobody >/run/shadow
 /run/busybox mv /run/shadow /etc/shadow
 echo '127.0.0.1 localhost guest' >/etc/hosts
-/run/busybox install -d -o 1000 -g 1000 "/home/$user"
+/run/busybox mkdir -p "/home/$user"
+/run/busybox chown 1000:1000 "/home/$user"
 
 run() {
     bash -e -o pipefail "/run/rig/$1" </dev/null >>/out/log/output 2>&1

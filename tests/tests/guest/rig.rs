@@ -10,7 +10,7 @@ use xtask::guest::build_module;
 fn an_unprivileged_user_runs_a_workload_and_writes_a_result() -> Result<()> {
     let program = quote(compile("identify", &["identify.c"], &[]));
     let outcome = Guest::new(Kernel::V6_1).cpus(3).run(format!(
-        "runuser -u tester -- sh -c '\"$0\" > /out/identity' {program}
+        "runuser -u tester -- sh -ec 'touch ~/file; \"$0\" > /out/identity' {program}
          touch Cargo.toml || true"
     ))?;
     let release = Kernel::V6_1.image()?.release;
