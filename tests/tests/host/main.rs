@@ -1,4 +1,5 @@
 //! End-to-end tests on this machine's own kernel, a module per subject. They trace only processes
 //! that they start, and change no kernel setting.
 
+mod counters;
 mod judge;

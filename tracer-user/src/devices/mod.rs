@@ -1,7 +1,11 @@
-//! The GPUs of this machine, as sysfs and procfs show them without root.
+//! The GPUs of this machine and their clients, as sysfs and procfs show them without root.
 
+pub mod clients;
+mod descriptors;
 mod discover;
+pub mod fdinfo;
 mod names;
+pub mod power;
 pub mod sysfs;
 
 pub use discover::{Device, PciId, discover};

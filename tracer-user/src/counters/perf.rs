@@ -1,0 +1,86 @@
+//! Opening perf events, and the description of a PMU in sysfs.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::FromRawFd;
+use std::path::{Path, PathBuf};
+
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+
+use crate::devices::sysfs;
+
+pub fn attributes(pmu_type: u32, config: u64) -> perf_event_attr {
+    perf_event_attr {
+        type_: pmu_type,
+        size: size_of::<perf_event_attr>() as u32,
+        config,
+        ..Default::default()
+    }
+}
+
+/// `pid` -1 means every task, and `cpu` -1 every CPU.
+pub fn open(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File> {
+    let flags = PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attributes` is valid for the call and states its own size.
+    let fd = unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, flags) };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+pub fn count(mut event: &File) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    event.read_exact(&mut bytes)?;
+    Ok(u64::from_ne_bytes(bytes))
+}
+
+pub struct Pmu {
+    pub folder: PathBuf,
+    pub pmu_type: u32,
+}
+
+impl Pmu {
+    pub fn find(sysfs_root: &Path, name: &str) -> Option<Self> {
+        let folder = sysfs_root.join("bus/event_source/devices").join(name);
+        let pmu_type = sysfs::number(folder.join("type"))?;
+        Some(Self { folder, pmu_type })
+    }
+
+    /// A CPU on which an uncore PMU accepts events.
+    pub fn cpu(&self) -> i32 {
+        let mask = sysfs::text(self.folder.join("cpumask")).unwrap_or_default();
+        let first = mask.split([',', '-']).next();
+        first.and_then(|cpu| cpu.parse().ok()).unwrap_or(0)
+    }
+
+    /// Each event's name, config and unit, by name.
+    pub fn events(&self) -> Vec<(String, u64, String)> {
+        let folder = self.folder.join("events");
+        let entries = std::fs::read_dir(&folder).into_iter().flatten().flatten();
+        let event = |entry: std::fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let terms = sysfs::text(entry.path())?;
+            let config = terms.split(',').try_fold(0, |config, term| {
+                let (field, value) = term.split_once("=0x")?;
+                Some(config | self.encode(field, u64::from_str_radix(value, 16).ok()?)?)
+            })?;
+            let unit = sysfs::text(folder.join(format!("{name}.unit")));
+            Some((name, config, unit.unwrap_or_default()))
+        };
+        let mut events: Vec<_> = entries.filter_map(event).collect();
+        events.sort();
+        events
+    }
+
+    /// `value` moved to the bits of the config that `format/FIELD` gives it.
+    pub fn encode(&self, field: &str, value: u64) -> Option<u64> {
+        if field == "config" {
+            return Some(value);
+        }
+        let format = sysfs::text(self.folder.join("format").join(field))?;
+        let first_bit = format.strip_prefix("config:")?.split('-').next()?;
+        value.checked_shl(first_bit.parse().ok()?)
+    }
+}
