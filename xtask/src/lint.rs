@@ -37,6 +37,12 @@ pub fn sources_only(steps: &mut Steps) {
             ])
             // The kernel's headers are not at hand, so this stands in for their macros.
             .arg("--include=tests/guest/cppcheck.h")
+            // The kernel is written in GNU C, which defines this.
+            .arg("--suppress=arithOperationsOnVoidPointer:tests/mocks/*")
+            // Mistakes a designated initialiser's field for the variable of the same name.
+            .arg("--suppress=legacyUninitvar")
+            // A linker section's start and stop symbols do bound one array.
+            .arg("--suppress=comparePointers:tests/workloads/gpu/gpu.c")
             .args(sources(&["c", "cc", "cpp"])?))
     });
     steps.run("shellcheck", || {
