@@ -1,1 +1,7 @@
+//! What the eBPF programs and the loader share: settings go in, records and tallies come out.
 #![no_std]
+
+pub mod config;
+pub mod program;
+pub mod record;
+pub mod tally;

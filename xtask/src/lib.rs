@@ -4,6 +4,7 @@ pub mod apt;
 pub mod cache;
 pub mod command;
 pub mod demo;
+pub mod ebpf;
 pub mod guest;
 pub mod lint;
 pub mod paths;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
 use xtask::steps::Steps;
-use xtask::{demo, lint, perfetto, setup, suite};
+use xtask::{demo, ebpf, lint, perfetto, setup, suite};
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
@@ -30,6 +30,8 @@ enum Task {
         #[arg(long)]
         quick: bool,
     },
+    /// Rebuild the checked-in eBPF object
+    Ebpf,
     /// Record an OpenGL program in a guest; needs no GPU
     Demo,
     /// Run a shell script as root in a QEMU guest
@@ -86,6 +88,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { quick } => suite::test(quick),
         Task::Setup => setup::full(),
         Task::Lint { fix, quick } => lint(fix, quick),
+        Task::Ebpf => ebpf::build(),
         Task::Demo => demo::run(),
         Task::Guest(options) => guest(options),
         Task::Sql {
@@ -106,6 +109,7 @@ fn lint(fix: bool, quick: bool) -> Result<()> {
     lint::sources_only(&mut steps);
     if !quick {
         steps.run("clippy", lint::clippy);
+        steps.run("eBPF clippy", ebpf::lint);
     }
     steps.finish()
 }

@@ -5,7 +5,7 @@ use std::thread;
 use anyhow::Result;
 
 use crate::guest::{self, Kernel};
-use crate::{apt, perfetto};
+use crate::{apt, ebpf, perfetto};
 
 /// What a Debian package is needed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +58,9 @@ pub fn quick() -> Result<()> {
 /// What every test needs.
 pub fn full() -> Result<()> {
     install_packages(&[Purpose::Lint, Purpose::Host, Purpose::Boot, Purpose::Guest])?;
-    together(&[&install_perfetto, &install_kernels])
+    together(&[&install_perfetto, &install_kernels, &|| {
+        ebpf::install_toolchain().map(drop)
+    }])
 }
 
 /// Runs `jobs` at once, so that some download while others compile.

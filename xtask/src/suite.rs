@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::command::{build_gputrace, cargo, is_root, output, run};
 use crate::steps::Steps;
-use crate::{cache, lint, paths, setup};
+use crate::{cache, ebpf, lint, paths, setup};
 
 /// With `quick`, leaves out the guests and the eBPF toolchain.
 pub fn test(quick: bool) -> Result<()> {
@@ -21,6 +21,8 @@ pub fn test(quick: bool) -> Result<()> {
     steps.run("unit tests", || run(&mut unit_tests()));
     steps.run("host tests", host_tests);
     if !quick {
+        steps.run("eBPF clippy", ebpf::lint);
+        steps.run("eBPF object", ebpf::verify);
         steps.run("guest tests", || run(&mut end_to_end_tests("guest")));
     }
     steps.finish()

@@ -1,0 +1,49 @@
+//! The names of the programs in the object.
+
+macro_rules! programs {
+    ($($variant:ident = $name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Program { $($variant),* }
+
+        impl Program {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The function's name in the object.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($name)),* }
+            }
+        }
+    };
+}
+
+programs! {
+    Fork = on_fork,
+    Exec = on_exec,
+    Rename = on_rename,
+    Exit = on_exit,
+    Free = on_free,
+    Switch = on_switch,
+    Waking = on_waking,
+    WakingNew = on_waking_new,
+    Resume = on_resume,
+    ResumeProbe = on_resume_probe,
+    Sample = on_sample,
+    SubmitCall = on_submit_call,
+    FenceSignal = on_fence_signal,
+    JobQueue = on_job_queue,
+    JobDependency = on_job_dependency,
+    JobRun = on_job_run,
+    JobDone = on_job_done,
+    AmdgpuUserJob = on_amdgpu_user_job,
+    I915Add = on_i915_add,
+    I915Await = on_i915_await,
+    I915Submit = on_i915_submit,
+    I915Interrupt = on_i915_interrupt,
+    I915Settle = on_i915_settle,
+    VirtioEmit = on_virtio_emit,
+    VirtioSignal = on_virtio_signal,
+    FenceWaitBegin = on_fence_wait_begin,
+    FenceWaitEnd = on_fence_wait_end,
+    FenceCallback = on_fence_callback,
+    FenceCallbackReturn = on_fence_callback_return,
+}

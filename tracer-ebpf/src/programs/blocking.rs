@@ -1,0 +1,220 @@
+//! A target's threads off the CPU. A block is reported as its thread resumes: by then its length
+//! is known, and the user stack is still the one that blocked.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    macros::{kprobe, map, raw_tracepoint},
+    maps::HashMap,
+    programs::{ProbeContext, RawTracePointContext},
+};
+use bytemuck::Zeroable;
+use gputrace_ebpf::{
+    program::Program,
+    record::{BlockRecord, Fence, FenceRecord, flag, kind},
+    tally::Class,
+};
+
+use crate::{
+    kernel::increment,
+    output::Output,
+    sched::Cpu,
+    stack::{self, Slot},
+    task::{Task, is_target},
+    wait::in_wait_ioctl,
+};
+
+/// Blocks of this length and more are never thinned.
+const LONG_BLOCK_NS: u64 = 1_000_000;
+const BUDGET_WINDOW_NS: u64 = 100_000_000;
+const SHORT_BLOCKS_PER_WINDOW: u32 = 20;
+/// A thread that is woken this often without submitting a job is not a driver's helper.
+const WAKES_WITHOUT_JOB: u32 = 4;
+const BEFORE_RECORDING: u64 = 1;
+/// The reported states S, D, T, t, P and I.
+const SLEEPING: u16 = 0xcf;
+
+#[derive(Clone, Copy, Zeroable)]
+pub struct Thread {
+    /// Zero while it is not blocked.
+    blocked_since: u64,
+    pub fence: Fence,
+    waker: u32,
+    /// Non-zero between the tracepoints of a wait for `fence`.
+    pub in_fence_wait: u32,
+    pub wakes_without_job: u32,
+    /// Non-zero when the start of this block was sent, so that its end must be.
+    announced: u32,
+}
+
+/// The target's threads, by global id.
+#[map]
+static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
+
+#[inline(always)]
+pub fn known_thread(global: u32) -> Option<&'static mut Thread> {
+    // SAFETY: only the thread itself and its waker write the entry, and the scheduler orders them.
+    Some(unsafe { &mut *THREADS.get_ptr_mut(global)? })
+}
+
+/// The state of a target's thread, which begins as blocked since `since`.
+#[inline(always)]
+pub fn thread(
+    output: &mut Output,
+    task: Task,
+    global: u32,
+    since: u64,
+) -> Option<&'static mut Thread> {
+    if let Some(thread) = known_thread(global) {
+        return Some(thread);
+    }
+    if !is_target(task.pid()) || task.is_kernel_thread() {
+        return None;
+    }
+    let fresh = Thread {
+        blocked_since: since,
+        ..Thread::zeroed()
+    };
+    let _ = THREADS.insert(global, fresh, BPF_NOEXIST.into());
+    let thread = known_thread(global);
+    if thread.is_none() {
+        output.lose(Class::Blocks);
+    }
+    thread
+}
+
+#[inline(always)]
+pub fn forget(global: u32) {
+    let _ = THREADS.remove(global);
+}
+
+/// Limits the rate of short blocks on one CPU.
+pub struct Budget {
+    window_start: u64,
+    spent: u32,
+}
+
+impl Budget {
+    #[inline(always)]
+    fn spend(&mut self, time: u64) -> bool {
+        if time - self.window_start >= BUDGET_WINDOW_NS {
+            *self = Self {
+                window_start: time,
+                spent: 0,
+            };
+        }
+        self.spent += 1;
+        self.spent <= SHORT_BLOCKS_PER_WINDOW
+    }
+}
+
+#[inline(always)]
+pub fn leave(output: &mut Output, task: Task, global: u32, state: u16) {
+    let Some(thread) = thread(output, task, global, 0) else {
+        return;
+    };
+    thread.blocked_since = if state & SLEEPING != 0 {
+        output.time
+    } else {
+        0
+    };
+    let waiting = thread.blocked_since != 0 && (thread.in_fence_wait != 0 || in_wait_ioctl());
+    thread.announced = waiting.into();
+    if waiting {
+        // Sent now, because a thread that waits for a hung GPU never resumes.
+        let record = FenceRecord {
+            header: output.header(kind::WAIT_BEGUN, 0, task.local_tid(global)),
+            fence: thread.fence,
+            pid: task.pid(),
+            ..FenceRecord::zeroed()
+        };
+        output.send(Class::Jobs, &record);
+    }
+}
+
+#[inline(always)]
+pub fn arrive(output: &mut Output, cpu: &mut Cpu, global: u32) {
+    cpu.report_block = false;
+    let Some(thread) = known_thread(global).filter(|thread| thread.blocked_since != 0) else {
+        return;
+    };
+    cpu.report_block = output.time - thread.blocked_since >= LONG_BLOCK_NS
+        || thread.announced != 0
+        || waits_for_gpu(thread)
+        || cpu.short_blocks.spend(output.time);
+    if !cpu.report_block {
+        thread.blocked_since = 0;
+        increment(&mut output.tally.thinned_blocks);
+    }
+}
+
+#[inline(always)]
+fn waits_for_gpu(thread: &Thread) -> bool {
+    thread.in_fence_wait != 0 || thread.fence.seqno != 0
+}
+
+#[inline(always)]
+pub fn wake(
+    ctx: &RawTracePointContext,
+    output: &mut Output,
+    cpu: &Cpu,
+    (woken, global): (Task, u32),
+    waker: u32,
+) {
+    let Some(thread) = thread(output, woken, global, BEFORE_RECORDING) else {
+        return;
+    };
+    thread.waker = waker;
+    if cpu.signalling.seqno != 0 || thread.in_fence_wait == 0 {
+        thread.fence = cpu.signalling;
+    }
+    if config!(handoffs) != 0 && waker != 0 && thread.wakes_without_job < WAKES_WITHOUT_JOB {
+        thread.wakes_without_job += 1;
+        let (pid, tid) = (woken.pid(), woken.local_tid(global));
+        if tid != pid && pid == Task::current().pid() && !waits_for_gpu(thread) {
+            stack::send(ctx, output, Slot::Handoff, tid);
+        }
+    }
+}
+
+#[inline(always)]
+fn resume(ctx: &impl EbpfContext, program: Program) {
+    let Some(cpu) = Cpu::this().filter(|cpu| cpu.report_block) else {
+        return;
+    };
+    cpu.report_block = false;
+    let (Some(mut output), Some(thread)) = (Output::open(program), known_thread(ctx.pid())) else {
+        return;
+    };
+    let task = Task::current();
+    let flags = u8::from(thread.in_fence_wait != 0 || in_wait_ioctl()) * flag::IN_GPU_WAIT;
+    let record = BlockRecord {
+        header: output.header(kind::BLOCK, flags, task.tid()),
+        since: thread.blocked_since,
+        fence: thread.fence,
+        pid: task.pid(),
+        waker: thread.waker,
+    };
+    if flags != 0 || waits_for_gpu(thread) {
+        output.send(Class::Jobs, &record);
+    } else {
+        output.send(Class::Blocks, &record);
+    }
+    thread.blocked_since = 0;
+    if thread.in_fence_wait == 0 {
+        thread.fence = Fence::default();
+    }
+    stack::send(ctx, &mut output, Slot::Resume, 0);
+}
+
+#[raw_tracepoint]
+fn on_resume(ctx: RawTracePointContext) -> u32 {
+    resume(&ctx, Program::Resume);
+    0
+}
+
+#[kprobe]
+fn on_resume_probe(ctx: ProbeContext) -> u32 {
+    resume(&ctx, Program::ResumeProbe);
+    0
+}

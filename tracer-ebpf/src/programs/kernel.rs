@@ -1,0 +1,84 @@
+//! Reading the loader's constants and kernel memory.
+
+use core::{arch::asm, mem::MaybeUninit};
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_smp_processor_id, bpf_ktime_get_boot_ns, bpf_probe_read_kernel,
+    bpf_probe_read_kernel_str,
+};
+use bytemuck::Pod;
+use gputrace_ebpf::config::Config;
+
+#[unsafe(no_mangle)]
+// SAFETY: `Config` is `Pod`, so zeros are a valid value.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// Reads a field of [`Config`]. The verifier knows its value, and drops the code that it rules out.
+macro_rules! config {
+    ($($field:ident).+) => {
+        $crate::kernel::constant(&$crate::kernel::CONFIG.$($field).+)
+    };
+}
+
+/// The address of a field of the kernel struct at `$base`, by its name in [`Config`].
+macro_rules! at {
+    ($base:expr, $($field:ident).+) => {
+        $base + u64::from(config!($($field).+))
+    };
+}
+
+#[inline(always)]
+pub fn constant<T: Copy>(field: &T) -> T {
+    // SAFETY: a reference is valid to read. Volatile, so that the compiler does not assume the zeros.
+    unsafe { core::ptr::read_volatile(field) }
+}
+
+/// Kernel memory, or zeros where it cannot be read.
+#[inline(always)]
+pub fn read<T: Pod>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the address and fills all of `value`, with zeros if it fails.
+    unsafe {
+        bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as _,
+        );
+        value.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn read_text<const N: usize>(address: u64, text: &mut [u8; N]) {
+    // SAFETY: the helper checks the address and writes at most N bytes.
+    unsafe { bpf_probe_read_kernel_str(text.as_mut_ptr().cast(), N as u32, address as _) };
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_boot_ns() }
+}
+
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+/// Adds one in a single instruction, so that an interrupting program cannot undo it.
+#[inline(always)]
+pub fn increment(counter: &mut u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64) };
+}
+
+/// Caps a value in a way that the compiler cannot remove, since the verifier has to see it.
+#[inline(always)]
+pub fn at_most<const LIMIT: u64>(mut value: u64) -> u64 {
+    // SAFETY: touches only its own register.
+    unsafe {
+        asm!("if {0} <= {1} goto +1", "{0} = {1}", inout(reg) value, const LIMIT, options(nostack));
+    }
+    value
+}

@@ -1,0 +1,27 @@
+//! gputrace's eBPF programs. `cargo xtask ebpf` builds them into the object that the loader embeds.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+#[macro_use]
+mod kernel;
+
+mod blocking;
+mod gpu;
+mod output;
+mod process;
+mod sample;
+mod sched;
+mod stack;
+mod task;
+mod wait;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects a program that can reach this loop.
+    loop {}
+}

@@ -1,0 +1,20 @@
+//! CPU samples. With a PMU this runs in NMI context, so it takes no lock that another program does.
+
+use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
+use gputrace_ebpf::program::Program;
+
+use crate::{
+    output::Output,
+    stack::{self, Slot},
+    task::{Task, is_target},
+};
+
+#[perf_event]
+fn on_sample(ctx: PerfEventContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::Sample)
+        && is_target(Task::current().pid())
+    {
+        stack::send(&ctx, &mut output, Slot::Sample, 0);
+    }
+    0
+}

@@ -1,0 +1,175 @@
+//! Context switches and wake-ups. Both run with interrupts off, so they may share [`Cpu`].
+
+use aya_ebpf::{
+    EbpfContext,
+    macros::{map, raw_tracepoint},
+    maps::PerCpuArray,
+    programs::RawTracePointContext,
+};
+use gputrace_ebpf::{
+    config::sched,
+    program::Program,
+    record::{Fence, SchedRecord, flag, kind},
+    tally::Class,
+};
+
+use crate::{
+    blocking::{self, Budget},
+    kernel::read,
+    output::Output,
+    task::{Task, is_target},
+};
+
+/// The NMI, hard interrupt and serving-softirq bits of the preempt count.
+const INTERRUPT_BITS: u32 = 0x00ff_0100;
+
+pub struct Cpu {
+    /// The fence whose callback is running, or zeros.
+    pub signalling: Fence,
+    pub short_blocks: Budget,
+    /// The thread that has just got the CPU is to report its block.
+    pub report_block: bool,
+    preempt_count: u64,
+    lost: bool,
+    /// The running thread's switch in was recorded, so its switch out must be.
+    showing_thread: bool,
+}
+
+#[map]
+static CPU: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
+
+impl Cpu {
+    #[inline(always)]
+    pub fn this() -> Option<&'static mut Self> {
+        // SAFETY: the slot is this CPU's, and its users run with preemption off.
+        Some(unsafe { &mut *CPU.get_ptr_mut(0)? })
+    }
+
+    #[inline(always)]
+    fn send(&mut self, output: &mut Output, mut record: SchedRecord) {
+        record.header.flags |= u8::from(self.lost) * flag::AFTER_LOSS;
+        self.lost = !output.send(Class::Sched, &record);
+    }
+
+    /// Also true when the kernel gives no way to tell, so that no task is blamed wrongly.
+    #[inline(always)]
+    fn in_interrupt(&mut self, current: Task) -> bool {
+        if config!(interrupt.known) == 0 {
+            return true;
+        }
+        if self.preempt_count == 0 {
+            let cfs_rq: u64 = read(at!(current.0, interrupt.task_cfs_rq));
+            let rq: u64 = read(at!(cfs_rq, interrupt.cfs_rq_rq));
+            let distance = i64::from(config!(interrupt.rq_to_preempt_count) as i32);
+            self.preempt_count = rq.wrapping_add_signed(distance);
+        }
+        read::<u32>(self.preempt_count) & INTERRUPT_BITS != 0
+    }
+}
+
+/// The thread's id, or 0 if the recording leaves it out.
+#[inline(always)]
+fn shown_tid(task: Task, global: u32) -> u32 {
+    if config!(sched) == sched::ALL || is_target(task.pid()) {
+        task.local_tid(global)
+    } else {
+        0
+    }
+}
+
+/// As `__trace_sched_switch_state` in include/trace/events/sched.h.
+#[inline(always)]
+fn reported_state(task: Task, preempted: bool, state: u32) -> u16 {
+    const UNINTERRUPTIBLE: u32 = 0x2;
+    const REPORTED: u32 = 0x7f;
+    const DEAD: u32 = 0x80;
+    const IDLE: u32 = 0x402;
+    const RTLOCK_WAIT_OR_FROZEN: u32 = 0x9000;
+    let state = match state {
+        _ if preempted => 0x100,
+        _ if state & IDLE == IDLE => 0x80,
+        _ if state & RTLOCK_WAIT_OR_FROZEN != 0 => UNINTERRUPTIBLE,
+        _ if state & DEAD != 0 => read::<u32>(at!(task.0, task.exit_state)) & REPORTED,
+        _ => state & REPORTED,
+    };
+    state as u16
+}
+
+#[raw_tracepoint]
+fn on_switch(ctx: RawTracePointContext) -> u32 {
+    let (Some(mut output), Some(cpu)) = (Output::open(Program::Switch), Cpu::this()) else {
+        return 0;
+    };
+    let (previous, next) = (Task(ctx.arg(1)), Task(ctx.arg(2)));
+    let (previous_global, next_global) = (previous.global_tid(), next.global_tid());
+    let state = reported_state(
+        previous,
+        ctx.arg::<u64>(0) as u8 != 0,
+        ctx.arg::<u64>(3) as u32,
+    );
+    cpu.signalling = Fence::default();
+
+    if config!(blocks) != 0 {
+        blocking::leave(&mut output, previous, previous_global, state);
+        blocking::arrive(&mut output, cpu, next_global);
+    }
+    if config!(sched) != sched::NONE {
+        let (from, to) = (
+            shown_tid(previous, previous_global),
+            shown_tid(next, next_global),
+        );
+        if from != 0 || to != 0 || cpu.showing_thread {
+            cpu.showing_thread = to != 0;
+            let header = output.header(kind::SWITCH, 0, from);
+            let record = SchedRecord {
+                header,
+                subject: to,
+                priority: next.priority(),
+                detail: state,
+            };
+            cpu.send(&mut output, record);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn wake(ctx: &RawTracePointContext, program: Program) {
+    let (Some(mut output), Some(cpu)) = (Output::open(program), Cpu::this()) else {
+        return;
+    };
+    let (current, woken) = (Task::current(), Task(ctx.arg(0)));
+    let woken_global = woken.global_tid();
+    let subject = shown_tid(woken, woken_global);
+    if subject == 0 {
+        return;
+    }
+    let interrupt = cpu.in_interrupt(current);
+    let running = shown_tid(current, ctx.pid());
+    if config!(sched) != sched::NONE {
+        let flags = u8::from(interrupt) * flag::INTERRUPT;
+        let record = SchedRecord {
+            header: output.header(kind::WAKING, flags, running),
+            subject,
+            priority: woken.priority(),
+            detail: read::<u32>(at!(woken.0, task.cpu)) as u16,
+        };
+        cpu.send(&mut output, record);
+    }
+    if config!(blocks) != 0 && program == Program::Waking {
+        let waker = if interrupt { 0 } else { running };
+        blocking::wake(ctx, &mut output, cpu, (woken, woken_global), waker);
+    }
+}
+
+#[raw_tracepoint]
+fn on_waking(ctx: RawTracePointContext) -> u32 {
+    wake(&ctx, Program::Waking);
+    0
+}
+
+#[raw_tracepoint]
+fn on_waking_new(ctx: RawTracePointContext) -> u32 {
+    wake(&ctx, Program::WakingNew);
+    0
+}

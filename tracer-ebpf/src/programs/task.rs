@@ -1,0 +1,137 @@
+//! A `task_struct`: its ids as the tracer sees them, and whether it is a target.
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, pt_regs},
+    helpers::generated::{bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs},
+    macros::map,
+    maps::HashMap,
+};
+use gputrace_ebpf::config::{OUTSIDE_NAMESPACE, target};
+
+use crate::kernel::read;
+
+const PF_KTHREAD: u32 = 0x0020_0000;
+const MAX_NAMESPACE_DEPTH: u32 = 8;
+
+#[map]
+pub static TARGETS: HashMap<u32, u32> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
+
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    /// The thread id in the initial PID namespace, which outlasts the others.
+    #[inline(always)]
+    pub fn global_tid(self) -> u32 {
+        read(at!(self.0, task.pid))
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.local_tid(self.global_tid())
+    }
+
+    #[inline(always)]
+    pub fn local_tid(self, global: u32) -> u32 {
+        if config!(pid_namespace) == 0 {
+            global
+        } else {
+            id_in_namespace(self.0, global)
+        }
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        let global = read(at!(self.0, task.tgid));
+        if config!(pid_namespace) == 0 {
+            global
+        } else {
+            id_in_namespace(self.leader().0, global)
+        }
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(read(at!(self.0, task.group_leader)))
+    }
+
+    #[inline(always)]
+    pub fn name(self) -> [u8; 16] {
+        read(at!(self.0, task.comm))
+    }
+
+    #[inline(always)]
+    pub fn priority(self) -> i16 {
+        read::<i32>(at!(self.0, task.prio)) as i16
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        read::<u32>(at!(self.0, task.flags)) & PF_KTHREAD != 0
+    }
+}
+
+/// Where the current thread's registers were saved as it entered the kernel.
+pub struct UserRegisters(u64);
+
+impl UserRegisters {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helpers have no preconditions.
+        Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, offset: usize) -> u64 {
+        read(self.0 + offset as u64)
+    }
+
+    #[inline(always)]
+    pub fn is_32_bit(&self) -> bool {
+        const USER_CODE_64: u16 = 0x33;
+        self.get(core::mem::offset_of!(pt_regs, cs)) as u16 != USER_CODE_64
+    }
+}
+
+#[inline(always)]
+pub fn is_target(pid: u32) -> bool {
+    if config!(system_wide) != 0 {
+        return pid != 0 && pid != config!(tracer_pid);
+    }
+    matches!(target_state(pid), target::TRACED | target::EXITED)
+}
+
+/// One of [`target`], or 0.
+#[inline(always)]
+pub fn target_state(pid: u32) -> u32 {
+    // SAFETY: the value is copied at once, and any `u32` is valid.
+    unsafe { TARGETS.get(pid).copied().unwrap_or(0) }
+}
+
+/// Exported, so that the verifier checks it once and not at every call.
+#[inline(never)]
+#[unsafe(no_mangle)]
+fn id_in_namespace(task: u64, global: u32) -> u32 {
+    if global == 0 {
+        return 0;
+    }
+    let pid: u64 = read(at!(task, task.thread_pid));
+    let depth: u32 = read(at!(pid, task.pid_level));
+    for level in 1..=MAX_NAMESPACE_DEPTH {
+        if level > depth {
+            break;
+        }
+        let upid = at!(pid, task.pid_numbers) + u64::from(level * config!(task.upid_size));
+        let namespace: u64 = read(at!(upid, task.upid_ns));
+        if read::<u32>(at!(namespace, task.namespace_inode)) == config!(pid_namespace) {
+            return read(at!(upid, task.upid_nr));
+        }
+    }
+    OUTSIDE_NAMESPACE + global
+}

@@ -1,0 +1,81 @@
+//! What makes a block a wait for the GPU: the call that it is in, or the fence that ends it.
+
+use core::mem::offset_of;
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::pt_regs,
+    macros::{kprobe, kretprobe, raw_tracepoint},
+    programs::{ProbeContext, RawTracePointContext, RetProbeContext},
+};
+use gputrace_ebpf::{program::Program, record::Fence};
+
+use crate::{
+    blocking,
+    gpu::fence,
+    output::Output,
+    sched::Cpu,
+    task::{Task, UserRegisters},
+};
+
+/// Whether the current thread is in an ioctl that waits for the GPU without the fence tracepoints.
+/// Its registers tell, so no return probe is held while it sleeps: the kernel has few of those.
+#[inline(always)]
+pub fn in_wait_ioctl() -> bool {
+    const IOCTL: u64 = 16;
+    const IOCTL_32_BIT: u64 = 54;
+    const SYNCOBJ_WAIT: u16 = u16::from_be_bytes([b'd', 0xc3]);
+    const SYNCOBJ_TIMELINE_WAIT: u16 = u16::from_be_bytes([b'd', 0xca]);
+    const KFD_WAIT_EVENTS: u16 = u16::from_be_bytes([b'K', 0x0c]);
+    let registers = UserRegisters::current();
+    let command = match registers.get(offset_of!(pt_regs, orig_rax)) {
+        IOCTL if !registers.is_32_bit() => registers.get(offset_of!(pt_regs, rsi)),
+        IOCTL_32_BIT if registers.is_32_bit() => registers.get(offset_of!(pt_regs, rcx)),
+        _ => return false,
+    };
+    matches!(
+        command as u16,
+        SYNCOBJ_WAIT | SYNCOBJ_TIMELINE_WAIT | KFD_WAIT_EVENTS
+    )
+}
+
+/// Also serves i915's tracepoint, whose request begins with its fence.
+#[raw_tracepoint]
+fn on_fence_wait_begin(ctx: RawTracePointContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::FenceWaitBegin)
+        && let Some(thread) = blocking::thread(&mut output, Task::current(), ctx.pid(), 0)
+    {
+        thread.in_fence_wait = 1;
+        thread.fence = fence::identify(ctx.arg(0));
+    }
+    0
+}
+
+/// Waits nest, but the outer one never blocks after the inner one ends.
+#[raw_tracepoint]
+fn on_fence_wait_end(ctx: RawTracePointContext) -> u32 {
+    if Output::open(Program::FenceWaitEnd).is_some()
+        && let Some(thread) = blocking::known_thread(ctx.pid())
+    {
+        thread.in_fence_wait = 0;
+        thread.fence = Fence::default();
+    }
+    0
+}
+
+/// A fence's callbacks run with interrupts off, so any wake-up before the return is the fence's.
+#[kprobe]
+fn on_fence_callback(ctx: ProbeContext) -> u32 {
+    if let (Some(_), Some(cpu)) = (Output::open(Program::FenceCallback), Cpu::this()) {
+        cpu.signalling = fence::identify(fence::unwrap(ctx.arg(0).unwrap_or(0)));
+    }
+    0
+}
+
+#[kretprobe]
+fn on_fence_callback_return(_: RetProbeContext) -> u32 {
+    if let (Some(_), Some(cpu)) = (Output::open(Program::FenceCallbackReturn), Cpu::this()) {
+        cpu.signalling = Fence::default();
+    }
+    0
+}

@@ -1,0 +1,166 @@
+//! The records in the rings. Each begins with a [`Header`], whose kind says which struct it is.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Values of [`Header::kind`].
+pub mod kind {
+    /// [`SchedRecord`](super::SchedRecord)s.
+    pub const SWITCH: u8 = 1;
+    pub const WAKING: u8 = 2;
+
+    /// [`TaskRecord`](super::TaskRecord)s. The program's arguments follow an `EXEC`.
+    pub const FORK: u8 = 10;
+    pub const EXEC: u8 = 11;
+    pub const RENAME: u8 = 12;
+    pub const EXIT: u8 = 13;
+    /// Names a task that is not otherwise followed, because it submitted a job.
+    pub const SEEN: u8 = 14;
+
+    /// [`StackRecord`](super::StackRecord)s.
+    pub const SAMPLE: u8 = 20;
+    /// Belongs to the thread's record that has the same time.
+    pub const STACK: u8 = 21;
+    /// Taken as a thread wakes another of its process that submits jobs.
+    pub const HANDOFF: u8 = 22;
+
+    /// [`JobRecord`](super::JobRecord)s.
+    pub const JOB_QUEUED: u8 = 30;
+    pub const JOB_HANDED: u8 = 31;
+    pub const JOB_FINISHED: u8 = 32;
+
+    /// [`FenceRecord`](super::FenceRecord)s.
+    pub const SUBMIT_CALL: u8 = 40;
+    pub const USER_JOB: u8 = 41;
+    pub const DEPENDENCY: u8 = 42;
+    pub const SIGNAL: u8 = 43;
+    pub const WAIT_BEGUN: u8 = 44;
+
+    /// A [`BlockRecord`](super::BlockRecord).
+    pub const BLOCK: u8 = 50;
+}
+
+/// Bits of [`Header::flags`].
+pub mod flag {
+    /// Scheduling records were lost on this CPU since the last one that arrived.
+    pub const AFTER_LOSS: u8 = 1;
+    /// A wake-up came from an interrupt, so the current task had no part in it.
+    pub const INTERRUPT: u8 = 2;
+    pub const TARGET: u8 = 4;
+    /// The last thread of its process.
+    pub const LAST_THREAD: u8 = 8;
+    /// The user registers are those of 32-bit code.
+    pub const COMPAT: u8 = 16;
+    /// A job had finished by this time, but perhaps long before.
+    pub const UPPER_BOUND: u8 = 32;
+    /// The thread blocked inside a call that waits for the GPU.
+    pub const IN_GPU_WAIT: u8 = 64;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Header {
+    /// CLOCK_BOOTTIME nanoseconds.
+    pub time: u64,
+    pub kind: u8,
+    pub flags: u8,
+    pub cpu: u16,
+    pub tid: u32,
+}
+
+/// The header names the thread that leaves the CPU, or the waker.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SchedRecord {
+    pub header: Header,
+    /// The thread that gets the CPU, or is woken.
+    pub subject: u32,
+    pub priority: i16,
+    /// The state of the thread that leaves as ftrace reports it, or the woken thread's CPU.
+    pub detail: u16,
+}
+
+pub const MAX_ARGUMENT_BYTES: usize = 256;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct TaskRecord {
+    pub header: Header,
+    pub pid: u32,
+    pub parent: u32,
+    pub thread_name: [u8; 16],
+    pub process_name: [u8; 16],
+}
+
+pub const MAX_FRAMES: usize = 127;
+pub const PAGE: u64 = 4096;
+
+/// Followed by `kernel_bytes` of return addresses, then by `user_bytes`: return addresses or a copy
+/// of the stack from `sp` up, as the call graph mode says.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct StackRecord {
+    pub header: Header,
+    pub pid: u32,
+    /// For a hand-off, the thread that is woken.
+    pub woken: u32,
+    /// Zero for a task with no user side.
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    pub kernel_bytes: u32,
+    pub user_bytes: u32,
+    /// Bit N is set when the copy's Nth page could not be read.
+    pub unreadable_pages: u64,
+}
+
+/// What identifies a `dma_fence` for good, as its address does not.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct Fence {
+    pub context: u64,
+    pub seqno: u64,
+}
+
+/// Engines are named in every record, as drivers free them and reuse their addresses.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct EngineName {
+    pub device: [u8; 32],
+    pub engine: [u8; 32],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct JobRecord {
+    pub header: Header,
+    pub fence: Fence,
+    pub pid: u32,
+    /// A negative errno from the driver, or 0.
+    pub error: i32,
+    pub name: EngineName,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct FenceRecord {
+    pub header: Header,
+    pub fence: Fence,
+    /// For a dependency, the fence that `fence`'s job waits for.
+    pub awaited: Fence,
+    pub pid: u32,
+    pub error: i32,
+}
+
+/// Sent as a target's thread runs again.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockRecord {
+    pub header: Header,
+    /// When it left the CPU, or 1 if that was before the recording.
+    pub since: u64,
+    /// The fence that it waited for or that woke it, or zeros.
+    pub fence: Fence,
+    pub pid: u32,
+    /// Zero for an interrupt, or a thread that is not recorded.
+    pub waker: u32,
+}

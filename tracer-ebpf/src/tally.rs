@@ -1,0 +1,58 @@
+//! Per-CPU counts, which tell the loader what the rings could not.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::program::Program;
+
+/// The kinds of event whose losses are counted apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Jobs,
+    Processes,
+    Sched,
+    Samples,
+    Stacks,
+    Blocks,
+}
+
+impl Class {
+    pub const ALL: [Self; 6] = [
+        Self::Jobs,
+        Self::Processes,
+        Self::Sched,
+        Self::Samples,
+        Self::Stacks,
+        Self::Blocks,
+    ];
+
+    /// The name in traces and reports.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Jobs => "jobs",
+            Self::Processes => "processes",
+            Self::Sched => "sched",
+            Self::Samples => "samples",
+            Self::Stacks => "stacks",
+            Self::Blocks => "blocks",
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ClassTally {
+    /// Records offered to a ring, whether or not they fitted.
+    pub sent: u64,
+    pub lost: u64,
+    pub last_loss_time: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Tally {
+    pub classes: [ClassTally; Class::ALL.len()],
+    /// Short blocks that were left out to keep the rate down.
+    pub thinned_blocks: u64,
+    /// Non-zero for each [`Program`] that has run.
+    pub fired: [u8; Program::ALL.len().next_multiple_of(8)],
+}
