@@ -1,5 +1,17 @@
-//! An eBPF GPU and CPU tracer that writes Perfetto traces.
+//! An eBPF GPU and CPU tracer that writes Perfetto traces. `docs/architecture.md` is the map.
 
 pub mod cli;
+pub mod correlate;
 pub mod counters;
 pub mod devices;
+pub mod event;
+pub mod kernel;
+pub mod perfetto;
+pub mod pipeline;
+pub mod sources;
+pub mod stacks;
+#[cfg(test)]
+mod testing;
+pub mod text;
+pub mod timeline;
+pub mod tracer;

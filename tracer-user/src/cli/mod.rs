@@ -1,3 +1,75 @@
-//! The command line.
+//! The command line. Data goes to standard output; progress and messages to standard error.
 
 pub mod counters;
+mod doctor;
+pub mod record;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use log::LevelFilter;
+
+use crate::text::printable;
+
+/// Where did the time go between the CPU and the GPU?
+#[derive(Parser)]
+#[command(name = "gputrace", version)]
+struct Cli {
+    /// Show what the loader and the eBPF programs are doing
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Record GPU jobs and CPU activity to a Perfetto trace
+    Record(record::Args),
+    /// List, describe, sample and decode counters
+    Counters(counters::Args),
+    /// Say what can be traced here; for the rest, why not and the fix
+    Doctor(doctor::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = if cli.verbose {
+        LevelFilter::Debug
+    } else {
+        LevelFilter::Warn
+    };
+    env_logger::Builder::new()
+        .filter_level(LevelFilter::Error)
+        .filter_module("gputrace", level)
+        .init();
+    run(cli.command).unwrap_or_else(|error| {
+        say(format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Record(args) => runtime()?.block_on(args.run()),
+        Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::Doctor(args) => args.run(),
+    }
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+}
+
+/// One line on standard error, which may be closed.
+pub fn say(message: impl AsRef<str>) {
+    use std::io::Write;
+    let _ = writeln!(
+        std::io::stderr(),
+        "gputrace: {}",
+        printable(message.as_ref())
+    );
+}

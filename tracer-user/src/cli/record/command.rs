@@ -1,0 +1,189 @@
+//! Runs the command of `record -- COMMAND` as the user who asked, in that user's environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{self, Gid, Pid, Uid};
+use tokio::process::Child;
+
+use super::Interrupts;
+use crate::sources::process::snapshot;
+
+/// Ctrl-C reaches the command too, which has this long to end in its own way.
+const GRACE: Duration = Duration::from_millis(300);
+/// sudo sets these for root. The user's own are wanted.
+const REPLACED_BY_SUDO: [&str; 6] = ["HOME", "LOGNAME", "MAIL", "PATH", "SHELL", "USER"];
+
+static ORIGINAL_FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
+
+/// The tracer holds a descriptor for every file that a target maps, and several for each CPU.
+pub fn raise_file_limit() -> nix::Result<()> {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let &(_, hard) = ORIGINAL_FILE_LIMIT.get_or_init(|| limit);
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+/// The user who ran sudo, if we are root through it.
+pub fn invoking_user() -> Option<(Uid, Gid)> {
+    let id = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    Some((
+        Uid::from_raw(id("SUDO_UID")?),
+        Gid::from_raw(id("SUDO_GID")?),
+    ))
+    .filter(|_| unistd::geteuid().is_root())
+}
+
+pub struct Command {
+    program: PathBuf,
+    words: Vec<OsString>,
+    environment: BTreeMap<OsString, OsString>,
+    child: Option<Child>,
+}
+
+impl Command {
+    /// Fails if there is no such program.
+    pub fn new(words: &[OsString]) -> Result<Self> {
+        let environment = environment();
+        let path = environment.get(OsStr::new("PATH"));
+        let program = which::which_in(&words[0], path, std::env::current_dir()?)
+            .ok()
+            .with_context(|| {
+                format!(
+                    "cannot run {}: there is no such executable; check its name and PATH",
+                    words[0].display()
+                )
+            })?;
+        Ok(Self {
+            program,
+            words: words.to_vec(),
+            environment,
+            child: None,
+        })
+    }
+
+    /// With `divert`, its output goes to standard error, as standard output carries the trace.
+    pub fn spawn(&mut self, divert: bool) -> Result<()> {
+        let user = invoking_user().map(|(uid, gid)| (uid, gid, groups(uid, gid)));
+        let file_limit = ORIGINAL_FILE_LIMIT.get().copied();
+        let mut command = tokio::process::Command::new(&self.program);
+        command
+            .arg0(&self.words[0])
+            .args(&self.words[1..])
+            .env_clear()
+            .envs(&self.environment);
+        if divert {
+            command.stdout(std::io::stderr());
+        }
+        // SAFETY: the closure makes only system calls, and allocates nothing.
+        unsafe {
+            command.pre_exec(move || {
+                if let Some((soft, hard)) = file_limit {
+                    setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+                }
+                if let Some((uid, gid, groups)) = &user {
+                    unistd::setgroups(groups)?;
+                    unistd::setgid(*gid)?;
+                    unistd::setuid(*uid)?;
+                }
+                Ok(())
+            });
+        }
+        self.child = Some(
+            command
+                .spawn()
+                .with_context(|| format!("cannot run {}", self.program.display()))?,
+        );
+        Ok(())
+    }
+
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        Ok(self
+            .child
+            .as_mut()
+            .context("the command has not started")?
+            .wait()
+            .await?)
+    }
+
+    /// The command's status. One that outlives the recording is asked to end, which is no failure.
+    pub async fn conclude(&mut self, interrupts: &mut Interrupts) -> Result<ExitCode> {
+        if let Ok(status) = tokio::time::timeout(GRACE, self.wait()).await {
+            return Ok(exit_code(status?));
+        }
+        if let Some(pid) = self.child.as_ref().and_then(Child::id) {
+            kill(Pid::from_raw(pid as i32), Signal::SIGTERM)?;
+        }
+        tokio::select! {
+            status = self.wait() => {
+                let status = status?;
+                Ok(if status.signal() == Some(libc::SIGTERM) { ExitCode::SUCCESS } else { exit_code(status) })
+            }
+            () = interrupts.next() => Ok(ExitCode::FAILURE),
+        }
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}", self.words.join(OsStr::new(" ")).display())
+    }
+}
+
+/// As a shell reports it.
+pub fn exit_code(status: ExitStatus) -> ExitCode {
+    ExitCode::from(
+        status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+    )
+}
+
+fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
+    let name = unistd::User::from_uid(uid)
+        .ok()
+        .flatten()
+        .and_then(|user| CString::new(user.name).ok());
+    name.and_then(|name| unistd::getgrouplist(&name, gid).ok())
+        .unwrap_or_else(|| vec![gid])
+}
+
+/// Ours, with what sudo took out put back: a Mesa developer's LD_LIBRARY_PATH decides which driver
+/// is traced. The sudo process above us still has the environment that it was given.
+fn environment() -> BTreeMap<OsString, OsString> {
+    let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
+    let ancestors = std::iter::successors(snapshot::parent(std::process::id()), |&pid| {
+        snapshot::parent(pid)
+    });
+    let sudo = ancestors
+        .take_while(|&pid| snapshot::name(pid, pid).is_some_and(|name| name == b"sudo"))
+        .last();
+    let original = invoking_user()
+        .and(sudo)
+        .and_then(|pid| std::fs::read(format!("/proc/{pid}/environ")).ok());
+    for entry in original.unwrap_or_default().split(|&byte| byte == 0) {
+        let Some(equals) = entry.iter().position(|&byte| byte == b'=') else {
+            continue;
+        };
+        let (name, value) = (
+            OsStr::from_bytes(&entry[..equals]),
+            OsStr::from_bytes(&entry[equals + 1..]),
+        );
+        if REPLACED_BY_SUDO.iter().any(|replaced| name == *replaced)
+            || !environment.contains_key(name)
+        {
+            environment.insert(name.into(), value.into());
+        }
+    }
+    environment
+}

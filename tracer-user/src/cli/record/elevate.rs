@@ -1,0 +1,111 @@
+//! `record -- COMMAND` without privileges. Only the tracer runs under sudo. This process keeps the
+//! output file and the command, which so keeps its user and its whole environment.
+//!
+//! The tracer raises SIGUSR1 here once it is recording, and finishes when its standard input closes.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use super::command::{Command, exit_code};
+use super::{Interrupts, output::Output};
+use crate::sources::process::snapshot;
+
+pub async fn record(
+    command: &mut Command,
+    path: &Path,
+    interrupts: &mut Interrupts,
+) -> Result<ExitCode> {
+    let (mut output, file) = Output::create(path)?;
+    let mut ready = signal(SignalKind::user_defined1())?;
+    // The last -o wins.
+    let options = std::env::args_os().skip(1).take_while(|word| word != "--");
+    let ours = [
+        "-o".into(),
+        "-".into(),
+        "--launcher".into(),
+        OsString::from(std::process::id().to_string()),
+    ];
+    let mut tracer = tokio::process::Command::new("sudo")
+        .args([
+            "--prompt=[sudo] password for %p, to run the tracer as root: ",
+            "--",
+        ])
+        .arg(std::env::current_exe()?)
+        .args(options.chain(ours))
+        .stdin(Stdio::piped())
+        .stdout(file)
+        .spawn()
+        .context("tracing needs root, and sudo cannot be started; run gputrace as root")?;
+    let leash = tracer.stdin.take();
+    tokio::select! {
+        _ = ready.recv() => {}
+        _ = tracer.wait() => bail!("tracing needs root, and the tracer did not start under sudo"),
+    }
+    command.spawn(output.is_standard_output())?;
+    output.commit()?;
+    tokio::select! {
+        _ = command.wait() => {}
+        _ = tracer.wait() => {}
+        () = interrupts.next() => {}
+    }
+    drop(leash);
+    let status = tracer.wait().await?;
+    if !status.success() {
+        return Ok(exit_code(status));
+    }
+    output.announce();
+    command.conclude(interrupts).await
+}
+
+/// The unprivileged process, as the tracer sees it.
+pub struct Launcher {
+    pub pid: u32,
+    input_open: watch::Receiver<()>,
+}
+
+impl Launcher {
+    pub fn new(pid: u32) -> Self {
+        let (open, input_open) = watch::channel(());
+        std::thread::spawn(move || {
+            let _open = open;
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        });
+        Self { pid, input_open }
+    }
+
+    /// Signals only a process that we descend from, whatever id the command line gave.
+    pub fn release(&self) -> Result<()> {
+        let mut ancestors =
+            std::iter::successors(Some(std::process::id()), |&pid| snapshot::parent(pid));
+        ancestors
+            .find(|&pid| pid == self.pid && pid > 1)
+            .context("the launcher has gone")?;
+        Ok(kill(Pid::from_raw(self.pid as i32), Signal::SIGUSR1)?)
+    }
+
+    pub async fn ended(&mut self) {
+        let _ = self.input_open.changed().await;
+    }
+}
+
+/// The command, which follows `--` in the launcher's arguments.
+impl fmt::Display for Launcher {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let arguments = snapshot::arguments(self.pid);
+        let arguments = String::from_utf8_lossy(&arguments);
+        let words: Vec<_> = arguments
+            .split_terminator('\0')
+            .skip_while(|&word| word != "--")
+            .skip(1)
+            .collect();
+        write!(formatter, "{}", words.join(" "))
+    }
+}

@@ -1,0 +1,129 @@
+//! `gputrace record`: chooses the target, and runs a recording until something ends it.
+
+mod command;
+mod elevate;
+pub mod output;
+mod selection;
+mod status;
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use self::{output::Output, selection::Selection, status::StatusLine};
+use super::say;
+use crate::kernel;
+use crate::perfetto::Writer;
+use crate::sources::Settings;
+use crate::tracer::Prepared;
+
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(args_override_self = true)]
+pub struct Args {
+    #[command(flatten)]
+    target: selection::Args,
+    /// Stop after this long, such as 5s, 500ms or 2m
+    #[arg(short, long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// The trace to write, or - for standard output. An existing file is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "gputrace.pftrace")]
+    output: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
+    let duration = seconds().or_else(|| humantime::parse_duration(text).ok());
+    let usable = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= u32::MAX.into();
+    duration
+        .filter(usable)
+        .ok_or_else(|| "give a time above zero, such as 5s, 500ms or 2m".into())
+}
+
+/// The signals that ask for the recording to be finished.
+pub struct Interrupts([Signal; 3]);
+
+impl Interrupts {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}
+
+impl Args {
+    pub async fn run(mut self) -> Result<ExitCode> {
+        let mut selection = Selection::resolve(&self.target)?;
+        let mut interrupts = Interrupts::listen()?;
+        if let (Selection::Command(command), Err(_)) = (&mut selection, kernel::check_privileges())
+        {
+            return elevate::record(command, &self.output, &mut interrupts).await;
+        }
+        kernel::check_privileges()?;
+        let (mut output, file) = Output::create(&self.output)?;
+        command::raise_file_limit()?;
+        self.settings.system_wide = matches!(selection, Selection::All);
+        let prepared = Prepared::new(&self.settings)?;
+        prepared.warnings().iter().for_each(say);
+        let target = tokio::select! {
+            target = selection.find() => target?,
+            () = interrupts.next() => anyhow::bail!("interrupted before any process matched"),
+        };
+
+        let writer = Writer::new(file);
+        let written = writer.written();
+        let mut tracer = prepared.start(&target, selection.to_string(), Box::new(writer))?;
+        selection.launch(&output)?;
+        output.commit()?;
+        let status = StatusLine::new(&selection, tracer.progress(), written.clone());
+
+        let limit = async {
+            match self.duration {
+                Some(duration) => tokio::time::sleep(duration).await,
+                None => pending().await,
+            }
+        };
+        let (mut limit, mut tick) = (std::pin::pin!(limit), tokio::time::interval(TICK));
+        loop {
+            tokio::select! {
+                () = &mut limit => break,
+                () = interrupts.next() => break,
+                () = selection.ended() => break,
+                () = tracer.failed() => break,
+                _ = tick.tick() => {
+                    tracer.adopt(selection.newcomers())?;
+                    status.update();
+                }
+            }
+        }
+        let outcome = tracer.finish();
+        drop(status);
+        if let Ok(outcome) = &outcome {
+            status::summarise(outcome, written.load(std::sync::atomic::Ordering::Relaxed));
+            output.announce();
+        }
+        // A failed recording is no reason to end the user's program.
+        outcome?;
+        selection.conclude(&mut interrupts).await
+    }
+}

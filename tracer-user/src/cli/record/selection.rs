@@ -1,0 +1,243 @@
+//! Which processes to record, and when they have ended.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::future::pending;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::unix::AsyncFd;
+
+use super::{Interrupts, command::Command, elevate, output::Output};
+use crate::cli::say;
+use crate::sources::process::snapshot;
+use crate::tracer::Target;
+
+const NAME_POLL: Duration = Duration::from_millis(25);
+
+#[derive(clap::Args)]
+#[group(id = "target", required = true, multiple = false)]
+pub struct Args {
+    /// Record these processes, and their descendants
+    #[arg(short, long, value_name = "PID", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Wait for a process whose name matches, and record it
+    #[arg(long, value_name = "GLOB")]
+    name: Option<glob::Pattern>,
+    /// Record the processes in this cgroup and those below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// Record every process
+    #[arg(short, long)]
+    all: bool,
+    /// Record the next child of this unprivileged gputrace, until standard input closes
+    #[arg(long, hide = true, value_name = "PID")]
+    launcher: Option<u32>,
+    /// Run this command, and record it from its first instruction
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub enum Selection {
+    Processes(Vec<Watched>),
+    Name(glob::Pattern, Vec<Watched>),
+    Cgroup(PathBuf),
+    All,
+    Command(Command),
+    Launcher(elevate::Launcher),
+}
+
+/// A process, held by a descriptor so that a reused id is not mistaken for it.
+pub struct Watched {
+    pid: u32,
+    exit: AsyncFd<OwnedFd>,
+}
+
+impl Watched {
+    fn new(id: u32) -> Result<Self> {
+        let missing = || format!("there is no process {id}; `pgrep NAME` finds a process's id");
+        // A thread's id stands for its process.
+        let process = procfs::process::Process::new(id as i32).and_then(|process| process.status());
+        let pid = process.ok().with_context(missing)?.tgid;
+        // SAFETY: the call takes no pointer.
+        let fd = nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })
+            .with_context(missing)?;
+        // SAFETY: the descriptor is new, and from here on `AsyncFd` alone owns it.
+        let exit = unsafe { AsyncFd::register(OwnedFd::from_raw_fd(fd as i32)) }?;
+        Ok(Self {
+            pid: pid as u32,
+            exit,
+        })
+    }
+}
+
+impl Selection {
+    /// Refuses a target that does not exist, before anything is changed.
+    pub fn resolve(args: &Args) -> Result<Self> {
+        Ok(if let Some(pattern) = &args.name {
+            Self::Name(pattern.clone(), Vec::new())
+        } else if let Some(path) = &args.cgroup {
+            let below_root =
+                Path::new("/sys/fs/cgroup").join(path.strip_prefix("/").unwrap_or(path));
+            let Some(folder) = [path.clone(), below_root]
+                .into_iter()
+                .find(|path| path.join("cgroup.procs").exists())
+            else {
+                bail!(
+                    "{} is not a cgroup; /proc/PID/cgroup shows a process's",
+                    path.display()
+                );
+            };
+            Self::Cgroup(folder)
+        } else if let Some(pid) = args.launcher {
+            Self::Launcher(elevate::Launcher::new(pid))
+        } else if args.all {
+            Self::All
+        } else if args.pid.is_empty() {
+            Self::Command(Command::new(&args.command)?)
+        } else {
+            ensure!(
+                !args.pid.contains(&std::process::id()),
+                "gputrace cannot record itself"
+            );
+            Self::Processes(
+                args.pid
+                    .iter()
+                    .map(|&pid| Watched::new(pid))
+                    .collect::<Result<_>>()?,
+            )
+        })
+    }
+
+    /// Waits until there is something to record.
+    pub async fn find(&mut self) -> Result<Target> {
+        if let Self::Name(pattern, found) = self {
+            *found = matching(pattern);
+            if found.is_empty() {
+                say(format!("waiting for a process named {pattern}"));
+            }
+            while found.is_empty() {
+                tokio::time::sleep(NAME_POLL).await;
+                *found = matching(pattern);
+            }
+        }
+        Ok(match self {
+            Self::Processes(found) | Self::Name(_, found) => {
+                Target::Processes(found.iter().map(|process| process.pid).collect())
+            }
+            Self::Cgroup(folder) => Target::Processes(members(folder)),
+            Self::All => Target::All,
+            Self::Command(_) => Target::NextChildOf(std::process::id()),
+            Self::Launcher(launcher) => Target::NextChildOf(launcher.pid),
+        })
+    }
+
+    /// Called once the recording runs.
+    pub fn launch(&mut self, output: &Output) -> Result<()> {
+        match self {
+            Self::Command(command) => command.spawn(output.is_standard_output()),
+            Self::Launcher(launcher) => launcher.release(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Processes that may have joined the target other than by a fork.
+    pub fn newcomers(&self) -> Vec<u32> {
+        if let Self::Cgroup(folder) = self {
+            members(folder)
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub async fn ended(&mut self) {
+        match self {
+            Self::Processes(found) | Self::Name(_, found) => {
+                for process in found {
+                    let _ = process.exit.readable().await;
+                }
+            }
+            Self::Command(command) => drop(command.wait().await),
+            Self::Launcher(launcher) => launcher.ended().await,
+            Self::Cgroup(_) | Self::All => pending().await,
+        }
+    }
+
+    /// The exit status, once the trace is whole.
+    pub async fn conclude(&mut self, interrupts: &mut Interrupts) -> Result<ExitCode> {
+        match self {
+            Self::Command(command) => command.conclude(interrupts).await,
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let pids = |found: &[Watched]| {
+            found
+                .iter()
+                .map(|process| process.pid.to_string())
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        match self {
+            Self::Processes(found) => write!(formatter, "pid {}", pids(found)),
+            Self::Name(pattern, found) => write!(formatter, "{pattern} (pid {})", pids(found)),
+            Self::Cgroup(folder) => write!(formatter, "cgroup {}", folder.display()),
+            Self::All => write!(formatter, "every process"),
+            Self::Command(command) => write!(formatter, "{command}"),
+            Self::Launcher(launcher) => write!(formatter, "{launcher}"),
+        }
+    }
+}
+
+/// By the kernel's name, which stops at 15 bytes, or by the file in the first argument.
+fn matching(pattern: &glob::Pattern) -> Vec<Watched> {
+    let options = glob::MatchOptions {
+        case_sensitive: false,
+        ..glob::MatchOptions::new()
+    };
+    let matches = |name: &[u8]| {
+        !name.is_empty() && pattern.matches_with(&String::from_utf8_lossy(name), options)
+    };
+    let is_match = |&pid: &u32| {
+        let arguments = snapshot::arguments(pid);
+        let program = arguments
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
+        let file = program
+            .rsplit(|byte| b"/\\".contains(byte))
+            .next()
+            .unwrap_or_default();
+        // Kernel threads and zombies have no arguments.
+        !arguments.is_empty()
+            && (matches(file) || snapshot::name(pid, pid).is_some_and(|name| matches(&name)))
+    };
+    snapshot::pids()
+        .filter(|&pid| pid != std::process::id())
+        .filter(is_match)
+        .filter_map(|pid| Watched::new(pid).ok())
+        .collect()
+}
+
+fn members(cgroup: &Path) -> Vec<u32> {
+    let own = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let below = cgroup
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    // A process outside our PID namespace is listed as 0.
+    let own = own
+        .lines()
+        .filter_map(|pid| pid.parse().ok())
+        .filter(|&pid| pid != 0);
+    own.chain(below.flat_map(|entry| members(&entry.path())))
+        .collect()
+}

@@ -1,0 +1,122 @@
+//! What the user is told during a recording, and after it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
+
+use super::selection::Selection;
+use crate::cli::say;
+use crate::pipeline::Progress;
+use crate::tracer::Outcome;
+
+/// Drawn only on a terminal.
+pub struct StatusLine {
+    line: ProgressBar,
+    progress: Arc<Progress>,
+    written: Arc<AtomicU64>,
+}
+
+impl StatusLine {
+    pub fn new(selection: &Selection, progress: Arc<Progress>, written: Arc<AtomicU64>) -> Self {
+        say(format!("recording {selection}; Ctrl-C stops"));
+        let line = ProgressBar::new_spinner();
+        line.set_style(
+            ProgressStyle::with_template("{elapsed_precise}  {wide_msg}")
+                .expect("the template is valid"),
+        );
+        Self {
+            line,
+            progress,
+            written,
+        }
+    }
+
+    pub fn update(&self) {
+        let (events, written) = (
+            self.progress.events.load(Relaxed),
+            self.written.load(Relaxed),
+        );
+        let lost = HumanCount(self.progress.lost());
+        self.line.set_message(format!(
+            "{} events  {} written  {lost} lost",
+            HumanCount(events),
+            HumanBytes(written)
+        ));
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        self.line.finish_and_clear();
+    }
+}
+
+fn with_prefix<'a>(
+    stats: &'a BTreeMap<String, u64>,
+    prefix: &'a str,
+) -> impl Iterator<Item = (&'a str, u64)> {
+    stats
+        .iter()
+        .filter_map(move |(name, &count)| Some((name.strip_prefix(prefix)?, count)))
+}
+
+pub fn summarise(outcome: &Outcome, written: u64) {
+    let stats = &outcome.stats;
+    let count = |name: &str| HumanCount(stats.get(name).copied().unwrap_or(0));
+    say(format!(
+        "wrote {} for {:.2} s: {} GPU jobs, {} GPU waits, {} samples, {} scheduling events",
+        HumanBytes(written),
+        outcome.duration.as_secs_f64(),
+        count("items.jobs"),
+        count("items.waits"),
+        count("items.samples"),
+        count("received.sched"),
+    ));
+    for (class, lost) in with_prefix(stats, "lost.") {
+        let (lost, sent, received) = (
+            HumanCount(lost),
+            count(&format!("sent.{class}")),
+            count(&format!("received.{class}")),
+        );
+        say(match sent.0 {
+            0 => format!("lost {class}: {lost}"),
+            _ => format!(
+                "lost {class}: {sent} sent = {received} received + {lost} lost; try a larger --ring-size"
+            ),
+        });
+    }
+    if with_prefix(stats, "lost.").next().is_none() {
+        say("nothing was lost");
+    }
+    let remarks = [
+        (
+            "thinned_blocks",
+            "blocks under 1 ms have no slice or stack, to keep the rate down",
+        ),
+        ("late_events", "events came too late to be put in order"),
+        (
+            "evicted_jobs",
+            "jobs were closed as cut, as too many were in flight",
+        ),
+    ];
+    for (name, remark) in remarks.into_iter().filter(|(name, _)| count(name).0 > 0) {
+        say(format!("{} {remark}", count(name)));
+    }
+    let reasons: Vec<_> = with_prefix(stats, "unresolved.")
+        .map(|(reason, count)| format!("{} ({reason})", HumanCount(count)))
+        .collect();
+    if !reasons.is_empty() {
+        say(format!("frames without a name: {}", reasons.join(", ")));
+    }
+    if !outcome.silent_hooks.is_empty() {
+        say(format!(
+            "attached but never fired: {}",
+            outcome.silent_hooks.join(", ")
+        ));
+    }
+    for (source, note) in &outcome.notes {
+        say(format!("{source}: {note}"));
+    }
+}

@@ -1,0 +1,138 @@
+//! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
+//! and timeline items come out.
+
+mod jobs;
+mod sched;
+mod tasks;
+mod threads;
+
+use std::sync::Arc;
+
+use gputrace_ebpf::record::{
+    BlockRecord, FenceRecord, JobRecord, SchedRecord, StackRecord, TaskRecord, kind,
+};
+use gputrace_ebpf::tally::Class;
+
+use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
+use crate::timeline::{Device, Item, Loss, Sample, Stack, ThreadId};
+
+pub struct Setup {
+    pub start: u64,
+    pub devices: Vec<Arc<Device>>,
+    /// Whether switches are recorded.
+    pub sched: bool,
+    /// Drivers whose source tells a program's jobs from the driver's own.
+    pub marking_drivers: Vec<&'static str>,
+}
+
+pub struct Correlators {
+    sched: Option<Sched>,
+    tasks: Tasks,
+    threads: Threads,
+    jobs: Jobs,
+    /// What has come out and is yet to be taken.
+    pub items: Vec<Item>,
+}
+
+impl Correlators {
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            sched: setup.sched.then(|| Sched::new(setup.start)),
+            tasks: Tasks::default(),
+            threads: Threads::new(setup.start, setup.marking_drivers),
+            items: setup.devices.iter().cloned().map(Item::Device).collect(),
+            jobs: Jobs::new(setup.start, setup.devices),
+        }
+    }
+
+    #[inline]
+    pub fn sched(&mut self, record: &SchedRecord) {
+        if let Some(sched) = &mut self.sched {
+            sched.record(record, &mut self.items);
+        }
+    }
+
+    pub fn task(&mut self, record: &TaskRecord, arguments: &[u8]) {
+        self.tasks.record(record, arguments, &mut self.items);
+        if record.header.kind == kind::EXIT {
+            self.threads.forget(record.header.tid);
+        }
+    }
+
+    pub fn stack(&mut self, record: &StackRecord, stack: Stack) {
+        let header = record.header;
+        if header.kind != kind::SAMPLE {
+            return self.threads.stack(record, stack);
+        }
+        if let Some(sched) = &mut self.sched {
+            sched.observe(header.time, header.cpu, header.tid, &mut self.items);
+        }
+        let thread = ThreadId {
+            pid: record.pid,
+            tid: header.tid,
+        };
+        self.items.push(Item::Sample(Sample {
+            time: header.time,
+            cpu: header.cpu,
+            thread,
+            stack,
+        }));
+    }
+
+    pub fn job(&mut self, record: &JobRecord) {
+        match record.header.kind {
+            kind::JOB_QUEUED => {
+                let job = self.jobs.queued(record, &mut self.items);
+                self.threads
+                    .submit(job, self.tasks.process_name(record.pid), &mut self.items);
+            }
+            kind::JOB_HANDED => self.jobs.handed(record, &mut self.items),
+            _ => self.jobs.finished(record, &mut self.items),
+        }
+    }
+
+    pub fn fence(&mut self, record: &FenceRecord) {
+        match record.header.kind {
+            kind::DEPENDENCY => self.jobs.depend(record.fence, record.awaited),
+            kind::SIGNAL => self.jobs.signalled(record, &mut self.items),
+            _ => self.threads.note(record),
+        }
+    }
+
+    pub fn block(&mut self, record: &BlockRecord) {
+        self.threads.resume(record, &mut self.jobs, &mut self.items);
+    }
+
+    pub fn loss(&mut self, loss: Box<Loss>) {
+        if &*loss.class == Class::Jobs.name() {
+            self.jobs.lost(loss.end);
+            self.threads.lost(loss.end);
+        } else if let Some(sched) = self
+            .sched
+            .as_mut()
+            .filter(|_| &*loss.class == Class::Sched.name())
+        {
+            sched.lost(loss.end);
+        }
+        self.items.push(Item::Loss(loss));
+    }
+
+    /// No event before `time` is still to come.
+    pub fn advance(&mut self, time: u64) {
+        self.jobs.advance(time, &mut self.items);
+    }
+
+    /// Closes whatever is open, as cut.
+    pub fn finish(&mut self, time: u64) {
+        if let Some(sched) = &mut self.sched {
+            sched.finish(time, &mut self.items);
+        }
+        self.threads.finish(time, &mut self.jobs, &mut self.items);
+        self.jobs.finish(time, &mut self.items);
+    }
+
+    /// The number of jobs that were closed as cut to bound memory.
+    pub fn evicted_jobs(&self) -> u64 {
+        self.jobs.evicted
+    }
+}

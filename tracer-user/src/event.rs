@@ -1,0 +1,113 @@
+//! Plain events, as sources deliver them. Most are the eBPF programs' own records.
+
+use bytemuck::{Pod, pod_read_unaligned};
+use gputrace_ebpf::record::{
+    BlockRecord, FenceRecord, Header, JobRecord, SchedRecord, StackRecord, TaskRecord, kind,
+};
+
+use crate::stacks::Mapping;
+use crate::timeline::Loss;
+
+pub enum Event {
+    Sched(SchedRecord),
+    /// With the program's arguments, each ended by a zero byte.
+    Task(Box<(TaskRecord, Vec<u8>)>),
+    /// With the bytes that follow the record.
+    Stack(Box<(StackRecord, Vec<u8>)>),
+    Job(Box<JobRecord>),
+    Fence(Box<FenceRecord>),
+    Block(Box<BlockRecord>),
+    Mapping(Box<Mapping>),
+    /// A process is about to run another program, so its mappings are gone.
+    Unmapped {
+        time: u64,
+        pid: u32,
+    },
+    Loss(Box<Loss>),
+}
+
+fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (record, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((pod_read_unaligned(record), rest))
+}
+
+fn boxed<T: Pod>(bytes: &[u8]) -> Option<Box<T>> {
+    split(bytes).map(|(record, _)| Box::new(record))
+}
+
+impl Event {
+    /// Decodes a ring's record.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(match split::<Header>(bytes)?.0.kind {
+            kind::SWITCH | kind::WAKING => Self::Sched(split(bytes)?.0),
+            kind::FORK..=kind::SEEN => {
+                let (record, arguments) = split(bytes)?;
+                Self::Task(Box::new((record, arguments.to_vec())))
+            }
+            kind::SAMPLE..=kind::HANDOFF => {
+                let (record, data) = split(bytes)?;
+                Self::Stack(Box::new((record, data.to_vec())))
+            }
+            kind::JOB_QUEUED..=kind::JOB_FINISHED => Self::Job(boxed(bytes)?),
+            kind::SUBMIT_CALL..=kind::WAIT_BEGUN => Self::Fence(boxed(bytes)?),
+            kind::BLOCK => Self::Block(boxed(bytes)?),
+            _ => return None,
+        })
+    }
+
+    /// Its place in the order. A stack goes just before the record that it belongs to.
+    #[inline]
+    pub fn time(&self) -> u64 {
+        match self {
+            Self::Sched(record) => record.header.time,
+            Self::Task(task) => task.0.header.time,
+            Self::Stack(stack) => {
+                stack.0.header.time - u64::from(stack.0.header.kind == kind::STACK)
+            }
+            Self::Job(record) => record.header.time,
+            Self::Fence(record) => record.header.time,
+            Self::Block(record) => record.header.time,
+            Self::Mapping(mapping) => mapping.time,
+            Self::Unmapped { time, .. } => *time,
+            Self::Loss(loss) => loss.start,
+        }
+    }
+
+    /// Roughly the memory that it holds.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        const BOXED: usize = 128;
+        size_of::<Self>()
+            + match self {
+                Self::Sched(_) | Self::Unmapped { .. } => 0,
+                Self::Task(task) => BOXED + task.1.len(),
+                Self::Stack(stack) => BOXED + stack.1.len(),
+                _ => BOXED,
+            }
+    }
+
+    /// Drops a stack's user bytes, which leaves its kernel frames and the user frame that it was in.
+    /// Returns whether there were any.
+    pub fn shed_stack_bytes(&mut self) -> bool {
+        let Self::Stack(stack) = self else {
+            return false;
+        };
+        let (record, data) = &mut **stack;
+        data.truncate(record.kernel_bytes as usize);
+        data.shrink_to_fit();
+        std::mem::take(&mut record.user_bytes) != 0
+    }
+}
+
+/// The text in a zero-padded kernel buffer.
+pub fn kernel_text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+}
+
+/// The inverse of [`kernel_text`], cut to fit.
+pub fn kernel_buffer<const N: usize>(text: &[u8]) -> [u8; N] {
+    let mut buffer = [0; N];
+    let length = text.len().min(N - 1);
+    buffer[..length].copy_from_slice(&text[..length]);
+    buffer
+}

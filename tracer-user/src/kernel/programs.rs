@@ -1,0 +1,266 @@
+//! The eBPF object in the kernel: its programs, their hooks, and the maps that we read and write.
+
+use std::any::Any;
+use std::os::fd::{AsFd, AsRawFd};
+use std::rc::{Rc, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy};
+use aya::programs::{Program as Loaded, ProgramError};
+use aya::{Ebpf, EbpfLoader};
+use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS};
+use gputrace_ebpf::program::Program;
+use gputrace_ebpf::tally::Tally;
+use rustc_hash::FxHashMap;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Point {
+    Tracepoint(&'static str),
+    /// A function's entry or its return, as the program is written for.
+    Function(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Hook {
+    pub program: Program,
+    pub point: Point,
+}
+
+impl Hook {
+    pub fn name(&self) -> &str {
+        match &self.point {
+            Point::Tracepoint(name) => name,
+            Point::Function(name) => name,
+        }
+    }
+}
+
+/// Keeps a hook attached. Sources that need the same hook share it.
+pub type Link = Rc<dyn Any>;
+
+/// In the order in which an overloaded recording gives them up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RingKind {
+    Samples,
+    Stacks,
+    Sched,
+    Control,
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Shared<T>(T);
+
+// SAFETY: bytemuck's `Pod` asks for all that aya's does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
+
+/// The processes that are traced, as [`gputrace_ebpf::config::target`] states.
+#[derive(Clone)]
+pub struct Targets(Arc<Mutex<HashMap<MapData, u32, u32>>>);
+
+impl Targets {
+    pub fn set(&self, pid: u32, state: u32) -> Result<()> {
+        let mut map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        map.insert(pid, state, 0)
+            .with_context(|| format!("cannot follow process {pid}"))
+    }
+
+    pub fn state(&self, pid: u32) -> Option<u32> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&pid, 0)
+            .ok()
+    }
+}
+
+pub struct Tallies(PerCpuArray<MapData, Shared<Tally>>);
+
+impl Tallies {
+    /// One for each CPU.
+    pub fn read(&self) -> Result<Vec<Tally>> {
+        Ok(self.0.get(&0, 0)?.iter().map(|tally| tally.0).collect())
+    }
+}
+
+pub struct Programs {
+    ebpf: Ebpf,
+    links: FxHashMap<Hook, Weak<dyn Any>>,
+    rings: Vec<(RingKind, String)>,
+    pub targets: Targets,
+}
+
+impl Programs {
+    /// `ring_bytes` is a power of two. No program is verified until it is attached.
+    pub fn load(mut config: Config, ring_bytes: u32) -> Result<Self> {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let shards = cpus.next_power_of_two().min(SHARDS);
+        config.shard_mask = shards - 1;
+        config.wake_mark = ring_bytes / 4;
+        let mut rings = vec![
+            (RingKind::Control, "CONTROL_RING".to_owned()),
+            (RingKind::Stacks, "STACK_RING".to_owned()),
+        ];
+        rings.extend((0..shards).map(|shard| (RingKind::Sched, format!("SCHED_RING_{shard}"))));
+        rings.extend((0..shards).map(|shard| (RingKind::Samples, format!("SAMPLE_RING_{shard}"))));
+
+        let (config, log_level) = (Shared(config), log::max_level() as u8);
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .override_global("CONFIG", &config, true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("TASK_SCRATCH", cpus * TASK_SCRATCH_SLOTS)
+            .map_max_entries("SAMPLE_SCRATCH", cpus);
+        for (_, name) in &rings {
+            loader.map_max_entries(name, ring_bytes);
+        }
+        let mut ebpf = loader
+            .load(OBJECT)
+            .context("cannot load the eBPF object; gputrace needs Linux 6.1 or later")?;
+        let targets = Targets(Arc::new(Mutex::new(duplicate(
+            &mut ebpf,
+            "TARGETS",
+            Map::HashMap,
+        )?)));
+        Ok(Self {
+            ebpf,
+            links: FxHashMap::default(),
+            rings,
+            targets,
+        })
+    }
+
+    pub fn attach(&mut self, hook: &Hook) -> Result<Link> {
+        if let Some(link) = self.links.get(hook).and_then(Weak::upgrade) {
+            return Ok(link);
+        }
+        let link: Result<Link, ProgramError> = match (self.verified(hook.program)?, &hook.point) {
+            (Loaded::RawTracePoint(program), Point::Tracepoint(name)) => program
+                .attach(name)
+                .and_then(|id| program.take_link(id))
+                .map(|link| Rc::new(link) as Link),
+            (Loaded::KProbe(program), Point::Function(name)) => program
+                .attach(name, 0)
+                .and_then(|id| program.take_link(id))
+                .map(|link| Rc::new(link) as Link),
+            _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
+        };
+        let link = link.with_context(|| format!("cannot attach to {}", hook.name()))?;
+        log::debug!("attached {} to {}", hook.program.name(), hook.name());
+        self.links.insert(hook.clone(), Rc::downgrade(&link));
+        Ok(link)
+    }
+
+    /// Runs a program `hertz` times a second on one CPU.
+    pub fn attach_sampler(
+        &mut self,
+        program: Program,
+        event: PerfEventConfig,
+        cpu: u32,
+        hertz: u64,
+    ) -> Result<Link> {
+        let Loaded::PerfEvent(sampler) = self.verified(program)? else {
+            bail!("{} is not written for a perf event", program.name());
+        };
+        let id = sampler.attach(
+            event,
+            PerfEventScope::AllProcessesOneCpu { cpu },
+            SamplePolicy::Frequency(hertz),
+            false,
+        )?;
+        Ok(Rc::new(sampler.take_link(id)?))
+    }
+
+    /// The hooks that are attached.
+    pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.links
+            .iter()
+            .filter(|(_, link)| link.strong_count() > 0)
+            .map(|(hook, _)| hook)
+    }
+
+    pub fn set_recording(&mut self, recording: bool) -> Result<()> {
+        let mut gate: Array<_, u32> = self
+            .ebpf
+            .map_mut("RECORDING")
+            .context(MISSING)?
+            .try_into()?;
+        Ok(gate.set(0, u32::from(recording), 0)?)
+    }
+
+    pub fn rings(&mut self) -> Result<Vec<(RingKind, RingBuf<MapData>)>> {
+        let open = |(kind, name): &(RingKind, String)| {
+            Ok((*kind, duplicate(&mut self.ebpf, name, Map::RingBuf)?))
+        };
+        self.rings.iter().map(open).collect()
+    }
+
+    pub fn tallies(&mut self) -> Result<Tallies> {
+        duplicate(&mut self.ebpf, "TALLY", Map::PerCpuArray).map(Tallies)
+    }
+
+    /// Forwards the programs' messages to the `log` crate. Must outlive the loading of programs.
+    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    /// How often the kernel skipped a program because it, or a kprobe's, was already running there.
+    pub fn skipped_runs(&self) -> u64 {
+        let skipped = |(_, program): (&str, &Loaded)| {
+            let fd = program.fd().ok()?.as_fd().as_raw_fd();
+            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+            info.lines().find_map(|line| {
+                line.strip_prefix("recursion_misses:")?
+                    .trim()
+                    .parse::<u64>()
+                    .ok()
+            })
+        };
+        self.ebpf.programs().filter_map(skipped).sum()
+    }
+
+    fn verified(&mut self, name: Program) -> Result<&mut Loaded> {
+        let program = self.ebpf.program_mut(name.name()).context(MISSING)?;
+        let result = match program {
+            _ if program.fd().is_ok() => Ok(()),
+            Loaded::RawTracePoint(program) => program.load(),
+            Loaded::KProbe(program) => program.load(),
+            Loaded::PerfEvent(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        if let Err(ProgramError::LoadError {
+            io_error,
+            verifier_log,
+        }) = &result
+        {
+            log::debug!("{verifier_log}");
+            bail!(
+                "the kernel refuses the program {} ({io_error}); -v shows why",
+                name.name()
+            );
+        }
+        result?;
+        Ok(program)
+    }
+}
+
+const MISSING: &str = "the eBPF object does not match the loader; run `cargo xtask ebpf`";
+
+/// A second handle on a map. The object keeps the first, which its programs refer to as they load.
+fn duplicate<T: TryFrom<Map, Error = aya::maps::MapError>>(
+    ebpf: &mut Ebpf,
+    name: &str,
+    kind: fn(MapData) -> Map,
+) -> Result<T> {
+    let (Map::HashMap(data) | Map::RingBuf(data) | Map::PerCpuArray(data)) =
+        ebpf.map(name).context(MISSING)?
+    else {
+        bail!(MISSING);
+    };
+    Ok(kind(MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
+}

@@ -1,0 +1,44 @@
+//! The stored format: timeline items to Perfetto packets and back. `docs/trace.md` is the contract.
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use read::Reader;
+pub use write::Writer;
+
+/// Rises only when an older reader would misread a trace.
+pub const FORMAT_VERSION: i64 = 1;
+
+const STATE_CLEARED: u32 = 1;
+const NEEDS_STATE: u32 = 2;
+/// ftrace's flag for an event in a hard interrupt.
+const HARD_INTERRUPT: u32 = 0x08;
+
+mod category {
+    pub const JOB: &str = "gpu.job";
+    pub const SUBMIT: &str = "gpu.submit";
+    pub const WAIT: &str = "gpu.wait";
+    pub const BLOCKED: &str = "blocked";
+    pub const LOSS: &str = "loss";
+}
+
+/// Names in the `metadata` table, where Perfetto puts `cr-` before them.
+mod metadata {
+    pub const FORMAT: &str = "gputrace_format";
+    pub const VERSION: &str = "gputrace_version";
+    pub const START: &str = "gputrace_start";
+    pub const REALTIME: &str = "gputrace_realtime";
+    pub const MONOTONIC: &str = "gputrace_monotonic";
+    pub const HOST: &str = "gputrace_host";
+    pub const KERNEL: &str = "gputrace_kernel";
+    pub const CPUS: &str = "gputrace_cpus";
+    pub const TARGET: &str = "gputrace_target";
+    pub const SOURCES: &str = "gputrace_sources";
+    pub const SAMPLE_HZ: &str = "gputrace_sample_hz";
+    pub const END_TIME: &str = "gputrace_end";
+    pub const STAT_PREFIX: &str = "gputrace_stat.";
+    /// Present only in a trace that was finished.
+    pub const END_MARKER: &str = "tracer_end";
+}

@@ -1,0 +1,156 @@
+//! Reads a trace back as the items that were written, in constant memory.
+
+mod framing;
+mod intern;
+mod sched;
+mod session;
+mod slices;
+mod tracks;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use gputrace_proto::{ProcessTree, TracePacket, trace_packet::Data};
+
+use self::{framing::Packets, intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
+use super::STATE_CLEARED;
+use crate::timeline::{Item, Process, Sample, Thread, ThreadId};
+
+/// Yields [`Item::Session`] first. A file that was cut yields what is whole in it, and no [`Item::End`].
+pub struct Reader<R> {
+    packets: Packets<R>,
+    interned: Interned,
+    tracks: Tracks,
+    slices: Slices,
+    cpus: Cpus,
+    ready: VecDeque<Item>,
+    failed: bool,
+}
+
+impl Reader<BufReader<File>> {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || Self::new(BufReader::with_capacity(1 << 16, File::open(path)?));
+        open().with_context(|| format!("cannot read {}", path.display()))
+    }
+}
+
+impl<R: BufRead> Reader<R> {
+    /// Fails if the input is not a gputrace trace.
+    pub fn new(mut input: R) -> Result<Self> {
+        match input.fill_buf()? {
+            [] => bail!("the file is empty; record it again"),
+            [0x1f, 0x8b, ..] => bail!("the file is compressed with gzip; unpack it first"),
+            [framing::PACKET_TAG, ..] => {}
+            _ => bail!("it is not a Perfetto trace; give a file that `gputrace record` wrote"),
+        }
+        let mut packets = Packets::new(input);
+        let session = match packets.next() {
+            Ok(Some(packet)) => session::opening(packet)?,
+            Ok(None) => {
+                bail!("it ends inside its first packet, so it holds nothing; record it again")
+            }
+            Err(_) => bail!("it is not a Perfetto trace; give a file that `gputrace record` wrote"),
+        };
+        Ok(Self {
+            packets,
+            interned: Interned::default(),
+            tracks: Tracks::default(),
+            slices: Slices::default(),
+            cpus: Cpus::default(),
+            ready: [Item::Session(Box::new(session))].into(),
+            failed: false,
+        })
+    }
+
+    fn read(&mut self) -> Result<Option<Item>> {
+        while self.ready.is_empty() {
+            let Some(packet) = self.packets.next()? else {
+                break;
+            };
+            self.decode(packet)?;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    fn decode(&mut self, packet: TracePacket) -> Result<()> {
+        if packet.sequence_flags() & STATE_CLEARED != 0 {
+            self.interned = Interned::default();
+            self.tracks.end_segment();
+        }
+        let time = packet.timestamp();
+        if let Some(data) = packet.interned_data {
+            self.interned.add(data)?;
+        }
+        match packet.data {
+            Some(Data::FtraceEvents(bundle)) => self.cpus.decode(bundle, &mut self.ready)?,
+            Some(Data::ProcessTree(tree)) if !tree.repeat() => self.ready.extend(tasks(time, tree)),
+            Some(Data::TrackDescriptor(track)) => self.ready.extend(self.tracks.add(track)?),
+            Some(Data::TrackEvent(event)) => {
+                self.ready.extend(
+                    self.slices
+                        .decode(time, event, &self.tracks, &self.interned)?,
+                );
+            }
+            Some(Data::PerfSample(sample)) => self.ready.push_back(Item::Sample(Sample {
+                time,
+                cpu: sample.cpu() as u16,
+                thread: ThreadId {
+                    pid: sample.pid(),
+                    tid: sample.tid(),
+                },
+                stack: self.interned.stack(sample.callstack_iid())?,
+            })),
+            Some(Data::ChromeEvents(bundle)) => self.ready.extend(session::closing(bundle)),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl<R: BufRead> Iterator for Reader<R> {
+    type Item = Result<Item>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.failed {
+            return None;
+        }
+        let item = self.read().with_context(|| {
+            format!(
+                "the trace is corrupt near byte {}; copy or record it again",
+                self.packets.offset()
+            )
+        });
+        self.failed = item.is_err();
+        item.transpose()
+    }
+}
+
+fn tasks(time: u64, tree: ProcessTree) -> impl Iterator<Item = Item> {
+    let processes = tree.processes.into_iter().map(move |process| {
+        let (pid, parent) = (process.pid() as u32, process.ppid() as u32);
+        let mut words = process.cmdline.into_iter();
+        let name = words.next().unwrap_or_default().into();
+        Item::Process(Box::new(Process {
+            time,
+            pid,
+            parent,
+            name,
+            arguments: words.collect(),
+        }))
+    });
+    let threads = tree.threads.into_iter().map(move |thread| {
+        let id = ThreadId {
+            pid: thread.tgid() as u32,
+            tid: thread.tid() as u32,
+        };
+        Item::Thread(Thread {
+            time,
+            id,
+            name: thread.name().into(),
+        })
+    });
+    processes.chain(threads)
+}

@@ -1,0 +1,223 @@
+//! Streams items as compressed chunks of packets, grouped into segments that share no interned data.
+
+mod intern;
+mod sched;
+mod session;
+mod slices;
+mod tasks;
+mod tracks;
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use flate2::{Compression, write::ZlibEncoder};
+use gputrace_proto::{PerfSample, TracePacket, trace_packet::Data};
+use rustc_hash::FxHashMap;
+
+use self::{intern::Interner, sched::Bundles, tasks::Tasks, tracks::Tracks};
+use super::{NEEDS_STATE, STATE_CLEARED};
+use crate::timeline::{Item, JobId, Sample, Session, Sink};
+
+/// Perfetto asks for compressed chunks of under 512 KB.
+const CHUNK_BYTES: usize = 256 << 10;
+const FLUSH_NS: u64 = 400_000_000;
+const SEGMENT_NS: u64 = 10_000_000_000;
+/// Ends a segment early, which bounds the writer's memory and the reader's.
+const SEGMENT_INTERNED_BYTES: usize = 8 << 20;
+const SEQUENCE: u32 = 1;
+
+pub struct Writer<W> {
+    output: W,
+    written: Arc<AtomicU64>,
+    compressor: ZlibEncoder<Vec<u8>>,
+    session: Session,
+    chunk: Chunk,
+    tracks: Tracks,
+    tasks: Tasks,
+    bundles: Bundles,
+    /// The lanes of jobs that are written as begun.
+    begun_lanes: FxHashMap<JobId, usize>,
+    flushed_at: u64,
+    segment_start: u64,
+}
+
+/// Packets that await compression.
+#[derive(Default)]
+struct Chunk {
+    bytes: Vec<u8>,
+    interner: Interner,
+    in_segment: bool,
+}
+
+impl Chunk {
+    /// Adds a packet, which carries whatever was interned since the last.
+    fn push(&mut self, timestamp: Option<u64>, data: Data) {
+        let flags = if self.in_segment {
+            NEEDS_STATE
+        } else {
+            STATE_CLEARED | NEEDS_STATE
+        };
+        self.in_segment = true;
+        let packet = TracePacket {
+            timestamp,
+            trusted_packet_sequence_id: Some(SEQUENCE),
+            interned_data: self.interner.take_new(),
+            sequence_flags: Some(flags),
+            data: Some(data),
+            session: None,
+        };
+        append(&packet, &mut self.bytes);
+    }
+}
+
+/// A trace is its packets, each encoded as field 1.
+fn append(packet: &TracePacket, bytes: &mut Vec<u8>) {
+    prost::encoding::message::encode(1, packet, bytes);
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(output: W) -> Self {
+        Self {
+            output,
+            written: Arc::default(),
+            compressor: ZlibEncoder::new(Vec::new(), Compression::new(2)),
+            session: Session::default(),
+            chunk: Chunk::default(),
+            tracks: Tracks::default(),
+            tasks: Tasks::default(),
+            bundles: Bundles::default(),
+            begun_lanes: FxHashMap::default(),
+            flushed_at: 0,
+            segment_start: 0,
+        }
+    }
+
+    /// The number of bytes written so far, for another thread to watch.
+    pub fn written(&self) -> Arc<AtomicU64> {
+        self.written.clone()
+    }
+
+    fn write(&mut self, item: &Item) -> io::Result<()> {
+        match item {
+            Item::Session(session) => {
+                self.segment_start = session.start;
+                self.session = (**session).clone();
+                self.write_packets(session::opening(session))?;
+            }
+            Item::End(end) => {
+                self.flush()?;
+                self.write_packets([session::closing(&self.session, end)])?;
+            }
+            Item::Device(device) => self.tracks.declare(&mut self.chunk, device),
+            Item::Process(process) => self.tasks.set_process(&mut self.chunk, process),
+            Item::Thread(thread) => {
+                self.tasks.set_thread(&mut self.chunk, thread);
+                self.bundles.forget_name(thread.id.tid);
+            }
+            Item::Exit(exit) => {
+                self.tasks.exit(exit);
+                self.tracks.exit(exit);
+                self.bundles.exit(exit);
+            }
+            Item::Switch(switch) => self
+                .bundles
+                .switch(&mut self.chunk, &mut self.tasks, switch),
+            Item::Wakeup(wakeup) => self
+                .bundles
+                .wakeup(&mut self.chunk, &mut self.tasks, wakeup),
+            Item::Sample(sample) => self.sample(sample),
+            Item::Block(block) => self.block(block),
+            Item::Submission(submission) => self.submission(submission),
+            Item::JobBegun(job) => self.job_begun(job),
+            Item::Job(job) => self.job(job),
+            Item::Wait(wait) => self.wait(wait),
+            Item::Span(span) => self.span(span),
+            Item::Counter(counter) => self.counter(counter),
+            Item::Loss(loss) => self.loss(loss),
+        }
+        if self.chunk.interner.bytes() > SEGMENT_INTERNED_BYTES {
+            self.end_segment()?;
+        } else if self.chunk.bytes.len() + self.bundles.estimated_bytes() > CHUNK_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        const KERNEL: i32 = 1;
+        const USER: i32 = 2;
+        self.tasks.mention(&mut self.chunk, sample.thread.tid);
+        let in_kernel = sample
+            .stack
+            .frames()
+            .last()
+            .is_some_and(|frame| frame.is_kernel());
+        let data = PerfSample {
+            cpu: Some(sample.cpu.into()),
+            pid: Some(sample.thread.pid),
+            tid: Some(sample.thread.tid),
+            callstack_iid: Some(self.chunk.interner.callstack(&sample.stack)),
+            cpu_mode: Some(if in_kernel { KERNEL } else { USER }),
+        };
+        self.chunk.push(Some(sample.time), Data::PerfSample(data));
+    }
+
+    fn end_segment(&mut self) -> io::Result<()> {
+        self.flush()?;
+        self.chunk.interner = Interner::default();
+        self.chunk.in_segment = false;
+        self.tracks.end_segment();
+        self.tasks.end_segment();
+        self.segment_start = self.flushed_at;
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.bundles.drain_into(&mut self.chunk);
+        if self.chunk.bytes.is_empty() {
+            return Ok(());
+        }
+        self.compressor.write_all(&self.chunk.bytes)?;
+        self.chunk.bytes.clear();
+        let data = Some(Data::CompressedPackets(self.compressor.reset(Vec::new())?));
+        self.write_packets([TracePacket {
+            data,
+            ..TracePacket::default()
+        }])
+    }
+
+    fn write_packets(&mut self, packets: impl IntoIterator<Item = TracePacket>) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        packets
+            .into_iter()
+            .for_each(|packet| append(&packet, &mut bytes));
+        self.output.write_all(&bytes)?;
+        self.written
+            .fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.output.flush()
+    }
+}
+
+const WRITE_FAILED: &str = "cannot write the trace; what was written before is readable";
+
+impl<W: Write + Send> Sink for Writer<W> {
+    fn item(&mut self, item: Item) -> Result<()> {
+        self.write(&item).context(WRITE_FAILED)
+    }
+
+    fn progress(&mut self, time: u64) -> Result<()> {
+        if time.saturating_sub(self.flushed_at) < FLUSH_NS {
+            return Ok(());
+        }
+        self.flushed_at = time;
+        let segment_over = time.saturating_sub(self.segment_start) >= SEGMENT_NS;
+        if segment_over {
+            self.end_segment()
+        } else {
+            self.flush()
+        }
+        .context(WRITE_FAILED)
+    }
+}

@@ -1,0 +1,102 @@
+//! The packets that open and close a trace. They are not compressed, so that a reader can tell at a
+//! glance what a file is and whether it is whole.
+
+use gputrace_proto::{
+    ChromeEventBundle, ClockSnapshot, SystemInfo, TracePacket, chrome_event_bundle::Metadata,
+    clock_snapshot::Clock, system_info::Utsname, trace_packet::Data,
+};
+
+use super::SEQUENCE;
+use crate::perfetto::{FORMAT_VERSION, metadata};
+use crate::timeline::{End, Session};
+
+fn number(name: &str, value: u64) -> Metadata {
+    Metadata {
+        name: Some(name.into()),
+        int_value: Some(value as i64),
+        string_value: None,
+    }
+}
+
+fn text(name: &str, value: &str) -> Metadata {
+    Metadata {
+        name: Some(name.into()),
+        int_value: None,
+        string_value: Some(value.into()),
+    }
+}
+
+fn describe(session: &Session) -> Vec<Metadata> {
+    vec![
+        number(metadata::FORMAT, FORMAT_VERSION as u64),
+        text(metadata::VERSION, env!("CARGO_PKG_VERSION")),
+        number(metadata::START, session.start),
+        number(metadata::REALTIME, session.realtime),
+        number(metadata::MONOTONIC, session.monotonic),
+        text(metadata::HOST, &session.host),
+        text(metadata::KERNEL, &session.kernel),
+        number(metadata::CPUS, session.cpus.into()),
+        text(metadata::TARGET, &session.target),
+        text(metadata::SOURCES, &session.sources.join(",")),
+        number(metadata::SAMPLE_HZ, session.sample_hz),
+    ]
+}
+
+fn packet(time: u64, data: Data) -> TracePacket {
+    TracePacket {
+        timestamp: Some(time),
+        trusted_packet_sequence_id: Some(SEQUENCE),
+        data: Some(data),
+        ..TracePacket::default()
+    }
+}
+
+pub fn opening(session: &Session) -> [TracePacket; 2] {
+    const REALTIME: u32 = 1;
+    const MONOTONIC: u32 = 3;
+    const BOOTTIME: u32 = 6;
+    let clocks = [
+        (BOOTTIME, session.start),
+        (REALTIME, session.realtime),
+        (MONOTONIC, session.monotonic),
+    ]
+    .map(|(id, time)| Clock {
+        clock_id: Some(id),
+        timestamp: Some(time),
+    });
+    // Perfetto reads thread states by the kernel's release.
+    let utsname = Utsname {
+        sysname: Some("Linux".into()),
+        release: Some(session.kernel.clone()),
+    };
+    let system = SystemInfo {
+        utsname: Some(utsname),
+        num_cpus: Some(session.cpus),
+    };
+    let first = TracePacket {
+        session: Some(ChromeEventBundle {
+            metadata: describe(session),
+        }),
+        ..packet(
+            session.start,
+            Data::ClockSnapshot(ClockSnapshot {
+                clocks: clocks.into(),
+            }),
+        )
+    };
+    [first, packet(session.start, Data::SystemInfo(system))]
+}
+
+pub fn closing(session: &Session, end: &End) -> TracePacket {
+    let stats = end
+        .stats
+        .iter()
+        .map(|(name, &value)| number(&format!("{}{name}", metadata::STAT_PREFIX), value));
+    let mut metadata = describe(session);
+    metadata.extend(stats);
+    metadata.extend([
+        number(metadata::END_TIME, end.time),
+        number(metadata::END_MARKER, 1),
+    ]);
+    packet(end.time, Data::ChromeEvents(ChromeEventBundle { metadata }))
+}

@@ -1,0 +1,294 @@
+//! Items that become slices and counter values.
+
+use std::io::Write;
+
+use gputrace_proto::{
+    DebugAnnotation, TrackEvent, debug_annotation::Value as Stored, trace_packet::Data,
+    track_event::Type,
+};
+
+use super::Writer;
+use super::intern::{Interner, Table};
+use super::tracks::{Row, Track};
+use crate::perfetto::category;
+use crate::timeline::{
+    Block, Counter, Cut, Job, JobId, JobRef, Loss, Owner, Span, Stack, Submission, ThreadId,
+    Timing, Value, Wait,
+};
+
+/// Edge 0 of a job comes from its submission; the others go to its waiters.
+fn flow(job: JobId, edge: u8) -> u64 {
+    job << 8 | u64::from(edge)
+}
+
+/// Builds one end of a slice.
+struct Event<'a> {
+    interner: &'a mut Interner,
+    event: TrackEvent,
+}
+
+impl<'a> Event<'a> {
+    fn new(interner: &'a mut Interner) -> Self {
+        Self {
+            interner,
+            event: TrackEvent::default(),
+        }
+    }
+
+    fn named(interner: &'a mut Interner, category: &str, name: &str) -> Self {
+        let event = TrackEvent {
+            category_iids: vec![interner.string(Table::Category, category)],
+            name_iid: Some(interner.string(Table::EventName, name)),
+            ..TrackEvent::default()
+        };
+        Self { interner, event }
+    }
+
+    fn argument(mut self, name: &str, value: Option<Stored>) -> Self {
+        if value.is_some() {
+            let name_iid = Some(self.interner.string(Table::ArgumentName, name));
+            self.event
+                .debug_annotations
+                .push(DebugAnnotation { name_iid, value });
+        }
+        self
+    }
+
+    fn number(self, name: &str, value: impl Into<Option<u64>>) -> Self {
+        self.argument(name, value.into().map(Stored::UintValue))
+    }
+
+    fn flag(self, name: &str, set: bool) -> Self {
+        self.argument(name, set.then_some(Stored::BoolValue(true)))
+    }
+
+    fn text(self, name: &str, text: &str) -> Self {
+        let id = self.interner.string(Table::ArgumentValue, text);
+        self.argument(name, Some(Stored::StringValueIid(id)))
+    }
+
+    fn stack(self, name: &str, stack: Option<&Stack>) -> Self {
+        let id = stack.map(|stack| self.interner.stack_text(stack));
+        self.argument(name, id.map(Stored::StringValueIid))
+    }
+
+    fn value(self, name: &str, value: &Value) -> Self {
+        match *value {
+            Value::Flag(flag) => self.argument(name, Some(Stored::BoolValue(flag))),
+            Value::Integer(integer) => self.argument(name, Some(Stored::IntValue(integer))),
+            Value::Number(number) => self.argument(name, Some(Stored::DoubleValue(number))),
+            Value::Address(address) => self.argument(name, Some(Stored::PointerValue(address))),
+            Value::Text(ref text) => self.text(name, text),
+        }
+    }
+
+    fn cut(self, cut: Cut) -> Self {
+        self.flag("cut", cut.any())
+            .flag("cut_start", cut.start)
+            .flag("cut_end", cut.end)
+    }
+
+    fn job_reference(self, name: &str, pid_name: &str, job: Option<JobRef>) -> Self {
+        self.number(name, job.map(|job| job.id))
+            .number(pid_name, job.and_then(|job| job.pid).map(u64::from))
+    }
+}
+
+/// What is known once a job has started.
+fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
+    let mut opening = Event::named(interner, category::JOB, &job.name)
+        .number("job", job.id)
+        .number("pid", job.pid().map(u64::from))
+        .number("tid", job.submitted.map(|(thread, _)| thread.tid.into()))
+        .number("context", job.fence.context)
+        .number("seqno", job.fence.seqno)
+        .number("submitted_ns", job.submitted.map(|(_, time)| time))
+        .number("handed_ns", job.handed)
+        .number("ready_ns", job.ready)
+        .flag("internal", job.internal)
+        .job_reference("depends_on", "depends_on_pid", job.depends_on)
+        .job_reference("behind", "behind_pid", job.behind)
+        .text(
+            "timing",
+            if job.timing == Timing::Measured {
+                "measured"
+            } else {
+                "estimated"
+            },
+        );
+    opening
+        .event
+        .terminating_flow_ids
+        .extend(job.submitted.map(|_| flow(job.id, 0)));
+    opening
+}
+
+fn job_closing(interner: &mut Interner, job: &Job) -> TrackEvent {
+    let error = (job.error != 0).then_some(Stored::IntValue(job.error.into()));
+    let mut closing = Event::new(interner)
+        .cut(job.cut)
+        .flag("end_is_upper_bound", job.timing == Timing::UpperBound)
+        .argument("error", error)
+        .event;
+    closing
+        .flow_ids
+        .extend((1..=job.waiters).map(|edge| flow(job.id, edge)));
+    closing
+}
+
+fn engine_row(job: &Job) -> Row {
+    Row {
+        owner: Owner::Device(job.engine.device.clone()),
+        name: job.engine.name.clone(),
+    }
+}
+
+impl<W: Write> Writer<W> {
+    pub(super) fn job_begun(&mut self, job: &Job) {
+        let row = engine_row(job);
+        let lane = self.tracks.claim_lane(&row, job.start, u64::MAX);
+        self.begun_lanes.insert(job.id, lane);
+        let track = self.tracks.uuid(&mut self.chunk, Track::Lane(row, lane));
+        let opening = job_opening(&mut self.chunk.interner, job)
+            .flag("long", true)
+            .event;
+        self.event(track, Type::SliceBegin, job.start, opening);
+    }
+
+    pub(super) fn job(&mut self, job: &Job) {
+        if let Some((thread, _)) = job.submitted {
+            self.tasks.mention(&mut self.chunk, thread.tid);
+        }
+        let row = engine_row(job);
+        if let Some(lane) = self.begun_lanes.remove(&job.id) {
+            self.tracks.release_lane(&row, lane, job.end);
+            let track = self.tracks.uuid(&mut self.chunk, Track::Lane(row, lane));
+            let closing = job_closing(&mut self.chunk.interner, job);
+            return self.event(track, Type::SliceEnd, job.end, closing);
+        }
+        let track = self.lane(row, job.start, job.end);
+        let opening = job_opening(&mut self.chunk.interner, job).event;
+        let closing = job_closing(&mut self.chunk.interner, job);
+        self.slice(track, (job.start, opening), (job.end, closing));
+    }
+
+    pub(super) fn submission(&mut self, submission: &Submission) {
+        let track = self.thread(submission.thread);
+        let mut opening = Event::named(&mut self.chunk.interner, category::SUBMIT, "submit")
+            .number("job", submission.job)
+            .stack("stack", submission.stack.as_ref())
+            .stack("origin_stack", submission.origin.as_ref())
+            .event;
+        opening.flow_ids.push(flow(submission.job, 0));
+        self.slice(
+            track,
+            (submission.start, opening),
+            (submission.end, TrackEvent::default()),
+        );
+    }
+
+    pub(super) fn wait(&mut self, wait: &Wait) {
+        let track = self.thread(wait.thread);
+        let opening = Event::named(&mut self.chunk.interner, category::WAIT, "wait for GPU")
+            .number("job", wait.job)
+            .cut(wait.cut)
+            .stack("stack", wait.stack.as_ref())
+            .event;
+        // A flow runs forward in time, and only the wait's end is sure to follow the job's.
+        let mut closing = TrackEvent::default();
+        closing
+            .terminating_flow_ids
+            .extend(wait.job.zip(wait.waiter).map(|(job, edge)| flow(job, edge)));
+        self.slice(track, (wait.start, opening), (wait.end, closing));
+    }
+
+    pub(super) fn block(&mut self, block: &Block) {
+        let track = self.thread(block.thread);
+        let opening = Event::named(&mut self.chunk.interner, category::BLOCKED, "blocked")
+            .number("waker", block.waker.map(u64::from))
+            .stack("stack", block.stack.as_ref())
+            .event;
+        self.slice(
+            track,
+            (block.start, opening),
+            (block.end, TrackEvent::default()),
+        );
+    }
+
+    pub(super) fn span(&mut self, span: &Span) {
+        let track = match span.owner {
+            Owner::Thread(thread) => self.thread(thread),
+            _ => {
+                let row = Row {
+                    owner: span.owner.clone(),
+                    name: span.category.clone(),
+                };
+                self.lane(row, span.start, span.end)
+            }
+        };
+        let opening = Event::named(&mut self.chunk.interner, &span.category, &span.name);
+        let opening = (span.arguments.iter())
+            .fold(opening, |event, (name, value)| event.value(name, value))
+            .stack("stack", span.stack.as_ref())
+            .event;
+        self.slice(
+            track,
+            (span.start, opening),
+            (span.end, TrackEvent::default()),
+        );
+    }
+
+    pub(super) fn loss(&mut self, loss: &Loss) {
+        let row = Row {
+            owner: Owner::System,
+            name: "lost events".into(),
+        };
+        let track = self.lane(row, loss.start, loss.end);
+        let name = format!("lost {}", loss.class);
+        let opening = Event::named(&mut self.chunk.interner, category::LOSS, &name)
+            .text("class", &loss.class)
+            .number("count", loss.count)
+            .event;
+        self.slice(
+            track,
+            (loss.start, opening),
+            (loss.end, TrackEvent::default()),
+        );
+    }
+
+    pub(super) fn counter(&mut self, counter: &Counter) {
+        let track = self
+            .tracks
+            .uuid(&mut self.chunk, Track::Counter(counter.track.clone()));
+        let event = TrackEvent {
+            double_counter_value: Some(counter.value),
+            ..TrackEvent::default()
+        };
+        self.event(track, Type::Counter, counter.time, event);
+    }
+
+    fn thread(&mut self, thread: ThreadId) -> u64 {
+        self.tasks.mention(&mut self.chunk, thread.tid);
+        self.tracks
+            .uuid(&mut self.chunk, Track::Owner(Owner::Thread(thread)))
+    }
+
+    fn lane(&mut self, row: Row, start: u64, end: u64) -> u64 {
+        let lane = self.tracks.claim_lane(&row, start, end);
+        self.tracks.uuid(&mut self.chunk, Track::Lane(row, lane))
+    }
+
+    fn slice(&mut self, track: u64, opening: (u64, TrackEvent), closing: (u64, TrackEvent)) {
+        self.event(track, Type::SliceBegin, opening.0, opening.1);
+        self.event(track, Type::SliceEnd, closing.0, closing.1);
+    }
+
+    fn event(&mut self, track: u64, kind: Type, time: u64, event: TrackEvent) {
+        let event = TrackEvent {
+            track_uuid: Some(track),
+            r#type: Some(kind.into()),
+            ..event
+        };
+        self.chunk.push(Some(time), Data::TrackEvent(event));
+    }
+}

@@ -1,0 +1,136 @@
+//! Tracks and their lanes. A track's uuid is a hash of what it is, so it is the same in every segment.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use gputrace_proto::{TrackDescriptor, trace_packet::Data, track_descriptor as descriptor};
+use rustc_hash::FxHashMap;
+
+use super::Chunk;
+use crate::timeline::{CounterTrack, Device, Exit, Owner, Text};
+
+/// A row in the UI. Its slices may overlap, and are spread over as many lanes as that takes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Row {
+    pub owner: Owner,
+    pub name: Text,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Track {
+    Owner(Owner),
+    Lane(Row, usize),
+    Counter(Arc<CounterTrack>),
+}
+
+#[derive(Default)]
+pub struct Tracks {
+    described: FxHashMap<Track, u64>,
+    /// When each lane's last slice ends.
+    lanes: FxHashMap<Row, Vec<u64>>,
+}
+
+impl Tracks {
+    pub fn declare(&mut self, chunk: &mut Chunk, device: &Arc<Device>) {
+        self.uuid(chunk, Track::Owner(Owner::Device(device.clone())));
+    }
+
+    /// Takes the first lane that is free from `start` on.
+    pub fn claim_lane(&mut self, row: &Row, start: u64, end: u64) -> usize {
+        let lanes = self.lanes.entry(row.clone()).or_default();
+        let lane = lanes
+            .iter()
+            .position(|&free_from| free_from <= start)
+            .unwrap_or_else(|| {
+                lanes.push(0);
+                lanes.len() - 1
+            });
+        lanes[lane] = end;
+        lane
+    }
+
+    pub fn release_lane(&mut self, row: &Row, lane: usize, end: u64) {
+        if let Some(free_from) = self
+            .lanes
+            .get_mut(row)
+            .and_then(|lanes| lanes.get_mut(lane))
+        {
+            *free_from = end;
+        }
+    }
+
+    pub fn exit(&mut self, exit: &Exit) {
+        if exit.last_thread {
+            self.lanes
+                .retain(|row, _| row.owner != Owner::Process(exit.thread.pid));
+        }
+    }
+
+    pub fn end_segment(&mut self) {
+        self.described.clear();
+    }
+
+    /// Describes the track, and those above it, if this segment has not.
+    pub fn uuid(&mut self, chunk: &mut Chunk, track: Track) -> u64 {
+        if let Some(&uuid) = self.described.get(&track) {
+            return uuid;
+        }
+        let mut hasher = DefaultHasher::new();
+        track.hash(&mut hasher);
+        let uuid = hasher.finish();
+        let mut child = |owner: &Owner, name: &str| TrackDescriptor {
+            parent_uuid: Some(self.uuid(chunk, Track::Owner(owner.clone()))),
+            name: Some(name.to_owned()),
+            ..TrackDescriptor::default()
+        };
+        let described = match &track {
+            Track::Owner(owner) => describe(owner),
+            Track::Lane(row, _) => child(&row.owner, &row.name),
+            Track::Counter(counter) => TrackDescriptor {
+                counter: Some(descriptor::Counter {
+                    unit_name: Some(counter.unit.to_string()),
+                }),
+                ..child(&counter.owner, &counter.name)
+            },
+        };
+        chunk.push(
+            None,
+            Data::TrackDescriptor(TrackDescriptor {
+                uuid: Some(uuid),
+                ..described
+            }),
+        );
+        self.described.insert(track, uuid);
+        uuid
+    }
+}
+
+fn describe(owner: &Owner) -> TrackDescriptor {
+    const BY_NAME: i32 = 1;
+    let mut track = TrackDescriptor::default();
+    match owner {
+        Owner::System => track.name = Some("gputrace".into()),
+        Owner::Device(device) => {
+            track.name = Some(format!(
+                "GPU {}: {} ({})",
+                device.bus_id, device.name, device.driver
+            ));
+            track.child_ordering = Some(BY_NAME);
+            track.device = Some(descriptor::Device {
+                name: Some(device.name.clone()),
+                driver: Some(device.driver.clone()),
+                bus_id: Some(device.bus_id.clone()),
+            });
+        }
+        Owner::Process(pid) => {
+            track.process = Some(descriptor::Process {
+                pid: Some(*pid as i32),
+            })
+        }
+        Owner::Thread(thread) => {
+            let (pid, tid) = (Some(thread.pid as i32), Some(thread.tid as i32));
+            track.thread = Some(descriptor::Thread { pid, tid });
+        }
+    }
+    track
+}

@@ -1,0 +1,157 @@
+//! From sources to a sink: events are put in time order, unwound and correlated on one thread,
+//! while another names their frames.
+
+mod drain;
+mod feed;
+mod naming;
+mod order;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use anyhow::Result;
+
+pub use self::drain::{Drained, drain};
+pub use self::feed::{Feed, Producer, Progress};
+pub use self::worker::{Waiter, Worker};
+use self::{feed::Message, naming::Naming, order::Window};
+use crate::correlate::{Correlators, Setup};
+use crate::event::Event;
+use crate::stacks::{Files, Unwinder};
+use crate::timeline::{End, Item, Session, Sink};
+
+/// The receiving end of a [`Feed`].
+pub struct Inbox(Receiver<Message>);
+
+pub struct Pipeline {
+    feed: Feed,
+    window: Window,
+    unwinder: Unwinder,
+    correlators: Correlators,
+    naming: Naming,
+    sink: Box<dyn Sink>,
+}
+
+impl Pipeline {
+    /// `call_graph` is the mode in which the stacks were taken.
+    pub fn new(
+        feed: Feed,
+        files: Arc<Files>,
+        call_graph: u32,
+        setup: Setup,
+        sink: Box<dyn Sink>,
+    ) -> Result<Self> {
+        Ok(Self {
+            window: Window::default(),
+            unwinder: Unwinder::new(files.clone(), call_graph),
+            correlators: Correlators::new(setup),
+            naming: Naming::start(files, feed.clone())?,
+            feed,
+            sink,
+        })
+    }
+
+    /// Runs until [`Feed::finish`], or until the sink fails. Returns the recording's counts.
+    pub fn run(mut self, session: Session, inbox: Inbox) -> Result<BTreeMap<String, u64>> {
+        self.sink.item(Item::Session(Box::new(session)))?;
+        self.deliver()?;
+        let mut end = loop {
+            match inbox.0.recv()? {
+                Message::Events {
+                    producer,
+                    events,
+                    bytes,
+                    watermark,
+                } => {
+                    self.feed.taken(bytes);
+                    self.window.add(producer, events, watermark);
+                    if let Some(time) = self.window.due() {
+                        self.release(time)?;
+                        self.correlators.advance(time);
+                        self.deliver()?;
+                        self.sink.progress(time)?;
+                    }
+                }
+                Message::Items { items, bytes } => {
+                    self.feed.taken(bytes);
+                    self.correlators.items.extend(items);
+                    self.deliver()?;
+                }
+                Message::Named(items) => self.deliver_named(items)?,
+                Message::Finish(end) => break end,
+            }
+        };
+        self.release(u64::MAX)?;
+        self.correlators.finish(end.time);
+        self.deliver()?;
+        while self.naming.is_busy() {
+            if let Message::Named(items) = inbox.0.recv()? {
+                self.deliver_named(items)?;
+            }
+        }
+        end.stats.insert("late_events".into(), self.window.late);
+        end.stats
+            .insert("evicted_jobs".into(), self.correlators.evicted_jobs());
+        end.stats.extend(self.feed.progress().counts());
+        self.sink.item(Item::End(Box::new(End {
+            time: end.time,
+            stats: end.stats.clone(),
+        })))?;
+        Ok(end.stats)
+    }
+
+    fn release(&mut self, time: u64) -> Result<()> {
+        /// Keeps the items between correlators and sink in the cache.
+        const BATCH: usize = 4096;
+        let mut events = self.window.take_until(time).into_iter();
+        while events.len() > 0 {
+            events
+                .by_ref()
+                .take(BATCH)
+                .for_each(|event| self.correlate(event));
+            self.deliver()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn correlate(&mut self, event: Event) {
+        match event {
+            Event::Sched(record) => self.correlators.sched(&record),
+            Event::Task(task) => {
+                self.unwinder.spaces.task(&task.0);
+                self.correlators.task(&task.0, &task.1);
+            }
+            Event::Stack(stack) => self
+                .correlators
+                .stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1)),
+            Event::Job(record) => self.correlators.job(&record),
+            Event::Fence(record) => self.correlators.fence(&record),
+            Event::Block(record) => self.correlators.block(&record),
+            Event::Mapping(mapping) => self.unwinder.spaces.map(*mapping),
+            Event::Unmapped { pid, .. } => self.unwinder.spaces.clear(pid),
+            Event::Loss(loss) => self.correlators.loss(loss),
+        }
+    }
+
+    fn deliver(&mut self) -> Result<()> {
+        for item in self.correlators.items.drain(..) {
+            if let Some(item) = self.naming.offer(item) {
+                self.feed.progress().count(&item);
+                self.sink.item(item)?;
+            }
+        }
+        self.naming.send();
+        Ok(())
+    }
+
+    fn deliver_named(&mut self, items: Vec<Item>) -> Result<()> {
+        self.naming.returned(items.len());
+        items.into_iter().try_for_each(|item| {
+            self.feed.progress().count(&item);
+            self.sink.item(item)
+        })
+    }
+}

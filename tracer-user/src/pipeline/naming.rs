@@ -1,0 +1,65 @@
+//! The thread that names frames. Items with stacks take a detour through it, so that a slow symbol
+//! file delays nothing else.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+
+use super::feed::{Feed, Message};
+use crate::stacks::{Files, Symbolizer};
+use crate::timeline::Item;
+
+/// Past this many, items go on with module and offset, which `report --symbols` can name later.
+const MAX_AWAY: usize = 16384;
+
+pub struct Naming {
+    sender: Sender<Vec<Item>>,
+    batch: Vec<Item>,
+    away: usize,
+}
+
+impl Naming {
+    pub fn start(files: Arc<Files>, feed: Feed) -> std::io::Result<Self> {
+        let (sender, batches) = mpsc::channel::<Vec<Item>>();
+        std::thread::Builder::new()
+            .name("symbols".into())
+            .spawn(move || {
+                let mut symbolizer = Symbolizer::new(files);
+                for mut batch in batches {
+                    batch
+                        .iter_mut()
+                        .for_each(|item| symbolizer.name_stacks(item));
+                    feed.post(Message::Named(batch));
+                }
+            })?;
+        Ok(Self {
+            sender,
+            batch: Vec::new(),
+            away: 0,
+        })
+    }
+
+    /// Gives the item back unless it is to be named.
+    #[inline]
+    pub fn offer(&mut self, item: Item) -> Option<Item> {
+        if self.away >= MAX_AWAY || item.stacks().next().is_none() {
+            return Some(item);
+        }
+        self.away += 1;
+        self.batch.push(item);
+        None
+    }
+
+    pub fn send(&mut self) {
+        if !self.batch.is_empty() {
+            let _ = self.sender.send(std::mem::take(&mut self.batch));
+        }
+    }
+
+    pub fn returned(&mut self, count: usize) {
+        self.away -= count;
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.away > 0
+    }
+}

@@ -1,0 +1,86 @@
+//! A thread that waits on descriptors and a timer, until it is told to stop.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+
+const STOP: u64 = 1;
+
+pub struct Waiter {
+    epoll: Epoll,
+    stop: PipeReader,
+}
+
+impl Waiter {
+    /// Ends a wait when the kernel announces data, not whenever there is some.
+    pub fn watch(&self, fd: BorrowedFd) -> io::Result<()> {
+        Ok(self.epoll.add(
+            fd,
+            EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0),
+        )?)
+    }
+
+    /// Returns false once the worker is to stop.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let mut events = [EpollEvent::empty(); 64];
+        let timeout = EpollTimeout::try_from(timeout).unwrap_or(EpollTimeout::MAX);
+        let count = self.epoll.wait(&mut events, timeout).unwrap_or(0);
+        events[..count].iter().all(|event| event.data() != STOP)
+    }
+}
+
+/// Dropping it stops the thread and waits for it.
+pub struct Worker<T> {
+    stop: Option<PipeWriter>,
+    thread: Option<JoinHandle<Result<T>>>,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    pub fn spawn(
+        name: &str,
+        work: impl FnOnce(&Waiter) -> Result<T> + Send + 'static,
+    ) -> Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        let waiter = Waiter {
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            stop: reader,
+        };
+        waiter.epoll.add(
+            waiter.stop.as_fd(),
+            EpollEvent::new(EpollFlags::EPOLLIN, STOP),
+        )?;
+        let thread = thread::Builder::new()
+            .name(name.into())
+            .spawn(move || work(&waiter))?;
+        Ok(Self {
+            stop: Some(writer),
+            thread: Some(thread),
+        })
+    }
+}
+
+impl<T> Worker<T> {
+    /// Stops the thread, and returns its result.
+    pub fn finish(&mut self) -> Result<T> {
+        self.stop = None;
+        let thread = self
+            .thread
+            .take()
+            .context("the thread was finished before")?;
+        thread.join().map_err(|_| anyhow!("a thread panicked"))?
+    }
+}
+
+impl<T> Drop for Worker<T> {
+    fn drop(&mut self) {
+        if self.thread.is_some()
+            && let Err(error) = self.finish()
+        {
+            log::warn!("{error:#}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! GPU drivers, a module each, and what they share.
+
+pub mod amdgpu;
+pub mod i915;
+pub mod scheduler;
+pub mod virtio;
+pub mod waits;
+pub mod xe;
+
+use gputrace_ebpf::config::FenceLayout;
+use gputrace_ebpf::program::Program;
+
+use super::{Hooks, Probe};
+use crate::kernel::{Kallsyms, Unavailable};
+
+/// Checks that a driver is in the kernel, by one of its tracepoints.
+fn require_driver(probe: &Probe, module: &str, tracepoint: &str) -> Result<(), Unavailable> {
+    if probe.kernel.has_tracepoint(tracepoint) {
+        return Ok(());
+    }
+    if std::path::Path::new("/sys/module")
+        .join(module)
+        .join("initstate")
+        .exists()
+    {
+        return Err(Unavailable::new(
+            format!("the {module} module has no type information"),
+            "use a kernel built with CONFIG_DEBUG_INFO_BTF_MODULES",
+        ));
+    }
+    Err(Unavailable::absent(
+        format!("the {module} module is not loaded"),
+        format!("if the machine has such a GPU, run `modprobe {module}`"),
+    ))
+}
+
+/// What every GPU source starts from: the layout of fences, and their signals.
+fn fence_hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
+    let mut hooks = Hooks::default();
+    let types = hooks.tracepoint(
+        probe.kernel,
+        Program::FenceSignal,
+        "dma_fence_signaled",
+        &["dma_fence"],
+    )?;
+    probe.config.fence = FenceLayout {
+        context: types.field::<u64>("dma_fence.context")?,
+        seqno: types.field::<u64>("dma_fence.seqno")?,
+        ops: types.field::<u64>("dma_fence.ops")?,
+        flags: types.field::<u64>("dma_fence.flags")?,
+        error: types.field::<i32>("dma_fence.error")?,
+        timestamp: types.field::<i64>("dma_fence.timestamp")?,
+        chain_fence: types.field::<u64>("dma_fence_chain.fence")?,
+        array_count: types.field::<u32>("dma_fence_array.num_fences")?,
+        array_fences: types.field::<u64>("dma_fence_array.fences")?,
+        device_name: types.field::<u64>("device.kobj.name")?,
+        ..probe.config.fence
+    };
+    Ok(hooks)
+}
+
+/// Starts submissions' slices at the entry of the driver's ioctl.
+fn add_submit_call(hooks: &mut Hooks, probe: &Probe, ioctl: &str) {
+    hooks.optional("length of submissions", |hooks| {
+        hooks
+            .function(probe.kernel, Program::SubmitCall, ioctl, &[])
+            .map(drop)
+    });
+}
+
+/// The address of a table of fence callbacks, which tells a fence's kind.
+fn fence_ops(name: &str) -> Result<u64, Unavailable> {
+    Kallsyms::get().address_of(name).ok_or_else(|| {
+        Unavailable::new(
+            format!("/proc/kallsyms has no address for {name}"),
+            "use a kernel built with CONFIG_KALLSYMS_ALL, with kernel.kptr_restrict below 2",
+        )
+    })
+}

@@ -1,0 +1,88 @@
+//! Sources: each turns one kernel or vendor interface into plain events. `-e` and `doctor` both
+//! come from the table here, so a new source is a new module and one row.
+
+mod blocking;
+mod cpu;
+mod gpu;
+mod hooks;
+pub mod process;
+mod sched;
+mod settings;
+
+use anyhow::Result;
+use gputrace_ebpf::config::Config;
+
+pub use self::hooks::Hooks;
+pub use self::settings::{CallGraph, Request, Sched, Settings};
+use crate::devices::Device;
+use crate::kernel::{Kernel, Programs, Unavailable};
+use crate::pipeline::Feed;
+use crate::stacks::Files;
+
+pub struct Source {
+    pub name: &'static str,
+    /// What it records, and its arguments if it takes any.
+    pub summary: &'static str,
+    pub role: Role,
+    pub max_arguments: usize,
+    /// Finds out whether it can run here, without changing anything in the kernel.
+    pub probe: fn(&mut Probe) -> Probed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Nothing can be recorded without it.
+    Required,
+    Default,
+    /// On by default, and gives GPU jobs.
+    Jobs,
+    /// Off unless `-e` names it.
+    OnRequest,
+}
+
+pub static SOURCES: &[Source] = &[
+    process::SOURCE,
+    cpu::SOURCE,
+    sched::SOURCE,
+    blocking::SOURCE,
+    gpu::scheduler::SOURCE,
+    gpu::amdgpu::SOURCE,
+    gpu::i915::SOURCE,
+    gpu::xe::SOURCE,
+    gpu::virtio::SOURCE,
+    gpu::waits::SOURCE,
+];
+
+pub type Probed = Result<Box<dyn Running>, Unavailable>;
+
+pub struct Probe<'a> {
+    pub kernel: &'a Kernel,
+    pub settings: &'a Settings,
+    pub devices: &'a [Device],
+    /// What followed the source's name in `-e name:arg:arg`.
+    pub arguments: &'a [String],
+    /// The programs' constants, where a source puts the offsets that its hooks read.
+    pub config: &'a mut Config,
+}
+
+pub struct Start<'a> {
+    pub programs: &'a mut Programs,
+    pub feed: &'a Feed,
+    pub files: &'a std::sync::Arc<Files>,
+    /// Set by the source that samples stacks.
+    pub sample_hz: &'a mut u64,
+}
+
+/// A source that its probe found available. Dropping it releases whatever it holds.
+pub trait Running {
+    /// Hooks stay silent until the recording begins.
+    fn start(&mut self, start: &mut Start) -> Result<()>;
+
+    /// Delivers what it still has.
+    fn stop(&mut self) {}
+
+    /// Lines for the closing summary and for `doctor`.
+    fn stats(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,134 @@
+//! Executable mappings as they are made, from perf's side band. A target's files are opened at
+//! once, on a thread of their own, since a file system can be slow and a process brief.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+use perf_event_open_sys::bindings as sys;
+
+use crate::event::Event;
+use crate::kernel::{clock, perf};
+use crate::pipeline::Worker;
+use crate::sources::Start;
+use crate::stacks::{Inode, Mapping};
+use crate::timeline::Loss;
+
+const RING_PAGES: usize = 64;
+const IDLE_TICK: Duration = Duration::from_millis(50);
+
+/// PERF_RECORD_MMAP2, up to the path.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Mmap2 {
+    pid: u32,
+    tid: u32,
+    address: u64,
+    length: u64,
+    offset: u64,
+    major: u32,
+    minor: u32,
+    inode: u64,
+    generation: u64,
+    protection: u32,
+    flags: u32,
+}
+
+pub fn watch(start: &Start, system_wide: bool) -> Result<Worker<()>> {
+    let open = |cpu| perf::Ring::new(perf::open_on_cpu(attributes(), cpu)?, RING_PAGES);
+    let rings = perf::online_cpus()?
+        .into_iter()
+        .map(open)
+        .collect::<Result<Vec<_>, _>>();
+    let mut rings = rings.context("cannot watch mappings through perf events")?;
+    let (producer, files, targets) = (
+        start.feed.producer(),
+        start.files.clone(),
+        start.programs.targets.clone(),
+    );
+    Worker::spawn("mappings", move |waiter| {
+        rings
+            .iter()
+            .try_for_each(|ring| waiter.watch(ring.as_fd()))?;
+        let mut previous = clock::now();
+        loop {
+            let running = waiter.wait(IDLE_TICK);
+            let now = clock::now();
+            let mut events: Vec<_> = (rings.iter_mut().flat_map(perf::Ring::drain))
+                .filter_map(|record| decode(&record, previous))
+                .collect();
+            for event in &mut events {
+                if let Event::Mapping(mapping) = event
+                    && (system_wide || targets.state(mapping.pid).is_some())
+                {
+                    mapping.binary = files.open(mapping, &[]);
+                }
+            }
+            producer.send_or_lose("mappings", events, now);
+            previous = now;
+            if !running {
+                return Ok(());
+            }
+        }
+    })
+}
+
+fn attributes() -> sys::perf_event_attr {
+    let mut attributes = sys::perf_event_attr {
+        type_: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_DUMMY.into(),
+        sample_type: sys::PERF_SAMPLE_TIME.into(),
+        clockid: libc::CLOCK_BOOTTIME,
+        ..sys::perf_event_attr::default()
+    };
+    attributes.wakeup_watermark = 1;
+    attributes.set_watermark(1);
+    attributes.set_use_clockid(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes
+}
+
+fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {
+    let (body, time) = record.body.split_last_chunk()?;
+    let time = u64::from_ne_bytes(*time);
+    match record.kind {
+        sys::PERF_RECORD_MMAP2 => {
+            let (map, path) = body.split_at_checked(size_of::<Mmap2>())?;
+            let map: Mmap2 = pod_read_unaligned(map);
+            Some(Event::Mapping(Box::new(Mapping {
+                time,
+                pid: map.pid,
+                range: map.address..map.address.checked_add(map.length)?,
+                offset: map.offset,
+                inode: Inode {
+                    device: (map.major, map.minor),
+                    number: map.inode,
+                },
+                path: path.split(|&byte| byte == 0).next()?.to_vec(),
+                binary: None,
+            })))
+        }
+        // Unlike the exec tracepoint, this comes before the new program's mappings.
+        sys::PERF_RECORD_COMM if u32::from(record.misc) & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            Some(Event::Unmapped {
+                time,
+                pid: u32::from_ne_bytes(*body.first_chunk()?),
+            })
+        }
+        sys::PERF_RECORD_LOST => {
+            let count = u64::from_ne_bytes(*body.last_chunk()?);
+            Some(Event::Loss(Box::new(Loss {
+                class: "mappings".into(),
+                count,
+                start: previous_drain.min(time),
+                end: time,
+            })))
+        }
+        _ => None,
+    }
+}

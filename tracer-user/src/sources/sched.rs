@@ -1,0 +1,72 @@
+//! Context switches and wake-ups.
+
+use gputrace_ebpf::config::InterruptLayout;
+use gputrace_ebpf::program::Program;
+
+use super::{Hooks, Probe, Probed, Role, Sched, Source};
+use crate::kernel::{Types, Unavailable};
+
+pub const SOURCE: Source = Source {
+    name: "sched",
+    summary: "context switches and wake-ups, as --sched narrows them",
+    role: Role::Default,
+    max_arguments: 0,
+    probe,
+};
+
+fn probe(probe: &mut Probe) -> Probed {
+    if probe.settings.sched == Sched::None {
+        return Err(Unavailable::absent(
+            "--sched none is set",
+            "use --sched all or --sched target",
+        ));
+    }
+    let hooks = hooks(probe)?;
+    probe.config.sched = probe.settings.sched as u32;
+    hooks.into_source()
+}
+
+/// Also needed by sources that follow blocking, whether or not switches are recorded.
+pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
+    let (kernel, mut hooks) = (probe.kernel, Hooks::default());
+    hooks.tracepoint(
+        kernel,
+        Program::Switch,
+        "sched_switch",
+        &["_", "task_struct", "task_struct", "_"],
+    )?;
+    hooks.tracepoint(kernel, Program::Waking, "sched_waking", &["task_struct"])?;
+    hooks.tracepoint(
+        kernel,
+        Program::WakingNew,
+        "sched_wakeup_new",
+        &["task_struct"],
+    )?;
+    hooks.optional("wakers", |_| {
+        probe.config.interrupt = interrupt_layout(kernel.types())?;
+        Ok(())
+    });
+    Ok(hooks)
+}
+
+/// A program cannot name a per-CPU variable here, but a task leads to its CPU's run queue, and
+/// the preempt count lies at a fixed distance from that.
+fn interrupt_layout(types: Types) -> Result<InterruptLayout, Unavailable> {
+    let in_hot_area = || {
+        Some(
+            types.per_cpu_offset("pcpu_hot")?
+                + types.field::<u32>("pcpu_hot.preempt_count").ok()?,
+        )
+    };
+    let count = types.per_cpu_offset("__preempt_count").or_else(in_hot_area);
+    let (count, run_queue) = count
+        .zip(types.per_cpu_offset("runqueues"))
+        .ok_or_else(|| Unavailable::unknown_kernel("BTF does not place the preempt count"))?;
+    Ok(InterruptLayout {
+        known: 1,
+        task_cfs_rq: types.field::<u64>("task_struct.se.cfs_rq")?,
+        cfs_rq_rq: types.field::<u64>("cfs_rq.rq")?,
+        rq_to_preempt_count: count.wrapping_sub(run_queue),
+        ..InterruptLayout::default()
+    })
+}

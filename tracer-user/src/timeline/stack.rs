@@ -1,0 +1,138 @@
+//! Call stacks. They are shared and hashed once, as most samples repeat an earlier stack.
+
+use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use super::Text;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: Text,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+}
+
+impl Module {
+    pub const KERNEL: &str = "[kernel]";
+    /// The module of frames that are remarks, such as where a stack was cut.
+    pub const REMARK: &str = "[gputrace]";
+
+    pub fn pseudo(name: &str) -> Arc<Self> {
+        Arc::new(Self {
+            path: name.into(),
+            build_id: Vec::new(),
+        })
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Symbol {
+    pub function: Text,
+    /// Source file and line.
+    pub source: Option<(Text, u32)>,
+    /// Inlined into the frame before it.
+    pub inlined: bool,
+}
+
+/// Why a frame has no name. The numbers are stored in traces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Unresolved {
+    NoSymbol = 1,
+    NoFile = 2,
+    NoMapping = 3,
+    NoPerfMap = 4,
+    NotLookedUp = 5,
+}
+
+impl Unresolved {
+    pub const ALL: [Self; 5] = [
+        Self::NoSymbol,
+        Self::NoFile,
+        Self::NoMapping,
+        Self::NoPerfMap,
+        Self::NotLookedUp,
+    ];
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoSymbol => "no symbol in the file",
+            Self::NoFile => "file not readable",
+            Self::NoMapping => "address not mapped",
+            Self::NoPerfMap => "generated code without a perf map entry",
+            Self::NotLookedUp => "symbol look-up fell behind",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub module: Arc<Module>,
+    /// An address as the file's symbols give them: inside the instruction while the frame has no
+    /// name, the function's first once it has. For a file that could not be read, a file offset.
+    pub address: u64,
+    pub symbol: Result<Symbol, Unresolved>,
+}
+
+impl Frame {
+    pub fn remark(text: &str) -> Self {
+        static MODULE: LazyLock<Arc<Module>> = LazyLock::new(|| Module::pseudo(Module::REMARK));
+        let symbol = Symbol {
+            function: text.into(),
+            source: None,
+            inlined: false,
+        };
+        Self {
+            module: MODULE.clone(),
+            address: 0,
+            symbol: Ok(symbol),
+        }
+    }
+
+    /// The function, or else module and offset.
+    pub fn name(&self) -> Cow<'_, str> {
+        match &self.symbol {
+            Ok(symbol) => Cow::Borrowed(&symbol.function),
+            Err(_) => Cow::Owned(format!("{}+{:#x}", self.module.file_name(), self.address)),
+        }
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        &*self.module.path == Module::KERNEL
+    }
+}
+
+/// Frames from the root to the leaf.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stack(Arc<Hashed>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Hashed {
+    hash: u64,
+    frames: Vec<Arc<Frame>>,
+}
+
+impl Stack {
+    pub fn new(frames: Vec<Arc<Frame>>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        frames.hash(&mut hasher);
+        Self(Arc::new(Hashed {
+            hash: hasher.finish(),
+            frames,
+        }))
+    }
+
+    pub fn frames(&self) -> &[Arc<Frame>] {
+        &self.0.frames
+    }
+}
+
+impl Hash for Stack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
+    }
+}

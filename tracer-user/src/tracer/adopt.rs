@@ -1,0 +1,79 @@
+//! Makes running processes targets. From then on the fork hook follows their children.
+
+use anyhow::Result;
+use gputrace_ebpf::config::target;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Prepared;
+use crate::pipeline::Producer;
+use crate::sources::process::snapshot;
+
+pub enum Target {
+    /// These, and their descendants.
+    Processes(Vec<u32>),
+    /// The next process that this one starts.
+    NextChildOf(u32),
+    /// Everything but the tracer. Needs [`crate::sources::Settings::system_wide`].
+    All,
+}
+
+pub fn is_traced(prepared: &Prepared, pid: u32) -> bool {
+    pid == std::process::id() || prepared.programs.targets.state(pid).is_some()
+}
+
+/// Describes the target as of `time`, and with `bystanders` names every other process too.
+pub fn adopt(
+    prepared: &Prepared,
+    producer: &Producer,
+    target: &Target,
+    time: u64,
+    bystanders: bool,
+) -> Result<()> {
+    let tracer = std::process::id();
+    let traced: FxHashSet<u32> = match target {
+        Target::All => snapshot::pids().filter(|&pid| pid != tracer).collect(),
+        Target::Processes(pids) => mark_families(prepared, pids)?,
+        Target::NextChildOf(launcher) => {
+            prepared.programs.targets.set(*launcher, target::LAUNCHER)?;
+            FxHashSet::default()
+        }
+    };
+    let others = snapshot::pids().filter(|pid| bystanders && !traced.contains(pid));
+    for pid in traced.iter().copied().chain(others) {
+        producer.send(
+            snapshot::describe(pid, time, traced.contains(&pid).then_some(&prepared.files)),
+            None,
+        );
+    }
+    Ok(())
+}
+
+/// Looks again until it finds no one new, since a process may fork just before it is marked.
+fn mark_families(prepared: &Prepared, roots: &[u32]) -> Result<FxHashSet<u32>> {
+    /// A family that forks without pause is the fork hook's by then.
+    const MAX_ROUNDS: usize = 3;
+    let (mut marked, mut pending) = (FxHashSet::default(), roots.to_vec());
+    let mut children: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
+    for _ in 0..=MAX_ROUNDS {
+        while let Some(pid) = pending.pop() {
+            if pid != std::process::id() && marked.insert(pid) {
+                prepared.programs.targets.set(pid, target::TRACED)?;
+                pending.extend(children.remove(&pid).unwrap_or_default());
+            }
+        }
+        children.clear();
+        for pid in
+            snapshot::pids().filter(|&pid| !marked.contains(&pid) && pid != std::process::id())
+        {
+            match snapshot::parent(pid) {
+                Some(parent) if marked.contains(&parent) => pending.push(pid),
+                Some(parent) => children.entry(parent).or_default().push(pid),
+                None => {}
+            }
+        }
+        if pending.is_empty() {
+            break;
+        }
+    }
+    Ok(marked)
+}
