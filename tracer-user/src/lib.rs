@@ -10,6 +10,7 @@ pub mod perfetto;
 pub mod pipeline;
 pub mod sources;
 pub mod stacks;
+pub mod summary;
 #[cfg(test)]
 mod testing;
 pub mod text;

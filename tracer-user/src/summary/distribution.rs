@@ -1,0 +1,75 @@
+//! Percentiles of durations: exact for a few, and within 1 % for any number.
+
+use hdrhistogram::Histogram;
+
+use super::snapshot::Percentiles;
+
+/// This many values take about as much room as a histogram.
+const MAX_EXACT: usize = 2048;
+const SIGNIFICANT_DIGITS: u8 = 2;
+/// A histogram cannot grow to hold every `u64`. This is 36 years.
+const LONGEST_NS: u64 = 1 << 60;
+
+#[derive(Default)]
+pub struct Distribution {
+    exact: Vec<u64>,
+    histogram: Option<Box<Histogram<u64>>>,
+    sum: u128,
+    max: u64,
+}
+
+impl Distribution {
+    pub fn add(&mut self, ns: u64) {
+        self.exact.push(ns.min(LONGEST_NS));
+        self.sum += u128::from(ns);
+        self.max = self.max.max(ns);
+        if self.exact.len() > MAX_EXACT {
+            self.histogram();
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.exact.extend(&other.exact);
+        self.sum += other.sum;
+        self.max = self.max.max(other.max);
+        if let Some(other) = &other.histogram {
+            self.histogram().add(&**other).expect("it resizes itself");
+        }
+    }
+
+    /// Moves the exact values into the histogram.
+    fn histogram(&mut self) -> &mut Histogram<u64> {
+        let histogram = self.histogram.get_or_insert_with(|| {
+            Box::new(Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid"))
+        });
+        for ns in self.exact.drain(..) {
+            histogram.record(ns).expect("it resizes itself");
+        }
+        histogram
+    }
+
+    /// By nearest rank.
+    pub fn percentiles(mut self) -> Option<Percentiles> {
+        let count = match self.histogram {
+            Some(_) => self.histogram().len(),
+            None => self.exact.len() as u64,
+        };
+        let mean_ns = self.sum.checked_div(count.into())? as u64;
+        self.exact.sort_unstable();
+        let at = |percent: u64| match &self.histogram {
+            Some(histogram) => {
+                let highest = histogram.value_at_percentile(percent as f64);
+                histogram.median_equivalent(highest).min(self.max)
+            }
+            None => self.exact[(count * percent).div_ceil(100) as usize - 1],
+        };
+        Some(Percentiles {
+            count,
+            mean_ns,
+            p50_ns: at(50),
+            p90_ns: at(90),
+            p99_ns: at(99),
+            max_ns: self.max,
+        })
+    }
+}

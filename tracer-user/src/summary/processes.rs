@@ -1,0 +1,177 @@
+//! Tallies of processes and their threads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::distribution::Distribution;
+use super::jobs::{EngineTally, Queueing};
+use super::tasks::{self, Tasks};
+use super::{OTHERS, Recorded, name_or_unknown, snapshot};
+use crate::timeline::{Engine, Text, ThreadId};
+
+/// Further processes count as process 0, and further threads as their process's thread 0.
+const MAX_PROCESSES: usize = 1 << 15;
+const MAX_THREADS: usize = 1 << 17;
+
+#[derive(Default)]
+pub struct ThreadTally {
+    name: Option<Text>,
+    pub cpu_ns: u64,
+    pub samples: u64,
+    pub jobs: u64,
+    pub wait_ns: u64,
+    pub blocked_ns: u64,
+}
+
+#[derive(Default)]
+pub struct ProcessTally {
+    /// A copy, for when [`Tasks`] has forgotten the process.
+    task: tasks::Process,
+    threads: FxHashMap<u32, ThreadTally>,
+    pub engines: FxHashMap<Arc<Engine>, EngineTally>,
+    pub queueing: Queueing,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    tallies: FxHashMap<u32, ProcessTally>,
+    threads: usize,
+}
+
+impl Processes {
+    /// The process that `pid` counts as.
+    pub fn admit(&mut self, pid: u32, tasks: &Tasks) -> u32 {
+        self.entry(pid, tasks).0
+    }
+
+    pub fn process(&mut self, pid: u32, tasks: &Tasks) -> &mut ProcessTally {
+        self.entry(pid, tasks).1
+    }
+
+    fn entry(&mut self, pid: u32, tasks: &Tasks) -> (u32, &mut ProcessTally) {
+        let fits = self.tallies.len() < MAX_PROCESSES || self.tallies.contains_key(&pid);
+        let pid = if fits { pid } else { 0 };
+        let tally = self.tallies.entry(pid).or_insert_with(|| {
+            let mut task = tasks.process(pid).cloned().unwrap_or_default();
+            if !fits {
+                task.name = Some(OTHERS.into());
+            }
+            ProcessTally {
+                task,
+                ..ProcessTally::default()
+            }
+        });
+        (pid, tally)
+    }
+
+    pub fn thread(&mut self, id: ThreadId, tasks: &Tasks) -> &mut ThreadTally {
+        let pid = self.admit(id.pid, tasks);
+        let threads = &mut self.tallies.entry(pid).or_default().threads;
+        let fits = pid == id.pid && (self.threads < MAX_THREADS || threads.contains_key(&id.tid));
+        threads
+            .entry(if fits { id.tid } else { 0 })
+            .or_insert_with(|| {
+                self.threads += 1;
+                let name = if fits {
+                    tasks.thread_name(id.tid)
+                } else {
+                    Some(OTHERS.into())
+                };
+                ThreadTally {
+                    name,
+                    ..ThreadTally::default()
+                }
+            })
+    }
+
+    /// Takes up what [`Tasks`] now knows of a thread and its process.
+    pub fn refresh(&mut self, id: ThreadId, tasks: &Tasks) {
+        if let Some(tally) = self.tallies.get_mut(&id.pid) {
+            if let Some(task) = tasks.process(id.pid) {
+                tally.task = task.clone();
+            }
+            if let Some(thread) = tally.threads.get_mut(&id.tid) {
+                thread.name = tasks.thread_name(id.tid).or(thread.name.take());
+            }
+        }
+    }
+
+    pub fn finish(self, recorded: Recorded) -> Vec<snapshot::Process> {
+        (self.tallies.into_iter())
+            .map(|(pid, tally)| tally.finish(pid, recorded))
+            .collect()
+    }
+}
+
+impl ProcessTally {
+    fn finish(self, pid: u32, recorded: Recorded) -> snapshot::Process {
+        let is_target = self.task.is_target;
+        let sum = |figure: fn(&ThreadTally) -> u64| {
+            self.threads
+                .values()
+                .map(figure)
+                .fold(0, u64::saturating_add)
+        };
+        // A figure is known if it was being recorded, which anything but zero proves.
+        let known = |recorded: bool, figure: fn(&ThreadTally) -> u64| {
+            Some(sum(figure)).filter(|&sum| recorded || sum > 0)
+        };
+        let cpu_ns = known(recorded.sched && (is_target || self.task.has_run), |t| {
+            t.cpu_ns
+        });
+        let samples = known(recorded.samples && is_target, |t| t.samples);
+        let gpu_jobs = known(recorded.jobs || !self.engines.is_empty(), |t| t.jobs);
+        let gpu_wait_ns = known(recorded.waits && is_target, |t| t.wait_ns);
+        let blocked_ns = known(recorded.blocks && is_target, |t| t.blocked_ns);
+
+        let mut threads: Vec<_> = (self.threads.into_iter())
+            .map(|(tid, thread)| snapshot::Thread {
+                tid,
+                name: name_or_unknown(thread.name),
+                cpu_ns: cpu_ns.and(Some(thread.cpu_ns)),
+                samples: samples.and(Some(thread.samples)),
+                gpu_jobs: gpu_jobs.and(Some(thread.jobs)),
+                gpu_wait_ns: gpu_wait_ns.and(Some(thread.wait_ns)),
+                blocked_ns: blocked_ns.and(Some(thread.blocked_ns)),
+            })
+            .collect();
+        threads.sort_by_key(|thread| {
+            (
+                std::cmp::Reverse((thread.cpu_ns, thread.samples)),
+                thread.tid,
+            )
+        });
+
+        let (mut queue, mut run) = (Distribution::default(), Distribution::default());
+        let engines: Vec<_> = (BTreeMap::from_iter(self.engines).into_iter())
+            .map(|(engine, tally)| {
+                queue.merge(&tally.queue);
+                run.merge(&tally.run);
+                tally.finish(&engine)
+            })
+            .collect();
+        let gpu_ns = engines
+            .iter()
+            .filter_map(|engine| engine.busy_ns)
+            .fold(0, u64::saturating_add);
+        let queue = queue.percentiles();
+        snapshot::Process {
+            pid,
+            name: name_or_unknown(self.task.name),
+            cpu_ns,
+            samples,
+            gpu_jobs,
+            gpu_ns: gpu_jobs.and(Some(gpu_ns)),
+            gpu_wait_ns,
+            blocked_ns,
+            queue,
+            run: run.percentiles(),
+            queueing: queue.map(|_| self.queueing.finish()),
+            engines,
+            threads,
+            ..snapshot::Process::default()
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Tallies of counters and of spans.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::snapshot;
+use super::tasks::Tasks;
+use crate::timeline::{Counter, CounterTrack, Owner, Span, Text, Value};
+
+/// Further counter tracks are left out, and further kinds of span count under their category alone.
+const MAX_ROWS: usize = 1 << 14;
+
+pub fn owner_pid(owner: &Owner) -> Option<u32> {
+    match owner {
+        Owner::Process(pid) => Some(*pid),
+        Owner::Thread(thread) => Some(thread.pid),
+        Owner::System | Owner::Device(_) => None,
+    }
+}
+
+/// A span on a device's track names its process in an argument.
+pub fn span_pid(span: &Span) -> Option<u32> {
+    owner_pid(&span.owner).or_else(|| integer(span, "pid")?.try_into().ok())
+}
+
+fn integer(span: &Span, name: &str) -> Option<u64> {
+    span.arguments.iter().find_map(|(key, value)| match value {
+        Value::Integer(number) if &**key == name => (*number).try_into().ok(),
+        _ => None,
+    })
+}
+
+#[derive(Default)]
+pub struct Counters(FxHashMap<Arc<CounterTrack>, snapshot::Counter>);
+
+impl Counters {
+    pub fn add(
+        &mut self,
+        &Counter {
+            ref track, value, ..
+        }: &Counter,
+    ) {
+        if !value.is_finite() || (self.0.len() >= MAX_ROWS && !self.0.contains_key(track)) {
+            return;
+        }
+        let row = self
+            .0
+            .entry(track.clone())
+            .or_insert_with(|| snapshot::Counter {
+                name: track.name.to_string(),
+                unit: track.unit.to_string(),
+                device: match &track.owner {
+                    Owner::Device(device) => Some(device.bus_id.clone()),
+                    _ => None,
+                },
+                pid: owner_pid(&track.owner),
+                tid: match track.owner {
+                    Owner::Thread(thread) => Some(thread.tid),
+                    _ => None,
+                },
+                min: value,
+                max: value,
+                ..snapshot::Counter::default()
+            });
+        row.readings += 1;
+        row.mean += (value - row.mean) / row.readings as f64;
+        (row.min, row.max, row.last) = (row.min.min(value), row.max.max(value), value);
+    }
+
+    pub fn finish(self) -> Vec<snapshot::Counter> {
+        let mut rows: Vec<_> = self.0.into_values().collect();
+        rows.sort_by_cached_key(|row| (row.pid, row.tid, row.device.clone(), row.name.clone()));
+        rows
+    }
+}
+
+#[derive(Default)]
+pub struct Spans(FxHashMap<(Text, Text, Option<u32>), snapshot::Spans>);
+
+impl Spans {
+    /// `ns` is the span's part of the window.
+    pub fn add(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) {
+        let mut key = (span.category.clone(), span.name.clone(), span_pid(span));
+        if self.0.len() >= MAX_ROWS && !self.0.contains_key(&key) {
+            (key.1, key.2) = (super::OTHERS.into(), None);
+            if self.0.len() >= 2 * MAX_ROWS {
+                key.0 = key.1.clone();
+            }
+        }
+        let row = self
+            .0
+            .entry(key)
+            .or_insert_with_key(|(category, name, pid)| snapshot::Spans {
+                category: category.to_string(),
+                name: name.to_string(),
+                pid: *pid,
+                process: pid.and_then(|pid| Some(tasks.process_name(pid)?.to_string())),
+                ..snapshot::Spans::default()
+            });
+        row.total_ns = row.total_ns.saturating_add(ns);
+        if ends_here {
+            row.count += 1;
+            if let Some(bytes) = integer(span, "bytes") {
+                row.bytes = Some(row.bytes.unwrap_or(0).saturating_add(bytes));
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<snapshot::Spans> {
+        let mut rows: Vec<_> = self.0.into_values().collect();
+        rows.sort_by_cached_key(|row| {
+            let size = std::cmp::Reverse((row.total_ns, row.bytes, row.count));
+            (row.category.clone(), size, row.name.clone(), row.pid)
+        });
+        rows
+    }
+}
