@@ -8,6 +8,7 @@ pub mod event;
 pub mod kernel;
 pub mod perfetto;
 pub mod pipeline;
+pub mod report;
 pub mod sources;
 pub mod stacks;
 pub mod summary;

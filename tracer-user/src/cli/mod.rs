@@ -2,7 +2,9 @@
 
 pub mod counters;
 mod doctor;
+mod open;
 pub mod record;
+mod report;
 
 use std::process::ExitCode;
 
@@ -27,6 +29,10 @@ struct Cli {
 enum Command {
     /// Record GPU jobs and CPU activity to a Perfetto trace
     Record(record::Args),
+    /// Summarise a trace, compare two, or export flame graphs
+    Report(report::Args),
+    /// Show a trace in the Perfetto UI
+    Open(open::Args),
     /// List, describe, sample and decode counters
     Counters(counters::Args),
     /// Say what can be traced here; for the rest, why not and the fix
@@ -53,6 +59,8 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(args) => runtime()?.block_on(args.run()),
+        Command::Report(args) => args.run(),
+        Command::Open(args) => runtime()?.block_on(args.run()),
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Doctor(args) => args.run(),
     }

@@ -288,14 +288,16 @@ impl Profile {
     }
 }
 
+/// Whether a frame is in the kernel or in one of the system's libraries.
+pub fn is_system(frame: &Frame) -> bool {
+    ["/usr/lib", "/lib", "["]
+        .iter()
+        .any(|prefix| frame.module.path.starts_with(prefix))
+}
+
 /// A stack in one line. Its innermost frames are a driver's and libc's, and the same everywhere.
 fn brief(frames: &[&Frame]) -> String {
     const FRAMES: usize = 4;
-    let is_system = |frame: &Frame| {
-        ["/usr/lib", "/lib", "["]
-            .iter()
-            .any(|prefix| frame.module.path.starts_with(prefix))
-    };
     let end = frames
         .iter()
         .rposition(|frame| !is_system(frame))

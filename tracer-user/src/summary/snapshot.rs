@@ -117,6 +117,16 @@ pub struct Process {
     pub wait_stacks: Vec<CostlyStack>,
 }
 
+impl Process {
+    /// Whether more than its jobs and its switches was recorded.
+    pub fn is_target(&self) -> bool {
+        self.samples
+            .or(self.blocked_ns)
+            .or(self.gpu_wait_ns)
+            .is_some()
+    }
+}
+
 /// Why a process's jobs waited to start, summed over them.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Queueing {

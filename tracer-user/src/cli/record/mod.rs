@@ -1,6 +1,6 @@
 //! `gputrace record`: chooses the target, and runs a recording until something ends it.
 
-mod command;
+pub mod command;
 mod elevate;
 pub mod output;
 mod selection;

@@ -1,0 +1,404 @@
+//! `gputrace report`: streams a trace into the summary, and writes one view of it.
+
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Serialize;
+
+use super::record::output::Output;
+use super::say;
+use crate::perfetto::Reader;
+use crate::report::compare::{self, Comparison};
+use crate::report::{self, csv, flame, pprof, text};
+use crate::summary::profile::{Profile, Weight};
+use crate::summary::{Options, Snapshot, Summary, units};
+use crate::timeline::Item;
+
+/// A comparison needs the functions that were cold in one of the two traces too.
+const COMPARED_FUNCTIONS: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// One list, which --list chooses
+    Csv,
+    /// A line for each stack, for flame graph tools
+    Folded,
+    /// A flame graph
+    Svg,
+    /// For pprof, Pyroscope and Parca
+    Pprof,
+}
+
+impl Format {
+    fn of_file(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_str()?.to_ascii_lowercase() {
+            "gz" | "pb" => Some(Self::Pprof),
+            extension => clap::ValueEnum::from_str(extension, false).ok(),
+        }
+    }
+
+    fn shows_stacks(self) -> bool {
+        matches!(self, Self::Folded | Self::Svg | Self::Pprof)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The trace, or - for standard input
+    #[arg(default_value = "gputrace.pftrace")]
+    file: PathBuf,
+    /// [default: by the ending of -o, else text]
+    #[arg(short, long)]
+    format: Option<Format>,
+    /// Write to a file; an existing one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// What weights the stacks of folded, svg and pprof [default: cpu]
+    #[arg(long, value_name = "WEIGHT", conflicts_with_all = ["list", "baseline"])]
+    stacks: Option<Weight>,
+    /// The list that csv gives [default: processes]
+    #[arg(long, conflicts_with = "baseline")]
+    list: Option<csv::List>,
+    /// Only these processes
+    #[arg(
+        short,
+        long,
+        value_name = "PID[,PID]",
+        value_delimiter = ',',
+        conflicts_with = "baseline"
+    )]
+    pid: Vec<u32>,
+    /// Start this far into the recording, such as 1.5 or 1500ms
+    #[arg(long, value_name = "TIME", value_parser = offset)]
+    from: Option<u64>,
+    /// End this far into the recording
+    #[arg(long, value_name = "TIME", value_parser = offset)]
+    to: Option<u64>,
+    /// The length of each list
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    rows: u16,
+    /// Show what changed since this trace
+    #[arg(long, value_name = "OLD")]
+    baseline: Option<PathBuf>,
+    /// Exit with 1 if one of the target's costs rose by more than this
+    #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = percentage)]
+    fail_above: Option<f64>,
+}
+
+fn offset(text: &str) -> Result<u64, &'static str> {
+    let duration = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    (duration.and_then(|duration| duration.as_nanos().try_into().ok()))
+        .ok_or("give a time from the start of the recording, such as 1.5 or 1500ms")
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    (text.trim_end_matches('%').parse().ok())
+        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
+        .ok_or("give a percentage of 0 or more, such as 10")
+}
+
+/// A trace, as far as it could be read.
+struct Loaded {
+    snapshot: Snapshot,
+    profile: Profile,
+    realtime: u64,
+    damage: Option<anyhow::Error>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let format = self.format();
+        if let Some(problem) = self.misuse(format) {
+            say(problem);
+            return Ok(ExitCode::from(2));
+        }
+        let destination = self.destination()?;
+        match &self.baseline {
+            Some(baseline) => self.compare(baseline, format, destination),
+            None => self.summarise(format, destination),
+        }
+    }
+
+    fn format(&self) -> Format {
+        (self.format)
+            .or_else(|| Format::of_file(self.output.as_ref()?))
+            .or(self.stacks.map(|_| Format::Folded))
+            .or(self.list.map(|_| Format::Csv))
+            .unwrap_or(Format::Text)
+    }
+
+    fn output_file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != "-")
+    }
+
+    fn misuse(&self, format: Format) -> Option<&'static str> {
+        let to_terminal = self.output_file().is_none() && io::stdout().is_terminal();
+        let problems = [
+            (
+                self.to.is_some_and(|to| to <= self.from.unwrap_or(0)),
+                "--to must be later than --from",
+            ),
+            (
+                self.stacks.is_some() && !format.shows_stacks(),
+                "--stacks needs --format folded, svg or pprof",
+            ),
+            (
+                self.list.is_some() && format != Format::Csv,
+                "--list needs --format csv",
+            ),
+            (
+                self.baseline.is_some() && format.shows_stacks(),
+                "--baseline needs --format text, json or csv",
+            ),
+            (
+                format == Format::Pprof && to_terminal,
+                "pprof is binary and standard output is a terminal; use a pipe or -o FILE",
+            ),
+            (
+                self.file == *"-" && io::stdin().is_terminal(),
+                "standard input is a terminal; pipe a trace in, or name a file",
+            ),
+        ];
+        problems
+            .into_iter()
+            .find(|problem| problem.0)
+            .map(|problem| problem.1)
+    }
+
+    /// Opened before the trace is read, so that a bad path costs no wait.
+    fn destination(&self) -> Result<Destination> {
+        let Some(path) = self.output_file() else {
+            return Ok(Destination {
+                staged: None,
+                writer: Box::new(io::stdout().lock()),
+            });
+        };
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        for input in self.baseline.iter().chain([&self.file]) {
+            ensure!(
+                identity(path).is_none() || identity(path) != identity(input),
+                "-o names the trace {} itself; choose another file",
+                input.display()
+            );
+        }
+        let (staged, file) = Output::create(path)?;
+        Ok(Destination {
+            staged: Some(staged),
+            writer: Box::new(file),
+        })
+    }
+
+    fn options(&self) -> Options {
+        Options {
+            from_ns: self.from,
+            to_ns: self.to,
+            pids: self.pid.clone(),
+            rows: self.rows.into(),
+            ..Options::default()
+        }
+    }
+
+    fn summarise(&self, format: Format, destination: Destination) -> Result<ExitCode> {
+        let weight = self.stacks.unwrap_or(Weight::Cpu);
+        let options = Options {
+            profile: format.shows_stacks().then_some(weight),
+            source_lines: format == Format::Pprof,
+            ..self.options()
+        };
+        let Loaded {
+            snapshot,
+            profile,
+            realtime,
+            damage,
+        } = load(&self.file, options)?;
+        let nothing = self.lack(
+            &snapshot,
+            format.shows_stacks().then_some((&profile, weight)),
+        );
+        if let Some(nothing) = nothing {
+            return Err(damage.unwrap_or(anyhow!(nothing)));
+        }
+        destination.write(|output| match format {
+            Format::Text => text::write(&snapshot, self.rows.into(), output),
+            Format::Json => write_json(&snapshot, output),
+            Format::Csv => csv::write(&snapshot, self.list.unwrap_or(csv::List::Processes), output),
+            Format::Folded => flame::write_folded(&snapshot, &profile, output),
+            Format::Svg => flame::write_svg(&snapshot, &profile, weight, output),
+            Format::Pprof => pprof::write(&snapshot, &profile, weight, realtime, output),
+        })?;
+        // The text ends with the same warnings.
+        if format != Format::Text || self.output_file().is_some() || !io::stdout().is_terminal() {
+            warn(&self.file, &snapshot);
+        }
+        damage.map_or(Ok(ExitCode::SUCCESS), Err)
+    }
+
+    /// Why the report would be empty, if the command line is the cause.
+    fn lack(&self, snapshot: &Snapshot, stacks: Option<(&Profile, Weight)>) -> Option<String> {
+        let file = self.file.display();
+        let part = if self.from.or(self.to).is_some() {
+            "this part of "
+        } else {
+            ""
+        };
+        let is_listed = |pid: &u32| snapshot.processes.iter().any(|process| process.pid == *pid);
+        for pid in self.pid.iter().filter(|pid| !is_listed(pid)) {
+            let problem = format!(
+                "process {pid} did nothing in {part}{file}; leave out --pid to see which did"
+            );
+            if snapshot.processes.is_empty() {
+                return Some(problem);
+            }
+            say(problem);
+        }
+        let (_, weight) = stacks.filter(|(profile, _)| profile.stacks().next().is_none())?;
+        let what = match weight {
+            Weight::Cpu => "CPU samples",
+            Weight::Gpu => "GPU jobs with a known submitter",
+            Weight::Wait => "waits for the GPU",
+            Weight::OffCpu => "blocked threads",
+        };
+        let whose = if self.pid.is_empty() {
+            ""
+        } else {
+            " of those processes"
+        };
+        Some(format!(
+            "there are no {what}{whose} in {part}{file}; choose other --stacks, or record again"
+        ))
+    }
+
+    fn compare(
+        &self,
+        baseline: &Path,
+        format: Format,
+        destination: Destination,
+    ) -> Result<ExitCode> {
+        let whole = |path| {
+            let loaded = load(
+                path,
+                Options {
+                    rows: COMPARED_FUNCTIONS,
+                    ..self.options()
+                },
+            )?;
+            loaded
+                .damage
+                .map_or(Ok(loaded.snapshot), Err)
+                .inspect(|snapshot| warn(path, snapshot))
+        };
+        let sides = [&whole(baseline)?, &whole(&self.file)?];
+        let comparison = Comparison::new(sides, self.fail_above, self.rows.into());
+        destination.write(|output| match format {
+            Format::Json => write_json(&comparison, output),
+            Format::Csv => csv::write_rows(compare::CSV_COLUMNS, &comparison.changes, output),
+            _ => comparison.write_text(sides, output),
+        })?;
+        let Some(limit) = self.fail_above else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        let failed: Vec<_> = comparison
+            .changes
+            .iter()
+            .filter(|change| change.failed)
+            .collect();
+        failed.iter().for_each(|change| say(change.describe()));
+        ensure!(failed.is_empty(), "costs rose by more than {limit} %");
+        ensure!(
+            sides.iter().all(|side| side.complete),
+            "a trace that is cut short cannot pass --fail-above; record it again"
+        );
+        ensure!(
+            comparison.changes.iter().any(|change| change.gated),
+            "no target has the same name in both traces, so --fail-above has nothing to check; record the same program twice"
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn load(path: &Path, options: Options) -> Result<Loaded> {
+    let from = options.from_ns;
+    let mut summary = Summary::new(options);
+    let read = if path == "-" {
+        let input = BufReader::with_capacity(1 << 16, io::stdin().lock());
+        feed(
+            Reader::new(input).context("cannot read standard input")?,
+            &mut summary,
+        )
+    } else {
+        feed(Reader::open(path)?, &mut summary)
+    };
+    let damage = read
+        .with_context(|| format!("cannot read all of {}", path.display()))
+        .err();
+    let (length, realtime) = (summary.length_ns(), summary.session().realtime);
+    match damage {
+        Some(damage) if length <= from.unwrap_or(0) => return Err(damage),
+        _ => ensure!(
+            from.is_none_or(|from| from < length.max(1)),
+            "{} is {} long; give an earlier --from",
+            path.display(),
+            units::duration(length)
+        ),
+    }
+    let (snapshot, profile) = summary.finish_with_profile();
+    Ok(Loaded {
+        snapshot,
+        profile,
+        realtime,
+        damage,
+    })
+}
+
+fn feed(mut reader: Reader<impl BufRead>, summary: &mut Summary) -> Result<()> {
+    for item in &mut reader {
+        let item = item?;
+        summary.add(&item);
+        if let Item::End(_) = item {
+            break;
+        }
+    }
+    ensure!(
+        reader.next().is_none(),
+        "it goes on after its recording ends, as joined files do; report each one apart"
+    );
+    Ok(())
+}
+
+fn warn(path: &Path, snapshot: &Snapshot) {
+    for warning in report::warnings(snapshot) {
+        say(format!("{}: {warning}", path.display()));
+    }
+}
+
+fn write_json(value: &impl Serialize, output: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *output, value)?;
+    writeln!(output)
+}
+
+struct Destination {
+    staged: Option<Output>,
+    writer: Box<dyn Write>,
+}
+
+impl Destination {
+    /// A reader that has had enough, such as `head`, is no failure.
+    fn write(self, view: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let mut output = BufWriter::new(self.writer);
+        match view(&mut output).and_then(|()| output.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            Err(error) => Err(error).context("cannot write the report"),
+            Ok(()) => self.staged.map_or(Ok(()), |mut staged| staged.commit()),
+        }
+    }
+}

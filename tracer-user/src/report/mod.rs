@@ -1,0 +1,38 @@
+//! Views of a [`crate::summary::Snapshot`] and of a profile. They lay figures out, and compute
+//! none but shares and differences.
+
+pub mod compare;
+pub mod csv;
+pub mod flame;
+pub mod pprof;
+pub mod table;
+pub mod text;
+
+use rustc_hash::FxHashMap;
+
+use crate::summary::Snapshot;
+
+fn process_names(snapshot: &Snapshot) -> FxHashMap<u32, &str> {
+    (snapshot.processes.iter())
+        .map(|process| (process.pid, &*process.name))
+        .collect()
+}
+
+/// What makes a snapshot's figures too low.
+pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if !snapshot.complete {
+        warnings
+            .push("the trace is cut short, so these figures cover only what is whole in it".into());
+    }
+    if !snapshot.lost.is_empty() {
+        let lost: Vec<_> = (snapshot.lost.iter())
+            .map(|(class, count)| format!("{count} {class}"))
+            .collect();
+        warnings.push(format!(
+            "events were lost ({}), so figures may be too low",
+            lost.join(", ")
+        ));
+    }
+    warnings
+}
