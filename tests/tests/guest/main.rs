@@ -1,3 +1,5 @@
 //! End-to-end tests in QEMU guests, a module per subject. One guest runs at a time.
 
+mod gpu;
+mod record;
 mod rig;

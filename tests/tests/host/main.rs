@@ -3,3 +3,4 @@
 
 mod counters;
 mod judge;
+mod record;

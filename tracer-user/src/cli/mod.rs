@@ -9,10 +9,12 @@ mod report;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, error::ErrorKind};
 use log::LevelFilter;
 
 use crate::text::printable;
+
+const WRONG_USAGE: u8 = 2;
 
 /// Where did the time go between the CPU and the GPU?
 #[derive(Parser)]
@@ -40,7 +42,20 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // One line says it all; clap would add a paragraph that points to --help.
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            let message = error.to_string();
+            say(message
+                .trim_start_matches("error: ")
+                .lines()
+                .next()
+                .unwrap_or_default());
+            return ExitCode::from(WRONG_USAGE);
+        }
+        Err(error) => error.exit(),
+    };
     let level = if cli.verbose {
         LevelFilter::Debug
     } else {

@@ -73,6 +73,10 @@ impl Interrupts {
 
 impl Args {
     pub async fn run(mut self) -> Result<ExitCode> {
+        if self.target.is_empty() {
+            say("say what to record: -p PID, --name GLOB, --cgroup PATH, -a, or -- COMMAND");
+            return Ok(ExitCode::from(super::WRONG_USAGE));
+        }
         let mut selection = Selection::resolve(&self.target)?;
         let mut interrupts = Interrupts::listen()?;
         if let (Selection::Command(command), Err(_)) = (&mut selection, kernel::check_privileges())

@@ -19,7 +19,7 @@ use crate::tracer::Target;
 const NAME_POLL: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
-#[group(id = "target", required = true, multiple = false)]
+#[group(id = "target", multiple = false)]
 pub struct Args {
     /// Record these processes, and their descendants
     #[arg(short, long, value_name = "PID", value_delimiter = ',')]
@@ -71,6 +71,13 @@ impl Watched {
             pid: pid as u32,
             exit,
         })
+    }
+}
+
+impl Args {
+    pub fn is_empty(&self) -> bool {
+        let named = self.name.is_some() || self.cgroup.is_some() || self.launcher.is_some();
+        !named && !self.all && self.pid.is_empty() && self.command.is_empty()
     }
 }
 

@@ -1,0 +1,151 @@
+//! Who waited for which job, what a job waited for, and which code it is charged to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+
+use gputrace_tests::{assert_near, gputrace, median};
+use serde::Deserialize;
+use xtask::command::output;
+
+use super::{each_driver, record};
+
+#[derive(Debug, Deserialize)]
+struct TrueWait {
+    tid: u32,
+    path: String,
+    context: u64,
+    seqno: u64,
+    begin_ns: i64,
+    end_ns: i64,
+}
+
+#[test]
+fn each_way_to_wait_shows_its_length_its_stack_and_a_flow_from_its_job() {
+    for (boot, driver, label) in each_driver() {
+        let mut shares: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+        for truth in record::<TrueWait>(&boot.outcome, &format!("{driver}-waited.tsv")) {
+            let job = &boot.trace.jobs[&(truth.context, truth.seqno)];
+            let during = |wait: &&super::Wait| {
+                wait.tid == truth.tid && truth.begin_ns <= wait.start && wait.end <= truth.end_ns
+            };
+            let Some(wait) = boot
+                .trace
+                .waits
+                .iter()
+                .filter(during)
+                .max_by_key(|wait| wait.end)
+            else {
+                // A slow guest can come to the wait so late that it never blocks.
+                assert!(
+                    job.end - truth.begin_ns < 30_000_000,
+                    "{label}: no wait for {truth:?}"
+                );
+                continue;
+            };
+            assert_eq!(
+                (wait.job, wait.flow_job),
+                (Some(job.id), Some(job.id)),
+                "{label}: {truth:?}"
+            );
+            assert!(
+                wait.stack
+                    .as_ref()
+                    .is_some_and(|stack| stack.contains("gpu_wait") && stack.contains("main")),
+                "{wait:?}"
+            );
+            let share = (wait.end - wait.start) as f64 / (truth.end_ns - truth.begin_ns) as f64;
+            shares.entry(truth.path).or_default().push(share);
+        }
+        assert_eq!(
+            shares.len(),
+            if driver == "mock_scheduler" { 4 } else { 5 },
+            "{label}"
+        );
+        for (path, shares) in shares {
+            let share = median(shares);
+            println!(
+                "{label}, {path}: a wait's slice is {:.1} % of the call",
+                share * 100.0
+            );
+            assert_near(&format!("{label}, {path}"), share, 1.0, 0.1);
+        }
+    }
+}
+
+#[test]
+fn a_dependency_across_engines_names_its_job() {
+    for (boot, driver, label) in each_driver() {
+        let truth = boot.truth(driver, "chain");
+        let held: Vec<_> = truth
+            .windows(2)
+            .filter(|pair| pair[1].submitted_ns + 30_000_000 < pair[0].end_ns)
+            .collect();
+        assert!(held.len() >= 5, "{label}");
+        for pair in &held {
+            let (before, job) = (boot.trace.job(&pair[0]), boot.trace.job(&pair[1]));
+            assert_ne!(before.engine, job.engine);
+            assert_eq!(
+                (job.depends_on, job.ready),
+                (Some(before.id), Some(before.end)),
+                "{label}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_job_stuck_behind_another_process_names_it() {
+    for (boot, driver, label) in each_driver() {
+        let hog = boot.truth(driver, "hog")[0].pid;
+        let mut stuck = boot.truth(driver, "victim");
+        stuck.retain(|job| job.start_ns - job.submitted_ns > 150_000_000);
+        assert!(!stuck.is_empty(), "{label}");
+        for truth in stuck {
+            let job = boot.trace.job(&truth);
+            assert_eq!(job.behind_pid, Some(hog), "{label}: {job:?}");
+            assert!(
+                job.submitted
+                    .is_some_and(|submitted| job.start - submitted > 100_000_000),
+                "{label}: {job:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_gpu_flame_graph_splits_time_by_caller_also_through_a_helper_thread() {
+    for (boot, driver, label) in each_driver() {
+        for mode in ["direct", "helper"] {
+            let truth = boot.truth(driver, mode);
+            let threads: BTreeSet<_> = truth.iter().map(|job| job.tid == job.pid).collect();
+            assert_eq!(threads, [mode == "direct"].into());
+            let mut report = Command::new(gputrace());
+            report.arg("report").arg(boot.outcome.path("all.pftrace"));
+            report.args([
+                "--stacks",
+                "gpu",
+                "--format",
+                "folded",
+                "--pid",
+                &truth[0].pid.to_string(),
+            ]);
+            let folded = output(&mut report).unwrap();
+            let weight = |function: &str| -> f64 {
+                let lines = folded.lines().filter(|line| line.contains(function));
+                lines
+                    .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+                    .sum()
+            };
+            let [scene, overlay] = ["draw_scene", "draw_overlay"]
+                .map(|function| 100.0 * weight(function) / weight(""));
+            println!("{label}, {mode}: {scene:.1} % and {overlay:.1} %");
+            assert_near(&format!("{label}, {mode}, draw_scene"), scene, 75.0, 2.0);
+            assert_near(
+                &format!("{label}, {mode}, draw_overlay"),
+                overlay,
+                25.0,
+                2.0,
+            );
+        }
+    }
+}

@@ -1,0 +1,66 @@
+#!/bin/bash
+# Runs in a guest: scenarios.sh DRIVER...
+# Each scenario leaves the workload's own record in /out/DRIVER-SCENARIO.tsv.
+set -euo pipefail
+: "${GPUTRACE:?}" "${LOAD:?}" "${CALLERS:?}" "${VULKAN:?}"
+
+nodes_of() {
+    grep -lx "DRIVER=$1" /sys/class/drm/renderD*/device/uevent | sed -E 's|.*/(renderD[0-9]+)/.*|/dev/dri/\1|'
+}
+
+# load DRIVER SCENARIO OPTION...
+load() {
+    "$LOAD" --node "$(nodes_of "$1" | sed -n 1p)" --jobs-tsv "/out/$1-$2.tsv" "${@:3}"
+}
+
+exercise() {
+    local driver=$1 paths=driver,syncobj,timeline,sync-file
+    [ "$driver" = mock_scheduler ] || paths+=,dma-buf
+
+    load "$driver" mixed --jobs 150 --threads 2 --engines 0,1 --lengths-us 2000,5000,3000 --in-flight 4 &
+    load "$driver" mixed --jobs 250 --engines 1,0 --lengths-us 2000,4000,3000 --gap-us 4000
+    wait $!
+    load "$driver" unwatched --jobs 24 --lengths-us 20000 --in-flight 24 --wait none
+    load "$driver" waits --jobs 25 --lengths-us 40000 --wait "$paths" --waits-tsv "/out/$driver-waited.tsv"
+    load "$driver" chain --jobs 8 --engines 0,1 --lengths-us 60000 --chain --in-flight 8
+
+    load "$driver" hog --jobs 8 --lengths-us 250000 --in-flight 2 &
+    load "$driver" victim --jobs 4 --lengths-us 5000 --delay-us 400000 --gap-us 20000
+    wait $!
+
+    for mode in direct helper; do
+        "$CALLERS" "$(nodes_of "$driver" | sed -n 1p)" "$mode" "/out/$driver-$mode.tsv"
+    done
+}
+
+if [ "$1" = --traced ]; then
+    shift
+    for driver; do exercise "$driver"; done
+    for node in /dev/dri/renderD*; do
+        "$LOAD" --node "$node" --jobs 20 --lengths-us 20000 --jobs-tsv "/out/${node##*/}-together.tsv" &
+    done
+    wait
+    VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/radeon_icd.x86_64.json "$VULKAN" 20
+    exit
+fi
+
+modprobe --all i915 virtio-gpu
+modprobe --quiet xe || echo "this kernel has no xe"
+"$GPUTRACE" doctor --json >/out/doctor.json
+
+echo >/sys/kernel/debug/mock_amdgpu/jobs
+# Emulation makes each sample a long pause with interrupts off, so take few.
+"$GPUTRACE" record -F 49 -o /out/all.pftrace -- bash "$0" --traced "$@"
+cat /sys/kernel/debug/mock_amdgpu/jobs >/out/amdgpu-mock.tsv
+
+# The engines are full from before this recording until after it.
+loads=()
+for driver; do
+    (until [ -e /tmp/recorded ]; do load "$driver" cut --jobs 10 --lengths-us 700000 --in-flight 3; done) &
+    (sleep 2; until [ -e /tmp/recorded ]; do load "$driver" cut --jobs 4 --lengths-us 300000 --in-flight 2; done) &
+    loads+=($!)
+done
+sleep 2
+"$GPUTRACE" record -F 49 -p "${loads[0]}" -d 2s -o /out/cut.pftrace
+touch /tmp/recorded
+wait

@@ -1,0 +1,115 @@
+//! `gputrace record` on processes that the tests start.
+
+mod accuracy;
+mod bad_input;
+mod endings;
+mod targets;
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use gputrace_tests::gputrace;
+use tempfile::TempDir;
+
+/// A folder with a trace in it.
+struct Place {
+    folder: TempDir,
+    trace: PathBuf,
+}
+
+impl Place {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self {
+            trace: folder.path().join("gputrace.pftrace"),
+            folder,
+        }
+    }
+
+    fn record(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(gputrace());
+        command
+            .args(["record", "--sched", "target"])
+            .args(arguments)
+            .current_dir(&self.folder);
+        command
+    }
+
+    /// Returns once the tracer is recording.
+    fn start(&self, arguments: &[&str]) -> Guarded {
+        let tracer = Guarded::spawn(self.record(arguments).stderr(Stdio::piped()));
+        wait_until(|| has_bytes(&self.trace));
+        tracer
+    }
+}
+
+fn has_bytes(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.len() > 0)
+}
+
+#[track_caller]
+fn wait_until(mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !done() {
+        assert!(Instant::now() < deadline, "gave up waiting");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A process that does not outlive a failed test.
+struct Guarded(Option<Child>);
+
+impl Guarded {
+    fn spawn(command: &mut Command) -> Self {
+        Self(Some(command.spawn().unwrap()))
+    }
+
+    fn child(&mut self) -> &mut Child {
+        self.0.as_mut().unwrap()
+    }
+
+    fn pid(&mut self) -> String {
+        self.child().id().to_string()
+    }
+
+    fn signal(&mut self, signal: i32) {
+        // SAFETY: the call takes no pointer, and the process is our child and not yet reaped.
+        assert_eq!(unsafe { libc::kill(self.child().id() as i32, signal) }, 0);
+    }
+
+    #[track_caller]
+    fn finish(mut self) -> Output {
+        wait_until(|| self.child().try_wait().unwrap().is_some());
+        self.0.take().unwrap().wait_with_output().unwrap()
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+#[track_caller]
+fn succeeded(output: Output) -> Output {
+    assert!(
+        output.status.success(),
+        "{}: {}",
+        output.status,
+        text(&output.stderr)
+    );
+    output
+}
+
+/// Runs until it is killed.
+fn spinner() -> Guarded {
+    Guarded::spawn(Command::new("sh").args(["-c", "while :; do :; done"]))
+}
