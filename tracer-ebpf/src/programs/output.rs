@@ -59,7 +59,9 @@ sharded_ring!(write_sample: SAMPLE_RING_0, 1 => SAMPLE_RING_1, 2 => SAMPLE_RING_
 fn write(ring: &RingBuf, bytes: &[u8]) -> bool {
     const RING_HEADER: u64 = 8;
     let room = u64::from(config!(wake_mark)).wrapping_sub(ring.query(BPF_RB_AVAIL_DATA.into()));
-    let crosses = room <= bytes.len() as u64 + RING_HEADER;
+    // Without comparing the length: that makes the verifier of Linux 6.12 forget its bounds.
+    let room_after = room.wrapping_sub(bytes.len() as u64 + RING_HEADER);
+    let crosses = (room_after & !room) >> 63 != 0;
     let flags = if crosses {
         BPF_RB_FORCE_WAKEUP
     } else {

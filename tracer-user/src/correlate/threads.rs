@@ -128,7 +128,7 @@ impl Threads {
                 .filter(|handoff| handoff.0 >= start)
                 .map(|handoff| handoff.1);
         }
-        let (job, waiter) = jobs.claim_waiter(record.fence, end);
+        let (job, waiter) = jobs.claim_waiter(record.fence, end, items);
         // A fence that is no job's, such as a display's, makes a wait only of a call that is one.
         items.push(
             if job.is_some() || record.header.flags & flag::IN_GPU_WAIT != 0 {

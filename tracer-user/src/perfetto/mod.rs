@@ -20,6 +20,7 @@ mod category {
     pub const JOB: &str = "gpu.job";
     pub const SUBMIT: &str = "gpu.submit";
     pub const WAIT: &str = "gpu.wait";
+    pub const WAKE: &str = "gpu.wake";
     pub const BLOCKED: &str = "blocked";
     pub const LOSS: &str = "loss";
 }

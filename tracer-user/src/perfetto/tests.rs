@@ -195,8 +195,17 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
         }),
         job(step, time).prop_map(Item::Job),
         job(step, time).prop_map(Item::JobBegun),
-        (thread(), of((1..99u64, of(1..=255u8))), cut(), of(stack())).prop_map(
-            move |(thread, job, cut, stack)| {
+        (
+            thread(),
+            of((
+                1..99u64,
+                of((1..=255u8, any::<u64>())
+                    .prop_map(|(number, job_start)| Waiter { number, job_start }))
+            )),
+            cut(),
+            of(stack())
+        )
+            .prop_map(move |(thread, job, cut, stack)| {
                 let (job, waiter) = (job.map(|job| job.0), job.and_then(|job| job.1));
                 Item::Wait(Box::new(Wait {
                     thread,
@@ -207,8 +216,7 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                     cut,
                     stack,
                 }))
-            }
-        ),
+            }),
         (
             owner(),
             text(),

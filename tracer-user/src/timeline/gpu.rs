@@ -139,8 +139,15 @@ pub struct Wait {
     pub end: u64,
     /// The job that it waited for.
     pub job: Option<JobId>,
-    /// Its number among that job's waiters, from 1, if the job's finish ended the wait.
-    pub waiter: Option<u8>,
+    /// Set if that job's finish ended the wait.
+    pub waiter: Option<Waiter>,
     pub cut: Cut,
     pub stack: Option<Stack>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Waiter {
+    /// Among the job's waiters, from 1.
+    pub number: u8,
+    pub job_start: u64,
 }

@@ -10,7 +10,7 @@ mod stack;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use gpu::{Cut, Device, Engine, Job, JobId, JobRef, Submission, Timing, Wait};
+pub use gpu::{Cut, Device, Engine, Job, JobId, JobRef, Submission, Timing, Wait, Waiter};
 pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
 
 /// Shared, immutable text.

@@ -100,7 +100,8 @@ const WAITS: &str = "
     from slice wait
     join thread_track on thread_track.id = wait.track_id
     join thread using (utid)
-    left join flow on flow.slice_in = wait.id
+    left join slice wake on wake.parent_id = wait.id and wake.category = 'gpu.wake'
+    left join flow on flow.slice_in = ifnull(wake.id, wait.id)
     left join slice job on job.id = flow.slice_out and job.category = 'gpu.job'
     where wait.category = 'gpu.wait'";
 

@@ -46,6 +46,7 @@ fn glmark2s_jobs_are_the_fences_that_ftrace_saw() -> Result<()> {
             trace.jobs.len(),
             fences.len()
         );
+        assert!(!outcome.output.contains("skipping"), "{}", outcome.output);
         assert!(fences.len() > 20, "{kernel}: {fences:?}");
         assert_eq!(
             trace.jobs.keys().copied().collect::<BTreeSet<_>>(),

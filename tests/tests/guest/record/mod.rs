@@ -42,7 +42,7 @@ fn ftrace_wakeup(line: &str) -> Option<(i64, u32, u32, bool)> {
 #[test]
 fn wakers_agree_with_ftrace_and_an_interrupted_task_is_never_blamed() -> Result<()> {
     let wakeups =
-        "select state.ts / 1000, thread.tid, waker.tid, irq_context from thread_state state
+        "select state.ts / 1000, thread.tid, waker.tid, ifnull(irq_context, waker.tid = 0) from thread_state state
         join thread using (utid) join thread waker on waker.utid = waker_utid";
     let traced: Vec<(i64, u32, u32, u8)> =
         query_clean(OUTCOME.path("all.pftrace"), &[wakeups])?[0].rows();

@@ -15,7 +15,7 @@ use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
 use rustc_hash::FxHashMap;
 
 use self::{queues::Queues, recent::Recent};
-use crate::timeline::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing};
+use crate::timeline::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
 
 /// A finished job is held this long, for the threads that it woke to resume and claim their flows.
 const HOLD_NS: u64 = 250_000_000;
@@ -144,14 +144,23 @@ impl Jobs {
         open.or_else(|| self.ended.get(fence).map(|ended| ended.0))
     }
 
-    /// The job behind a wait that ends at `time`, and the wait's number if that job ended it.
-    pub fn claim_waiter(&mut self, fence: Fence, time: u64) -> (Option<JobId>, Option<u8>) {
+    /// The job behind a wait that ends at `time`, and whether that job's finish ended it.
+    pub fn claim_waiter(
+        &mut self,
+        fence: Fence,
+        time: u64,
+        items: &mut Vec<Item>,
+    ) -> (Option<JobId>, Option<Waiter>) {
+        self.settle(time, items);
         let ended = self
             .ended_job(fence)
             .filter(|job| !job.cut.end && job.end < time);
         let waiter = ended.and_then(|job| {
             job.waiters = job.waiters.checked_add(1)?;
-            Some(job.waiters)
+            Some(Waiter {
+                number: job.waiters,
+                job_start: job.start,
+            })
         });
         (self.find(fence).map(|job| job.id), waiter)
     }

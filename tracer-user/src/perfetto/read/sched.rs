@@ -118,6 +118,6 @@ fn full_event(cpu: u16, event: &FtraceEvent) -> Option<Item> {
         tid: waking.pid() as u32,
         target_cpu: waking.target_cpu() as u16,
         priority: waking.prio() as i16,
-        waker: waker(event.pid(), event.common_flags()),
+        waker: waker(event.pid(), waking.common_flags()),
     }))
 }

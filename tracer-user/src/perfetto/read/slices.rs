@@ -10,7 +10,7 @@ use super::tracks::{Track, Tracks};
 use crate::perfetto::category;
 use crate::timeline::{
     Block, Counter, Cut, Item, Job, JobRef, Loss, Owner, Span, Stack, Submission, Text, ThreadId,
-    Timing, Value, Wait,
+    Timing, Value, Wait, Waiter,
 };
 
 const MAX_OPEN_SLICES: usize = 1 << 16;
@@ -30,7 +30,6 @@ struct Slice {
     stack: Option<Stack>,
     origin: Option<Stack>,
     flows_out: usize,
-    flow_in: Option<u64>,
 }
 
 impl Slices {
@@ -76,10 +75,10 @@ impl Slices {
                 slice.add_arguments(&event, interned)?;
                 slice.end = time.max(slice.start);
                 slice.flows_out = event.flow_ids.len();
-                slice.flow_in = event.terminating_flow_ids.first().copied();
                 slice.into_item(track).map(Some)
             }
-            Type::Unspecified => Ok(None),
+            // An instant is only where a flow ends.
+            Type::Unspecified | Type::Instant => Ok(None),
         }
     }
 }
@@ -95,7 +94,6 @@ impl Slice {
             stack: None,
             origin: None,
             flows_out: 0,
-            flow_in: None,
         };
         slice.add_arguments(event, interned)?;
         Ok(slice)
@@ -146,7 +144,12 @@ impl Slice {
                 start,
                 end,
                 job: self.number("job"),
-                waiter: self.flow_in.map(|flow| flow as u8),
+                waiter: (self.number("waiter").zip(self.number("job_start_ns"))).map(
+                    |(number, job_start)| Waiter {
+                        number: number as u8,
+                        job_start,
+                    },
+                ),
                 cut: self.cut(),
                 stack: self.stack,
             })),

@@ -49,11 +49,11 @@ impl Bundles {
                 pid: Some(wakeup.tid as i32),
                 prio: Some(wakeup.priority.into()),
                 target_cpu: Some(wakeup.target_cpu.into()),
+                common_flags: Some(flags),
             };
             return cpu.full.push(FtraceEvent {
                 timestamp: Some(wakeup.time),
                 pid: Some(waker),
-                common_flags: Some(flags),
                 sched_waking: Some(waking),
                 sched_process_exit: None,
             });

@@ -191,15 +191,34 @@ impl<W: Write> Writer<W> {
         let track = self.thread(wait.thread);
         let opening = Event::named(&mut self.chunk.interner, category::WAIT, "wait for GPU")
             .number("job", wait.job)
+            .number("waiter", wait.waiter.map(|waiter| waiter.number.into()))
+            .number("job_start_ns", wait.waiter.map(|waiter| waiter.job_start))
             .cut(wait.cut)
             .stack("stack", wait.stack.as_ref())
             .event;
-        // A flow runs forward in time, and only the wait's end is sure to follow the job's.
+        self.event(track, Type::SliceBegin, wait.start, opening);
+        // Only the wait's end is sure to follow the job's, so the flow ends there.
         let mut closing = TrackEvent::default();
-        closing
-            .terminating_flow_ids
-            .extend(wait.job.zip(wait.waiter).map(|(job, edge)| flow(job, edge)));
-        self.slice(track, (wait.start, opening), (wait.end, closing));
+        closing.terminating_flow_ids.extend(
+            wait.job
+                .zip(wait.waiter)
+                .map(|(job, waiter)| flow(job, waiter.number)),
+        );
+        // Perfetto turns a flow round to leave the slice that began first. To keep its direction,
+        // it goes to an instant inside the wait instead.
+        if wait
+            .waiter
+            .is_some_and(|waiter| wait.start < waiter.job_start)
+        {
+            let wake = TrackEvent {
+                terminating_flow_ids: std::mem::take(&mut closing.terminating_flow_ids),
+                ..Event::named(&mut self.chunk.interner, category::WAKE, "woken")
+                    .number("job", wait.job)
+                    .event
+            };
+            self.event(track, Type::Instant, wait.end.saturating_sub(1), wake);
+        }
+        self.event(track, Type::SliceEnd, wait.end, closing);
     }
 
     pub(super) fn block(&mut self, block: &Block) {
