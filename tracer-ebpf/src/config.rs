@@ -60,6 +60,10 @@ pub struct Config {
     pub interrupt: InterruptLayout,
     pub fence: FenceLayout,
     pub scheduler: SchedulerLayout,
+    pub client: ClientLayout,
+    pub memory: MemoryLayout,
+    pub trouble: TroubleLayout,
+    pub marker: MarkerLayout,
     pub i915: I915Layout,
     pub virtio: VirtioLayout,
 }
@@ -71,6 +75,7 @@ pub struct Symbols {
     pub chain_fence_ops: u64,
     pub array_fence_ops: u64,
     pub i915_fence_ops: u64,
+    pub marker_write: u64,
     pub virtio_fence_ops: u64,
 }
 
@@ -123,6 +128,43 @@ layout! {
 layout! {
     /// The DRM scheduler's job, its fence pair and the scheduler itself.
     SchedulerLayout { job_fence, fence_finished, fence_parent, fence_scheduler, name, device }
+}
+
+layout! {
+    /// The ways from a driver's objects to the process that they belong to.
+    ClientLayout {
+        drm_device, drm_files, file_link, file_private, file_pid, pid_tasks, task_pid_links,
+        vm_pasid, vm_task_info, task_info_tgid, task_info_name,
+        /// Non-zero when `amdgpu_vm` points to its task info, and does not hold it.
+        task_info_is_apart,
+        xe_vm_file, xe_file_drm,
+    }
+}
+
+layout! {
+    /// GEM objects, TTM's buffers and each driver's around them.
+    MemoryLayout {
+        gem_size, gem_drm, gem_handles, ttm_resource, ttm_type, ttm_type_kernel, resource_domain,
+        amdgpu_ttm, amdgpu_mapping, amdgpu_mapping_vm, i915_region, i915_region_type, xe_vm,
+    }
+}
+
+layout! {
+    /// What faults, timeouts and resets are read from.
+    TroubleLayout {
+        scheduler_timer, scheduler_pending, job_link, job_scheduler,
+        amdgpu_drm, amdgpu_first_ih, amdgpu_soft_ih, amdgpu_ih_size, amdgpu_irq_clients,
+        amdgpu_fault_source, iv_ih, iv_client, iv_source, iv_pasid, iv_data, amdgpu_job_pasid,
+        amdgpu_ring_scheduler, amdgpu_ring_device,
+        i915_context_pid, i915_gt_i915,
+        xe_job_queue, xe_queue_vm, xe_queue_gt, xe_queue_name, xe_queue_guc, xe_guc_state,
+        xe_gt_tile, xe_gt_reset_work, xe_tile_device, xe_vma_vm, xe_vma_start, xe_vma_bytes,
+        xe_vm_drm,
+    }
+}
+
+layout! {
+    MarkerLayout { file_operations, operations_write }
 }
 
 layout! {

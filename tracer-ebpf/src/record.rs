@@ -37,6 +37,26 @@ pub mod kind {
 
     /// A [`BlockRecord`](super::BlockRecord).
     pub const BLOCK: u8 = 50;
+
+    /// [`IncidentRecord`](super::IncidentRecord)s.
+    pub const BUFFER_CREATED: u8 = 100;
+    pub const DRIVER_BUFFER_CREATED: u8 = 101;
+    pub const BUFFER_MOVED: u8 = 102;
+    pub const BUFFER_EVICTED: u8 = 103;
+    pub const PAGE_FAULT: u8 = 104;
+    /// The address of an earlier fault whose interrupt did not carry it.
+    pub const FAULT_ADDRESS: u8 = 105;
+    /// The DRM scheduler's timer ran out, and the driver is yet to judge the job.
+    pub const TIMER_EXPIRED: u8 = 106;
+    pub const TIMEOUT: u8 = 107;
+    /// Firmware has reset an engine.
+    pub const ENGINE_RESET: u8 = 108;
+    /// Of an engine if the record names one, or else of the GPU.
+    pub const RESET_BEGUN: u8 = 109;
+    pub const RESET_ENDED: u8 = 110;
+
+    /// A [`MarkerRecord`](super::MarkerRecord).
+    pub const MARKER: u8 = 115;
 }
 
 /// Bits of [`Header::flags`].
@@ -149,6 +169,41 @@ pub struct FenceRecord {
     pub awaited: Fence,
     pub pid: u32,
     pub error: i32,
+}
+
+/// Something that happened to a GPU or to its memory. What is not known is zero.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct IncidentRecord {
+    pub header: Header,
+    /// The job at fault.
+    pub fence: Fence,
+    pub name: EngineName,
+    pub bytes: u64,
+    /// [`NO_ADDRESS`] for a fault at an unknown one, as 0 is a likely place to fault.
+    pub address: u64,
+    /// The process at fault.
+    pub pid: u32,
+    /// The process whose buffer is moved.
+    pub owner: u32,
+    /// Memory domains, as the driver numbers them.
+    pub from: u32,
+    pub to: u32,
+    pub process_name: [u8; 16],
+}
+
+pub const NO_ADDRESS: u64 = u64::MAX;
+pub const NO_DOMAIN: u32 = u32::MAX;
+pub const MAX_MARKER_BYTES: usize = 1024;
+
+/// Followed by the text that the thread wrote.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct MarkerRecord {
+    pub header: Header,
+    pub pid: u32,
+    /// The length of the write, which may be more than follows.
+    pub written: u32,
 }
 
 /// Sent as a target's thread runs again.

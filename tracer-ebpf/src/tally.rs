@@ -13,16 +13,22 @@ pub enum Class {
     Samples,
     Stacks,
     Blocks,
+    Memory,
+    Faults,
+    Markers,
 }
 
 impl Class {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Jobs,
         Self::Processes,
         Self::Sched,
         Self::Samples,
         Self::Stacks,
         Self::Blocks,
+        Self::Memory,
+        Self::Faults,
+        Self::Markers,
     ];
 
     /// The name in traces and reports.
@@ -34,6 +40,9 @@ impl Class {
             Self::Samples => "samples",
             Self::Stacks => "stacks",
             Self::Blocks => "blocks",
+            Self::Memory => "memory",
+            Self::Faults => "faults",
+            Self::Markers => "markers",
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, pod_read_unaligned};
 use gputrace_ebpf::record::{
-    BlockRecord, FenceRecord, Header, JobRecord, SchedRecord, StackRecord, TaskRecord, kind,
+    BlockRecord, FenceRecord, Header, IncidentRecord, JobRecord, MarkerRecord, SchedRecord,
+    StackRecord, TaskRecord, kind,
 };
 
 use crate::stacks::Mapping;
@@ -17,6 +18,9 @@ pub enum Event {
     Job(Box<JobRecord>),
     Fence(Box<FenceRecord>),
     Block(Box<BlockRecord>),
+    Incident(Box<IncidentRecord>),
+    /// With its text.
+    Marker(Box<(MarkerRecord, Vec<u8>)>),
     Mapping(Box<Mapping>),
     /// A process is about to run another program, so its mappings are gone.
     Unmapped {
@@ -51,6 +55,11 @@ impl Event {
             kind::JOB_QUEUED..=kind::JOB_FINISHED => Self::Job(boxed(bytes)?),
             kind::SUBMIT_CALL..=kind::WAIT_BEGUN => Self::Fence(boxed(bytes)?),
             kind::BLOCK => Self::Block(boxed(bytes)?),
+            kind::BUFFER_CREATED..=kind::RESET_ENDED => Self::Incident(boxed(bytes)?),
+            kind::MARKER => {
+                let (record, text) = split(bytes)?;
+                Self::Marker(Box::new((record, text.to_vec())))
+            }
             _ => return None,
         })
     }
@@ -67,6 +76,8 @@ impl Event {
             Self::Job(record) => record.header.time,
             Self::Fence(record) => record.header.time,
             Self::Block(record) => record.header.time,
+            Self::Incident(record) => record.header.time,
+            Self::Marker(marker) => marker.0.header.time,
             Self::Mapping(mapping) => mapping.time,
             Self::Unmapped { time, .. } => *time,
             Self::Loss(loss) => loss.start,
@@ -82,6 +93,7 @@ impl Event {
                 Self::Sched(_) | Self::Unmapped { .. } => 0,
                 Self::Task(task) => BOXED + task.1.len(),
                 Self::Stack(stack) => BOXED + stack.1.len(),
+                Self::Marker(marker) => BOXED + marker.1.len(),
                 _ => BOXED,
             }
     }

@@ -8,6 +8,7 @@ mod kernel;
 
 mod blocking;
 mod gpu;
+mod marker;
 mod output;
 mod process;
 mod sample;

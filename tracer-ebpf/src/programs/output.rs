@@ -28,6 +28,10 @@ static CONTROL_RING: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static STACK_RING: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// Buffers, faults and markers, any of which can come in a storm.
+#[map]
+static NOTE_RING: RingBuf = RingBuf::with_byte_size(4096, 0);
+
 /// Separate maps, because each update of a map of maps would wait for an RCU grace period.
 macro_rules! sharded_ring {
     ($write:ident: $first:ident $(, $index:literal => $shard:ident)*) => {
@@ -111,6 +115,7 @@ impl Output {
         let fitted = match class {
             Class::Jobs | Class::Processes => write(&CONTROL_RING, bytes),
             Class::Stacks | Class::Blocks => write(&STACK_RING, bytes),
+            Class::Memory | Class::Faults | Class::Markers => write(&NOTE_RING, bytes),
             Class::Sched => write_sched(bytes),
             Class::Samples => write_sample(bytes),
         };

@@ -1,7 +1,9 @@
 //! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
 //! and timeline items come out.
 
+mod incidents;
 mod jobs;
+mod markers;
 mod sched;
 mod tasks;
 mod threads;
@@ -9,10 +11,12 @@ mod threads;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{
-    BlockRecord, FenceRecord, JobRecord, SchedRecord, StackRecord, TaskRecord, kind,
+    BlockRecord, FenceRecord, IncidentRecord, JobRecord, MarkerRecord, SchedRecord, StackRecord,
+    TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 
+use self::{incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
 use crate::timeline::{Device, Item, Loss, Sample, Stack, ThreadId};
 
@@ -30,6 +34,8 @@ pub struct Correlators {
     tasks: Tasks,
     threads: Threads,
     jobs: Jobs,
+    incidents: Incidents,
+    markers: Markers,
     /// What has come out and is yet to be taken.
     pub items: Vec<Item>,
 }
@@ -39,6 +45,8 @@ impl Correlators {
         Self {
             sched: setup.sched.then(|| Sched::new(setup.start)),
             tasks: Tasks::default(),
+            incidents: Incidents::default(),
+            markers: Markers::new(setup.start),
             threads: Threads::new(setup.start, setup.marking_drivers),
             items: setup.devices.iter().cloned().map(Item::Device).collect(),
             jobs: Jobs::new(setup.start, setup.devices),
@@ -53,6 +61,16 @@ impl Correlators {
     }
 
     pub fn task(&mut self, record: &TaskRecord, arguments: &[u8]) {
+        let header = record.header;
+        if header.kind == kind::EXIT {
+            let thread = ThreadId {
+                pid: record.pid,
+                tid: header.tid,
+            };
+            let last = header.flags & flag::LAST_THREAD != 0;
+            self.markers
+                .exit(thread, last, header.time, &mut self.items);
+        }
         self.tasks.record(record, arguments, &mut self.items);
         if record.header.kind == kind::EXIT {
             self.threads.forget(record.header.tid);
@@ -103,7 +121,19 @@ impl Correlators {
         self.threads.resume(record, &mut self.jobs, &mut self.items);
     }
 
+    pub fn incident(&mut self, record: &IncidentRecord) {
+        self.incidents
+            .record(record, &mut self.jobs, &mut self.items);
+    }
+
+    pub fn marker(&mut self, record: &MarkerRecord, text: &[u8]) {
+        self.markers.record(record, text, &mut self.items);
+    }
+
     pub fn loss(&mut self, loss: Box<Loss>) {
+        if &*loss.class == Class::Markers.name() {
+            self.markers.lost(loss.end);
+        }
         if &*loss.class == Class::Jobs.name() {
             self.jobs.lost(loss.end);
             self.threads.lost(loss.end);
@@ -120,6 +150,7 @@ impl Correlators {
     /// No event before `time` is still to come.
     pub fn advance(&mut self, time: u64) {
         self.jobs.advance(time, &mut self.items);
+        self.incidents.advance(time, &mut self.items);
     }
 
     /// Closes whatever is open, as cut.
@@ -127,6 +158,8 @@ impl Correlators {
         if let Some(sched) = &mut self.sched {
             sched.finish(time, &mut self.items);
         }
+        self.incidents.finish(time, &mut self.items);
+        self.markers.finish(time, &mut self.items);
         self.threads.finish(time, &mut self.jobs, &mut self.items);
         self.jobs.finish(time, &mut self.items);
     }

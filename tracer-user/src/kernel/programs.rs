@@ -47,6 +47,7 @@ pub type Link = Rc<dyn Any>;
 pub enum RingKind {
     Samples,
     Stacks,
+    Notes,
     Sched,
     Control,
 }
@@ -104,6 +105,7 @@ impl Programs {
         let mut rings = vec![
             (RingKind::Control, "CONTROL_RING".to_owned()),
             (RingKind::Stacks, "STACK_RING".to_owned()),
+            (RingKind::Notes, "NOTE_RING".to_owned()),
         ];
         rings.extend((0..shards).map(|shard| (RingKind::Sched, format!("SCHED_RING_{shard}"))));
         rings.extend((0..shards).map(|shard| (RingKind::Samples, format!("SAMPLE_RING_{shard}"))));

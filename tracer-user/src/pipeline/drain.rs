@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
+use gputrace_ebpf::record::kind;
 use gputrace_ebpf::tally::{Class, Tally};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
@@ -22,7 +23,7 @@ const CLASSES: usize = Class::ALL.len();
 
 fn pause_at(ring: RingKind) -> usize {
     match ring {
-        RingKind::Samples | RingKind::Stacks => MAX_QUEUED_BYTES * 2 / 3,
+        RingKind::Samples | RingKind::Stacks | RingKind::Notes => MAX_QUEUED_BYTES * 2 / 3,
         RingKind::Sched => MAX_QUEUED_BYTES * 5 / 6,
         RingKind::Control => MAX_QUEUED_BYTES,
     }
@@ -132,6 +133,11 @@ fn class_of(event: &Event, ring: RingKind) -> Class {
         (RingKind::Samples, _) => Class::Samples,
         (RingKind::Stacks, Event::Stack(_)) => Class::Stacks,
         (RingKind::Stacks, _) => Class::Blocks,
+        (RingKind::Notes, Event::Incident(record)) if record.header.kind < kind::PAGE_FAULT => {
+            Class::Memory
+        }
+        (RingKind::Notes, Event::Incident(_)) => Class::Faults,
+        (RingKind::Notes, _) => Class::Markers,
         (RingKind::Control, Event::Task(_)) => Class::Processes,
         (RingKind::Control, _) => Class::Jobs,
     }

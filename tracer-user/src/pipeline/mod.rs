@@ -130,6 +130,8 @@ impl Pipeline {
             Event::Job(record) => self.correlators.job(&record),
             Event::Fence(record) => self.correlators.fence(&record),
             Event::Block(record) => self.correlators.block(&record),
+            Event::Incident(record) => self.correlators.incident(&record),
+            Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
             Event::Mapping(mapping) => self.unwinder.spaces.map(*mapping),
             Event::Unmapped { pid, .. } => self.unwinder.spaces.clear(pid),
             Event::Loss(loss) => self.correlators.loss(loss),

@@ -5,6 +5,7 @@ mod blocking;
 mod cpu;
 mod gpu;
 mod hooks;
+mod markers;
 pub mod process;
 mod sched;
 mod settings;
@@ -51,6 +52,9 @@ pub static SOURCES: &[Source] = &[
     gpu::xe::SOURCE,
     gpu::virtio::SOURCE,
     gpu::waits::SOURCE,
+    gpu::memory::SOURCE,
+    gpu::trouble::SOURCE,
+    markers::SOURCE,
 ];
 
 pub type Probed = Result<Box<dyn Running>, Unavailable>;

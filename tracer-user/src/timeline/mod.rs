@@ -210,6 +210,18 @@ pub struct Span {
     pub stack: Option<Stack>,
 }
 
+impl Span {
+    /// A text argument that puts the span on a row of that name, where it need not nest.
+    pub const ROW: &str = "row";
+
+    pub fn row(&self) -> Option<&Text> {
+        self.arguments.iter().find_map(|argument| match argument {
+            (name, Value::Text(row)) if &**name == Self::ROW => Some(row),
+            _ => None,
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Flag(bool),

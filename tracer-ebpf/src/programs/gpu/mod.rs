@@ -2,7 +2,10 @@
 
 pub mod fence;
 mod i915;
+mod incident;
+mod memory;
 mod scheduler;
+mod trouble;
 mod virtio;
 
 use aya_ebpf::{EbpfContext, macros::kprobe, programs::ProbeContext};

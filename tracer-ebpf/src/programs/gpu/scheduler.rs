@@ -82,6 +82,10 @@ fn on_job_done(ctx: RawTracePointContext) -> u32 {
     if hardware != 0 {
         record.error = read(at!(hardware, fence.error));
     }
+    // Unless the driver has refused to run the job.
+    if record.error == 0 {
+        record.error = read(at!(at!(pair, scheduler.fence_finished), fence.error));
+    }
     output.send(Class::Jobs, &record);
     0
 }

@@ -7,6 +7,7 @@ mod queues;
 mod recent;
 #[cfg(test)]
 mod tests;
+mod trouble;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
 use rustc_hash::FxHashMap;
 
+pub use self::queues::engine_name;
+use self::trouble::{as_begun, drop_time_if_cancelled};
 use self::{queues::Queues, recent::Recent};
 use crate::timeline::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
 
@@ -37,6 +40,8 @@ pub struct Jobs {
     start: u64,
     /// Records before this time may be missing.
     lost_until: u64,
+    /// The latest timeout or reset.
+    disturbed_at: u64,
     last_id: JobId,
     queues: Queues,
     open: FxHashMap<Fence, Open>,
@@ -55,6 +60,7 @@ impl Jobs {
         Self {
             start,
             lost_until: 0,
+            disturbed_at: 0,
             last_id: 0,
             queues: Queues::new(devices),
             open: FxHashMap::default(),
@@ -92,6 +98,9 @@ impl Jobs {
         let repeated = open.job.handed.is_some();
         if !open.begun {
             (open.job.engine, open.job.handed) = (engine, Some(record.header.time));
+        } else if previous == record.name {
+            // It keeps its place, or the job behind it would seem to have run all along.
+            return;
         }
         if repeated {
             self.queues.get(&previous, items).withdraw(record.fence);
@@ -180,12 +189,7 @@ impl Jobs {
                 self.place(&mut open, items);
                 open.begun = time.saturating_sub(open.job.start) >= LONG_NS;
                 if open.begun {
-                    let begun = Job {
-                        end: open.job.start,
-                        cut: Cut::default(),
-                        ..(*open.job).clone()
-                    };
-                    items.push(Item::JobBegun(Box::new(begun)));
+                    items.push(as_begun(&open.job));
                 }
             }
             self.open.insert(fence, open);
@@ -257,7 +261,10 @@ impl Jobs {
 
     fn end(&mut self, fence: Fence, time: u64, error: i32) {
         if let Some(mut open) = self.open.remove(&fence) {
-            (open.job.end, open.job.error) = (time, error);
+            open.job.end = time;
+            if error != 0 {
+                open.job.error = error;
+            }
             self.ended.insert(fence, (open.job.reference(), time));
             self.simultaneous.push(open);
         }
@@ -272,10 +279,12 @@ impl Jobs {
     }
 
     fn set_error(&mut self, fence: Fence, error: i32) {
+        let disturbed_at = self.disturbed_at;
         if error != 0
             && let Some(job) = self.ended_job(fence)
         {
             job.error = error;
+            drop_time_if_cancelled(job, disturbed_at);
         }
     }
 
@@ -330,6 +339,7 @@ impl Jobs {
         };
         job.start = job.start.max(submitted.unwrap_or(0));
         job.end = job.end.max(job.start);
+        drop_time_if_cancelled(job, self.disturbed_at);
         job.cut.start = submitted.is_none() || earliest < self.lost_until;
         job.behind = ready.and_then(|ready| queue.occupant(ready));
     }

@@ -71,6 +71,10 @@ impl Queues {
             .collect()
     }
 
+    pub fn device(&mut self, name: &EngineName, items: &mut Vec<Item>) -> Arc<Device> {
+        device(&mut self.devices, &kernel_text(&name.device), items)
+    }
+
     /// A device that is new goes into `items`.
     pub fn get(&mut self, name: &EngineName, items: &mut Vec<Item>) -> &mut Queue {
         if self.queues.len() >= MAX_QUEUES && !self.queues.contains_key(name) {
@@ -109,7 +113,7 @@ fn device(known: &mut Vec<Arc<Device>>, bus_id: &str, items: &mut Vec<Item>) -> 
 
 /// xe has a scheduler for each exec queue, named by engine class and GuC id. The firmware shares
 /// the engines among them, so their jobs overlap on one row.
-fn engine_name<'a>(driver: &str, queue: &'a str) -> &'a str {
+pub fn engine_name<'a>(driver: &str, queue: &'a str) -> &'a str {
     if driver == "xe" {
         queue.trim_end_matches(|c: char| c.is_ascii_digit())
     } else {

@@ -235,12 +235,15 @@ impl<W: Write> Writer<W> {
     }
 
     pub(super) fn span(&mut self, span: &Span) {
-        let track = match span.owner {
-            Owner::Thread(thread) => self.thread(thread),
-            _ => {
+        let track = match (&span.owner, span.row()) {
+            (&Owner::Thread(thread), None) => self.thread(thread),
+            (owner, name) => {
+                if let Owner::Thread(thread) = owner {
+                    self.tasks.mention(&mut self.chunk, thread.tid);
+                }
                 let row = Row {
                     owner: span.owner.clone(),
-                    name: span.category.clone(),
+                    name: name.unwrap_or(&span.category).clone(),
                 };
                 self.lane(row, span.start, span.end)
             }

@@ -60,10 +60,11 @@ impl Tracks {
     }
 
     pub fn exit(&mut self, exit: &Exit) {
-        if exit.last_thread {
-            self.lanes
-                .retain(|row, _| row.owner != Owner::Process(exit.thread.pid));
-        }
+        self.lanes.retain(|row, _| match row.owner {
+            Owner::Process(pid) => !exit.last_thread || pid != exit.thread.pid,
+            Owner::Thread(thread) => thread != exit.thread,
+            _ => true,
+        });
     }
 
     pub fn end_segment(&mut self) {

@@ -1,8 +1,11 @@
 //! GPU drivers, a module each, and what they share.
 
 pub mod amdgpu;
+mod clients;
 pub mod i915;
+pub mod memory;
 pub mod scheduler;
+pub mod trouble;
 pub mod virtio;
 pub mod waits;
 pub mod xe;

@@ -1,0 +1,47 @@
+//! What the target writes to ftrace's `trace_marker`.
+
+use std::path::Path;
+
+use gputrace_ebpf::config::MarkerLayout;
+use gputrace_ebpf::program::Program;
+
+use super::{Hooks, Probe, Probed, Role, Source};
+use crate::kernel::{Kallsyms, Unavailable};
+
+pub const SOURCE: Source = Source {
+    name: "markers",
+    summary: "the target's writes to trace_marker, in gpuvis's or atrace's syntax",
+    role: Role::Default,
+    max_arguments: 0,
+    probe,
+};
+
+const HANDLER: &str = "tracing_mark_write";
+
+fn probe(probe: &mut Probe) -> Probed {
+    if !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+        return Err(Unavailable::absent(
+            "this kernel has no kprobes",
+            "use a kernel built with CONFIG_KPROBE_EVENTS",
+        ));
+    }
+    let mut hooks = Hooks::default();
+    let types = hooks.function(
+        probe.kernel,
+        Program::MarkerWrite,
+        "vfs_write",
+        &["file", "char", "_"],
+    )?;
+    probe.config.marker = MarkerLayout {
+        file_operations: types.field::<u64>("file.f_op")?,
+        operations_write: types.field::<u64>("file_operations.write")?,
+        ..MarkerLayout::default()
+    };
+    probe.config.symbols.marker_write = Kallsyms::get().address_of(HANDLER).ok_or_else(|| {
+        Unavailable::absent(
+            format!("/proc/kallsyms has no address for {HANDLER}"),
+            "use a kernel built with CONFIG_TRACING, with kernel.kptr_restrict below 2",
+        )
+    })?;
+    hooks.into_source()
+}
