@@ -1,6 +1,12 @@
 // A headless Chromium for tests that show a page served on loopback.
 'use strict';
+const fs = require('fs');
+const http = require('http');
+const path = require('path');
 const { chromium } = require('playwright-core');
+
+/** @type {Record<string, string>} */
+const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
 
 /**
  * Starts a browser that can reach 127.0.0.1 and nothing else. The caller closes it.
@@ -30,4 +36,27 @@ async function newPage(browser, origins, viewport) {
   return context.newPage();
 }
 
-module.exports = { launch, newPage };
+/**
+ * Serves the Perfetto UI on loopback. This build of the UI opens /localtrace on start if /vizviewer_info answers.
+ * @param {string} web
+ * @param {?string} trace
+ */
+async function serveUi(web, trace) {
+  let host = '';
+  const server = http.createServer((request, response) => {
+    const { pathname } = new URL(request.url ?? '/', 'http://127.0.0.1');
+    if (request.headers.host !== host) return response.writeHead(403).end();
+    if (trace && pathname === '/vizviewer_info') return response.end('{}');
+    const file = trace && pathname === '/localtrace' ? trace : path.join(web, pathname === '/' ? 'index.html' : pathname);
+    const stat = fs.statSync(file, { throwIfNoEntry: false });
+    if (!stat?.isFile()) return response.writeHead(404).end();
+    const type = TYPES[path.extname(file)] ?? 'application/octet-stream';
+    response.writeHead(200, { 'Content-Type': type, 'Content-Length': stat.size });
+    return fs.createReadStream(file).pipe(response);
+  });
+  await new Promise((resolve) => server.listen(0, '127.0.0.1', () => resolve(undefined)));
+  host = `127.0.0.1:${/** @type {import('net').AddressInfo} */ (server.address()).port}`;
+  return { server, origin: `http://${host}` };
+}
+
+module.exports = { launch, newPage, serveUi };

@@ -1,10 +1,7 @@
 // Serves the Perfetto UI on loopback and photographs a trace in it, with every group expanded.
 // Usage: screenshot.cjs UI_FOLDER TRACE OUT.png OPTIONS_AS_JSON
 'use strict';
-const fs = require('fs');
-const http = require('http');
-const path = require('path');
-const { launch, newPage } = require('./browser.cjs');
+const { launch, newPage, serveUi } = require('./browser.cjs');
 
 /** @typedef {import('playwright-core').Page} Page */
 /**
@@ -12,35 +9,10 @@ const { launch, newPage } = require('./browser.cjs');
  * @typedef {{width: number, height: ?number, from: ?number, to: ?number, select: ?string}} View
  */
 
-/** @type {Record<string, string>} */
-const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
 const DIALOG = '.pf-modal-dialog, .modal-dialog';
 const TRACKS = '.pf-viewer-page__scrolling-track-tree, .pf-timeline-page__scrolling-track-tree';
 const MAX_HEIGHT = 8000;
 const TIMEOUT_MS = 240_000;
-
-/**
- * This build of the UI opens /localtrace on start if /vizviewer_info answers.
- * @param {string} web
- * @param {string} trace
- */
-async function serve(web, trace) {
-  let host = '';
-  const server = http.createServer((request, response) => {
-    const { pathname } = new URL(request.url ?? '/', 'http://127.0.0.1');
-    if (request.headers.host !== host) return response.writeHead(403).end();
-    if (pathname === '/vizviewer_info') return response.end('{}');
-    const file = pathname === '/localtrace' ? trace : path.join(web, pathname === '/' ? 'index.html' : pathname);
-    const stat = fs.statSync(file, { throwIfNoEntry: false });
-    if (!stat?.isFile()) return response.writeHead(404).end();
-    const type = TYPES[path.extname(file)] ?? 'application/octet-stream';
-    response.writeHead(200, { 'Content-Type': type, 'Content-Length': stat.size });
-    return fs.createReadStream(file).pipe(response);
-  });
-  await new Promise((resolve) => server.listen(0, '127.0.0.1', () => resolve(undefined)));
-  host = `127.0.0.1:${/** @type {import('net').AddressInfo} */ (server.address()).port}`;
-  return { server, origin: `http://${host}` };
-}
 
 /**
  * Waits until the UI is idle, and fails if it shows an error. The UI's own waitForPerfettoIdle can
@@ -98,7 +70,7 @@ async function main([web, trace, out, options]) {
   /** @type {View} */
   const view = JSON.parse(options);
   const viewport = { width: view.width, height: view.height ?? 600 };
-  const { server, origin } = await serve(web, trace);
+  const { server, origin } = await serveUi(web, trace);
   server.unref();
   setTimeout(() => {
     console.error(`gave up after ${TIMEOUT_MS / 1000} s`);

@@ -25,6 +25,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Lint, &["clang-format-22", "cppcheck", "shellcheck", "nodejs", "npm"]),
     // Workloads.
     (Purpose::Host, &["gcc", "g++", "libc6-dev", "libdrm-dev"]),
+    // `go tool pprof`.
+    (Purpose::Host, &["golang-go"]),
     // Perfetto's trace processor and UI.
     (Purpose::Host, &["nodejs", "npm", "python3-pip", "chromium", "fonts-dejavu-core"]),
     (Purpose::Boot, &["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "debian-archive-keyring"]),

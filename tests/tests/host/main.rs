@@ -4,3 +4,4 @@
 mod counters;
 mod judge;
 mod record;
+mod report;

@@ -7,7 +7,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::text::printable;
 
 /// The last column may be longer, as it pushes nothing aside.
-const MAX_WIDTH: usize = 32;
+const MAX_WIDTH: usize = 40;
 const MAX_LAST_WIDTH: usize = 110;
 
 pub struct Table {
@@ -102,7 +102,7 @@ impl Table {
     }
 }
 
-fn shorten(text: &str, limit: usize) -> String {
+pub fn shorten(text: &str, limit: usize) -> String {
     if text.width() <= limit {
         return text.into();
     }

@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::table::Table;
+use super::table::{Table, shorten};
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{
     Cause, CostlyStack, Counter, Device, Function, Percentiles, Process,
 };
 use crate::summary::units::{bytes, count, duration, percent};
 use crate::text::printable;
+
+const MAX_TARGET_WIDTH: usize = 50;
 
 /// `rows` limits each list but a device's.
 pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Result<()> {
@@ -54,6 +56,7 @@ pub fn heading(snapshot: &Snapshot) -> String {
         kernel,
         ..
     } = snapshot;
+    let target = shorten(target, MAX_TARGET_WIDTH);
     format!(
         "{}{from} of {target} on {host}, Linux {kernel}",
         duration(snapshot.duration_ns)
@@ -237,7 +240,9 @@ impl View<'_> {
 
     fn stacks(&self, title: &str, counted: &str, stacks: fn(&Process) -> &[CostlyStack]) -> Table {
         let rows = self
-            .ranked(stacks, |stack| stack.ns)
+            .ranked(stacks, |stack| {
+                stack.ns * u64::from(self.snapshot.stack_frames.total > 0)
+            })
             .into_iter()
             .map(|(process, stack)| {
                 [
@@ -348,21 +353,23 @@ impl View<'_> {
             .filter(|counter| counter.device.as_deref() == device);
         let rows = counters.map(|counter| {
             [
+                counter.name.clone(),
                 count(counter.pid.map(u64::from)),
                 count(counter.tid.map(u64::from)),
                 reading(counter, counter.mean),
                 reading(counter, counter.min),
                 reading(counter, counter.max),
-                counter.name.clone(),
             ]
         });
-        Table::new(title, &[">pid", ">tid", ">mean", ">min", ">max", "name"]).rows(limit, rows)
+        Table::new(title, &["name", ">pid", ">tid", ">mean", ">min", ">max"]).rows(limit, rows)
     }
 }
 
 fn reading(counter: &Counter, value: f64) -> String {
-    if counter.unit == "bytes" {
-        return bytes(value as u64);
+    match &*counter.unit {
+        "bytes" if value >= 0.0 => return bytes(value as u64),
+        "ns" if value >= 0.0 => return duration(value as u64),
+        _ => {}
     }
     let decimals = match value.abs() {
         _ if value.fract() == 0.0 => 0,

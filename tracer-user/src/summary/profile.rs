@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::brief;
 use super::snapshot::{CostlyStack, Function, StackFrames};
 use crate::timeline::{Frame, Module, Stack};
 
@@ -15,7 +16,7 @@ const MAX_CACHED_STACKS: usize = 16_384;
 
 const TOO_MANY: &str = "[too many stacks]";
 const NO_STACK: &str = "[no stack]";
-const HAND_OFF: &str = "[helper thread]";
+pub(super) const HAND_OFF: &str = "[helper thread]";
 
 /// What a profile's weights are.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -256,17 +257,20 @@ impl Profile {
         }
         let mut costs: Vec<_> = costs.into_iter().collect();
         costs.sort_by_key(|&(id, (ns, _))| (Reverse(ns), id));
-        (costs.into_iter().take(limit))
-            .map(|(id, (ns, count))| {
-                let path = self.path(&self.nodes[id as usize]);
-                let mut frames: Vec<&Frame> = path.map(|frame| &*self.frames[frame]).collect();
-                frames.reverse();
-                CostlyStack {
-                    ns,
-                    count,
-                    brief: brief(&frames),
-                    frames: frames.iter().map(|frame| frame.name().into()).collect(),
-                }
+        costs.truncate(limit);
+        let paths: Vec<Vec<&Frame>> = (costs.iter())
+            .map(|&(id, _)| {
+                self.path(&self.nodes[id as usize])
+                    .map(|frame| &*self.frames[frame])
+                    .collect()
+            })
+            .collect();
+        (costs.into_iter().zip(&paths).zip(brief::briefs(&paths)))
+            .map(|(((_, (ns, count)), path), brief)| CostlyStack {
+                ns,
+                count,
+                brief,
+                frames: path.iter().rev().map(|frame| frame.name().into()).collect(),
             })
             .collect()
     }
@@ -293,20 +297,4 @@ pub fn is_system(frame: &Frame) -> bool {
     ["/usr/lib", "/lib", "["]
         .iter()
         .any(|prefix| frame.module.path.starts_with(prefix))
-}
-
-/// A stack in one line. Its innermost frames are a driver's and libc's, and the same everywhere.
-fn brief(frames: &[&Frame]) -> String {
-    const FRAMES: usize = 4;
-    let end = frames
-        .iter()
-        .rposition(|frame| !is_system(frame))
-        .map_or(frames.len(), |last| last + 1);
-    let names: Vec<_> = frames[..end]
-        .iter()
-        .rev()
-        .take(FRAMES)
-        .map(|frame| frame.name())
-        .collect();
-    names.join(" < ")
 }

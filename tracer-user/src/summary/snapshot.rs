@@ -172,7 +172,7 @@ pub struct CostlyStack {
     pub count: u64,
     /// From the root to the leaf, without the kernel's frames.
     pub frames: Vec<String>,
-    /// The innermost frames that are the program's own, or else the innermost.
+    /// One line, with the frames that tell it from the process's other stacks.
     pub brief: String,
 }
 
