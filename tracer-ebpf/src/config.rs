@@ -58,6 +58,7 @@ pub struct Config {
     pub handoffs: u32,
     pub task: TaskLayout,
     pub interrupt: InterruptLayout,
+    pub display: DisplayLayout,
     pub fence: FenceLayout,
     pub scheduler: SchedulerLayout,
     pub client: ClientLayout,
@@ -115,6 +116,11 @@ layout! {
         /// The signed distance between two per-CPU variables.
         rq_to_preempt_count,
     }
+}
+
+layout! {
+    /// A flip's event, and the name of its device.
+    DisplayLayout { pending_event, pending_pipe, drm_device, device_name }
 }
 
 layout! {

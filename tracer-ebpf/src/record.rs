@@ -23,6 +23,13 @@ pub mod kind {
     /// Taken as a thread wakes another of its process that submits jobs.
     pub const HANDOFF: u8 = 22;
 
+    /// [`FrameRecord`](super::FrameRecord)s.
+    pub const PRESENT: u8 = 70;
+    pub const FLIP_REQUESTED: u8 = 71;
+    pub const FLIP_DONE: u8 = 72;
+    pub const VBLANK: u8 = 73;
+    pub const VULKAN_DEVICE: u8 = 74;
+
     /// [`JobRecord`](super::JobRecord)s.
     pub const JOB_QUEUED: u8 = 30;
     pub const JOB_HANDED: u8 = 31;
@@ -131,6 +138,29 @@ pub struct StackRecord {
     pub user_bytes: u32,
     /// Bit N is set when the copy's Nth page could not be read.
     pub unreadable_pages: u64,
+}
+
+/// The low bits of a present's key. The others tell one probed function from another.
+pub mod api {
+    pub const EGL: u64 = 0;
+    pub const GLX: u64 = 1;
+    pub const VULKAN: u64 = 2;
+    pub const KMS: u64 = 3;
+    pub const BITS: u32 = 2;
+    pub const NAMES: [&str; 1 << BITS] = ["egl", "glx", "vulkan", "kms"];
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct FrameRecord {
+    pub header: Header,
+    /// A present's function and [`api`], a flip's event, a vblank's time, or a Vulkan device.
+    pub key: u64,
+    pub sequence: u64,
+    pub pid: u32,
+    /// The CRTC's id in a flip's request, and its index otherwise.
+    pub crtc: u32,
+    pub device: [u8; 32],
 }
 
 /// What identifies a `dma_fence` for good, as its address does not.

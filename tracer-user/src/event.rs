@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, pod_read_unaligned};
 use gputrace_ebpf::record::{
-    BlockRecord, FenceRecord, Header, IncidentRecord, JobRecord, MarkerRecord, SchedRecord,
-    StackRecord, TaskRecord, kind,
+    BlockRecord, FenceRecord, FrameRecord, Header, IncidentRecord, JobRecord, MarkerRecord,
+    SchedRecord, StackRecord, TaskRecord, kind,
 };
 
 use crate::stacks::Mapping;
@@ -15,6 +15,7 @@ pub enum Event {
     Task(Box<(TaskRecord, Vec<u8>)>),
     /// With the bytes that follow the record.
     Stack(Box<(StackRecord, Vec<u8>)>),
+    Frame(Box<FrameRecord>),
     Job(Box<JobRecord>),
     Fence(Box<FenceRecord>),
     Block(Box<BlockRecord>),
@@ -52,6 +53,7 @@ impl Event {
                 let (record, data) = split(bytes)?;
                 Self::Stack(Box::new((record, data.to_vec())))
             }
+            kind::PRESENT..=kind::VBLANK => Self::Frame(boxed(bytes)?),
             kind::JOB_QUEUED..=kind::JOB_FINISHED => Self::Job(boxed(bytes)?),
             kind::SUBMIT_CALL..=kind::WAIT_BEGUN => Self::Fence(boxed(bytes)?),
             kind::BLOCK => Self::Block(boxed(bytes)?),
@@ -73,6 +75,7 @@ impl Event {
             Self::Stack(stack) => {
                 stack.0.header.time - u64::from(stack.0.header.kind == kind::STACK)
             }
+            Self::Frame(record) => record.header.time,
             Self::Job(record) => record.header.time,
             Self::Fence(record) => record.header.time,
             Self::Block(record) => record.header.time,

@@ -32,6 +32,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Boot, &["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "debian-archive-keyring"]),
     // OpenGL, on both sides of virtio-gpu.
     (Purpose::Boot, &["qemu-system-gui", "xvfb", "glmark2-es2-drm", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
+    // Frames, drawn on the CPU.
+    (Purpose::Host, &["xvfb", "glmark2-x11", "glmark2-es2-x11", "vulkan-tools", "mesa-vulkan-drivers", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
     // Building modules.
     (Purpose::Guest, &["make", "gcc-12", "libelf1"]),
     // Workloads on Mesa's own OpenGL and Vulkan drivers.

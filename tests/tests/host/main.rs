@@ -2,6 +2,7 @@
 //! that they start, and change no kernel setting.
 
 mod counters;
+mod frames;
 mod judge;
 mod record;
 mod report;

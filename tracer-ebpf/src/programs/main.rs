@@ -7,6 +7,7 @@
 mod kernel;
 
 mod blocking;
+mod frames;
 mod gpu;
 mod marker;
 mod output;

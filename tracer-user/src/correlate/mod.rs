@@ -1,6 +1,7 @@
 //! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
 //! and timeline items come out.
 
+mod frames;
 mod incidents;
 mod jobs;
 mod markers;
@@ -11,12 +12,12 @@ mod threads;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{
-    BlockRecord, FenceRecord, IncidentRecord, JobRecord, MarkerRecord, SchedRecord, StackRecord,
-    TaskRecord, flag, kind,
+    BlockRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, MarkerRecord, SchedRecord,
+    StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 
-use self::{incidents::Incidents, markers::Markers};
+use self::{frames::Frames, incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
 use crate::timeline::{Device, Item, Loss, Sample, Stack, ThreadId};
 
@@ -25,12 +26,15 @@ pub struct Setup {
     pub devices: Vec<Arc<Device>>,
     /// Whether switches are recorded.
     pub sched: bool,
+    /// The length of the frames that a target gets if it presents none.
+    pub frame_every: Option<u64>,
     /// Drivers whose source tells a program's jobs from the driver's own.
     pub marking_drivers: Vec<&'static str>,
 }
 
 pub struct Correlators {
     sched: Option<Sched>,
+    frames: Frames,
     tasks: Tasks,
     threads: Threads,
     jobs: Jobs,
@@ -44,6 +48,7 @@ impl Correlators {
     pub fn new(setup: Setup) -> Self {
         Self {
             sched: setup.sched.then(|| Sched::new(setup.start)),
+            frames: Frames::new(setup.devices.clone(), setup.frame_every),
             tasks: Tasks::default(),
             incidents: Incidents::default(),
             markers: Markers::new(setup.start),
@@ -75,10 +80,18 @@ impl Correlators {
         if record.header.kind == kind::EXIT {
             self.threads.forget(record.header.tid);
         }
+        if record.header.flags & flag::LAST_THREAD != 0 {
+            self.frames
+                .exit(record.pid, record.header.time, &mut self.items);
+        }
     }
 
     pub fn stack(&mut self, record: &StackRecord, stack: Stack) {
         let header = record.header;
+        // A process can be sampled after its exit, and a kernel thread has no frames.
+        if record.ip != 0 && self.tasks.process_name(record.pid).is_some() {
+            self.frames.active(record.pid, header.time);
+        }
         if header.kind != kind::SAMPLE {
             return self.threads.stack(record, stack);
         }
@@ -95,6 +108,10 @@ impl Correlators {
             thread,
             stack,
         }));
+    }
+
+    pub fn frame(&mut self, record: &FrameRecord) {
+        self.frames.record(record, &mut self.items);
     }
 
     pub fn job(&mut self, record: &JobRecord) {
@@ -135,6 +152,7 @@ impl Correlators {
             self.markers.lost(loss.end);
         }
         if &*loss.class == Class::Jobs.name() {
+            self.frames.lost(loss.end);
             self.jobs.lost(loss.end);
             self.threads.lost(loss.end);
         } else if let Some(sched) = self
@@ -149,6 +167,7 @@ impl Correlators {
 
     /// No event before `time` is still to come.
     pub fn advance(&mut self, time: u64) {
+        self.frames.advance(time, &mut self.items);
         self.jobs.advance(time, &mut self.items);
         self.incidents.advance(time, &mut self.items);
     }
@@ -160,6 +179,7 @@ impl Correlators {
         }
         self.incidents.finish(time, &mut self.items);
         self.markers.finish(time, &mut self.items);
+        self.frames.advance(time, &mut self.items);
         self.threads.finish(time, &mut self.jobs, &mut self.items);
         self.jobs.finish(time, &mut self.items);
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy};
-use aya::programs::{Program as Loaded, ProgramError};
+use aya::programs::{ProbeKind, Program as Loaded, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS};
 use gputrace_ebpf::program::Program;
@@ -178,6 +178,20 @@ impl Programs {
         Ok(Rc::new(sampler.take_link(id)?))
     }
 
+    /// A handle with which any thread can attach a program to user code.
+    pub fn user_probe(&mut self, program: Program) -> Result<UProbe> {
+        let info = self.verified(program)?.info()?;
+        // SAFETY: aya asks that the program be a uprobe, and the kernel refuses to attach any other.
+        let probe =
+            unsafe { UProbe::from_program_info(info, program.name().into(), ProbeKind::Entry) };
+        probe.context("probes in user code need CAP_SYS_ADMIN")
+    }
+
+    /// A ring that its source drains itself.
+    pub fn ring(&mut self, name: &str) -> Result<RingBuf<MapData>> {
+        duplicate(&mut self.ebpf, name, Map::RingBuf)
+    }
+
     /// The hooks that are attached.
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
         self.links
@@ -232,6 +246,7 @@ impl Programs {
             _ if program.fd().is_ok() => Ok(()),
             Loaded::RawTracePoint(program) => program.load(),
             Loaded::KProbe(program) => program.load(),
+            Loaded::UProbe(program) => program.load(),
             Loaded::PerfEvent(program) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
         };

@@ -127,6 +127,7 @@ impl Pipeline {
             Event::Stack(stack) => self
                 .correlators
                 .stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1)),
+            Event::Frame(record) => self.correlators.frame(&record),
             Event::Job(record) => self.correlators.job(&record),
             Event::Fence(record) => self.correlators.fence(&record),
             Event::Block(record) => self.correlators.block(&record),

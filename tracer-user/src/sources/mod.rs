@@ -3,6 +3,8 @@
 
 mod blocking;
 mod cpu;
+mod display;
+mod frames;
 mod gpu;
 mod hooks;
 mod markers;
@@ -46,6 +48,8 @@ pub static SOURCES: &[Source] = &[
     cpu::SOURCE,
     sched::SOURCE,
     blocking::SOURCE,
+    frames::SOURCE,
+    display::SOURCE,
     gpu::scheduler::SOURCE,
     gpu::amdgpu::SOURCE,
     gpu::i915::SOURCE,

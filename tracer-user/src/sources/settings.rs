@@ -19,6 +19,9 @@ pub struct Settings {
     /// How to take user stacks: dwarf[,SIZE] copies and unwinds them, fp follows frame pointers
     #[arg(long, default_value = "dwarf", value_name = "dwarf[,SIZE]|fp|none")]
     pub call_graph: CallGraph,
+    /// Give frames of this length, such as 100ms, to a program that presents none
+    #[arg(long, value_name = "TIME", value_parser = frame_period)]
+    pub frame_every: Option<u64>,
     /// Ask for a source or configure it; NAME:off leaves it out. `gputrace doctor` lists them
     #[arg(short = 'e', long = "event", value_name = "SOURCE[:ARG...]")]
     pub requests: Vec<Request>,
@@ -127,6 +130,13 @@ fn bytes(text: &str, least: u32, most: u32) -> Result<u32, String> {
         .and_then(|size| u32::try_from(size).ok())
         .filter(|size| (least..=most).contains(size));
     size.ok_or_else(|| format!("give a size from {least} to {most} bytes, such as 16K"))
+}
+
+/// In nanoseconds.
+fn frame_period(text: &str) -> Result<u64, String> {
+    let period = crate::cli::record::duration(text)?;
+    let usable = (period.as_millis() >= 1).then_some(period.as_nanos() as u64);
+    usable.ok_or_else(|| "give a time of 1ms or more".into())
 }
 
 fn ring_size(text: &str) -> Result<u32, String> {

@@ -14,6 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use procfs::process::{MMapPath, Process};
 use rustc_hash::FxHashMap;
 
+use super::watchers::{Change, MappedFile, Watchers};
 use super::{image::Image, spaces::Mapping};
 use crate::timeline::{Module, Text};
 
@@ -48,11 +49,26 @@ impl Binary {
 }
 
 #[derive(Default)]
-pub struct Files(Mutex<FxHashMap<Inode, Arc<Binary>>>);
+pub struct Files {
+    table: Mutex<FxHashMap<Inode, Arc<Binary>>>,
+    pub watchers: Watchers,
+}
 
 impl Files {
     /// Opens a mapping's file. `witnesses` are processes that may share its view of the file system.
     pub fn open(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
+        let binary = self.get_or_open(mapping, witnesses)?;
+        self.watchers.tell(Change::Mapped(MappedFile {
+            pid: mapping.pid,
+            inode: mapping.inode,
+            binary: binary.clone(),
+            range: mapping.range.clone(),
+            offset: mapping.offset,
+        }));
+        Some(binary)
+    }
+
+    fn get_or_open(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
         // A 32-bit process has another vDSO than ours.
         let is_our_vdso = mapping.path == VDSO.as_bytes() && mapping.range.start >> 32 != 0;
         if mapping.inode.number == 0 && !is_our_vdso {
@@ -90,7 +106,7 @@ impl Files {
     }
 
     fn table(&self) -> MutexGuard<'_, FxHashMap<Inode, Arc<Binary>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

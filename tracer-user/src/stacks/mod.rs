@@ -6,8 +6,10 @@ mod image;
 mod spaces;
 mod symbols;
 mod unwind;
+mod watchers;
 
 pub use files::{Files, Inode};
 pub use spaces::Mapping;
 pub use symbols::Symbolizer;
 pub use unwind::Unwinder;
+pub use watchers::{Change, MappedFile};

@@ -4,12 +4,14 @@
 //! consumer may rely only on this: [`Session`] is first and [`End`] last, and each CPU's switches
 //! are in order.
 
+mod frame;
 mod gpu;
 mod stack;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use frame::{FLIP, Presented, VBLANK};
 pub use gpu::{Cut, Device, Engine, Job, JobId, JobRef, Submission, Timing, Wait, Waiter};
 pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
 

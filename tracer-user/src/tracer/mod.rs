@@ -91,6 +91,7 @@ impl Prepared {
                 .map(|device| Arc::new(device.into()))
                 .collect(),
             sched: self.is_running("sched"),
+            frame_every: self.settings.frame_every,
             marking_drivers: self
                 .is_running("amdgpu")
                 .then_some("amdgpu")

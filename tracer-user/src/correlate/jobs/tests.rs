@@ -48,6 +48,7 @@ fn correlators(driver: &str) -> Correlators {
         driver: driver.into(),
     });
     Correlators::new(Setup {
+        frame_every: None,
         start: 1,
         devices: vec![device],
         sched: false,

@@ -12,7 +12,7 @@ use crate::event::Event;
 use crate::kernel::{clock, perf};
 use crate::pipeline::Worker;
 use crate::sources::Start;
-use crate::stacks::{Inode, Mapping};
+use crate::stacks::{Change, Inode, Mapping};
 use crate::timeline::Loss;
 
 const RING_PAGES: usize = 64;
@@ -55,7 +55,9 @@ pub fn watch(start: &Start, system_wide: bool) -> Result<Worker<()>> {
         loop {
             let running = waiter.wait(IDLE_TICK);
             let now = clock::now();
+            let mut changes = Vec::new();
             let mut events: Vec<_> = (rings.iter_mut().flat_map(perf::Ring::drain))
+                .inspect(|record| changes.extend(change(record)))
                 .filter_map(|record| decode(&record, previous))
                 .collect();
             for event in &mut events {
@@ -65,6 +67,9 @@ pub fn watch(start: &Start, system_wide: bool) -> Result<Worker<()>> {
                     mapping.binary = files.open(mapping, &[]);
                 }
             }
+            changes
+                .into_iter()
+                .for_each(|change| files.watchers.tell(change));
             producer.send_or_lose("mappings", events, now);
             previous = now;
             if !running {
@@ -91,6 +96,16 @@ fn attributes() -> sys::perf_event_attr {
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes
+}
+
+/// The side band also reports each task's beginning and end.
+fn change(record: &perf::Record) -> Option<Change> {
+    let [pid, parent, tid]: [u32; 3] = pod_read_unaligned(record.body.get(..12)?);
+    match record.kind {
+        sys::PERF_RECORD_FORK if pid == tid => Some(Change::Forked { parent, child: pid }),
+        sys::PERF_RECORD_EXIT if pid == tid => Some(Change::Exited(pid)),
+        _ => None,
+    }
 }
 
 fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {

@@ -74,16 +74,20 @@ pub fn describe(pid: u32, time: u64, target: Option<&Files>) -> Vec<Event> {
     });
     let mut events: Vec<_> = threads.collect();
     if let Some(files) = target {
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        for mut mapping in maps
-            .split(|&byte| byte == b'\n')
-            .filter_map(|line| executable(line, pid, time))
-        {
+        for mut mapping in mappings(pid, time) {
             mapping.binary = files.open(&mapping, &[]);
             events.push(Event::Mapping(Box::new(mapping)));
         }
     }
     events
+}
+
+/// The executable ones, with no file opened.
+pub fn mappings(pid: u32, time: u64) -> Vec<Mapping> {
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n')
+        .filter_map(|line| executable(line, pid, time))
+        .collect()
 }
 
 /// A line of `maps`. Its path is bytes: one that is not UTF-8 must not cost the other mappings.

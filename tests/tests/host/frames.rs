@@ -1,0 +1,171 @@
+//! Frame counts of unmodified programs, drawn on the CPU in an X server of the test's own.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use gputrace_tests::{compile, gputrace, query_clean};
+use xtask::command::output;
+
+const LAVAPIPE: &str = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json";
+const COUNTS: &str = "
+    select process.name, extract_arg(slice.arg_set_id, 'debug.api'), count(*)
+    from slice join process_track track on track.id = track_id join process using (upid)
+    where category = 'frame' group by upid, 2 order by min(ts)";
+
+type Counts = Vec<(String, String, i64)>;
+
+struct Ended(Child);
+
+impl Drop for Ended {
+    fn drop(&mut self) {
+        // SAFETY: the call takes no pointer, and the child is not yet reaped.
+        unsafe { libc::kill(self.0.id() as i32, libc::SIGTERM) };
+        let _ = self.0.wait();
+    }
+}
+
+struct Screen {
+    _server: Ended,
+    display: String,
+}
+
+impl Screen {
+    fn start() -> Result<Self> {
+        let mut server = Command::new("Xvfb")
+            .args("-displayfd 1 -nolisten tcp -noreset -screen 0 640x640x24".split(' '))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut number = String::new();
+        BufReader::new(server.stdout.take().unwrap()).read_line(&mut number)?;
+        Ok(Self {
+            _server: Ended(server),
+            display: format!(":{}", number.trim()),
+        })
+    }
+
+    fn show<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .env("DISPLAY", &self.display)
+            .env("LIBGL_ALWAYS_SOFTWARE", "1")
+            .env("VK_ICD_FILENAMES", LAVAPIPE)
+    }
+}
+
+fn trace() -> Result<(tempfile::TempDir, PathBuf)> {
+    let folder = tempfile::tempdir()?;
+    let trace = folder.path().join("frames.pftrace");
+    Ok((folder, trace))
+}
+
+fn record(trace: &Path) -> Command {
+    let mut command = Command::new(gputrace());
+    command.args("record --sched target --call-graph none -o".split(' '));
+    // As root, which owns the test's folders.
+    command.arg(trace).env_remove("SUDO_UID");
+    command
+}
+
+fn counts(trace: &Path) -> Result<Counts> {
+    Ok(query_clean(trace, &[COUNTS])?[0].rows())
+}
+
+fn expected(rows: &[(&str, &str, i64)]) -> Counts {
+    let own = |&(name, api, count): &(&str, &str, i64)| (name.into(), api.into(), count);
+    rows.iter().map(own).collect()
+}
+
+/// Each program is told how many frames to draw. The last runs OpenGL on top of Vulkan.
+#[test]
+fn glmark2_and_vkcube_have_as_many_frames_as_they_draw() -> Result<()> {
+    let (screen, (_folder, trace)) = (Screen::start()?, trace()?);
+    let script = "
+        glmark2 -s 64x64 -b build:nframes=31
+        glmark2-es2 -s 64x64 -b build:nframes=32
+        vkcube --c 33
+        MESA_LOADER_DRIVER_OVERRIDE=zink GALLIUM_DRIVER=zink glmark2 -s 64x64 -b build:nframes=34";
+    let printed = output(screen.show(record(&trace).args(["--", "sh", "-ec", script])))?;
+    assert!(printed.contains("zink"), "{printed}");
+    assert_eq!(
+        counts(&trace)?,
+        expected(&[
+            ("glmark2", "glx", 31),
+            ("glmark2-es2", "egl", 32),
+            ("vkcube", "vulkan", 33),
+            ("glmark2", "glx", 34),
+        ])
+    );
+    Ok(())
+}
+
+/// vkcube never calls the loader's `vkQueuePresentKHR`, and made its device long before.
+#[test]
+fn a_running_vulkan_program_has_frames() -> Result<()> {
+    let (screen, (_folder, trace)) = (Screen::start()?, trace()?);
+    let cube = Ended(screen.show(&mut Command::new("vkcube")).spawn()?);
+    let (pid, start) = (cube.0.id().to_string(), Instant::now());
+    let has_drawn = || {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task"));
+        threads.into_iter().flatten().flatten().any(|thread| {
+            let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+            let status = read("status");
+            let sleeps = status
+                .lines()
+                .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+            read("comm").starts_with("llvmpipe")
+                && sleeps.is_some_and(|sleeps| sleeps.trim().parse().unwrap_or(0) > 10)
+        })
+    };
+    while !has_drawn() {
+        ensure!(start.elapsed().as_secs() < 60, "vkcube does not draw");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    output(record(&trace).args(["-p", &pid, "-d", "2s"]))?;
+    let counts = counts(&trace)?;
+    assert!(
+        matches!(&counts[..], [(_, api, 3..)] if api == "vulkan"),
+        "{counts:?}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_deleted_library_is_probed_in_its_loader_and_in_a_forked_child() -> Result<()> {
+    let (folder, trace) = trace()?;
+    let library = folder.path().join("any name.bin");
+    let built = compile(
+        "libswap.so",
+        &["frames/swap.c"],
+        &["-shared", "-fPIC", "-s"],
+    );
+    std::fs::copy(built, &library)?;
+    let loader = compile("late-loader", &["frames/late-loader.c"], &[]);
+    output(record(&trace).arg("--").args([loader, library]))?;
+    let mut counts = counts(&trace)?;
+    counts.sort();
+    assert_eq!(
+        counts,
+        expected(&[("late-loader", "egl", 7), ("late-loader", "egl", 12)])
+    );
+    Ok(())
+}
+
+#[test]
+fn a_program_that_presents_nothing_gets_frames_from_a_timer() -> Result<()> {
+    let (_folder, trace) = trace()?;
+    let arguments = "--frame-every 100ms -d 1.5s -- sh -c".split(' ');
+    output(record(&trace).args(arguments).arg("while :; do :; done"))?;
+    let sql = "select count(*), min(dur), max(dur), max(ts + dur) - min(ts), trace_dur()
+               from slice where category = 'frame'";
+    let (count, least, most, covered, whole): (i64, i64, i64, i64, i64) =
+        query_clean(&trace, &[sql])?[0].row();
+    assert_eq!(
+        (least, most, covered),
+        (100_000_000, 100_000_000, count * most)
+    );
+    assert!(covered > whole / 2, "{covered} of {whole} ns");
+    Ok(())
+}

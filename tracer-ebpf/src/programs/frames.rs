@@ -1,0 +1,115 @@
+//! Presents in a target's graphics libraries, and the display's flips and vblanks.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::BPF_RB_FORCE_WAKEUP,
+    helpers::generated::{bpf_get_attach_cookie, bpf_ktime_get_ns},
+    macros::{kprobe, map, raw_tracepoint, uprobe},
+    maps::RingBuf,
+    programs::{ProbeContext, RawTracePointContext},
+};
+use bytemuck::{Zeroable, bytes_of};
+use gputrace_ebpf::{
+    program::Program,
+    record::{FrameRecord, flag, kind},
+    tally::Class,
+};
+
+use crate::{
+    kernel::{read, read_text},
+    output::Output,
+    task::{Task, is_target},
+};
+
+/// From `struct drm_event_vblank` in include/uapi/drm/drm.h.
+const FLIP_COMPLETE: u32 = 2;
+const EVENT_SEQUENCE: u64 = 24;
+const EVENT_CRTC_ID: u64 = 28;
+
+/// Wakes its reader at once, who has to probe a device's present function before it is called.
+#[map]
+static VULKAN_RING: RingBuf = RingBuf::with_byte_size(16384, 0);
+
+#[inline(always)]
+fn by_current_thread(output: &Output, kind: u8, key: u64) -> FrameRecord {
+    let task = Task::current();
+    let pid = task.pid();
+    FrameRecord {
+        header: output.header(kind, u8::from(is_target(pid)) * flag::TARGET, task.tid()),
+        key,
+        pid,
+        ..FrameRecord::zeroed()
+    }
+}
+
+#[uprobe]
+fn on_present(ctx: ProbeContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::Present) {
+        // SAFETY: the context is the program's own.
+        let site = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
+        let record = by_current_thread(&output, kind::PRESENT, site);
+        output.send(Class::Jobs, &record);
+    }
+    0
+}
+
+#[uprobe]
+fn on_vulkan_queue(ctx: ProbeContext) -> u32 {
+    if let Some(output) = Output::open(Program::VulkanQueue) {
+        let record = by_current_thread(&output, kind::VULKAN_DEVICE, ctx.arg(0).unwrap_or(0));
+        let _ = VULKAN_RING.output::<[u8]>(bytes_of(&record), BPF_RB_FORCE_WAKEUP.into());
+    }
+    0
+}
+
+/// Both the legacy and the atomic ioctl reserve an event for each CRTC that is to flip.
+#[kprobe]
+fn on_flip_request(ctx: ProbeContext) -> u32 {
+    let event: u64 = ctx.arg(3).unwrap_or(0);
+    if read::<u32>(event) == FLIP_COMPLETE
+        && let Some(mut output) = Output::open(Program::FlipRequest)
+    {
+        let mut record = by_current_thread(&output, kind::FLIP_REQUESTED, ctx.arg(2).unwrap_or(0));
+        record.crtc = read(event + EVENT_CRTC_ID);
+        output.send(Class::Jobs, &record);
+    }
+    0
+}
+
+#[kprobe]
+fn on_flip_done(ctx: ProbeContext) -> u32 {
+    let (drm, pending): (u64, u64) = (ctx.arg(0).unwrap_or(0), ctx.arg(1).unwrap_or(0));
+    let event: u64 = read(at!(pending, display.pending_event));
+    if read::<u32>(event) == FLIP_COMPLETE
+        && let Some(mut output) = Output::open(Program::FlipDone)
+    {
+        let mut record = FrameRecord {
+            header: output.header(kind::FLIP_DONE, 0, 0),
+            key: pending,
+            crtc: read(at!(pending, display.pending_pipe)),
+            sequence: read::<u32>(event + EVENT_SEQUENCE).into(),
+            ..FrameRecord::zeroed()
+        };
+        let device: u64 = read(at!(drm, display.drm_device));
+        read_text(read(at!(device, display.device_name)), &mut record.device);
+        output.send(Class::Jobs, &record);
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn on_vblank(ctx: RawTracePointContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::Vblank) {
+        // SAFETY: the helper has no preconditions.
+        let suspended = output.time.wrapping_sub(unsafe { bpf_ktime_get_ns() });
+        let record = FrameRecord {
+            header: output.header(kind::VBLANK, 0, 0),
+            key: ctx.arg::<u64>(2).wrapping_add(suspended),
+            crtc: ctx.arg::<u64>(0) as u32,
+            sequence: ctx.arg::<u64>(1) & u64::from(u32::MAX),
+            ..FrameRecord::zeroed()
+        };
+        output.send(Class::Jobs, &record);
+    }
+    0
+}

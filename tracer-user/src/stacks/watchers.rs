@@ -1,0 +1,42 @@
+//! Tells sources of the targets' code as soon as it is seen, ahead of the time order, so that they
+//! can put probes in it before it runs.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::files::{Binary, Inode};
+
+#[derive(Clone)]
+pub struct MappedFile {
+    pub pid: u32,
+    pub inode: Inode,
+    pub binary: Arc<Binary>,
+    pub range: Range<u64>,
+    pub offset: u64,
+}
+
+/// A mapping may be announced more than once. Forks and exits are those of every process.
+#[derive(Clone)]
+pub enum Change {
+    Mapped(MappedFile),
+    Forked { parent: u32, child: u32 },
+    Exited(u32),
+}
+
+type Watcher = Box<dyn Fn(Change) + Send>;
+
+#[derive(Default)]
+pub struct Watchers(Mutex<Vec<Watcher>>);
+
+impl Watchers {
+    /// `watcher` must not block.
+    pub fn add(&self, watcher: impl Fn(Change) + Send + 'static) {
+        let mut watchers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        watchers.push(Box::new(watcher));
+    }
+
+    pub fn tell(&self, change: Change) {
+        let watchers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        watchers.iter().for_each(|watcher| watcher(change.clone()));
+    }
+}
