@@ -2,6 +2,7 @@
 
 mod build;
 mod data;
+pub mod prometheus;
 mod statistics;
 
 pub use xtask::command::quote;

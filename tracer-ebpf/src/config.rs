@@ -30,6 +30,13 @@ pub mod sched {
     pub const ALL: u32 = 2;
 }
 
+/// Values of [`Config::blocks`] other than zero.
+pub mod blocks {
+    pub const ALL: u32 = 1;
+    /// Only waits for the GPU.
+    pub const GPU: u32 = 2;
+}
+
 /// Values of [`Config::call_graph`].
 pub mod call_graph {
     pub const NONE: u32 = 0;
@@ -49,7 +56,7 @@ pub struct Config {
     pub sched: u32,
     pub call_graph: u32,
     pub stack_copy: u32,
-    /// Non-zero when a target's blocking is reported, with or without a GPU behind it.
+    /// Non-zero when a target's blocking is reported.
     pub blocks: u32,
     pub shard_mask: u32,
     /// A ring wakes the reader when it fills past this many bytes.

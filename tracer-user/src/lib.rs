@@ -16,4 +16,5 @@ pub mod summary;
 mod testing;
 pub mod text;
 pub mod timeline;
+pub mod top;
 pub mod tracer;

@@ -1,11 +1,12 @@
 //! Installs whatever the tests need and this machine lacks.
 
+use std::path::PathBuf;
 use std::thread;
 
 use anyhow::Result;
 
 use crate::guest::{self, Kernel};
-use crate::{apt, ebpf, perfetto};
+use crate::{apt, cache, ebpf, perfetto};
 
 /// What a Debian package is needed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Host, &["gcc", "g++", "libc6-dev", "libdrm-dev"]),
     // `go tool pprof`.
     (Purpose::Host, &["golang-go"]),
+    // A terminal for `top`, and a client for its metrics.
+    (Purpose::Host, &["tmux", "curl"]),
     // Perfetto's trace processor and UI.
     (Purpose::Host, &["nodejs", "npm", "python3-pip", "chromium", "fonts-dejavu-core"]),
     (Purpose::Boot, &["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "debian-archive-keyring"]),
@@ -56,12 +59,14 @@ pub fn install_packages(purposes: &[Purpose]) -> Result<()> {
 /// What the linters, the unit tests and the tests on the host need.
 pub fn quick() -> Result<()> {
     install_packages(&[Purpose::Lint, Purpose::Host])?;
+    prometheus()?;
     install_perfetto()
 }
 
 /// What every test needs.
 pub fn full() -> Result<()> {
     install_packages(&[Purpose::Lint, Purpose::Host, Purpose::Boot, Purpose::Guest])?;
+    prometheus()?;
     together(&[&install_perfetto, &install_kernels, &|| {
         ebpf::install_toolchain().map(drop)
     }])
@@ -77,6 +82,15 @@ pub fn together(jobs: &[&(dyn Fn() -> Result<()> + Sync)]) -> Result<()> {
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     })
+}
+
+/// The folder of `prometheus` and `promtool`. Debian's package is only unpacked, as installing it
+/// would start a server.
+pub fn prometheus() -> Result<PathBuf> {
+    let root = cache::install_once("prometheus", |stage| {
+        apt::Archive::open(apt::Suite::Bookworm)?.unpack(&["prometheus".into()], stage)
+    })?;
+    Ok(root.join("usr/bin"))
 }
 
 fn install_perfetto() -> Result<()> {

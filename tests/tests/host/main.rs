@@ -6,3 +6,4 @@ mod frames;
 mod judge;
 mod record;
 mod report;
+mod top;

@@ -10,6 +10,7 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use gputrace_ebpf::{
+    config::blocks,
     program::Program,
     record::{BlockRecord, Fence, FenceRecord, flag, kind},
     tally::Class,
@@ -138,9 +139,13 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, global: u32) {
     let Some(thread) = known_thread(global).filter(|thread| thread.blocked_since != 0) else {
         return;
     };
-    cpu.report_block = output.time - thread.blocked_since >= LONG_BLOCK_NS
-        || thread.announced != 0
-        || waits_for_gpu(thread)
+    let for_gpu = thread.announced != 0 || waits_for_gpu(thread);
+    if !for_gpu && config!(blocks) == blocks::GPU {
+        thread.blocked_since = 0;
+        return;
+    }
+    cpu.report_block = for_gpu
+        || output.time - thread.blocked_since >= LONG_BLOCK_NS
         || cpu.short_blocks.spend(output.time);
     if !cpu.report_block {
         thread.blocked_since = 0;

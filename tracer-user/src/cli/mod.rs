@@ -5,6 +5,7 @@ mod doctor;
 mod open;
 pub mod record;
 mod report;
+mod top;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Command {
     Report(report::Args),
     /// Show a trace in the Perfetto UI
     Open(open::Args),
+    /// Show live who uses the GPU, who waits for it, and in which code
+    Top(top::Args),
     /// List, describe, sample and decode counters
     Counters(counters::Args),
     /// Say what can be traced here; for the rest, why not and the fix
@@ -76,6 +79,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Record(args) => runtime()?.block_on(args.run()),
         Command::Report(args) => args.run(),
         Command::Open(args) => runtime()?.block_on(args.run()),
+        Command::Top(args) => runtime()?.block_on(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Doctor(args) => args.run(),
     }

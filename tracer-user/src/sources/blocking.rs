@@ -1,6 +1,6 @@
 //! A target's blocks, each with its stack and its waker.
 
-use gputrace_ebpf::config::call_graph;
+use gputrace_ebpf::config::{blocks, call_graph};
 use gputrace_ebpf::program::Program;
 
 use super::{Probe, Probed, Role, Source, sched};
@@ -24,7 +24,10 @@ fn probe(probe: &mut Probe) -> Probed {
             .ok_or_else(|| Unavailable::unknown_kernel("no hook where a thread resumes"))?;
         hooks.add(Program::ResumeProbe, Point::Function(function.into()));
     }
-    probe.config.blocks = 1;
+    probe.config.blocks = match probe.settings.gpu_waits_only {
+        true => blocks::GPU,
+        false => blocks::ALL,
+    };
     probe.config.handoffs =
         (!probe.devices.is_empty() && probe.settings.call_graph.mode != call_graph::NONE).into();
     hooks.into_source()

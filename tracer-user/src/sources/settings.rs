@@ -30,6 +30,9 @@ pub struct Settings {
     pub ring_size: u32,
     #[arg(skip)]
     pub system_wide: bool,
+    /// Leaves out the blocks that are no wait for the GPU, which are most of a machine's.
+    #[arg(skip)]
+    pub gpu_waits_only: bool,
 }
 
 impl Default for Settings {

@@ -28,6 +28,14 @@ fn has_queue_time(job: &Job) -> bool {
     !job.internal && !job.cut.start && (!job.cut.end || job.run_ns() > 0)
 }
 
+/// A job's queue time and run time, where each belongs in a distribution.
+pub fn queue_and_run_ns(job: &Job) -> [Option<u64>; 2] {
+    [
+        job.queue_ns().filter(|_| has_queue_time(job)),
+        (!job.internal && !job.cut.any()).then(|| job.run_ns()),
+    ]
+}
+
 impl EngineTally {
     /// `ran` is the job's part of the window.
     pub fn add(&mut self, job: &Job, ran: Range<u64>, ends_here: bool) {
@@ -39,12 +47,9 @@ impl EngineTally {
         self.estimated += u64::from(job.timing != Timing::Measured);
         self.upper_bounds += u64::from(job.timing == Timing::UpperBound);
         self.failed += u64::from(job.error != 0);
-        if let Some(ns) = job.queue_ns().filter(|_| has_queue_time(job)) {
-            self.queue.add(ns);
-        }
-        if !job.internal && !job.cut.any() {
-            self.run.add(job.run_ns());
-        }
+        let [queue, run] = queue_and_run_ns(job);
+        queue.into_iter().for_each(|ns| self.queue.add(ns));
+        run.into_iter().for_each(|ns| self.run.add(ns));
     }
 
     pub fn finish(self, engine: &Engine) -> snapshot::Engine {

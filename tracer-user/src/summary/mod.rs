@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::jobs::queue_and_run_ns;
 use self::profile::{CallPath, Profile, Weight};
 pub use self::snapshot::Snapshot;
 use self::submissions::{Run, Submissions};

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+pub use self::command::raise_file_limit;
 use self::{output::Output, selection::Selection, status::StatusLine};
 use super::say;
 use crate::kernel;

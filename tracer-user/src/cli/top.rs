@@ -1,0 +1,124 @@
+//! `gputrace top`: a screen, text, JSON or Prometheus metrics.
+
+use std::io::{IsTerminal, stdin, stdout};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpListener;
+
+use super::say;
+use crate::top::metrics::{self, Metrics};
+use crate::top::{Options, Watch, batch, screen};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show and trace only these processes and their descendants, until they exit
+    #[arg(short, long, value_name = "PID", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// The length of an interval, such as 1s or 250ms
+    #[arg(short, long, value_name = "TIME", default_value = "1s", value_parser = interval)]
+    interval: Duration,
+    /// Stop after this many intervals
+    #[arg(short = 'n', long, value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Print text rather than draw a screen, as for a pipe
+    #[arg(short, long)]
+    batch: bool,
+    /// Print a line of JSON for each interval
+    #[arg(long)]
+    json: bool,
+    /// Serve Prometheus metrics at PORT on loopback, or at IP:PORT, with no screen
+    #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with_all = ["pid", "batch", "json"])]
+    listen: Option<SocketAddr>,
+    /// Read only sysfs and fdinfo, even as root
+    #[arg(long)]
+    no_trace: bool,
+    /// Where sysfs is mounted, or a copy of its class/drm folder; implies --no-trace
+    #[arg(long, value_name = "DIR")]
+    sysfs: Option<PathBuf>,
+    /// Where procfs is mounted; implies --no-trace
+    #[arg(long, value_name = "DIR")]
+    procfs: Option<PathBuf>,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let interval = super::record::duration(text).ok();
+    (interval.filter(|&interval| interval >= SHORTEST_INTERVAL))
+        .ok_or_else(|| "give a time of 10ms or more, such as 1s or 250ms".into())
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':'));
+    match port.unwrap_or(text).parse() {
+        Ok(port) => Ok(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)),
+        Err(_) => (text.parse())
+            .map_err(|_| "give a port, for loopback, or IP:PORT such as 0.0.0.0:9835".into()),
+    }
+}
+
+fn root(given: &Option<PathBuf>, option: &str, usual: &str) -> Result<PathBuf> {
+    let path = given.clone().unwrap_or(usual.into());
+    ensure!(
+        path.is_dir(),
+        "{} is not a folder; give {option} the place where {usual} is mounted",
+        path.display()
+    );
+    Ok(path)
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let listener = match self.listen {
+            Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
+                format!("cannot listen on {address}; give --listen another port or address")
+            })?),
+            None => None,
+        };
+        let metrics = Metrics::default();
+        let mut watch = Watch::start(Options {
+            sysfs: root(&self.sysfs, "--sysfs", "/sys")?,
+            procfs: root(&self.procfs, "--procfs", "/proc")?,
+            // Other roots may describe other GPUs and other pids than tracing would see.
+            trace: !self.no_trace && self.sysfs.is_none() && self.procfs.is_none(),
+            pids: self.pid,
+            interval: self.interval,
+            count: self.count,
+            metrics: listener.is_some().then(|| metrics.clone()),
+        })?;
+        let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        let can_draw = stdout().is_terminal() && stdin().is_terminal() && !is_dumb;
+        if can_draw && !self.batch && !self.json && listener.is_none() {
+            return screen::run(&mut watch).await;
+        }
+        watch.remark().into_iter().for_each(say);
+        let Some(listener) = listener else {
+            return batch::run(&mut watch, self.json).await;
+        };
+        say(format!("serving http://{}/metrics", listener.local_addr()?));
+        metrics::serve(listener, metrics, &mut watch).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_address_is_loopback_unless_it_says_otherwise() {
+        let parse = |text| super::address(text).map(|address| address.to_string());
+        for text in ["9835", ":9835", "localhost:9835"] {
+            assert_eq!(parse(text).as_deref(), Ok("127.0.0.1:9835"));
+        }
+        for text in ["0.0.0.0:9835", "[::1]:9835"] {
+            assert_eq!(parse(text).as_deref(), Ok(text));
+        }
+        assert!(
+            ["", "70000", "0.0.0.0"]
+                .map(parse)
+                .iter()
+                .all(Result::is_err)
+        );
+    }
+}

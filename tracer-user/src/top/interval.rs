@@ -1,0 +1,168 @@
+//! Joins what was traced in an interval with what sysfs and procfs say of it.
+//!
+//! A GPU's load comes from its traced jobs once it has shown one, and otherwise from fdinfo.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::readings::Reading;
+use crate::devices::clients::{Engines, ProcessUsage, busiest};
+use crate::devices::power::Power;
+use crate::summary::snapshot::{Device, Engine, Process, Snapshot};
+
+/// One line of `--json`: the summary, and what only a live view has.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Interval {
+    #[serde(flatten)]
+    pub summary: Snapshot,
+    /// Its end, on the clock of traces and in milliseconds since 1970.
+    pub boottime_ns: u64,
+    pub unix_ms: u64,
+    pub traced: bool,
+    /// By `bus_id`.
+    pub power: BTreeMap<String, Power>,
+    /// Processes whose GPU work neither tracing nor fdinfo sees.
+    pub not_measurable: BTreeSet<u32>,
+    /// How many processes this user may not look into.
+    pub hidden_processes: usize,
+    #[serde(skip)]
+    pub gpu_users: BTreeSet<u32>,
+    #[serde(skip)]
+    pub lost_so_far: BTreeMap<String, u64>,
+}
+
+/// What is being watched, and how.
+#[derive(Clone, Copy, Default)]
+pub struct Scope {
+    pub narrowed: bool,
+    pub traced: bool,
+    pub switches: bool,
+    pub waits: bool,
+}
+
+impl Interval {
+    pub fn new(summary: Snapshot, reading: &Reading, scope: Scope) -> Self {
+        let traced_gpus: BTreeSet<_> = summary.engines.iter().map(|e| e.device.clone()).collect();
+        let mut interval = Self {
+            summary,
+            traced: scope.traced,
+            hidden_processes: reading.gpus.hidden_processes,
+            ..Self::default()
+        };
+        interval.add_devices(reading, &traced_gpus);
+        interval.add_processes(reading, &traced_gpus, scope);
+        interval
+    }
+
+    fn add_devices(&mut self, reading: &Reading, traced_gpus: &BTreeSet<String>) {
+        let summary = &mut self.summary;
+        summary.devices.clear();
+        for status in &reading.gpus.devices {
+            let bus_id = &status.device.bus_id;
+            let counters = status.counters.iter();
+            let mut counters: BTreeMap<_, _> = counters.map(|(n, v)| (n.clone(), v.0)).collect();
+            if !traced_gpus.contains(bus_id) {
+                let engines = from_fdinfo(bus_id, &status.engines, summary.duration_ns);
+                summary.engines.extend(engines);
+            } else if (counters.get("gpu.busy")).is_none_or(|&b| b == busiest(&status.engines)) {
+                // No sensor gives the load, and traced jobs give it better than fdinfo.
+                let own = summary.engines.iter().filter(|e| e.device == *bus_id);
+                let busy_ns = own.filter_map(|engine| engine.busy_ns).max();
+                counters.insert("gpu.busy".into(), summary.percent(busy_ns.unwrap_or(0)));
+            }
+            self.power.insert(bus_id.clone(), status.power);
+            summary.devices.push(Device {
+                bus_id: bus_id.clone(),
+                name: status.device.name.clone(),
+                driver: status.device.driver.clone(),
+                counters,
+            });
+        }
+    }
+
+    fn add_processes(&mut self, reading: &Reading, traced_gpus: &BTreeSet<String>, scope: Scope) {
+        let traced = std::mem::take(&mut self.summary.processes).into_iter();
+        // Everyone's jobs are traced; only a target, be it gone by now, has its CPU time traced.
+        let wanted =
+            |pid, timed: bool| !scope.narrowed || timed || reading.tasks.contains_key(&pid);
+        let mut processes: BTreeMap<_, _> = traced
+            .filter(|process| wanted(process.pid, process.cpu_ns.is_some()))
+            .map(|process| (process.pid, process))
+            .collect();
+        let with_jobs = processes.values().filter(|p| !p.engines.is_empty());
+        self.gpu_users.extend(with_jobs.map(|process| process.pid));
+
+        for usage in (reading.gpus.processes.iter()).filter(|usage| wanted(usage.pid, false)) {
+            let process = entry(&mut processes, usage.pid, &usage.name);
+            let is_traced = traced_gpus.contains(&usage.bus_id);
+            add_client(process, usage, is_traced, self.summary.duration_ns);
+            self.gpu_users.insert(usage.pid);
+            self.not_measurable
+                .extend(usage.uses_kfd.then_some(usage.pid));
+        }
+        for (&pid, task) in &reading.tasks {
+            if scope.narrowed || task.cpu_ns > Some(0) || processes.contains_key(&pid) {
+                let process = entry(&mut processes, pid, &task.name);
+                if !scope.switches {
+                    process.cpu_ns = task.cpu_ns;
+                }
+            }
+        }
+        for process in processes.values_mut() {
+            process.cpu_ns = process.cpu_ns.or(scope.switches.then_some(0));
+            process.gpu_wait_ns = process.gpu_wait_ns.or(scope.waits.then_some(0));
+            // Only waits for the GPU are traced.
+            process.blocked_ns = None;
+            (process.threads.iter_mut()).for_each(|thread| thread.blocked_ns = None);
+            // The driver's own jobs on its behalf, which have no run time, are not its work.
+            let has_own_jobs = match process.gpu_jobs {
+                Some(1..) => process.run.is_some(),
+                _ => process.gpu_ns > Some(0),
+            };
+            if has_own_jobs {
+                self.not_measurable.remove(&process.pid);
+            } else if self.not_measurable.contains(&process.pid) {
+                (process.gpu_ns, process.gpu_jobs, process.gpu_wait_ns) = (None, None, None);
+                process.engines.clear();
+            }
+        }
+        self.summary.processes = processes.into_values().collect();
+        (self.summary.processes).sort_by_key(|p| Reverse((p.gpu_ns.unwrap_or(0), p.cpu_ns)));
+    }
+}
+
+fn entry<'a>(processes: &'a mut BTreeMap<u32, Process>, pid: u32, name: &str) -> &'a mut Process {
+    processes.entry(pid).or_insert_with(|| Process {
+        pid,
+        name: name.into(),
+        ..Process::default()
+    })
+}
+
+fn add_client(process: &mut Process, usage: &ProcessUsage, is_traced: bool, duration_ns: u64) {
+    let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+    process.vram_bytes = sum(process.vram_bytes, usage.vram);
+    process.gtt_bytes = sum(process.gtt_bytes, usage.gtt);
+    if is_traced {
+        process.gpu_ns.get_or_insert(0);
+        process.gpu_jobs.get_or_insert(0);
+    } else if usage.busy.is_some() {
+        let engines = from_fdinfo(&usage.bus_id, &usage.engines, duration_ns);
+        let busy_ns = engines.iter().filter_map(|engine| engine.busy_ns).sum();
+        process.gpu_ns = sum(process.gpu_ns, Some(busy_ns));
+        process.gpu_jobs = process.gpu_jobs.filter(|&jobs| jobs > 0 || busy_ns == 0);
+        process.engines.extend(engines);
+    }
+}
+
+fn from_fdinfo(device: &str, shares: &Engines, duration_ns: u64) -> Vec<Engine> {
+    let engine = |(name, percent): (&String, &f64)| Engine {
+        device: device.into(),
+        name: name.clone(),
+        busy_ns: Some((percent / 100.0 * duration_ns as f64).round() as u64),
+        ..Engine::default()
+    };
+    shares.iter().map(engine).collect()
+}

@@ -1,0 +1,63 @@
+//! The record key: `gputrace record` as a child process, kept away from the terminal.
+
+use std::process::Stdio;
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::task::JoinHandle;
+
+/// A recording that is forgotten, or whose screen is killed, must not fill the disk.
+const LIMIT_SECONDS: u64 = 30;
+
+pub struct Recorder {
+    pub pid: u32,
+    pub began: Instant,
+    file: String,
+    child: Pid,
+    output: JoinHandle<std::io::Result<std::process::Output>>,
+}
+
+impl Recorder {
+    /// With `narrow`, other processes' switches are left out, as they are from the screen.
+    pub fn start(pid: u32, narrow: bool) -> Result<Self> {
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let file = format!("gputrace-{pid}-{}.pftrace", time.replace(['-', ':'], ""));
+        let child = tokio::process::Command::new(std::env::current_exe()?)
+            .args(["record", "-p", &pid.to_string(), "-o", &file])
+            .args(["-d", &LIMIT_SECONDS.to_string()])
+            .args(["--sched", if narrow { "target" } else { "all" }])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .context("cannot start the recording")?;
+        Ok(Self {
+            pid,
+            began: Instant::now(),
+            file,
+            child: Pid::from_raw(child.id().context("the recording has gone")? as i32),
+            output: tokio::spawn(child.wait_with_output()),
+        })
+    }
+
+    pub fn stop(&self) {
+        // Until the task has reaped the child, its id is no one else's.
+        if !self.output.is_finished() {
+            let _ = kill(self.child, Signal::SIGINT);
+        }
+    }
+
+    /// The file, once it is whole. Await it no further after that.
+    pub async fn finished(&mut self) -> Result<String> {
+        let output = (&mut self.output).await??;
+        if !output.status.success() {
+            let messages = String::from_utf8_lossy(&output.stderr);
+            let last = messages.lines().last().unwrap_or("it was stopped too soon");
+            bail!("no trace: {}", last.trim_start_matches("gputrace: "));
+        }
+        Ok(self.file.clone())
+    }
+}

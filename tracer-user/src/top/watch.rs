@@ -1,0 +1,277 @@
+//! Starts the sources, and gives one interval after another.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::pending;
+use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::mpsc;
+
+use super::interval::{Interval, Scope};
+use super::metrics::Metrics;
+use super::readings::{self, Reading};
+use super::tasks::{self, Tasks};
+use crate::cli::record::{Interrupts, raise_file_limit};
+use crate::counters::{Catalogue, Monitor};
+use crate::kernel::{self, clock};
+use crate::sources::{Sched, Settings};
+use crate::summary::{self, Snapshot, Summary};
+use crate::timeline::{Item, Sink};
+use crate::tracer::{Prepared, Target, Tracer};
+
+/// Enough to rank functions within seconds, and off the beat of timers and frames.
+const SYSTEM_HZ: u64 = 49;
+const PROCESS_HZ: u64 = 199;
+/// Readings wait for the trace of their interval, which comes later.
+const MAX_READINGS: usize = 256;
+const STALE_NS: u64 = 10_000_000_000;
+const WHAT_TRACING_ADDS: &str = "jobs, latencies, waits and stacks";
+
+pub struct Options {
+    pub pids: Vec<u32>,
+    pub interval: Duration,
+    pub count: Option<u64>,
+    pub sysfs: PathBuf,
+    pub procfs: PathBuf,
+    pub trace: bool,
+    /// Where jobs go to be counted. With it nothing but jobs is traced.
+    pub metrics: Option<Metrics>,
+}
+
+pub struct Watch {
+    // Closed before the tracer is dropped, so that its sink does not wait for room.
+    summaries: mpsc::Receiver<Snapshot>,
+    tracer: Option<Tracer>,
+    sensors: mpsc::Receiver<Reading>,
+    readings: VecDeque<Reading>,
+    interrupts: Interrupts,
+    scope: Scope,
+    /// An untraced interval before its figures are filled in.
+    blank: Snapshot,
+    start: u64,
+    interval_ns: u64,
+    remaining: u64,
+    lost: BTreeMap<String, u64>,
+    has_gpus: bool,
+    remark: Option<String>,
+}
+
+impl Watch {
+    pub fn start(options: Options) -> Result<Self> {
+        let interrupts = Interrupts::listen()?;
+        let pids = options.pids.iter();
+        let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
+        let pids: Vec<u32> = pids.collect::<Result<_>>()?;
+        let interval_ns = options.interval.as_nanos() as u64;
+        let catalogue = Catalogue::discover(&options.sysfs, &[])?;
+        let monitor = Monitor::new(&catalogue, &["default"], &options.procfs, interval_ns)?;
+        let has_gpus = catalogue.scopes.iter().any(|scope| scope.device.is_some());
+
+        let (prepared, remark) = match prepare(&options) {
+            Ok(prepared) => {
+                let warnings = prepared.warnings().join(". ");
+                (Some(prepared), Some(warnings).filter(|w| !w.is_empty()))
+            }
+            Err(remark) if has_gpus => (None, Some(remark)),
+            Err(remark) => (None, Some(format!("No GPU was found. {remark}"))),
+        };
+        let runs = |source| prepared.as_ref().is_some_and(|p| p.is_running(source));
+        let scope = Scope {
+            narrowed: !pids.is_empty(),
+            traced: prepared.is_some(),
+            switches: runs("sched"),
+            waits: runs("gpu-wait"),
+        };
+        let needs_tasks = scope.narrowed || (!scope.switches && options.metrics.is_none());
+        let tasks = needs_tasks.then(|| Tasks::new(&options.procfs, &pids));
+        let system = nix::sys::utsname::uname()?;
+        let blank = Snapshot {
+            host: system.nodename().to_string_lossy().into(),
+            kernel: system.release().to_string_lossy().into(),
+            target: match &Vec::from_iter(pids.iter().map(u32::to_string)).join(",")[..] {
+                "" => "every process".into(),
+                pids => format!("pid {pids}"),
+            },
+            ..Snapshot::empty(0)
+        };
+
+        let start = clock::now();
+        let sensors = readings::start(monitor, tasks, interval_ns)?;
+        let (sender, summaries) = mpsc::channel(1);
+        // Every process's jobs are traced even when none is a target.
+        let target = match pids.is_empty() && options.metrics.is_none() {
+            true => Target::All,
+            false => Target::Processes(pids),
+        };
+        let sink = Box::new(Live {
+            summary: Summary::every(interval_ns, summary::Options::default()),
+            metrics: options.metrics,
+            sender,
+        });
+        let tracer = prepared.map(|prepared| prepared.start(&target, blank.target.clone(), sink));
+        Ok(Self {
+            summaries,
+            tracer: tracer.transpose()?,
+            sensors,
+            readings: VecDeque::new(),
+            interrupts,
+            scope,
+            blank,
+            start,
+            interval_ns,
+            remaining: options.count.unwrap_or(u64::MAX),
+            lost: BTreeMap::new(),
+            has_gpus,
+            remark,
+        })
+    }
+
+    /// Why there is no tracing, or what it lacks.
+    pub fn remark(&self) -> Option<&str> {
+        self.remark.as_deref()
+    }
+
+    pub fn host(&self) -> &str {
+        &self.blank.host
+    }
+
+    pub fn is_narrowed(&self) -> bool {
+        self.scope.narrowed
+    }
+
+    /// Whether a table of GPU users alone would leave out what was asked for.
+    pub fn shows_every_process(&self) -> bool {
+        self.scope.narrowed || !self.has_gpus
+    }
+
+    pub async fn interrupted(&mut self) {
+        self.interrupts.next().await;
+    }
+
+    /// `None` after a signal, the last interval asked for, or the target's exit. It may be cancelled.
+    pub async fn next(&mut self) -> Result<Option<Interval>> {
+        while self.remaining > 0 {
+            let ready = self.tracer.is_some() && !self.readings.is_empty();
+            let summary = async {
+                match ready {
+                    true => self.summaries.recv().await,
+                    false => pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = self.interrupts.next() => break,
+                reading = self.sensors.recv() => {
+                    let reading = reading.context("the sensors are no longer read")?;
+                    if let Some(summary) = self.keep(reading) {
+                        return Ok(Some(self.join(summary)));
+                    }
+                }
+                summary = summary => return match summary {
+                    Some(summary) => Ok(Some(self.join(summary))),
+                    None => {
+                        let outcome = self.tracer.take().map(Tracer::finish);
+                        outcome.transpose().and(Err(anyhow!("tracing has stopped")))
+                    }
+                },
+            }
+        }
+        Ok(None)
+    }
+
+    /// Without tracing, each reading but the first ends an interval.
+    fn keep(&mut self, reading: Reading) -> Option<Snapshot> {
+        let (previous, time) = (self.readings.back().map(|r| r.time), reading.time);
+        if self.readings.len() == MAX_READINGS || !self.scope.traced {
+            self.readings.pop_front();
+        }
+        self.readings.push_back(reading);
+        let previous = previous.filter(|_| !self.scope.traced)?;
+        Some(Snapshot {
+            from_ns: previous - self.start,
+            duration_ns: time - previous,
+            ..self.blank.clone()
+        })
+    }
+
+    fn join(&mut self, summary: Snapshot) -> Interval {
+        let end = self.start + summary.from_ns + summary.duration_ns;
+        let is_due = |reading: &Reading| reading.time <= end + self.interval_ns / 2;
+        while self.readings.get(1).is_some_and(is_due) {
+            self.readings.pop_front();
+        }
+        let reading = &self.readings[0];
+        let has_exited = self.scope.narrowed && reading.tasks.is_empty();
+        self.remaining = if has_exited { 0 } else { self.remaining - 1 };
+        for (class, count) in &summary.lost {
+            *self.lost.entry(class.clone()).or_default() += count;
+        }
+        let age = Duration::from_nanos(clock::now().saturating_sub(end));
+        let time = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age);
+        Interval {
+            boottime_ns: end,
+            unix_ms: time.as_millis() as u64,
+            lost_so_far: self.lost.clone(),
+            ..Interval::new(summary, reading, self.scope)
+        }
+    }
+}
+
+/// The error is a remark for the user, as sysfs and fdinfo still work.
+fn prepare(options: &Options) -> Result<Prepared, String> {
+    if !options.trace {
+        return Err(format!("Tracing is off. It would add {WHAT_TRACING_ADDS}."));
+    }
+    if kernel::check_privileges().is_err() {
+        return Err(format!("Root would add {WHAT_TRACING_ADDS}."));
+    }
+    let narrowed = !options.pids.is_empty();
+    let settings = match options.metrics {
+        Some(_) => Settings {
+            call_graph: "none".parse()?,
+            requests: vec!["cpu:off".parse()?, "blocking:off".parse()?],
+            sched: Sched::None,
+            ..Settings::default()
+        },
+        None => Settings {
+            frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
+            gpu_waits_only: true,
+            sched: if narrowed { Sched::Target } else { Sched::All },
+            system_wide: !narrowed,
+            ..Settings::default()
+        },
+    };
+    let prepared = raise_file_limit().map_err(anyhow::Error::from);
+    (prepared.and_then(|()| Prepared::new(&settings)))
+        .map_err(|error| format!("Cannot trace: {error:#}."))
+}
+
+struct Live {
+    summary: Summary,
+    metrics: Option<Metrics>,
+    sender: mpsc::Sender<Snapshot>,
+}
+
+impl Sink for Live {
+    fn item(&mut self, item: Item) -> Result<()> {
+        if let (Item::Job(job), Some(metrics)) = (&item, &self.metrics) {
+            metrics.observe(job);
+        }
+        self.summary.add(&item);
+        Ok(())
+    }
+
+    /// Waits for a slow reader; the pipeline then sheds events, and counts them.
+    fn progress(&mut self, time: u64) -> Result<()> {
+        while let Some(summary) = self.summary.next_interval(time) {
+            // A machine that was suspended has hours of empty intervals behind it.
+            let end = self.summary.session().start + summary.from_ns + summary.duration_ns;
+            let is_idle = summary.engines.iter().all(|e| e.busy_ns == Some(0));
+            if time < end + STALE_NS || !is_idle || !summary.lost.is_empty() {
+                let _ = self.sender.blocking_send(summary);
+            }
+        }
+        Ok(())
+    }
+}
