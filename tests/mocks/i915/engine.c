@@ -26,6 +26,8 @@ static void report_switch(struct mock_engine *engine, const struct mock_port *to
 	lists->csb_status[slot] = (u64)status_half(engine->ports) << 32 | status_half(to) | flags;
 	smp_store_release(lists->csb_write, slot);
 	engine->raised |= GT_CONTEXT_SWITCH_INTERRUPT;
+	/* A reset finds the guilty context by this. */
+	mock_write(RING_EXECLIST_STATUS_HI(engine->cs->mmio_base), to->image ? to->ccid : 0);
 }
 
 /* Call before the running context changes. Its timestamp is what fdinfo reports. */
@@ -70,6 +72,7 @@ static struct mock_port read_port(struct intel_engine_execlists *lists, int inde
 	if (descriptor & GEN8_CTX_VALID) {
 		port.image = mock_ggtt_lookup((descriptor & PAGE_MASK) + LRC_STATE_OFFSET);
 		port.id = (descriptor >> GEN11_SW_CTX_ID_SHIFT) % BIT(GEN11_SW_CTX_ID_WIDTH);
+		port.ccid = descriptor >> 32;
 		port.tail = port.image[CTX_RING_TAIL];
 		/* For the record only: hardware knows nothing of fences. */
 		port.fence_context = lists->pending[index]->fence.context;

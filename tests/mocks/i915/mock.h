@@ -20,6 +20,7 @@ struct mock_port {
 	u32 *image; /* the context's saved registers; NULL if the entry is empty */
 	u32 id;
 	u32 tail;
+	u32 ccid; /* the upper half of its descriptor */
 	u64 fence_context;
 };
 
