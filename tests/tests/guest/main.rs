@@ -3,3 +3,4 @@
 mod gpu;
 mod record;
 mod rig;
+mod trouble;
