@@ -121,8 +121,19 @@ pub struct TaskRecord {
 pub const MAX_FRAMES: usize = 127;
 pub const PAGE: u64 = 4096;
 
+/// Byte offsets in `struct syscall_frame`, where Wine saves a Windows thread's registers during a
+/// call into Unix code (dlls/ntdll/unix/signal_x86_64.c).
+pub mod wine_frame {
+    pub const IP: u64 = 0x70;
+    pub const SP: u64 = 0x88;
+    pub const BP: u64 = 0x98;
+    /// The part that holds the general registers.
+    pub const BYTES: u64 = 0xa0;
+}
+
 /// Followed by `kernel_bytes` of return addresses, then by `user_bytes`: return addresses or a copy
-/// of the stack from `sp` up, as the call graph mode says.
+/// of the stack from `sp` up, as the call graph mode says. Then come `windows_bytes`: the start of
+/// Wine's system call frame, and a copy of the Windows stack from that frame's stack pointer up.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct StackRecord {
@@ -133,7 +144,14 @@ pub struct StackRecord {
     /// Zero for a task with no user side.
     pub ip: u64,
     pub sp: u64,
-    pub bp: u64,
+    /// The other general registers, in the order of the kernel's `pt_regs`.
+    pub registers: [u64; 15],
+    /// Where the thread's stack seems to end.
+    pub stack_top: u64,
+    /// If `windows_bytes` is not zero, where Wine's system call frame is and the Windows stack ends.
+    pub wine_frame: u64,
+    pub windows_top: u64,
+    pub windows_bytes: u64,
     pub kernel_bytes: u32,
     pub user_bytes: u32,
     /// Bit N is set when the copy's Nth page could not be read.

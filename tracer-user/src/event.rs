@@ -110,6 +110,7 @@ impl Event {
         let (record, data) = &mut **stack;
         data.truncate(record.kernel_bytes as usize);
         data.shrink_to_fit();
+        record.windows_bytes = 0;
         std::mem::take(&mut record.user_bytes) != 0
     }
 }

@@ -30,6 +30,11 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Host, &["golang-go"]),
     // A terminal for `top`, and a client for its metrics.
     (Purpose::Host, &["tmux", "curl"]),
+    // Programs to unwind, the tools that split their symbols, and perf to compare with.
+    (Purpose::Host, &["gcc-multilib", "dwz", "xz-utils", "python3", "linux-perf", "libc6-dbg"]),
+    (Purpose::Host, &["glmark2-es2-x11", "libgl1-mesa-dri", "libegl1", "libgles2", "xvfb", "xauth"]),
+    // Windows programs, with DWARF or a PDB.
+    (Purpose::Host, &["wine64", "gcc-mingw-w64-x86-64-win32", "clang-14", "lld"]),
     // Perfetto's trace processor and UI.
     (Purpose::Host, &["nodejs", "npm", "python3-pip", "chromium", "fonts-dejavu-core"]),
     (Purpose::Boot, &["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "debian-archive-keyring"]),

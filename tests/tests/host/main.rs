@@ -6,4 +6,5 @@ mod frames;
 mod judge;
 mod record;
 mod report;
+mod stacks;
 mod top;

@@ -17,6 +17,7 @@ mod sched;
 mod stack;
 mod task;
 mod wait;
+mod wine;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -11,7 +11,7 @@ use aya_ebpf::{
 };
 use gputrace_ebpf::{
     config::{MAX_STACK_COPY, TASK_SCRATCH_SLOTS, call_graph},
-    record::{MAX_FRAMES, PAGE, StackRecord, flag, kind},
+    record::{MAX_FRAMES, PAGE, StackRecord, flag, kind, wine_frame},
     tally::Class,
 };
 
@@ -19,10 +19,14 @@ use crate::{
     kernel::{at_most, cpu, read},
     output::Output,
     task::{Task, UserRegisters},
+    wine::{WindowsThread, user_word},
 };
 
 const FRAME_BYTES: u64 = MAX_FRAMES as u64 * 8;
-const MAX_DATA: u64 = FRAME_BYTES + MAX_STACK_COPY as u64;
+const MAX_COPY: u64 = MAX_STACK_COPY as u64;
+/// Kernel frames and a user stack.
+const MAX_UNIX_DATA: u64 = FRAME_BYTES + MAX_COPY;
+const MAX_DATA: u64 = MAX_UNIX_DATA + wine_frame::BYTES + MAX_COPY;
 
 /// Programs that can interrupt each other build their records in different buffers.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +42,7 @@ struct Scratch {
     /// Two drivers' submit hooks can preempt each other.
     busy: u64,
     record: StackRecord,
-    /// The verifier allows for a whole page at the last offset.
-    data: [u8; (MAX_DATA + PAGE) as usize],
+    data: [u8; MAX_DATA as usize],
 }
 
 // Indexed by CPU and sized by the loader: a per-CPU map's value is limited to 32 KiB.
@@ -101,6 +104,7 @@ fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> u64 {
     let record = &mut scratch.record;
     record.kernel_bytes = kernel_bytes as u32;
     (record.ip, record.user_bytes, record.unreadable_pages) = (0, 0, 0);
+    record.windows_bytes = 0;
 
     let task = Task::current();
     let mm: u64 = read(at!(task.0, task.mm));
@@ -110,7 +114,7 @@ fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> u64 {
     let registers = UserRegisters::current();
     record.ip = registers.get(offset_of!(pt_regs, rip));
     record.sp = registers.get(offset_of!(pt_regs, rsp));
-    record.bp = registers.get(offset_of!(pt_regs, rbp));
+    registers.copy_to(&mut record.registers);
     let compat = registers.is_32_bit();
     record.header.flags = u8::from(compat) * flag::COMPAT;
 
@@ -119,13 +123,12 @@ fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> u64 {
         let frames = unsafe { scratch.data.as_mut_ptr().add(kernel_bytes as usize) };
         walk(ctx, frames, FRAME_BYTES, BPF_F_USER_STACK.into())
     } else if mode == call_graph::COPY && !compat {
-        let end = live_end(task, mm, record.sp);
-        copy_pages(scratch, end)
+        copy(scratch, task, mm)
     } else {
         0
     };
     scratch.record.user_bytes = user_bytes as u32;
-    kernel_bytes + user_bytes
+    kernel_bytes + user_bytes + scratch.record.windows_bytes
 }
 
 #[inline(always)]
@@ -135,13 +138,54 @@ fn walk(ctx: *mut c_void, frames: *mut u8, limit: u64, flags: u64) -> u64 {
     at_most::<FRAME_BYTES>(written.max(0) as u64)
 }
 
-/// The main thread's stack ends at `start_stack`; a pthread's below its thread control block.
+/// Copies the live part of the user stack, and under Wine the Windows stack that it was called from.
 #[inline(always)]
-fn live_end(task: Task, mm: u64, sp: u64) -> u64 {
-    let main: u64 = read(at!(mm, task.mm_start_stack));
-    let pthread: u64 = read(at!(task.0, task.fs_base));
-    let length = main.wrapping_sub(sp).min(pthread.wrapping_sub(sp));
-    sp + length.min(config!(stack_copy).into())
+fn copy(scratch: &mut Scratch, task: Task, mm: u64) -> u64 {
+    let (sp, limit) = (scratch.record.sp, u64::from(config!(stack_copy)));
+    let windows = WindowsThread::of(task);
+    let frame = windows.system_call_frame(sp);
+    let top = if windows.owns(sp) {
+        windows.stack_top
+    } else if frame != 0 {
+        frame
+    } else {
+        // The main thread's stack ends at `start_stack`; a pthread's below its control block.
+        let main: u64 = read(at!(mm, task.mm_start_stack));
+        let pthread: u64 = read(at!(task.0, task.fs_base));
+        sp.wrapping_add(main.wrapping_sub(sp).min(pthread.wrapping_sub(sp)))
+    };
+    (scratch.record.stack_top, scratch.record.wine_frame) = (top, frame);
+    scratch.record.windows_top = windows.stack_top;
+    let used = copy_pages(scratch, sp + top.wrapping_sub(sp).min(limit));
+    copy_windows_stack(scratch, used, limit);
+    used
+}
+
+/// In one piece, as Windows code touches each page of its stack.
+#[inline(always)]
+fn copy_windows_stack(scratch: &mut Scratch, used: u64, limit: u64) {
+    // SAFETY: a reference is valid to read. Volatile, so that the verifier need not carry what it
+    // knows of these two through the loop before.
+    let (frame, top) = unsafe {
+        (
+            ptr::read_volatile(&scratch.record.wine_frame),
+            ptr::read_volatile(&scratch.record.windows_top),
+        )
+    };
+    if frame == 0 {
+        return;
+    }
+    let sp = user_word(frame + wine_frame::SP);
+    let offset = at_most::<MAX_UNIX_DATA>(u64::from(scratch.record.kernel_bytes) + used);
+    let length = at_most::<MAX_COPY>(top.wrapping_sub(sp).min(limit));
+    // SAFETY: the helper checks the addresses, and `data` has room for both past MAX_UNIX_DATA.
+    let status = unsafe {
+        let to = scratch.data.as_mut_ptr().add(offset as usize);
+        bpf_probe_read_user(to.cast(), wine_frame::BYTES as u32, frame as _);
+        let to = to.add(wine_frame::BYTES as usize);
+        bpf_probe_read_user(to.cast(), length as u32, sp as _)
+    };
+    scratch.record.windows_bytes = wine_frame::BYTES + if status == 0 { length } else { 0 };
 }
 
 /// Goes on past a page that is not present, as a large local array may never have been touched.
@@ -154,8 +198,9 @@ fn copy_pages(scratch: &mut Scratch, end: u64) -> u64 {
             break;
         }
         let length = at_most::<PAGE>((PAGE - address % PAGE).min(end - address));
-        let offset = at_most::<MAX_DATA>(u64::from(scratch.record.kernel_bytes) + address - sp);
-        // SAFETY: the helper checks the address, and `data` has a page to spare past MAX_DATA.
+        let offset =
+            at_most::<MAX_UNIX_DATA>(u64::from(scratch.record.kernel_bytes) + address - sp);
+        // SAFETY: the helper checks the address, and `data` has room for a page past MAX_UNIX_DATA.
         let status = unsafe {
             let to = scratch.data.as_mut_ptr().add(offset as usize);
             bpf_probe_read_user(to.cast(), length as u32, address as _)

@@ -2,7 +2,9 @@
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, pt_regs},
-    helpers::generated::{bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs},
+    helpers::generated::{
+        bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
+    },
     macros::map,
     maps::HashMap,
 };
@@ -90,6 +92,13 @@ impl UserRegisters {
     #[inline(always)]
     pub fn get(&self, offset: usize) -> u64 {
         read(self.0 + offset as u64)
+    }
+
+    /// The first fields of `pt_regs`.
+    #[inline(always)]
+    pub fn copy_to<const N: usize>(&self, fields: &mut [u64; N]) {
+        // SAFETY: the helper checks the address and writes exactly `fields`.
+        unsafe { bpf_probe_read_kernel(fields.as_mut_ptr().cast(), 8 * N as u32, self.0 as _) };
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ use super::say;
 use crate::perfetto::Reader;
 use crate::report::compare::{self, Comparison};
 use crate::report::{self, csv, flame, pprof, text};
+use crate::stacks::SymbolFolders;
 use crate::summary::profile::{Profile, Weight};
 use crate::summary::{Options, Snapshot, Summary, units};
 use crate::timeline::Item;
@@ -84,6 +85,9 @@ pub struct Args {
     /// The length of each list
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     rows: u16,
+    /// Name frames from the debug files in this folder, matched by build id; can be repeated
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
     /// Show what changed since this trace
     #[arg(long, value_name = "OLD")]
     baseline: Option<PathBuf>,
@@ -220,7 +224,7 @@ impl Args {
             profile,
             realtime,
             damage,
-        } = load(&self.file, options)?;
+        } = load(&self.file, &self.symbols, options)?;
         let nothing = self.lack(
             &snapshot,
             format.shows_stacks().then_some((&profile, weight)),
@@ -287,6 +291,7 @@ impl Args {
         let whole = |path| {
             let loaded = load(
                 path,
+                &self.symbols,
                 Options {
                     rows: COMPARED_FUNCTIONS,
                     ..self.options()
@@ -326,18 +331,26 @@ impl Args {
     }
 }
 
-fn load(path: &Path, options: Options) -> Result<Loaded> {
+fn load(path: &Path, folders: &[PathBuf], options: Options) -> Result<Loaded> {
+    let mut symbols = SymbolFolders::open(folders)?;
     let from = options.from_ns;
     let mut summary = Summary::new(options);
     let read = if path == "-" {
         let input = BufReader::with_capacity(1 << 16, io::stdin().lock());
         feed(
             Reader::new(input).context("cannot read standard input")?,
+            &mut symbols,
             &mut summary,
         )
     } else {
-        feed(Reader::open(path)?, &mut summary)
+        feed(Reader::open(path)?, &mut symbols, &mut summary)
     };
+    if !folders.is_empty() && !symbols.has_matched() {
+        say(format!(
+            "no file under --symbols has the build id of a module with unnamed frames in {}",
+            path.display()
+        ));
+    }
     let damage = read
         .with_context(|| format!("cannot read all of {}", path.display()))
         .err();
@@ -360,9 +373,14 @@ fn load(path: &Path, options: Options) -> Result<Loaded> {
     })
 }
 
-fn feed(mut reader: Reader<impl BufRead>, summary: &mut Summary) -> Result<()> {
+fn feed(
+    mut reader: Reader<impl BufRead>,
+    symbols: &mut SymbolFolders,
+    summary: &mut Summary,
+) -> Result<()> {
     for item in &mut reader {
-        let item = item?;
+        let mut item = item?;
+        symbols.name_stacks(&mut item);
         summary.add(&item);
         if let Item::End(_) = item {
             break;

@@ -10,6 +10,7 @@ mod worker;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -21,6 +22,9 @@ use crate::correlate::{Correlators, Setup};
 use crate::event::Event;
 use crate::stacks::{Files, Unwinder};
 use crate::timeline::{End, Item, Session, Sink};
+
+/// How long the end of a recording waits for names.
+const NAMING_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The receiving end of a [`Feed`].
 pub struct Inbox(Receiver<Message>);
@@ -86,10 +90,15 @@ impl Pipeline {
         self.release(u64::MAX)?;
         self.correlators.finish(end.time);
         self.deliver()?;
+        let deadline = Instant::now() + NAMING_PATIENCE;
         while self.naming.is_busy() {
-            if let Message::Named(items) = inbox.0.recv()? {
-                self.deliver_named(items)?;
-            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            let items = match inbox.0.recv_timeout(left) {
+                Ok(Message::Named(items)) => items,
+                Ok(_) => continue,
+                Err(_) => self.naming.give_up(),
+            };
+            self.deliver_named(items)?;
         }
         end.stats.insert("late_events".into(), self.window.late);
         end.stats

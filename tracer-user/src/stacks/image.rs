@@ -1,63 +1,69 @@
-//! What unwinding needs of a program file. Addresses are the file's own, whatever process maps it.
+//! What unwinding needs of a program file. Addresses are the file's own, whatever process maps it;
+//! a PE file's are relative to its base.
 
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use framehop::x86_64::UnwinderX86_64;
-use framehop::{ModuleSectionInfo, Unwinder};
-use object::{Object, ObjectSection, ObjectSegment, ReadCache};
+use object::{Object, ObjectSegment};
 
-use crate::timeline::{Module, Text};
+use super::untrusted::{self, Parsed};
+use super::unwind::{CallFrames, FunctionTable};
+use crate::timeline::Module;
 
-/// The file is a traced process's to choose, and so are the sizes in it.
-const MAX_SECTION_BYTES: u64 = 256 << 20;
+/// Real ones have up to 32 bytes.
+const MAX_BUILD_ID_BYTES: usize = 64;
+const MAX_SEGMENTS: usize = 128;
 
-type Parsed<'a> = object::File<'a, &'a ReadCache<&'a File>>;
+pub enum Tables {
+    Dwarf(CallFrames),
+    Windows(FunctionTable),
+    None,
+}
 
 pub struct Image {
+    /// Never reused, unlike its address.
+    pub id: u64,
     pub module: Arc<Module>,
-    pub unwinder: UnwinderX86_64<Vec<u8>>,
+    pub tables: Tables,
     /// File offsets, and the address of the first.
     segments: Vec<(Range<u64>, u64)>,
 }
 
+/// An ELF file's note, or the GUID and age of a PE file's PDB. Empty if it has none.
+pub fn build_id(parsed: &Parsed) -> Vec<u8> {
+    match (parsed.build_id(), parsed.pdb_info()) {
+        (Ok(Some(id)), _) if id.len() <= MAX_BUILD_ID_BYTES => id.to_vec(),
+        (_, Ok(Some(pdb))) => [&pdb.guid()[..], &pdb.age().to_le_bytes()].concat(),
+        _ => Vec::new(),
+    }
+}
+
 impl Image {
-    /// Reads rather than maps the file, which may shrink meanwhile.
-    pub fn parse(path: &Text, file: &File) -> Option<Self> {
-        let cache = ReadCache::new(file);
-        let parsed = object::File::parse(&cache).ok()?;
-        let segments: Vec<_> = (parsed.segments())
-            .filter_map(|segment| {
+    pub fn parse(path: &str, file: &File) -> Option<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        untrusted::parse(file, |parsed| {
+            let segments = parsed.segments().take(MAX_SEGMENTS).filter_map(|segment| {
                 let (offset, size) = segment.file_range();
-                Some((offset..offset.checked_add(size)?, segment.address()))
+                let address = segment
+                    .address()
+                    .checked_sub(parsed.relative_address_base())?;
+                Some((offset..offset.checked_add(size)?, address))
+            });
+            let tables = match parsed {
+                Parsed::Pe64(pe) => FunctionTable::parse(pe).map(Tables::Windows),
+                _ => CallFrames::parse(parsed).map(Tables::Dwarf),
+            };
+            Some(Self {
+                id: NEXT_ID.fetch_add(1, Relaxed),
+                module: Arc::new(Module {
+                    path: path.into(),
+                    build_id: build_id(parsed),
+                }),
+                tables: tables.unwrap_or(Tables::None),
+                segments: segments.collect(),
             })
-            .collect();
-        let base = segments.iter().map(|segment| segment.1).min()?;
-        let mut unwinder = UnwinderX86_64::new();
-        let sections = Sections {
-            parsed: &parsed,
-            base,
-        };
-        unwinder.add_module(framehop::Module::new(
-            String::new(),
-            base..u64::MAX,
-            base,
-            sections,
-        ));
-        let build_id = parsed
-            .build_id()
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-            .to_vec();
-        Some(Self {
-            module: Arc::new(Module {
-                path: path.clone(),
-                build_id,
-            }),
-            unwinder,
-            segments,
         })
     }
 
@@ -68,25 +74,11 @@ impl Image {
             .find(|(range, _)| range.contains(&offset))?;
         address.checked_add(offset - range.start)
     }
-}
 
-struct Sections<'a> {
-    parsed: &'a Parsed<'a>,
-    base: u64,
-}
-
-impl ModuleSectionInfo<Vec<u8>> for Sections<'_> {
-    fn base_svma(&self) -> u64 {
-        self.base
-    }
-
-    fn section_svma_range(&mut self, name: &[u8]) -> Option<Range<u64>> {
-        let section = self.parsed.section_by_name_bytes(name)?;
-        Some(section.address()..section.address().checked_add(section.size())?)
-    }
-
-    fn section_data(&mut self, name: &[u8]) -> Option<Vec<u8>> {
-        let section = self.parsed.section_by_name_bytes(name)?;
-        (section.size() <= MAX_SECTION_BYTES).then(|| section.data().ok().map(<[u8]>::to_vec))?
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|(range, first)| {
+            let offset = range.start.checked_add(address.checked_sub(*first)?)?;
+            range.contains(&offset).then_some(offset)
+        })
     }
 }

@@ -1,15 +1,22 @@
 //! From registers and stack bytes to named frames. Unwinding needs the mappings of the moment, so
 //! it runs in time order; naming can take seconds, so it runs apart.
+//!
+//! Every file read here is a traced process's to choose. `access` opens such files, and `untrusted`
+//! reads them.
 
+mod access;
+mod binary;
 mod files;
 mod image;
+mod ranges;
 mod spaces;
 mod symbols;
+mod untrusted;
 mod unwind;
 mod watchers;
 
 pub use files::{Files, Inode};
 pub use spaces::Mapping;
-pub use symbols::Symbolizer;
+pub use symbols::{SymbolFolders, Symbolizer};
 pub use unwind::Unwinder;
 pub use watchers::{Change, MappedFile};

@@ -1,14 +1,21 @@
 //! Each target's executable mappings, as they stand at the time that the pipeline has reached.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use rustc_hash::FxHashMap;
 
-use super::files::{Binary, Files, Inode};
-use crate::timeline::{Module, Text};
+use super::binary::Binary;
+use super::files::{self, Files, Inode};
+use super::image::Image;
+use super::ranges::Ranges;
+use super::symbols::GeneratedCode;
+use crate::timeline::{Frame, Module, Unresolved};
 
 /// A process can be sampled for a moment after its exit is reported.
 const LINGER_NS: u64 = 100_000_000;
@@ -21,56 +28,86 @@ pub struct Mapping {
     /// Zeros for memory that is no file's.
     pub inode: Inode,
     pub path: Vec<u8>,
-    /// Set if the source could open the file while the process still had it.
-    pub binary: Option<Arc<Binary>>,
+    /// Set by [`Files::attach`].
+    pub backing: Option<Backing>,
 }
 
 impl Mapping {
-    pub fn name(&self) -> Text {
-        String::from_utf8_lossy(self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)).into()
+    pub fn file(&self) -> &Path {
+        let path = self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path);
+        Path::new(OsStr::from_bytes(path))
     }
 }
 
 #[derive(Clone)]
 pub enum Backing {
     File(Arc<Binary>),
+    /// A whole PE image, laid out as it asks.
+    Loaded(Arc<Binary>),
     Unreadable(Arc<Module>),
-    Anonymous,
+    /// The module is the process's own, and leads to its perf map.
+    Generated(Arc<Module>),
 }
 
 #[derive(Clone)]
-pub struct Region {
-    end: u64,
-    offset: u64,
-    pub backing: Backing,
+struct Region {
+    /// Where offset zero would be.
+    base: u64,
+    backing: Backing,
 }
 
-/// Regions by their first address. A forked child shares its parent's until either changes.
+/// What is at an address.
+#[derive(Clone, Copy)]
+pub enum Code<'a> {
+    /// With the address as the file gives them.
+    File(&'a Binary, &'a Image, u64),
+    /// With the offset in the file.
+    Unreadable(&'a Arc<Module>, u64),
+    Generated(&'a Arc<Module>, u64),
+}
+
+impl Code<'_> {
+    pub fn frame(self) -> Frame {
+        let (module, address, reason) = match self {
+            Self::File(_, image, address) => (&image.module, address, Unresolved::NotLookedUp),
+            Self::Unreadable(module, offset) => (module, offset, Unresolved::NoFile),
+            Self::Generated(module, address) => (module, address, Unresolved::NotLookedUp),
+        };
+        Frame {
+            module: module.clone(),
+            address,
+            symbol: Err(reason),
+        }
+    }
+}
+
+/// A forked child shares its parent's until either changes.
 #[derive(Clone, Default)]
-pub struct Space(Arc<BTreeMap<u64, Region>>);
+pub struct Space(Arc<Ranges<Region>>);
 
 impl Space {
-    /// The region, and the address's offset in its file.
-    pub fn find(&self, address: u64) -> Option<(&Region, u64)> {
-        let (start, region) = self.0.range(..=address).next_back()?;
-        (address < region.end).then(|| (region, region.offset.wrapping_add(address - start)))
+    pub fn find(&self, address: u64) -> Option<Code<'_>> {
+        let region = self.0.find(address)?;
+        let offset = address.wrapping_sub(region.base);
+        Some(match &region.backing {
+            Backing::Generated(module) => Code::Generated(module, address),
+            Backing::Unreadable(module) => Code::Unreadable(module, offset),
+            Backing::File(binary) | Backing::Loaded(binary) => match binary.image() {
+                Ok(image) if matches!(region.backing, Backing::Loaded(_)) => {
+                    Code::File(binary, image, offset)
+                }
+                Ok(image) => Code::File(binary, image, image.address_of(offset)?),
+                Err(module) => Code::Unreadable(module, offset),
+            },
+        })
     }
 
-    /// Replaces whatever was in that range, as `mmap` does.
-    fn insert(&mut self, start: u64, region: Region) {
-        let rest = self.find(region.end).map(|(rest, offset)| Region {
-            offset,
-            ..rest.clone()
-        });
-        let regions = Arc::make_mut(&mut self.0);
-        regions
-            .extract_if(start..region.end, |_, _| true)
-            .for_each(drop);
-        if let Some((_, before)) = regions.range_mut(..start).next_back() {
-            before.end = before.end.min(start);
-        }
-        regions.extend(rest.map(|rest| (region.end, rest)));
-        regions.insert(start, region);
+    /// Whether anonymous memory is a part of a PE image that only had its protection changed.
+    fn is_in_loaded_image(&self, mapping: &Mapping) -> bool {
+        self.0.find(mapping.range.start).is_some_and(|region| {
+            matches!(region.backing, Backing::Loaded(_))
+                && !files::is_unloaded(mapping.pid, region.base)
+        })
     }
 }
 
@@ -143,54 +180,23 @@ impl Spaces {
     }
 
     pub fn map(&mut self, mut mapping: Mapping) {
-        let Some(target) = self
-            .targets
-            .get_mut(&mapping.pid)
-            .filter(|_| !mapping.range.is_empty())
-        else {
+        let Some(target) = self.targets.get_mut(&mapping.pid) else {
             return;
         };
-        let backing = match mapping
-            .binary
-            .take()
-            .or_else(|| self.files.open(&mapping, &[target.parent]))
-        {
-            Some(binary) => Backing::File(binary),
-            None if mapping.inode.number == 0 => Backing::Anonymous,
-            None => Backing::Unreadable(Module::pseudo(&mapping.name())),
-        };
-        target.space.insert(
-            mapping.range.start,
-            Region {
-                end: mapping.range.end,
-                offset: mapping.offset,
-                backing,
-            },
-        );
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::seeded;
-
-    proptest! {
-        #![proptest_config(seeded(256))]
-
-        /// Against a table with an entry for each address.
-        #[test]
-        fn later_mappings_replace_earlier_ones(maps in prop::collection::vec((0..40u64, 1..20u64), 1..12)) {
-            let (mut space, mut table) = (Space::default(), [None; 64]);
-            for (offset, &(start, length)) in (0..).step_by(1000).zip(&maps) {
-                space.insert(start, Region { end: start + length, offset, backing: Backing::Anonymous });
-                (0..length).for_each(|index| table[(start + index) as usize] = Some(offset + index));
-            }
-            for (address, expected) in (0..).zip(table) {
-                prop_assert_eq!(space.find(address).map(|found| found.1), expected);
-            }
+        if mapping.backing.is_none() {
+            self.files.attach(&mut mapping, &[target.parent]);
         }
+        let backing = match mapping.backing.take() {
+            Some(backing) => backing,
+            None if mapping.inode.number == 0 && !mapping.path.starts_with(b"[v") => {
+                Backing::Generated(Module::pseudo(GeneratedCode::MODULE))
+            }
+            None => Backing::Unreadable(Module::pseudo(&mapping.file().to_string_lossy())),
+        };
+        if matches!(backing, Backing::Generated(_)) && target.space.is_in_loaded_image(&mapping) {
+            return;
+        }
+        let base = mapping.range.start.wrapping_sub(mapping.offset);
+        Arc::make_mut(&mut target.space.0).insert(mapping.range, Region { base, backing });
     }
 }

@@ -4,7 +4,8 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::files::{Binary, Inode};
+use super::binary::Binary;
+use super::files::Inode;
 
 #[derive(Clone)]
 pub struct MappedFile {

@@ -72,8 +72,9 @@ impl Unresolved {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub module: Arc<Module>,
-    /// An address as the file's symbols give them: inside the instruction while the frame has no
-    /// name, the function's first once it has. For a file that could not be read, a file offset.
+    /// An address as the file's symbols give them (for a PE file, relative to its base): inside the
+    /// instruction at first, and the function's first once that is known, with or without a name.
+    /// For a file that could not be read, a file offset.
     pub address: u64,
     pub symbol: Result<Symbol, Unresolved>,
 }

@@ -177,7 +177,11 @@ impl Probes {
         let attached = program.attach(point, file.binary.open_path(), scope);
         match attached.and_then(|id| program.take_link(id)) {
             Ok(link) => {
-                log::debug!("probing {}+{offset:#x} in {}", file.binary.path, file.pid);
+                log::debug!(
+                    "probing {}+{offset:#x} in {}",
+                    file.binary.path.display(),
+                    file.pid
+                );
                 links.insert((file.inode, offset), link);
             }
             // Its exit may have been announced before this mapping.
@@ -186,7 +190,8 @@ impl Probes {
             }
             Err(error) if self.failures.len() < MAX_FAILURES => {
                 let error = format!("{:#}", anyhow::Error::from(error));
-                self.failures.insert(file.binary.path.clone(), error);
+                self.failures
+                    .insert(file.binary.path.to_string_lossy().into(), error);
             }
             Err(_) => {}
         }

@@ -64,7 +64,7 @@ pub fn watch(start: &Start, system_wide: bool) -> Result<Worker<()>> {
                 if let Event::Mapping(mapping) = event
                     && (system_wide || targets.state(mapping.pid).is_some())
                 {
-                    mapping.binary = files.open(mapping, &[]);
+                    files.attach(mapping, &[]);
                 }
             }
             changes
@@ -125,7 +125,7 @@ fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {
                     number: map.inode,
                 },
                 path: path.split(|&byte| byte == 0).next()?.to_vec(),
-                binary: None,
+                backing: None,
             })))
         }
         // Unlike the exec tracepoint, this comes before the new program's mappings.

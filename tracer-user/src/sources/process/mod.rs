@@ -91,6 +91,7 @@ fn task_layout(types: Types) -> Result<TaskLayout, Unavailable> {
         signal: types.field::<u64>("task_struct.signal")?,
         mm: types.field::<u64>("task_struct.mm")?,
         fs_base: types.field::<u64>("task_struct.thread.fsbase")?,
+        gs_base: types.field::<u64>("task_struct.thread.gsbase")?,
         thread_pid: types.field::<u64>("task_struct.thread_pid")?,
         signal_live: types.field::<u32>("signal_struct.live")?,
         mm_start_stack: types.field::<u64>("mm_struct.start_stack")?,

@@ -75,7 +75,7 @@ pub fn describe(pid: u32, time: u64, target: Option<&Files>) -> Vec<Event> {
     let mut events: Vec<_> = threads.collect();
     if let Some(files) = target {
         for mut mapping in mappings(pid, time) {
-            mapping.binary = files.open(&mapping, &[]);
+            files.attach(&mut mapping, &[]);
             events.push(Event::Mapping(Box::new(mapping)));
         }
     }
@@ -115,6 +115,6 @@ fn executable(line: &[u8], pid: u32, time: u64) -> Option<Mapping> {
         offset,
         inode,
         path,
-        binary: None,
+        backing: None,
     })
 }
