@@ -50,7 +50,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Int(value) => value.fmt(f),
-            Self::Float(value) if value.abs() < 0.01 => value.fmt(f),
+            Self::Float(value) if value != 0.0 && value.abs() < 0.01 => write!(f, "{value:.2e}"),
             Self::Float(value) => ((value * 1e3).round() / 1e3).fmt(f),
         }
     }
