@@ -66,6 +66,7 @@ pub struct Config {
     pub task: TaskLayout,
     pub interrupt: InterruptLayout,
     pub display: DisplayLayout,
+    pub cpu_counters: CpuCounters,
     pub fence: FenceLayout,
     pub scheduler: SchedulerLayout,
     pub client: ClientLayout,
@@ -128,6 +129,15 @@ layout! {
 layout! {
     /// A flip's event, and the name of its device.
     DisplayLayout { pending_event, pending_pipe, drm_device, device_name }
+}
+
+layout! {
+    CpuCounters {
+        /// How many of the perf event arrays are filled.
+        events,
+        /// Non-zero when the kernel also tells programs for how long an event was counting.
+        timed,
+    }
 }
 
 layout! {

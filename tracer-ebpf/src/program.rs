@@ -33,6 +33,8 @@ programs! {
     FlipRequest = on_flip_request,
     FlipDone = on_flip_done,
     Vblank = on_vblank,
+    CounterSwitch = on_counter_switch,
+    CounterTick = on_counter_tick,
     SubmitCall = on_submit_call,
     FenceSignal = on_fence_signal,
     JobQueue = on_job_queue,

@@ -8,6 +8,9 @@ pub mod kind {
     pub const SWITCH: u8 = 1;
     pub const WAKING: u8 = 2;
 
+    /// A [`CountsRecord`](super::CountsRecord).
+    pub const COUNTS: u8 = 5;
+
     /// [`TaskRecord`](super::TaskRecord)s. The program's arguments follow an `EXEC`.
     pub const FORK: u8 = 10;
     pub const EXEC: u8 = 11;
@@ -104,6 +107,33 @@ pub struct SchedRecord {
     pub priority: i16,
     /// The state of the thread that leaves as ftrace reports it, or the woken thread's CPU.
     pub detail: u16,
+}
+
+pub const MAX_COUNTS: usize = 10;
+
+/// A perf event's count. It ran for less time than it was enabled if it had to share a counter.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Count {
+    pub value: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+/// What the CPU's events gained while the thread ran. Only the counts in use are sent.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CountsRecord {
+    pub header: Header,
+    pub pid: u32,
+    pub padding: u32,
+    pub counts: [Count; MAX_COUNTS],
+}
+
+impl CountsRecord {
+    pub const fn size_with(counts: usize) -> usize {
+        core::mem::offset_of!(Self, counts) + counts * size_of::<Count>()
+    }
 }
 
 pub const MAX_ARGUMENT_BYTES: usize = 256;

@@ -10,6 +10,7 @@ pub enum Class {
     Jobs,
     Processes,
     Sched,
+    Counters,
     Samples,
     Stacks,
     Blocks,
@@ -19,10 +20,11 @@ pub enum Class {
 }
 
 impl Class {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Jobs,
         Self::Processes,
         Self::Sched,
+        Self::Counters,
         Self::Samples,
         Self::Stacks,
         Self::Blocks,
@@ -37,6 +39,7 @@ impl Class {
             Self::Jobs => "jobs",
             Self::Processes => "processes",
             Self::Sched => "sched",
+            Self::Counters => "CPU counts",
             Self::Samples => "samples",
             Self::Stacks => "stacks",
             Self::Blocks => "blocks",

@@ -2,10 +2,11 @@
 
 use bytemuck::{Pod, pod_read_unaligned};
 use gputrace_ebpf::record::{
-    BlockRecord, FenceRecord, FrameRecord, Header, IncidentRecord, JobRecord, MarkerRecord,
-    SchedRecord, StackRecord, TaskRecord, kind,
+    BlockRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord, JobRecord,
+    MarkerRecord, SchedRecord, StackRecord, TaskRecord, kind,
 };
 
+use crate::counters::ibs;
 use crate::stacks::Mapping;
 use crate::timeline::Loss;
 
@@ -22,6 +23,8 @@ pub enum Event {
     Incident(Box<IncidentRecord>),
     /// With its text.
     Marker(Box<(MarkerRecord, Vec<u8>)>),
+    Counts(Box<CountsRecord>),
+    Instruction(Box<ibs::Sample>),
     Mapping(Box<Mapping>),
     /// A process is about to run another program, so its mappings are gone.
     Unmapped {
@@ -45,6 +48,13 @@ impl Event {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         Some(match split::<Header>(bytes)?.0.kind {
             kind::SWITCH | kind::WAKING => Self::Sched(split(bytes)?.0),
+            kind::COUNTS => {
+                let mut record: Box<CountsRecord> = Box::new(bytemuck::Zeroable::zeroed());
+                bytemuck::bytes_of_mut(&mut *record)
+                    .get_mut(..bytes.len())?
+                    .copy_from_slice(bytes);
+                Self::Counts(record)
+            }
             kind::FORK..=kind::SEEN => {
                 let (record, arguments) = split(bytes)?;
                 Self::Task(Box::new((record, arguments.to_vec())))
@@ -81,6 +91,8 @@ impl Event {
             Self::Block(record) => record.header.time,
             Self::Incident(record) => record.header.time,
             Self::Marker(marker) => marker.0.header.time,
+            Self::Counts(record) => record.header.time,
+            Self::Instruction(sample) => sample.time_ns,
             Self::Mapping(mapping) => mapping.time,
             Self::Unmapped { time, .. } => *time,
             Self::Loss(loss) => loss.start,
@@ -97,6 +109,7 @@ impl Event {
                 Self::Task(task) => BOXED + task.1.len(),
                 Self::Stack(stack) => BOXED + stack.1.len(),
                 Self::Marker(marker) => BOXED + marker.1.len(),
+                Self::Counts(_) => size_of::<CountsRecord>(),
                 _ => BOXED,
             }
     }

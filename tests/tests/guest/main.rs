@@ -1,5 +1,6 @@
 //! End-to-end tests in QEMU guests, a module per subject. One guest runs at a time.
 
+mod counters;
 mod gpu;
 mod record;
 mod rig;

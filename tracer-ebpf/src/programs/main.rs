@@ -7,6 +7,7 @@
 mod kernel;
 
 mod blocking;
+mod counters;
 mod frames;
 mod gpu;
 mod marker;

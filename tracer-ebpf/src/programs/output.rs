@@ -116,7 +116,7 @@ impl Output {
             Class::Jobs | Class::Processes => write(&CONTROL_RING, bytes),
             Class::Stacks | Class::Blocks => write(&STACK_RING, bytes),
             Class::Memory | Class::Faults | Class::Markers => write(&NOTE_RING, bytes),
-            Class::Sched => write_sched(bytes),
+            Class::Sched | Class::Counters => write_sched(bytes),
             Class::Samples => write_sample(bytes),
         };
         if fitted {

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::counters::{Catalogue, Kind};
+use crate::text::printable;
 
 /// List, explain, sample and decode counters
 #[derive(clap::Args, Debug)]
@@ -91,11 +92,7 @@ struct Output {
 impl Output {
     /// Names and descriptions come from files, and must not drive the terminal.
     fn line(&mut self, text: &str) -> Result<()> {
-        Ok(writeln!(
-            self.writer,
-            "{}",
-            text.replace(char::is_control, " ").trim_end()
-        )?)
+        Ok(writeln!(self.writer, "{}", printable(text.trim_end()))?)
     }
 
     fn object(&mut self, value: &impl serde::Serialize) -> Result<()> {

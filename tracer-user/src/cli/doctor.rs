@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::counters::Options;
 use crate::kernel::Unavailable;
 use crate::sources::{SOURCES, Sched, Settings, Source};
 use crate::text::printable;
@@ -70,6 +71,10 @@ impl Args {
         let prepared = Prepared::with(
             &Settings {
                 sched: Sched::Target,
+                counters: Options {
+                    names: vec!["default".into(), "cpu.*".into()],
+                    ..Settings::default().counters
+                },
                 ..Settings::default()
             },
             |_| true,

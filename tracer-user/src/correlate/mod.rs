@@ -1,6 +1,7 @@
 //! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
 //! and timeline items come out.
 
+mod counters;
 mod frames;
 mod incidents;
 mod jobs;
@@ -12,13 +13,15 @@ mod threads;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{
-    BlockRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, MarkerRecord, SchedRecord,
-    StackRecord, TaskRecord, flag, kind,
+    BlockRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, MarkerRecord,
+    SchedRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 
+use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
 use self::{frames::Frames, incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
+use crate::counters::{SampleType, Selection, ibs};
 use crate::timeline::{Device, Item, Loss, Sample, Stack, ThreadId};
 
 pub struct Setup {
@@ -28,6 +31,9 @@ pub struct Setup {
     pub sched: bool,
     /// The length of the frames that a target gets if it presents none.
     pub frame_every: Option<u64>,
+    /// The chosen counters of each device, and the nanoseconds between their values.
+    pub counters: Vec<Selection>,
+    pub counter_interval: u64,
     /// Drivers whose source tells a program's jobs from the driver's own.
     pub marking_drivers: Vec<&'static str>,
 }
@@ -40,13 +46,32 @@ pub struct Correlators {
     jobs: Jobs,
     incidents: Incidents,
     markers: Markers,
+    loads: Vec<Load>,
+    thread_counts: Option<ThreadCounts>,
+    instructions: Instructions,
     /// What has come out and is yet to be taken.
     pub items: Vec<Item>,
 }
 
 impl Correlators {
     pub fn new(setup: Setup) -> Self {
+        let (start, interval) = (setup.start, setup.counter_interval);
+        let grid = Grid { start, interval };
+        let with = |sample_type| {
+            setup
+                .counters
+                .iter()
+                .filter(move |s| s.has(sample_type))
+                .cloned()
+        };
         Self {
+            loads: with(SampleType::Traced)
+                .filter_map(|s| Load::new(s, grid))
+                .collect(),
+            thread_counts: with(SampleType::Thread)
+                .next()
+                .map(|s| ThreadCounts::new(s, grid)),
+            instructions: Instructions::default(),
             sched: setup.sched.then(|| Sched::new(setup.start)),
             frames: Frames::new(setup.devices.clone(), setup.frame_every),
             tasks: Tasks::default(),
@@ -77,6 +102,7 @@ impl Correlators {
                 .exit(thread, last, header.time, &mut self.items);
         }
         self.tasks.record(record, arguments, &mut self.items);
+        self.instructions.task(record);
         if record.header.kind == kind::EXIT {
             self.threads.forget(record.header.tid);
         }
@@ -136,6 +162,24 @@ impl Correlators {
 
     pub fn block(&mut self, record: &BlockRecord) {
         self.threads.resume(record, &mut self.jobs, &mut self.items);
+        if let Some(Item::Wait(wait)) = self.items.last()
+            && let Some(job) = self.jobs.in_flight(record.fence)
+        {
+            for load in &mut self.loads {
+                load.wait(job, wait.start, wait.end);
+            }
+        }
+    }
+
+    pub fn counts(&mut self, record: &CountsRecord) {
+        if let Some(threads) = &mut self.thread_counts {
+            threads.record(record, &mut self.items);
+        }
+    }
+
+    /// `locate` gives the stack for a process and an address in it.
+    pub fn instruction(&mut self, sample: &ibs::Sample, locate: impl FnOnce(u32, u64) -> Stack) {
+        self.items.extend(self.instructions.item(sample, locate));
     }
 
     pub fn incident(&mut self, record: &IncidentRecord) {
@@ -168,8 +212,25 @@ impl Correlators {
     /// No event before `time` is still to come.
     pub fn advance(&mut self, time: u64) {
         self.frames.advance(time, &mut self.items);
+        let first = self.items.len();
         self.jobs.advance(time, &mut self.items);
+        self.sum_loads(time.saturating_sub(jobs::HOLD_NS), first);
         self.incidents.advance(time, &mut self.items);
+        if let Some(threads) = &mut self.thread_counts {
+            threads.advance(time, &mut self.items);
+        }
+    }
+
+    /// The jobs that have just come out are among the items from `first` on.
+    fn sum_loads(&mut self, time: u64, first: usize) {
+        for load in &mut self.loads {
+            let released = self.items[first..].iter().filter_map(|item| match item {
+                Item::Job(job) => Some(Life::ended(job)),
+                _ => None,
+            });
+            let values = load.advance(time, released.chain(self.jobs.lives()));
+            self.items.extend(values);
+        }
     }
 
     /// Closes whatever is open, as cut.
@@ -181,7 +242,14 @@ impl Correlators {
         self.markers.finish(time, &mut self.items);
         self.frames.advance(time, &mut self.items);
         self.threads.finish(time, &mut self.jobs, &mut self.items);
+        let first = self.items.len();
         self.jobs.finish(time, &mut self.items);
+        self.sum_loads(time, first);
+        self.items
+            .extend(self.loads.iter_mut().flat_map(|load| load.finish(time)));
+        if let Some(threads) = &mut self.thread_counts {
+            threads.finish(time, &mut self.items);
+        }
     }
 
     /// The number of jobs that were closed as cut to bound memory.

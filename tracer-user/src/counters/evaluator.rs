@@ -1,7 +1,10 @@
 //! Raw values in, the chosen counters' values out.
 
+use std::sync::Arc;
+
 use super::formula::Inputs;
 use super::{Counter, DataType, SampleType, Selection, Value, Values};
+use crate::timeline::{self, CounterTrack, Item, Owner};
 
 /// The raw values that one source gave for one interval.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +13,8 @@ pub struct Frame {
     pub start_ns: Option<u64>,
     pub end_ns: u64,
     pub values: Values,
+    /// The position of each counter that its source times, and the time since its last reading.
+    pub exact_intervals: Vec<(usize, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +50,23 @@ impl Evaluator {
     pub fn latest(&self) -> impl Iterator<Item = (&Counter, Option<Value>)> {
         let chosen = self.selection.chosen.iter();
         chosen.map(|&position| (self.counter(position), self.current[position]))
+    }
+
+    /// The readings as values on tracks of `owner`.
+    pub fn items(&self, owner: &Owner, readings: Vec<Reading>) -> impl Iterator<Item = Item> {
+        readings.into_iter().map(move |reading| {
+            let counter = self.counter(reading.counter);
+            let track = CounterTrack {
+                owner: owner.clone(),
+                name: counter.name.as_str().into(),
+                unit: counter.unit.as_str().into(),
+            };
+            Item::Counter(timeline::Counter {
+                time: reading.time_ns,
+                track: Arc::new(track),
+                value: reading.value.as_f64(),
+            })
+        })
     }
 
     /// Updates the counters of one sample type, and gives those of them that were chosen.
@@ -99,7 +121,17 @@ impl Inputs for Operands<'_> {
         self.evaluator.previous[self.positions[index]]
     }
 
-    fn interval_seconds(&self) -> Option<f64> {
-        Some(self.frame.end_ns.checked_sub(self.frame.start_ns?)? as f64 / 1e9)
+    fn interval_seconds(&self, index: Option<usize>) -> Option<f64> {
+        let position = index.map(|index| self.positions[index]);
+        let exact = self
+            .frame
+            .exact_intervals
+            .iter()
+            .find(|exact| Some(exact.0) == position);
+        let nanoseconds = match exact {
+            Some(&(_, nanoseconds)) => nanoseconds,
+            None => self.frame.end_ns.checked_sub(self.frame.start_ns?)?,
+        };
+        Some(nanoseconds as f64 / 1e9)
     }
 }

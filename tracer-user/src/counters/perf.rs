@@ -1,40 +1,8 @@
-//! Opening perf events, and the description of a PMU in sysfs.
+//! A PMU as sysfs describes it.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::FromRawFd;
 use std::path::{Path, PathBuf};
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
-
 use crate::devices::sysfs;
-
-pub fn attributes(pmu_type: u32, config: u64) -> perf_event_attr {
-    perf_event_attr {
-        type_: pmu_type,
-        size: size_of::<perf_event_attr>() as u32,
-        config,
-        ..Default::default()
-    }
-}
-
-/// `pid` -1 means every task, and `cpu` -1 every CPU.
-pub fn open(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File> {
-    let flags = PERF_FLAG_FD_CLOEXEC.into();
-    // SAFETY: `attributes` is valid for the call and states its own size.
-    let fd = unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, flags) };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(fd) })
-}
-
-pub fn count(mut event: &File) -> io::Result<u64> {
-    let mut bytes = [0; 8];
-    event.read_exact(&mut bytes)?;
-    Ok(u64::from_ne_bytes(bytes))
-}
 
 pub struct Pmu {
     pub folder: PathBuf,
@@ -49,7 +17,7 @@ impl Pmu {
     }
 
     /// A CPU on which an uncore PMU accepts events.
-    pub fn cpu(&self) -> i32 {
+    pub fn cpu(&self) -> u32 {
         let mask = sysfs::text(self.folder.join("cpumask")).unwrap_or_default();
         let first = mask.split([',', '-']).next();
         first.and_then(|cpu| cpu.parse().ok()).unwrap_or(0)

@@ -1,14 +1,17 @@
 //! The perf PMUs of i915 and xe: engine time, clocks, RC6 and interrupts.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::{PERF_FORMAT_TOTAL_TIME_ENABLED, perf_event_attr};
 
 use super::formula::Formula;
-use super::perf::{self, Pmu};
+use super::perf::Pmu;
 use super::{Counter, Origin, sensors};
 use crate::devices::Device;
+use crate::kernel::perf;
 
 /// Where Intel's integrated GPU always sits. Its i915 PMU has no address in its name.
 const INTEGRATED: &str = "0000:00:02.0";
@@ -19,31 +22,51 @@ const XE_MAX_INSTANCES: u64 = 9;
 #[derive(Clone, Debug)]
 pub struct Event {
     pmu_type: u32,
-    cpu: i32,
+    cpu: u32,
     /// Counts are summed. Those after the first are for engine instances that may not exist.
     configs: Vec<u64>,
     /// xe holds the GPU awake for as long as an event is open; i915 never wakes it.
     pub holds_awake: bool,
 }
 
-pub struct OpenEvent(Vec<File>);
+pub struct OpenEvent {
+    files: Vec<File>,
+    enabled_ns: u64,
+}
 
 impl Event {
     pub fn open(&self) -> Result<OpenEvent> {
-        let open = |&config| perf::open(perf::attributes(self.pmu_type, config), -1, self.cpu);
+        let open = |&config| {
+            let attributes = perf_event_attr {
+                type_: self.pmu_type,
+                config,
+                read_format: PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
+                ..Default::default()
+            };
+            perf::open_on_cpu(attributes, self.cpu)
+        };
         let first = open(&self.configs[0])
             .context("cannot open the GPU's PMU, which needs root or CAP_PERFMON")?;
         let others = self.configs[1..].iter().flat_map(open);
-        Ok(OpenEvent([first].into_iter().chain(others).collect()))
+        Ok(OpenEvent {
+            files: [first].into_iter().chain(others).collect(),
+            enabled_ns: 0,
+        })
     }
 }
 
 impl OpenEvent {
-    pub fn read(&self) -> Result<u64> {
-        let counts = self.0.iter().map(perf::count);
-        counts
-            .sum::<Result<_, _>>()
-            .context("cannot read the GPU's PMU")
+    /// The total, and the time since the last call. The kernel takes both at one moment, which a
+    /// clock read here would miss by however long this thread was preempted.
+    pub fn read(&mut self) -> Result<(u64, u64)> {
+        let (mut total, before) = (0, self.enabled_ns);
+        for file in &mut self.files {
+            let mut words = [0u64; 2];
+            file.read_exact(bytemuck::bytes_of_mut(&mut words))
+                .context("cannot read the GPU's PMU")?;
+            (total, self.enabled_ns) = (total + words[0], words[1]);
+        }
+        Ok((total, self.enabled_ns.saturating_sub(before)))
     }
 }
 

@@ -75,10 +75,9 @@ impl Sampler {
         let mut frame = Frame {
             start_ns: self.sampled_ns.replace(now_ns),
             end_ns: now_ns,
-            values: Values::default(),
+            ..Frame::default()
         };
-        // The PMU goes first: its totals are divided by the time between calls.
-        let mut failures = self.read_pmu(&mut frame.values);
+        let mut failures = self.read_pmu(&mut frame);
         failures.extend(self.read_files(&mut frame.values));
         failures.extend(self.read_table(&mut frame.values).err());
         let mut readings = self.evaluator.update(SampleType::Polled, &frame);
@@ -105,16 +104,20 @@ impl Sampler {
         readings
     }
 
-    fn read_pmu(&mut self, values: &mut Values) -> Vec<anyhow::Error> {
+    fn read_pmu(&mut self, frame: &mut Frame) -> Vec<anyhow::Error> {
         let mut failures = Vec::new();
         for (position, entry) in self.evaluator.selection.scope.entries.iter().enumerate() {
             if let Origin::Pmu(event) = &entry.counter.origin {
                 let handle = self.pmu_events.entry(position).or_insert(Handle::Unopened);
                 let may_open = !event.holds_awake || self.power == Power::Awake;
                 match handle.read(may_open, || event.open(), |open| open.read()) {
-                    Ok(count) => {
-                        values.extend(count.map(|n| (entry.counter.name.clone(), Value::Int(n))))
+                    Ok(Some((total, interval_ns))) => {
+                        frame
+                            .values
+                            .insert(entry.counter.name.clone(), Value::Int(total));
+                        frame.exact_intervals.push((position, interval_ns));
                     }
+                    Ok(None) => {}
                     Err(error) => failures.push(error),
                 }
             }

@@ -70,7 +70,7 @@ impl Scope {
             .derivation()
             .is_some_and(|d| d.formula.spans_interval());
         for input in inputs.iter().map(|&position| &self.entries[position]) {
-            // The latest polled value can join any other; two other kinds never coincide.
+            // The latest polled value can join an OA report; no other two kinds coincide.
             let (lesser, greater) = (
                 sample_type.min(input.sample_type),
                 sample_type.max(input.sample_type),
@@ -79,7 +79,9 @@ impl Scope {
                 .iter()
                 .zip(&input.oa_set)
                 .any(|(a, b)| a.guid != b.guid);
-            if two_sets || (lesser > Some(SampleType::Polled) && lesser != greater) {
+            let coincide =
+                lesser.is_none() || lesser == greater || greater == Some(SampleType::Streamed);
+            if two_sets || !coincide {
                 return None;
             }
             sample_type = greater;

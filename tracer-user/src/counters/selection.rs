@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 
 use super::lookup::{self, Pattern};
-use super::{Catalogue, Entry, Origin, SampleType, Scope};
+use super::{Catalogue, Entry, Origin, SampleType, Scope, cpu};
 
 /// Cheap to read, and together they answer "throttled, memory-bound or idle?".
 const DEFAULTS: [&str; 15] = [
@@ -44,6 +44,17 @@ impl Selection {
     pub fn has(&self, sample_type: SampleType) -> bool {
         self.entries()
             .any(|entry| entry.sample_type == Some(sample_type))
+    }
+
+    /// The CPU events that it needs, in the order of the slots that count them.
+    pub fn cpu_events(&self) -> impl Iterator<Item = (&str, cpu::Event)> {
+        self.scope
+            .entries
+            .iter()
+            .filter_map(|entry| match entry.counter.origin {
+                Origin::Cpu(event) => Some((&*entry.counter.name, event)),
+                _ => None,
+            })
     }
 
     fn new(whole: &Scope, chosen: &[usize]) -> Self {

@@ -1,6 +1,6 @@
 //! The tracer's own counters, summed from a GPU's jobs and waits.
 
-use super::{Counter, Origin};
+use super::{Counter, Origin, Value, Values};
 
 const TIME: &str = "gpu.time";
 const JOBS: &str = "gpu.jobs";
@@ -25,7 +25,31 @@ pub fn counters() -> Vec<Counter> {
         counter(
             WAIT_TIME,
             "ns",
-            "Time that threads waited for jobs in the interval, summed",
+            "Length of the waits for its jobs that ended in the interval",
         ),
     ]
+}
+
+/// What one GPU did in one interval.
+#[derive(Default)]
+pub struct Sums {
+    pub running_ns: u64,
+    pub queued_ns: u64,
+    pub wait_ns: u64,
+    pub jobs: u64,
+}
+
+impl Sums {
+    pub fn values(&self, interval_ns: u64) -> Values {
+        let values = [
+            (TIME, Value::Int(self.running_ns)),
+            (JOBS, Value::Int(self.jobs)),
+            (
+                QUEUE_DEPTH,
+                Value::Float(self.queued_ns as f64 / interval_ns as f64),
+            ),
+            (WAIT_TIME, Value::Int(self.wait_ns)),
+        ];
+        Values::from_iter(values.map(|(name, value)| (name.to_owned(), value)))
+    }
 }

@@ -29,18 +29,21 @@ pub enum Power {
     Asleep,
 }
 
+static GATES: Mutex<BTreeMap<PathBuf, Arc<Gate>>> = Mutex::new(BTreeMap::new());
+
 /// One GPU's gate. Every reader in the process shares it, as a rest needs them all to pause.
 pub struct Gate {
     card: PathBuf,
+    bus_id: String,
     schedule: Mutex<Schedule>,
 }
 
 impl Gate {
     pub fn of(device: &Device) -> Arc<Self> {
-        static GATES: Mutex<BTreeMap<PathBuf, Arc<Gate>>> = Mutex::new(BTreeMap::new());
         let create = || {
             Arc::new(Self {
                 card: device.path.clone(),
+                bus_id: device.bus_id.clone(),
                 schedule: Mutex::default(),
             })
         };
@@ -61,6 +64,15 @@ impl Gate {
     /// Tells the gate that the GPU has work, which ends a rest at once.
     pub fn note_busy(&self, now_ns: u64) {
         lock(&self.schedule).read_for(now_ns, IDLE_AFTER);
+    }
+
+    /// As [`Self::note_busy`], for a tracer that has seen a job on the GPU with this bus id.
+    pub fn note_job(bus_id: &str, time_ns: u64) {
+        let gates = lock(&GATES);
+        gates
+            .values()
+            .filter(|gate| gate.bus_id == bus_id)
+            .for_each(|gate| gate.note_busy(time_ns));
     }
 
     pub fn is_asleep(&self) -> bool {

@@ -12,14 +12,22 @@ const PAGE: usize = 4096;
 const HEADER: usize = 8;
 
 /// Opens an event for every process on one CPU.
-pub fn open_on_cpu(mut attributes: perf_event_attr, cpu: u32) -> io::Result<File> {
+pub fn open_on_cpu(attributes: perf_event_attr, cpu: u32) -> io::Result<File> {
+    open(attributes, -1, cpu as i32)
+}
+
+pub fn open_for_this_thread(attributes: perf_event_attr) -> io::Result<File> {
+    open(attributes, 0, -1)
+}
+
+fn open(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File> {
     attributes.size = size_of::<perf_event_attr>() as u32;
     // SAFETY: the attributes are initialised, and as large as they say.
     let fd = unsafe {
         perf_event_open_sys::perf_event_open(
             &mut attributes,
-            -1,
-            cpu as i32,
+            pid,
+            cpu,
             -1,
             PERF_FLAG_FD_CLOEXEC.into(),
         )

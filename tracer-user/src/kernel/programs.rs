@@ -192,6 +192,14 @@ impl Programs {
         duplicate(&mut self.ebpf, name, Map::RingBuf)
     }
 
+    /// Gives the programs that count by thread the perf event to read for one slot on one CPU.
+    pub fn set_cpu_event(&mut self, slot: usize, cpu: u32, event: &impl AsRawFd) -> Result<()> {
+        // aya's own type for this map can hold only the output buffers that it opens.
+        let mut events: Array<_, i32> =
+            duplicate(&mut self.ebpf, &format!("CPU_EVENTS_{slot}"), Map::Array)?;
+        Ok(events.set(cpu, event.as_raw_fd(), 0)?)
+    }
+
     /// The hooks that are attached.
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
         self.links
@@ -274,8 +282,10 @@ fn duplicate<T: TryFrom<Map, Error = aya::maps::MapError>>(
     name: &str,
     kind: fn(MapData) -> Map,
 ) -> Result<T> {
-    let (Map::HashMap(data) | Map::RingBuf(data) | Map::PerCpuArray(data)) =
-        ebpf.map(name).context(MISSING)?
+    let (Map::HashMap(data)
+    | Map::RingBuf(data)
+    | Map::PerCpuArray(data)
+    | Map::PerfEventArray(data)) = ebpf.map(name).context(MISSING)?
     else {
         bail!(MISSING);
     };

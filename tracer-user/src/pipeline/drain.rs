@@ -129,6 +129,7 @@ impl Drain {
 /// The class in which the programs counted it.
 fn class_of(event: &Event, ring: RingKind) -> Class {
     match (ring, event) {
+        (_, Event::Counts(_)) => Class::Counters,
         (RingKind::Sched, _) => Class::Sched,
         (RingKind::Samples, _) => Class::Samples,
         (RingKind::Stacks, Event::Stack(_)) => Class::Stacks,

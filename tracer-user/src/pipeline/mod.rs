@@ -19,6 +19,7 @@ pub use self::feed::{Feed, Producer, Progress};
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};
 use crate::correlate::{Correlators, Setup};
+use crate::devices::power::Gate;
 use crate::event::Event;
 use crate::stacks::{Files, Unwinder};
 use crate::timeline::{End, Item, Session, Sink};
@@ -142,6 +143,11 @@ impl Pipeline {
             Event::Block(record) => self.correlators.block(&record),
             Event::Incident(record) => self.correlators.incident(&record),
             Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
+            Event::Counts(record) => self.correlators.counts(&record),
+            Event::Instruction(sample) => {
+                let locate = |pid, address| self.unwinder.instruction(pid, address);
+                self.correlators.instruction(&sample, locate);
+            }
             Event::Mapping(mapping) => self.unwinder.spaces.map(*mapping),
             Event::Unmapped { pid, .. } => self.unwinder.spaces.clear(pid),
             Event::Loss(loss) => self.correlators.loss(loss),
@@ -150,6 +156,9 @@ impl Pipeline {
 
     fn deliver(&mut self) -> Result<()> {
         for item in self.correlators.items.drain(..) {
+            if let Item::Job(job) = &item {
+                Gate::note_job(&job.engine.device.bus_id, job.end);
+            }
             if let Some(item) = self.naming.offer(item) {
                 self.feed.progress().count(&item);
                 self.sink.item(item)?;

@@ -74,7 +74,7 @@ pub fn write(snapshot: &Snapshot, list: List, output: &mut dyn Write) -> io::Res
             write_rows(columns, &snapshot.longest_jobs, output)
         }
         List::Counters => {
-            let columns = "device pid tid name unit readings mean min max last";
+            let columns = "device pid tid name unit readings mean min max last total";
             write_rows(columns, &snapshot.counters, output)
         }
         List::Spans => write_rows(

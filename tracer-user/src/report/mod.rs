@@ -5,6 +5,7 @@ pub mod compare;
 pub mod csv;
 pub mod flame;
 pub mod pprof;
+mod processor;
 pub mod table;
 pub mod text;
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use super::processor;
 use super::table::{Table, shorten};
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{
@@ -35,6 +36,9 @@ pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Re
         view.functions("Hottest functions, with their callees", |function| {
             function.total_samples * u64::from(function.total_samples > function.self_samples)
         }),
+        processor::thread_counts(snapshot, rows),
+        processor::operations(snapshot),
+        processor::fetches(snapshot),
         view.spans(),
         view.counters("Counters".into(), None, rows),
     ];
@@ -350,7 +354,7 @@ impl View<'_> {
             .snapshot
             .counters
             .iter()
-            .filter(|counter| counter.device.as_deref() == device);
+            .filter(|counter| counter.device.as_deref() == device && counter.total.is_none());
         let rows = counters.map(|counter| {
             [
                 counter.name.clone(),

@@ -2,6 +2,7 @@
 //! come from the table here, so a new source is a new module and one row.
 
 mod blocking;
+mod counters;
 mod cpu;
 mod display;
 mod frames;
@@ -17,6 +18,7 @@ use gputrace_ebpf::config::Config;
 
 pub use self::hooks::Hooks;
 pub use self::settings::{CallGraph, Request, Sched, Settings};
+use crate::counters::Selection;
 use crate::devices::Device;
 use crate::kernel::{Kernel, Programs, Unavailable};
 use crate::pipeline::Feed;
@@ -59,6 +61,9 @@ pub static SOURCES: &[Source] = &[
     gpu::memory::SOURCE,
     gpu::trouble::SOURCE,
     markers::SOURCE,
+    counters::sensors::SOURCE,
+    counters::threads::SOURCE,
+    counters::ibs::SOURCE,
 ];
 
 pub type Probed = Result<Box<dyn Running>, Unavailable>;
@@ -67,6 +72,8 @@ pub struct Probe<'a> {
     pub kernel: &'a Kernel,
     pub settings: &'a Settings,
     pub devices: &'a [Device],
+    /// The chosen counters of each device.
+    pub counters: &'a [Selection],
     /// What followed the source's name in `-e name:arg:arg`.
     pub arguments: &'a [String],
     /// The programs' constants, where a source puts the offsets that its hooks read.
@@ -85,6 +92,9 @@ pub struct Start<'a> {
 pub trait Running {
     /// Hooks stay silent until the recording begins.
     fn start(&mut self, start: &mut Start) -> Result<()>;
+
+    /// Called as the recording begins, for a source that no eBPF program gates.
+    fn begin(&mut self) {}
 
     /// Delivers what it still has.
     fn stop(&mut self) {}

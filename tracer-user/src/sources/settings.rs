@@ -28,6 +28,8 @@ pub struct Settings {
     /// The size of each kernel ring, rounded up to a power of two
     #[arg(long, default_value = DEFAULT_RING, value_name = "SIZE", value_parser = ring_size)]
     pub ring_size: u32,
+    #[command(flatten)]
+    pub counters: crate::counters::Options,
     #[arg(skip)]
     pub system_wide: bool,
     /// Leaves out the blocks that are no wait for the GPU, which are most of a machine's.

@@ -6,6 +6,7 @@
 mod brief;
 mod coverage;
 mod distribution;
+mod instructions;
 mod jobs;
 mod processes;
 pub mod profile;
@@ -328,6 +329,7 @@ impl Summary {
             let ns = window.overlap(&time);
             if ns > 0 || ends_here {
                 window.spans.add(span, ns, ends_here, tasks);
+                window.instructions.add(span, tasks);
             }
         });
     }

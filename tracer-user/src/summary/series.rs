@@ -1,11 +1,13 @@
 //! Tallies of counters and of spans.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
 use super::tasks::Tasks;
+use crate::counters::{self, cpu, definitions::Definitions};
 use crate::timeline::{Counter, CounterTrack, Owner, Span, Text, Value};
 
 /// Further counter tracks are left out, and further kinds of span count under their category alone.
@@ -63,6 +65,9 @@ impl Counters {
                 max: value,
                 ..snapshot::Counter::default()
             });
+        if row.unit == cpu::UNIT && row.tid.is_some() {
+            *row.total.get_or_insert(0.0) += value;
+        }
         row.readings += 1;
         row.mean += (value - row.mean) / row.readings as f64;
         (row.min, row.max, row.last) = (row.min.min(value), row.max.max(value), value);
@@ -71,7 +76,23 @@ impl Counters {
     pub fn finish(self) -> Vec<snapshot::Counter> {
         let mut rows: Vec<_> = self.0.into_values().collect();
         rows.sort_by_cached_key(|row| (row.pid, row.tid, row.device.clone(), row.name.clone()));
+        rows.chunk_by_mut(|a, b| (a.pid, a.tid) == (b.pid, b.tid))
+            .for_each(derive_totals);
         rows
+    }
+}
+
+/// Gives one thread's built-in ratios, such as IPC, their value from its sums.
+fn derive_totals(rows: &mut [snapshot::Counter]) {
+    static BUILT_IN: LazyLock<Definitions> = LazyLock::new(Definitions::built_in);
+    let sum =
+        |row: &snapshot::Counter| Some((row.name.clone(), counters::Value::Float(row.total?)));
+    let mut totals: BTreeMap<_, _> = rows.iter().filter_map(sum).collect();
+    if !totals.is_empty() {
+        BUILT_IN.derive("", &mut totals);
+        for row in rows {
+            row.total = totals.get(&row.name).map(|total| total.as_f64());
+        }
     }
 }
 

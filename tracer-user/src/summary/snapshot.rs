@@ -28,6 +28,8 @@ pub struct Snapshot {
     pub longest_jobs: Vec<Job>,
     pub counters: Vec<Counter>,
     pub spans: Vec<Spans>,
+    /// The functions with the most IBS samples, for each unit.
+    pub instructions: Vec<Instructions>,
     pub stack_frames: StackFrames,
     /// Short blocks that the whole recording left out, so that `blocked_ns` lacks them.
     pub thinned_blocks: Option<u64>,
@@ -204,6 +206,21 @@ pub struct Counter {
     pub min: f64,
     pub max: f64,
     pub last: f64,
+    /// For a thread's CPU counter, its value over the whole time: a sum, or a ratio of sums.
+    pub total: Option<f64>,
+}
+
+/// The IBS samples of one function.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Instructions {
+    /// `op` or `fetch`.
+    pub unit: String,
+    pub pid: u32,
+    pub process: String,
+    pub module: String,
+    pub function: String,
+    /// The events that at least one sample met. A latency is the sum of its samples' cycles.
+    pub events: BTreeMap<String, u64>,
 }
 
 /// The slices of one category, name and process, such as a process's evictions.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
 use super::processes::Processes;
 use super::profile::{CallPath, Profile, Weight};
@@ -24,6 +25,7 @@ pub struct Window {
     pub processes: Processes,
     pub counters: Counters,
     pub spans: Spans,
+    pub instructions: Instructions,
     lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
     longest: Longest,
@@ -44,6 +46,7 @@ impl Window {
             processes: Processes::default(),
             counters: Counters::default(),
             spans: Spans::default(),
+            instructions: Instructions::default(),
             lost: BTreeMap::new(),
             engines: FxHashMap::default(),
             longest: Longest::default(),
@@ -205,6 +208,7 @@ impl Window {
             longest_jobs: self.longest.finish(session.start),
             counters,
             spans: self.spans.finish(),
+            instructions: self.instructions.finish(rows),
             ..Snapshot::empty(self.range.end.min(end).saturating_sub(start))
         };
         snapshot.processes.sort_by_key(|process| {

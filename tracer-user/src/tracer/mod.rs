@@ -81,6 +81,9 @@ impl Prepared {
             sample_hz: self.sample_hz,
         };
         self.programs.set_recording(true)?;
+        self.running
+            .iter_mut()
+            .for_each(|(_, source)| source.begin());
 
         let start = session.start;
         let setup = Setup {
@@ -92,6 +95,8 @@ impl Prepared {
                 .collect(),
             sched: self.is_running("sched"),
             frame_every: self.settings.frame_every,
+            counters: std::mem::take(&mut self.counters),
+            counter_interval: self.settings.counters.interval_ns(),
             marking_drivers: self
                 .is_running("amdgpu")
                 .then_some("amdgpu")

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use gputrace_ebpf::config::Config;
 
+use crate::counters::Selection;
 use crate::devices::{self, Device};
 use crate::kernel::{self, Kernel, Programs, Unavailable};
 use crate::pipeline::{Feed, Inbox};
@@ -23,6 +24,7 @@ pub struct Prepared {
     pub(super) files: Arc<Files>,
     pub(super) settings: Settings,
     pub(super) sample_hz: u64,
+    pub(super) counters: Vec<Selection>,
     pub devices: Vec<Device>,
     pub skipped: Vec<(&'static Source, Unavailable)>,
 }
@@ -47,6 +49,7 @@ impl Prepared {
         kernel::check_privileges()?;
         kernel::check_lockdown()?;
         let (kernel, devices) = (Kernel::load()?, devices::discover(Path::new("/sys")));
+        let counters = settings.counters.select()?;
         let mut skipped = Vec::new();
         let mut skip = |source: &'static Source, why: Unavailable| {
             if source.role == Role::Required || settings.request(source).is_some() {
@@ -65,6 +68,7 @@ impl Prepared {
                 kernel: &kernel,
                 settings,
                 devices: &devices,
+                counters: &counters,
                 arguments,
                 config: &mut config,
             };
@@ -104,6 +108,7 @@ impl Prepared {
             files,
             settings,
             sample_hz,
+            counters,
             devices,
             skipped,
         })

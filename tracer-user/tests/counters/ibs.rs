@@ -105,8 +105,9 @@ fn a_whole_perf_record_decodes_as_its_transcript() {
         return;
     };
     let record = std::fs::read(folder.join("op-load-genoa.record.bin")).unwrap();
+    let (_header, record) = record.split_at(8);
     let text = std::fs::read_to_string(folder.join("op-load-genoa.txt")).unwrap();
-    let sample = Sample::parse(Unit::Op, &record).unwrap();
+    let sample = Sample::parse(Unit::Op, record).unwrap();
     assert_eq!(sample.time_ns, 118_629_299_983_995);
     assert_eq!(sample.registers.address(), Some(0xffff_ffff_8114_3526));
     for (name, value) in transcript(&text, ZEN4).1 {

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod gpu_metrics;
+mod threads;
 
 use std::ffi::OsStr;
 use std::process::{Command, Output};

@@ -180,6 +180,7 @@ pub fn info(catalogue: &Catalogue, name: &str, output: &mut Output) -> Result<()
             .map(|why| format!("no source on this machine: {why}"));
         let (shown, rest) = counter.needs.split_at(counter.needs.len().min(12));
         let more = (!rest.is_empty()).then(|| format!(" and {} more", rest.len()));
+        let formula = Vec::from_iter(counter.formula.unwrap_or_default().split_whitespace());
         for (label, text) in [
             ("description", counter.description),
             (
@@ -191,7 +192,7 @@ pub fn info(catalogue: &Catalogue, name: &str, output: &mut Output) -> Result<()
             ("unit", counter.unit),
             ("data type", &word(counter.data_type)),
             ("sample type", &word(counter.sample_type)),
-            ("formula", counter.formula.unwrap_or_default()),
+            ("formula", &formula.join(" ")),
             ("needs", &(shown.join(", ") + &more.unwrap_or_default())),
             ("OA set", counter.oa_set.unwrap_or_default()),
             ("UUID", &counter.uuid),

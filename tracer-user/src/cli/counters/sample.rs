@@ -8,8 +8,10 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::Output;
-use crate::counters::{Catalogue, SampleType, Sampler, now_ns, parse_interval};
+use crate::cli::say;
+use crate::counters::{Catalogue, SampleType, Sampler, parse_interval};
 use crate::devices::power::Power;
+use crate::kernel::clock;
 
 /// The OA unit closes an interval at its next report, and the kernel hands that over a little later.
 const STREAM_DELAY_NS: u64 = 150_000_000;
@@ -44,28 +46,28 @@ impl Args {
         let mut samplers: Vec<_> = samplers.collect();
         ensure!(!samplers.is_empty(), "no GPU here has a counter to sample");
 
-        let start_ns = now_ns();
+        let start_ns = clock::now();
         let mut due_ns = start_ns;
         if spans {
             for sampler in &mut samplers {
-                sampler.sample(now_ns());
+                sampler.sample(clock::now());
             }
-            due_ns = now_ns() + interval_ns + if streamed { STREAM_DELAY_NS } else { 0 };
+            due_ns = clock::now() + interval_ns + if streamed { STREAM_DELAY_NS } else { 0 };
         }
         let mut reported = BTreeSet::new();
         let mut any_value = false;
         for _ in (0..).take_while(|&taken| self.count == 0 || taken < self.count) {
-            std::thread::sleep(Duration::from_nanos(due_ns.saturating_sub(now_ns())));
-            due_ns = due_ns.max(now_ns().saturating_sub(interval_ns / 2)) + interval_ns;
+            std::thread::sleep(Duration::from_nanos(due_ns.saturating_sub(clock::now())));
+            due_ns = due_ns.max(clock::now().saturating_sub(interval_ns / 2)) + interval_ns;
             for sampler in &mut samplers {
-                let time_ns = now_ns();
+                let time_ns = clock::now();
                 sampler.sample(time_ns);
                 any_value |= sampler.evaluator.latest().any(|(_, value)| value.is_some());
                 print(sampler, time_ns, start_ns, output)?;
                 for problem in sampler.problems.keys() {
                     let message = format!("{}: {problem}", sampler.device.card);
                     if reported.insert(message.clone()) {
-                        eprintln!("warning: {message}");
+                        say(message);
                     }
                 }
             }

@@ -18,10 +18,11 @@ use rustc_hash::FxHashMap;
 pub use self::queues::engine_name;
 use self::trouble::{as_begun, drop_time_if_cancelled};
 use self::{queues::Queues, recent::Recent};
+use super::counters::Life;
 use crate::timeline::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
 
 /// A finished job is held this long, for the threads that it woke to resume and claim their flows.
-const HOLD_NS: u64 = 250_000_000;
+pub const HOLD_NS: u64 = 250_000_000;
 /// A job that has run this long is written as begun.
 const LONG_NS: u64 = 400_000_000;
 /// A job whose finish may have been lost is given up after this long.
@@ -151,6 +152,31 @@ impl Jobs {
     pub fn find(&self, fence: Fence) -> Option<JobRef> {
         let open = self.open.get(&fence).map(|open| open.job.reference());
         open.or_else(|| self.ended.get(fence).map(|ended| ended.0))
+    }
+
+    /// A job that has not come out yet.
+    pub fn in_flight(&mut self, fence: Fence) -> Option<&Job> {
+        match self.open.contains_key(&fence) {
+            true => Some(&self.open[&fence].job),
+            false => self.ended_job(fence).map(|job| &*job),
+        }
+    }
+
+    /// Every job that has not come out yet, as of the last [`Self::advance`].
+    pub fn lives(&self) -> impl Iterator<Item = Life<'_>> {
+        let unplaced = self.open.values().chain(&self.simultaneous);
+        let credible = unplaced.filter(|open| open.begun || open.last_seen > self.lost_until);
+        let unfinished = credible.map(|open| Life {
+            job: &open.job,
+            // Only a job at the head of its queue has been given a start.
+            start: if open.job.start == 0 {
+                u64::MAX
+            } else {
+                open.job.start
+            },
+            end: u64::MAX,
+        });
+        unfinished.chain(self.held.iter().map(|job| Life::ended(job)))
     }
 
     /// The job behind a wait that ends at `time`, and whether that job's finish ended it.

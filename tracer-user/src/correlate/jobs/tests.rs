@@ -52,6 +52,8 @@ fn correlators(driver: &str) -> Correlators {
         start: 1,
         devices: vec![device],
         sched: false,
+        counters: Vec::new(),
+        counter_interval: 1,
         marking_drivers: Vec::new(),
     })
 }

@@ -47,13 +47,18 @@ impl Definition {
 pub struct Definitions(pub Vec<Definition>);
 
 impl Definitions {
+    pub fn built_in() -> Self {
+        let mut all =
+            toml_file::parse(include_str!("builtin.toml")).expect("the built-in file is valid");
+        all.iter_mut()
+            .for_each(|definition| definition.from_file = false);
+        Self(all)
+    }
+
     /// The built-in definitions, then those of `files`, whose formulas may use the names in
     /// `known` and in earlier files.
     pub fn load(files: &[PathBuf], known: impl Iterator<Item = String>) -> Result<Self> {
-        let mut all = toml_file::parse(include_str!("builtin.toml"))?;
-        for definition in &mut all {
-            definition.from_file = false;
-        }
+        let Self(mut all) = Self::built_in();
         let mut known: HashSet<_> = known.map(|name| name.to_ascii_lowercase()).collect();
         known.extend(all.iter().flat_map(Definition::inputs).cloned());
         known.extend(all.iter().map(|definition| definition.name().to_owned()));

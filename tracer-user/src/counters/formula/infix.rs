@@ -90,7 +90,7 @@ impl<'a> Parser<'a> {
             if self.take("(") {
                 self.call(name)?
             } else if name.eq_ignore_ascii_case("interval") {
-                self.formula.push(Step::Interval)?
+                self.formula.push(Step::Interval(None))?
             } else {
                 self.formula.push_input(name)?
             }
@@ -115,10 +115,14 @@ impl<'a> Parser<'a> {
         let slot = match &*function.to_ascii_lowercase() {
             "min" => self.fold(Operator::Min)?,
             "max" => self.fold(Operator::Max)?,
-            "delta" => self.delta()?,
+            "delta" => {
+                let input = self.input()?;
+                self.formula.push(Step::Delta(input))?
+            }
             "rate" => {
-                let delta = self.delta()?;
-                let interval = self.formula.push(Step::Interval)?;
+                let input = self.input()?;
+                let delta = self.formula.push(Step::Delta(input))?;
+                let interval = self.formula.push(Step::Interval(Some(input)))?;
                 let step = Step::Float(Operator::Divide, delta, interval);
                 self.formula.push(step)?
             }
@@ -149,10 +153,9 @@ impl<'a> Parser<'a> {
         Ok(result)
     }
 
-    fn delta(&mut self) -> Result<Slot> {
+    fn input(&mut self) -> Result<usize> {
         let name = self.name("a counter's name")?;
-        let index = self.formula.input_index(name);
-        self.formula.push(Step::Delta(index))
+        Ok(self.formula.input_index(name))
     }
 
     fn name(&mut self, what: &str) -> Result<&'a str> {

@@ -29,8 +29,8 @@ pub trait Inputs {
     fn previous(&self, _index: usize) -> Option<Value> {
         None
     }
-    /// The time between the two readings.
-    fn interval_seconds(&self) -> Option<f64> {
+    /// The time between the two readings, as exactly as it is known for this input.
+    fn interval_seconds(&self, _index: Option<usize>) -> Option<f64> {
         None
     }
 }
@@ -50,7 +50,7 @@ enum Step {
     Unknown,
     Input(usize),
     Delta(usize),
-    Interval,
+    Interval(Option<usize>),
     Float(Operator, Slot, Slot),
     Unsigned(Operator, Slot, Slot),
     If {
@@ -145,7 +145,7 @@ impl Step {
             Self::Unknown => None,
             Self::Input(index) => inputs.current(index),
             Self::Delta(index) => increase(inputs.previous(index)?, inputs.current(index)?),
-            Self::Interval => inputs.interval_seconds().map(Value::Float),
+            Self::Interval(index) => inputs.interval_seconds(index).map(Value::Float),
             Self::Float(operator, a, b) => {
                 let (a, b) = (slots[a]?.as_f64(), slots[b]?.as_f64());
                 operator.on_floats(a, b).map(Value::Float)

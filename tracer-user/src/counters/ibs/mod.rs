@@ -7,10 +7,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
+use perf_event_open_sys::bindings as sys;
 
 use super::perf::Pmu;
 use super::{Counter, Origin};
 pub use registers::{Registers, Unit};
+
+/// The category of the slices that stand for samples in a trace.
+pub const CATEGORY: &str = "ibs";
+
+/// An event's name without `ibs.UNIT.`.
+pub fn short_name(event: &str) -> &str {
+    event.splitn(3, '.').last().unwrap_or(event)
+}
 
 impl Unit {
     pub const ALL: [Self; 2] = [Self::Op, Self::Fetch];
@@ -37,7 +46,6 @@ impl Unit {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Prefix {
-    header: u64,
     ip: u64,
     pid: u32,
     tid: u32,
@@ -50,14 +58,21 @@ struct Prefix {
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     pub time_ns: u64,
-    pub cpu: u32,
     pub pid: u32,
     pub tid: u32,
     pub registers: Registers,
 }
 
 impl Sample {
-    /// Takes a whole perf record.
+    /// The `sample_type` to open the event with.
+    pub const FIELDS: u64 = (sys::PERF_SAMPLE_IP
+        | sys::PERF_SAMPLE_TID
+        | sys::PERF_SAMPLE_TIME
+        | sys::PERF_SAMPLE_ID
+        | sys::PERF_SAMPLE_CPU
+        | sys::PERF_SAMPLE_RAW) as u64;
+
+    /// Takes what follows a perf record's header.
     pub fn parse(unit: Unit, record: &[u8]) -> Result<Self> {
         let parts = || {
             let (prefix, rest) = record.split_at_checked(size_of::<Prefix>())?;
@@ -68,7 +83,6 @@ impl Sample {
         let (prefix, raw) = parts().context("an IBS record is cut short")?;
         Ok(Self {
             time_ns: prefix.time_ns,
-            cpu: prefix.cpu,
             pid: prefix.pid,
             tid: prefix.tid,
             registers: Registers::parse(unit, raw)?,

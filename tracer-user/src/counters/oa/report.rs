@@ -185,6 +185,7 @@ impl Decoder {
                 start_ns: Some(self.start_ns),
                 end_ns: self.previous_ns,
                 values: sums.map(take).collect(),
+                ..Frame::default()
             });
             self.start_ns = self.previous_ns;
         }

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use super::i915::{self, Node};
 use super::report::{Anchor, Decoder, Statistics};
 use super::{MetricSet, Platform, constants};
-use crate::counters::{Frame, Values, now_ns};
+use crate::counters::{Frame, Values};
 use crate::devices::{Device, sysfs};
+use crate::kernel::clock;
 
 /// Reports come at least this often, so that no 32-bit counter wraps twice between two.
 const LONGEST_PERIOD_NS: u64 = 50_000_000;
@@ -103,7 +104,7 @@ impl Stream {
     /// least likely to have been preempted.
     fn anchor(&self) -> io::Result<Anchor> {
         let attempt = || {
-            let (before, ticks, after) = (now_ns(), self.node.timestamp()?, now_ns());
+            let (before, ticks, after) = (clock::now(), self.node.timestamp()?, clock::now());
             io::Result::Ok((after - before, before.midpoint(after), ticks))
         };
         let (_, time_ns, ticks) = attempt()?.min(attempt()?).min(attempt()?);

@@ -121,6 +121,21 @@ impl Unwinder {
         Stack::new(frames.into_iter().rev().map(Arc::new).collect())
     }
 
+    /// A stack of the one frame that holds this instruction.
+    pub fn instruction(&mut self, pid: u32, address: u64) -> Stack {
+        let frame = if address.cast_signed() < 0 {
+            Frame {
+                module: self.kernel.clone(),
+                address,
+                symbol: Err(Unresolved::NotLookedUp),
+            }
+        } else {
+            let space = self.spaces.get(pid);
+            self.frame(&space, address)
+        };
+        Stack::new(vec![Arc::new(frame)])
+    }
+
     fn frame(&self, space: &Space, address: u64) -> Frame {
         let unmapped = || Frame {
             module: self.unmapped.clone(),
