@@ -34,6 +34,17 @@ pub struct Args {
     /// Serve Prometheus metrics at PORT on loopback, or at IP:PORT, with no screen
     #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with_all = ["pid", "batch", "json"])]
     listen: Option<SocketAddr>,
+    /// The GPU counters to read; those beyond the default ones show in --json
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        default_value = "default"
+    )]
+    counters: Vec<String>,
+    /// Add the derived counters of a file
+    #[arg(long, value_name = "FILE")]
+    definitions: Vec<PathBuf>,
     /// Read only sysfs and fdinfo, even as root
     #[arg(long)]
     no_trace: bool,
@@ -87,6 +98,8 @@ impl Args {
             pids: self.pid,
             interval: self.interval,
             count: self.count,
+            counters: self.counters,
+            definitions: self.definitions,
             metrics: listener.is_some().then(|| metrics.clone()),
         })?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");

@@ -32,6 +32,8 @@ pub struct Options {
     pub pids: Vec<u32>,
     pub interval: Duration,
     pub count: Option<u64>,
+    pub counters: Vec<String>,
+    pub definitions: Vec<PathBuf>,
     pub sysfs: PathBuf,
     pub procfs: PathBuf,
     pub trace: bool,
@@ -64,8 +66,8 @@ impl Watch {
         let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
         let pids: Vec<u32> = pids.collect::<Result<_>>()?;
         let interval_ns = options.interval.as_nanos() as u64;
-        let catalogue = Catalogue::discover(&options.sysfs, &[])?;
-        let monitor = Monitor::new(&catalogue, &["default"], &options.procfs, interval_ns)?;
+        let catalogue = Catalogue::discover(&options.sysfs, &options.definitions)?;
+        let monitor = Monitor::new(&catalogue, &options.counters, &options.procfs, interval_ns)?;
         let has_gpus = catalogue.scopes.iter().any(|scope| scope.device.is_some());
 
         let (prepared, remark) = match prepare(&options) {
@@ -227,7 +229,7 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
         return Err(format!("Root would add {WHAT_TRACING_ADDS}."));
     }
     let narrowed = !options.pids.is_empty();
-    let settings = match options.metrics {
+    let mut settings = match options.metrics {
         Some(_) => Settings {
             call_graph: "none".parse()?,
             requests: vec!["cpu:off".parse()?, "blocking:off".parse()?],
@@ -242,6 +244,8 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
             ..Settings::default()
         },
     };
+    // The monitor reads the sensors, with or without a tracer.
+    settings.counters.names.clear();
     let prepared = raise_file_limit().map_err(anyhow::Error::from);
     (prepared.and_then(|()| Prepared::new(&settings)))
         .map_err(|error| format!("Cannot trace: {error:#}."))
