@@ -25,7 +25,7 @@ exercise() {
     load "$driver" chain --jobs 8 --engines 0,1 --lengths-us 60000 --chain --in-flight 8
 
     load "$driver" hog --jobs 8 --lengths-us 250000 --in-flight 2 &
-    load "$driver" victim --jobs 4 --lengths-us 5000 --delay-us 400000 --gap-us 20000
+    load "$driver" victim --jobs 6 --lengths-us 5000 --delay-us 200000 --gap-us 60000
     wait $!
 
     for mode in direct helper; do
