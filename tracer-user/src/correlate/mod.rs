@@ -252,8 +252,12 @@ impl Correlators {
         }
     }
 
-    /// The number of jobs that were closed as cut to bound memory.
-    pub fn evicted_jobs(&self) -> u64 {
-        self.jobs.evicted
+    /// What had to be cut short, as a trace's closing counts name it.
+    pub fn stats(&self) -> [(String, u64); 2] {
+        let unseen_switches = self.sched.as_ref().map_or(0, |sched| sched.unseen_switches);
+        [
+            ("evicted_jobs".into(), self.jobs.evicted),
+            ("unseen_switches".into(), unseen_switches),
+        ]
     }
 }

@@ -5,11 +5,14 @@ use gputrace_ebpf::record::{SchedRecord, flag, kind};
 use crate::timeline::{Item, Switch, Waker, Wakeup};
 
 const DEFAULT_PRIORITY: i16 = 120;
+const DEAD_OR_ZOMBIE: u16 = 0x30;
 
 pub struct Sched {
     start: u64,
     lost_until: u64,
     cpus: Vec<Cpu>,
+    /// How often a CPU was found with another thread than its last switch gave it, with no loss.
+    pub unseen_switches: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -58,6 +61,7 @@ impl Sched {
             start,
             lost_until: 0,
             cpus: Vec::new(),
+            unseen_switches: 0,
         }
     }
 
@@ -65,7 +69,12 @@ impl Sched {
     pub fn record(&mut self, record: &SchedRecord, items: &mut Vec<Item>) {
         let header = record.header;
         let (time, index, priority) = (header.time, header.cpu, record.priority);
-        if header.flags & flag::AFTER_LOSS != 0 {
+        let after_loss = header.flags & flag::AFTER_LOSS != 0;
+        // A dead thread may have lost its id by its last switch.
+        let has_id = header.kind == kind::SWITCH && record.detail & DEAD_OR_ZOMBIE == 0;
+        let unexpected = has_id && self.cpu(index).running.is_some_and(|tid| tid != header.tid);
+        self.unseen_switches += u64::from(unexpected && !after_loss);
+        if after_loss || unexpected {
             let cpu = self.cpu(index);
             cpu.assume(cpu.known_until + 1, index, 0, Switch::UNKNOWN, items);
             cpu.assume(time - 1, index, header.tid, Switch::RUNNABLE, items);
@@ -227,5 +236,31 @@ mod tests {
                 prop_assert!(truth.iter().any(inside), "{tid} drawn from {start} to {end}");
             }
         }
+    }
+
+    #[test]
+    fn a_switch_that_the_kernel_does_not_report_stretches_no_slice() {
+        let (mut sched, mut items) = (Sched::new(START), Vec::new());
+        // Thread 1 gave way to thread 2 somewhere between the two.
+        for (time, tid, subject) in [(110, 0, 1), (200, 2, 0)] {
+            let header = Header {
+                time,
+                kind: kind::SWITCH,
+                flags: 0,
+                cpu: 0,
+                tid,
+            };
+            sched.record(
+                &SchedRecord {
+                    header,
+                    subject,
+                    priority: 120,
+                    detail: 1,
+                },
+                &mut items,
+            );
+        }
+        assert_eq!(slices(&items), [(110, 111, 1), (199, 200, 2)]);
+        assert_eq!(sched.unseen_switches, 1);
     }
 }

@@ -102,8 +102,7 @@ impl Pipeline {
             self.deliver_named(items)?;
         }
         end.stats.insert("late_events".into(), self.window.late);
-        end.stats
-            .insert("evicted_jobs".into(), self.correlators.evicted_jobs());
+        end.stats.extend(self.correlators.stats());
         end.stats.extend(self.feed.progress().counts());
         self.sink.item(Item::End(Box::new(End {
             time: end.time,

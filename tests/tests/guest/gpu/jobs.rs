@@ -182,18 +182,17 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
         } else {
             "drm_run_job"
         }));
-        // The two ways to see a thread resume are alternatives, and a sampler has no hook.
-        let unused = if renamed {
-            Program::ResumeProbe
-        } else {
-            Program::Resume
+        let is_expected = |program: Program| match program {
+            // These attach to perf events and to a target's libraries.
+            Program::Sample | Program::Present | Program::VulkanQueue => false,
+            Program::Resume | Program::XeCreate => renamed,
+            Program::ResumeProbe => !renamed,
+            _ => {
+                !program.name().starts_with("on_xe_") || boot.kernel != gputrace_tests::Kernel::V6_1
+            }
         };
         let missing: Vec<_> = (Program::ALL.iter())
-            .filter(|&&program| {
-                !programs.contains(program.name())
-                    && program != unused
-                    && program != Program::Sample
-            })
+            .filter(|&&program| is_expected(program) && !programs.contains(program.name()))
             .collect();
         assert!(missing.is_empty(), "on {}: {missing:?}", boot.kernel);
         for name in [

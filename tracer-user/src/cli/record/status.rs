@@ -95,6 +95,10 @@ pub fn summarise(outcome: &Outcome, written: u64) {
             "thinned_blocks",
             "blocks under 1 ms have no slice or stack, to keep the rate down",
         ),
+        (
+            "unseen_switches",
+            "running slices are cut short, as a switch was not seen",
+        ),
         ("late_events", "events came too late to be put in order"),
         (
             "evicted_jobs",
