@@ -54,7 +54,7 @@ fn names_come_from_every_kind_of_file() -> Result<()> {
         line("the sleep").trim(),
         line("the call").trim()
     );
-    let tables = query_clean(&scene.path("gputrace.pftrace"), &[&lines])?;
+    let tables = query_clean(scene.path("gputrace.pftrace"), &[&lines])?;
     assert_eq!(tables[0].scalar::<i64>(), 5, "the programs with DWARF");
     Ok(())
 }

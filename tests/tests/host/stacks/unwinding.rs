@@ -75,7 +75,7 @@ fn a_storm_of_switches_costs_no_long_block_its_stack() -> Result<()> {
                          count(*) filter (where stack is null and dur >= 1e6)
                   from (select dur, extract_arg(arg_set_id, 'debug.stack') as stack
                         from slice where category = 'blocked')";
-    let tables = query_clean(&scene.path("gputrace.pftrace"), &[blocks])?;
+    let tables = query_clean(scene.path("gputrace.pftrace"), &[blocks])?;
     assert_eq!(tables[0].row::<(i64, i64)>(), (sleeps.parse()?, 0));
     Ok(())
 }
