@@ -33,7 +33,7 @@ pub mod sched {
 /// Values of [`Config::blocks`] other than zero.
 pub mod blocks {
     pub const ALL: u32 = 1;
-    /// Only waits for the GPU.
+    /// Only waits for the GPU, and without stacks: a live view cannot wait for their symbols.
     pub const GPU: u32 = 2;
 }
 

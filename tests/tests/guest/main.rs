@@ -4,4 +4,5 @@ mod counters;
 mod gpu;
 mod record;
 mod rig;
+mod top;
 mod trouble;

@@ -209,7 +209,9 @@ fn resume(ctx: &impl EbpfContext, program: Program) {
     if thread.in_fence_wait == 0 {
         thread.fence = Fence::default();
     }
-    stack::send(ctx, &mut output, Slot::Resume, 0);
+    if config!(blocks) == blocks::ALL {
+        stack::send(ctx, &mut output, Slot::Resume, 0);
+    }
 }
 
 #[raw_tracepoint]

@@ -15,11 +15,13 @@ use super::tasks::{self, Tasks};
 use crate::cli::record::{Interrupts, raise_file_limit};
 use crate::counters::{Catalogue, Monitor};
 use crate::kernel::{self, clock};
-use crate::sources::{Sched, Settings};
+use crate::sources::{Role, Sched, Settings, Source};
 use crate::summary::{self, Snapshot, Summary};
 use crate::timeline::{Item, Sink};
 use crate::tracer::{Prepared, Target, Tracer};
 
+/// What the process table needs beside jobs. No other source runs, as this may go on for days.
+const PROCESS_SOURCES: [&str; 4] = ["cpu", "sched", "blocking", "gpu-wait"];
 /// Enough to rank functions within seconds, and off the beat of timers and frames.
 const SYSTEM_HZ: u64 = 49;
 const PROCESS_HZ: u64 = 199;
@@ -229,25 +231,30 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
         return Err(format!("Root would add {WHAT_TRACING_ADDS}."));
     }
     let narrowed = !options.pids.is_empty();
-    let mut settings = match options.metrics {
-        Some(_) => Settings {
-            call_graph: "none".parse()?,
-            requests: vec!["cpu:off".parse()?, "blocking:off".parse()?],
-            sched: Sched::None,
-            ..Settings::default()
-        },
-        None => Settings {
-            frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
-            gpu_waits_only: true,
-            sched: if narrowed { Sched::Target } else { Sched::All },
-            system_wide: !narrowed,
-            ..Settings::default()
-        },
+    let (settings, extras) = match options.metrics {
+        Some(_) => {
+            let settings = Settings {
+                call_graph: "none".parse()?,
+                ..Settings::default()
+            };
+            (settings, &[][..])
+        }
+        None => {
+            let settings = Settings {
+                frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
+                gpu_waits_only: true,
+                sched: if narrowed { Sched::Target } else { Sched::All },
+                system_wide: !narrowed,
+                ..Settings::default()
+            };
+            (settings, &PROCESS_SOURCES[..])
+        }
     };
-    // The monitor reads the sensors, with or without a tracer.
-    settings.counters.names.clear();
+    let wanted = |source: &Source| {
+        matches!(source.role, Role::Required | Role::Jobs) || extras.contains(&source.name)
+    };
     let prepared = raise_file_limit().map_err(anyhow::Error::from);
-    (prepared.and_then(|()| Prepared::new(&settings)))
+    (prepared.and_then(|()| Prepared::with(&settings, wanted)))
         .map_err(|error| format!("Cannot trace: {error:#}."))
 }
 

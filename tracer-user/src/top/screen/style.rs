@@ -57,7 +57,7 @@ fn cells(percent: f64, of: usize) -> usize {
     rounded.max(usize::from(percent >= 0.5)).min(of)
 }
 
-/// Percentages as an area in Braille dots, the newest at the right. An unknown one leaves a gap.
+/// Percentages as an area in Braille dots, the newest at the right. Where none is known, a dim rule.
 pub fn graph(history: &VecDeque<Option<f64>>, area: Rect, buffer: &mut Buffer) {
     /// The dots of a cell's two columns, filled from the bottom.
     const DOTS: [[u32; 5]; 2] = [[0, 0x40, 0x44, 0x46, 0x47], [0, 0x80, 0xa0, 0xb0, 0xb8]];
@@ -70,7 +70,7 @@ pub fn graph(history: &VecDeque<Option<f64>>, area: Rect, buffer: &mut Buffer) {
         for (row, y) in (area.top()..area.bottom()).rev().enumerate() {
             let dots = |side: usize| DOTS[side][heights[side].saturating_sub(4 * row).min(4)];
             let (dots, style) = match dots(0) | dots(1) {
-                0 if row == 0 && 2 * column >= history.len() => (DOTS[0][1], QUIET),
+                0 if row == 0 => (DOTS[0][1], QUIET),
                 0 => continue,
                 dots => (dots, GPU),
             };
