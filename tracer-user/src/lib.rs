@@ -18,3 +18,4 @@ pub mod text;
 pub mod timeline;
 pub mod top;
 pub mod tracer;
+pub mod why;

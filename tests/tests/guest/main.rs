@@ -6,3 +6,4 @@ mod record;
 mod rig;
 mod top;
 mod trouble;
+mod why;

@@ -129,6 +129,16 @@ fn a_running_vulkan_program_has_frames() -> Result<()> {
         matches!(&counts[..], [(_, api, 3..)] if api == "vulkan"),
         "{counts:?}"
     );
+
+    let run = |arguments: &[&str]| output(Command::new(gputrace()).args(arguments));
+    let report = run(&["report", "--format=json", trace.to_str().unwrap()])?;
+    let report: serde_json::Value = serde_json::from_str(&report)?;
+    assert_eq!(report["processes"][0]["frames"]["count"], counts[0].2);
+    let top = run(&["top", "--batch", "-n", "2", "-p", &pid])?;
+    assert!(
+        top.contains(&format!("Frames of vkcube ({pid}): ")),
+        "{top}"
+    );
     Ok(())
 }
 

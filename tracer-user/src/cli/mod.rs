@@ -6,6 +6,7 @@ mod open;
 pub mod record;
 mod report;
 mod top;
+mod why;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,8 @@ enum Command {
     Record(record::Args),
     /// Summarise a trace, compare two, or export flame graphs
     Report(report::Args),
+    /// Explain late frames
+    Why(why::Args),
     /// Show a trace in the Perfetto UI
     Open(open::Args),
     /// Show live who uses the GPU, who waits for it, and in which code
@@ -78,6 +81,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(args) => runtime()?.block_on(args.run()),
         Command::Report(args) => args.run(),
+        Command::Why(args) => args.run(),
         Command::Open(args) => runtime()?.block_on(args.run()),
         Command::Top(args) => runtime()?.block_on(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),

@@ -7,7 +7,7 @@ use super::processor;
 use super::table::{Table, shorten};
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{
-    Cause, CostlyStack, Counter, Device, Function, Percentiles, Process,
+    Cause, CostlyStack, Counter, Device, Frames, Function, Percentiles, Process,
 };
 use crate::summary::units::{bytes, count, duration, percent};
 use crate::text::printable;
@@ -23,6 +23,7 @@ pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Re
     }
     let tables = [
         view.processes(),
+        view.frames(),
         view.queueing(),
         view.longest_jobs(),
         view.stacks("GPU time by submitting stack", ">jobs", |process| {
@@ -182,6 +183,22 @@ impl View<'_> {
         Table::new(
             "Processes (100 % is one CPU, one engine or one thread)",
             &headings,
+        )
+        .rows(self.rows, rows)
+    }
+
+    fn frames(&self) -> Table {
+        let rows = self.snapshot.processes.iter().filter_map(|process| {
+            Some(
+                process
+                    .frames
+                    .as_ref()?
+                    .row(label(&process.name, Some(process.pid))),
+            )
+        });
+        Table::new(
+            "Frames (`gputrace why` explains the late ones)",
+            &Frames::HEADINGS,
         )
         .rows(self.rows, rows)
     }

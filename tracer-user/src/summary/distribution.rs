@@ -48,6 +48,32 @@ impl Distribution {
         histogram
     }
 
+    /// The mean of the longest hundredth, which holds at least one value.
+    pub fn mean_of_longest_percent(&mut self) -> Option<u64> {
+        let counted: Vec<(u64, u64)> = if self.histogram.is_some() {
+            let histogram = &*self.histogram();
+            let middle = |ns| histogram.median_equivalent(ns);
+            let buckets = histogram.iter_recorded();
+            buckets
+                .map(|bucket| (middle(bucket.value_iterated_to()), bucket.count_at_value()))
+                .collect()
+        } else {
+            self.exact.sort_unstable();
+            self.exact.iter().map(|&ns| (ns, 1)).collect()
+        };
+        let wanted = counted
+            .iter()
+            .map(|value| value.1)
+            .sum::<u64>()
+            .div_ceil(100);
+        let values = counted
+            .iter()
+            .rev()
+            .flat_map(|&(ns, count)| (0..count).map(move |_| u128::from(ns)));
+        let sum: u128 = values.take(wanted as usize).sum();
+        Some(sum.checked_div(wanted.into())? as u64)
+    }
+
     /// By nearest rank.
     pub fn percentiles(mut self) -> Option<Percentiles> {
         let count = match self.histogram {

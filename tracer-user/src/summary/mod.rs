@@ -6,6 +6,7 @@
 mod brief;
 mod coverage;
 mod distribution;
+mod frames;
 mod instructions;
 mod jobs;
 mod processes;
@@ -31,7 +32,7 @@ use self::{tasks::Tasks, window::Window};
 use crate::sources::{Role, SOURCES};
 use crate::timeline::{
     Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, Session, Span, Stack, Switch, Text,
-    ThreadId,
+    ThreadId, VBLANK,
 };
 
 /// A job is reported as begun after 400 ms, or else 250 ms after its end. So this long after an
@@ -325,9 +326,12 @@ impl Summary {
 
     fn span(&mut self, span: &Span) {
         let time = span.start..span.end;
+        if &*span.category == VBLANK {
+            return self.each(&time, |window, _, _| window.refreshes.add(span));
+        }
         self.during(series::span_pid(span), &time, |window, ends_here, tasks| {
             let ns = window.overlap(&time);
-            if ns > 0 || ends_here {
+            if (ns > 0 || ends_here) && !window.frame(span, ns, ends_here, tasks) {
                 window.spans.add(span, ns, ends_here, tasks);
                 window.instructions.add(span, tasks);
             }

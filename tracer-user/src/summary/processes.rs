@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::distribution::Distribution;
+use super::frames::{FrameTally, Refreshes};
 use super::jobs::{EngineTally, Queueing};
 use super::tasks::{self, Tasks};
 use super::{OTHERS, Recorded, name_or_unknown, snapshot};
@@ -32,6 +33,7 @@ pub struct ProcessTally {
     threads: FxHashMap<u32, ThreadTally>,
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
     pub queueing: Queueing,
+    pub frames: FrameTally,
 }
 
 #[derive(Default)]
@@ -98,9 +100,14 @@ impl Processes {
         }
     }
 
-    pub fn finish(self, recorded: Recorded) -> Vec<snapshot::Process> {
+    pub fn finish(self, recorded: Recorded, refreshes: &Refreshes) -> Vec<snapshot::Process> {
         (self.tallies.into_iter())
-            .map(|(pid, tally)| tally.finish(pid, recorded))
+            .map(|(pid, mut tally)| {
+                let frames = std::mem::take(&mut tally.frames);
+                let mut process = tally.finish(pid, recorded);
+                process.frames = frames.finish(&process, refreshes);
+                process
+            })
             .collect()
     }
 }

@@ -109,6 +109,8 @@ pub struct Process {
     pub queue: Option<Percentiles>,
     pub run: Option<Percentiles>,
     pub queueing: Option<Queueing>,
+    /// `None` for a process that presented nothing.
+    pub frames: Option<Frames>,
     pub engines: Vec<Engine>,
     pub threads: Vec<Thread>,
     /// The hottest by self samples, then any others among the hottest by total.
@@ -127,6 +129,61 @@ impl Process {
             .or(self.gpu_wait_ns)
             .is_some()
     }
+}
+
+/// `docs/frames.md` defines these.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Frames {
+    pub count: u64,
+    pub fps: Option<f64>,
+    pub low_1_percent_fps: Option<f64>,
+    pub time: Option<Percentiles>,
+    pub flips: Option<u64>,
+    pub bound: Option<Bound>,
+}
+
+impl Frames {
+    pub const HEADINGS: [&str; 8] = [
+        "process", ">frames", ">fps", ">1 % low", ">p50", ">p99", ">flips", "limit",
+    ];
+
+    pub fn line(&self) -> String {
+        let [_, _, fps, low, p50, p99, _, bound] = self.row(String::new());
+        let line = format!("{fps} fps, 1 % low {low}, p50 {p50}, p99 {p99}");
+        match self.bound {
+            Some(_) => format!("{line}, {bound}"),
+            None => line,
+        }
+    }
+
+    /// A row for people, under [`Self::HEADINGS`].
+    pub fn row(&self, process: String) -> [String; 8] {
+        let rate = |fps: Option<f64>| fps.map_or("-".into(), |fps| format!("{fps:.1}"));
+        let bound = match self.bound {
+            Some(Bound::Cpu) => "CPU-bound",
+            Some(Bound::Gpu) => "GPU-bound",
+            Some(Bound::Display) => "display-limited",
+            None => "-",
+        };
+        [
+            process,
+            self.count.to_string(),
+            rate(self.fps),
+            rate(self.low_1_percent_fps),
+            super::units::duration(self.time.map(|time| time.p50_ns)),
+            super::units::duration(self.time.map(|time| time.p99_ns)),
+            super::units::count(self.flips),
+            bound.into(),
+        ]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bound {
+    Cpu,
+    Gpu,
+    Display,
 }
 
 /// Why a process's jobs waited to start, summed over them.

@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::frames::Refreshes;
 use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
 use super::processes::Processes;
 use super::profile::{CallPath, Profile, Weight};
-use super::series::{Counters, Spans};
+use super::series::{Counters, Spans, span_pid};
 use super::snapshot::{self, Snapshot};
 use super::tasks::Tasks;
 use super::{Known, Options};
-use crate::timeline::{Engine, Job, Stack, ThreadId};
+use crate::timeline::{Engine, FLIP, Job, Presented, Span, Stack, ThreadId};
 
 /// Further classes of loss count as one.
 const MAX_LOSS_CLASSES: usize = 256;
@@ -26,6 +27,7 @@ pub struct Window {
     pub counters: Counters,
     pub spans: Spans,
     pub instructions: Instructions,
+    pub refreshes: Refreshes,
     lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
     longest: Longest,
@@ -47,6 +49,7 @@ impl Window {
             counters: Counters::default(),
             spans: Spans::default(),
             instructions: Instructions::default(),
+            refreshes: Refreshes::default(),
             lost: BTreeMap::new(),
             engines: FxHashMap::default(),
             longest: Longest::default(),
@@ -149,6 +152,22 @@ impl Window {
         }
     }
 
+    /// Returns whether the frame figures say all there is to say of the span.
+    pub fn frame(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) -> bool {
+        if let Some(frame) = Presented::of(span) {
+            // A timer's frames have no rate worth knowing.
+            if &*frame.api != Presented::TIMER {
+                let process = self.processes.process(frame.thread.pid, tasks);
+                process.frames.add(&frame, ns, ends_here);
+            }
+            return span.argument("cause").is_none();
+        }
+        if let Some(pid) = span_pid(span).filter(|_| &*span.category == FLIP) {
+            self.processes.process(pid, tasks).frames.flips += u64::from(ends_here);
+        }
+        false
+    }
+
     pub fn gpu_time(&mut self, pid: u32, path: &CallPath, span: &Range<u64>, tasks: &Tasks) {
         let ns = self.overlap(span);
         if ns > 0 {
@@ -204,7 +223,7 @@ impl Window {
             lost: self.lost,
             devices: devices.collect(),
             engines: engines.collect(),
-            processes: self.processes.finish(known.recorded()),
+            processes: self.processes.finish(known.recorded(), &self.refreshes),
             longest_jobs: self.longest.finish(session.start),
             counters,
             spans: self.spans.finish(),

@@ -68,5 +68,14 @@ fn write(view: &View, every_process: bool, out: &mut impl Write) -> io::Result<(
         let line: String = cells.into_iter().map(|(_, text)| text).collect();
         writeln!(out, "{line}")?;
     }
+    for process in &view.processes {
+        if let Some(frames) = &process.frames {
+            writeln!(
+                out,
+                "Frames of {} ({}): {frames}",
+                process.name, process.pid
+            )?;
+        }
+    }
     writeln!(out)
 }

@@ -53,6 +53,8 @@ pub struct Process {
     /// The process whose jobs it queued behind for longest, other than itself.
     pub behind: Option<String>,
     pub wait: Option<f64>,
+    /// Its frame figures, in a line.
+    pub frames: Option<String>,
     pub vram: Option<u64>,
     pub gtt: Option<u64>,
     pub profile: Profile,
@@ -150,6 +152,7 @@ impl Process {
             run: process.run.map(spread),
             behind: ahead.map(|cause| safe(&cause.name)),
             wait: share(process.gpu_wait_ns),
+            frames: process.frames.as_ref().map(snapshot::Frames::line),
             vram: process.vram_bytes,
             gtt: process.gtt_bytes,
             profile: Profile::new(process, summary.duration_ns),

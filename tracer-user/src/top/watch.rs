@@ -21,7 +21,7 @@ use crate::timeline::{Item, Sink};
 use crate::tracer::{Prepared, Target, Tracer};
 
 /// What the process table needs beside jobs. No other source runs, as this may go on for days.
-const PROCESS_SOURCES: [&str; 4] = ["cpu", "sched", "blocking", "gpu-wait"];
+const PROCESS_SOURCES: [&str; 6] = ["cpu", "sched", "blocking", "gpu-wait", "frames", "display"];
 /// Enough to rank functions within seconds, and off the beat of timers and frames.
 const SYSTEM_HZ: u64 = 49;
 const PROCESS_HZ: u64 = 199;

@@ -21,6 +21,7 @@ use crate::kernel;
 use crate::perfetto::Writer;
 use crate::sources::Settings;
 use crate::tracer::Prepared;
+use crate::why::Explaining;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -97,7 +98,11 @@ impl Args {
 
         let writer = Writer::new(file);
         let written = writer.written();
-        let mut tracer = prepared.start(&target, selection.to_string(), Box::new(writer))?;
+        let mut tracer = prepared.start(
+            &target,
+            selection.to_string(),
+            Box::new(Explaining::new(writer)),
+        )?;
         selection.launch(&output)?;
         output.commit()?;
         let status = StatusLine::new(&selection, tracer.progress(), written.clone());

@@ -96,6 +96,7 @@ fn figures(process: &Process, traced: bool) -> Vec<Line<'static>> {
             ("wait", percent(process.wait)),
         ]));
     }
+    lines.extend((process.frames.clone()).map(|frames| line(&[("frames", frames)])));
     lines
 }
 

@@ -1,0 +1,144 @@
+//! `gputrace why`: streams a trace through the explainer, and prints what comes out.
+
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::say;
+use crate::perfetto::Reader;
+use crate::timeline::{Item, Presented};
+use crate::why::view::{Groups, Json, Single, Totals, View};
+use crate::why::{Explainer, Options};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The trace, or - for standard input
+    #[arg(default_value = "gputrace.pftrace")]
+    file: PathBuf,
+    /// Split this frame into its parts, late or not. Each process's frames count from 0
+    #[arg(long, value_name = "N")]
+    frame: Option<u64>,
+    /// A longer frame is late, such as 16.7ms [default: judged from the frames before it]
+    #[arg(long, value_name = "TIME", value_parser = budget)]
+    budget: Option<u64>,
+    /// Only this process's frames
+    #[arg(short, long)]
+    pid: Option<u32>,
+    /// Print the frames as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// A bare number is refused: elsewhere it means seconds, and here people would mean milliseconds.
+fn budget(text: &str) -> Result<u64, &'static str> {
+    (humantime::parse_duration(text).ok())
+        .and_then(|duration| duration.as_nanos().try_into().ok())
+        .filter(|&ns| ns > 0)
+        .ok_or("give a time above zero with its unit, such as 16.7ms")
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let result = if self.file == *"-" {
+            ensure!(
+                !io::stdin().is_terminal(),
+                "standard input is a terminal; pipe a trace in, or name a file"
+            );
+            let input = BufReader::with_capacity(1 << 16, io::stdin().lock());
+            self.explain(Reader::new(input).context("cannot read standard input")?)
+        } else {
+            self.explain(Reader::open(&self.file)?)
+        };
+        // A reader that has had enough, such as `head`, is no failure.
+        let closed = |error: &anyhow::Error| {
+            (error.downcast_ref::<io::Error>())
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        };
+        match result {
+            Err(error) if !closed(&error) => Err(error),
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    }
+
+    fn explain(&self, mut reader: Reader<impl BufRead>) -> Result<()> {
+        let mut explainer = Explainer::new(Options {
+            budget_ns: self.budget,
+            only: self.frame,
+            hold: false,
+        });
+        let mut view: Box<dyn View> = match (self.json, self.frame) {
+            (true, _) => Box::new(Json::default()),
+            (false, Some(_)) => Box::new(Single),
+            (false, None) => Box::new(Groups::default()),
+        };
+        let mut output = BufWriter::new(io::stdout().lock());
+        let (mut totals, mut damage, mut shown) = (Totals::default(), None, 0);
+        let mut show = |explainer: &mut Explainer, totals: &mut Totals| {
+            explainer.explained.drain(..).try_for_each(|frame| {
+                totals.late += u64::from(frame.verdict.is_some());
+                shown += 1;
+                view.frame(frame, &mut output)
+            })
+        };
+        while !totals.complete
+            && let Some(item) = reader.next()
+        {
+            let Ok(item) = item.map_err(|error| damage = Some(error)) else {
+                break;
+            };
+            match &item {
+                Item::Span(span) if let Some(frame) = Presented::of(span) => {
+                    if self.pid.is_some_and(|pid| pid != frame.thread.pid) {
+                        continue;
+                    }
+                    totals.frames += 1;
+                    totals.last_index = totals.last_index.max(frame.index);
+                }
+                Item::End(_) => totals.complete = true,
+                _ => {}
+            }
+            explainer.add(&item);
+            show(&mut explainer, &mut totals)?;
+        }
+        explainer.finish();
+        show(&mut explainer, &mut totals)?;
+
+        let file = self.file.display();
+        let damage = damage.map(|error| error.context(format!("cannot read all of {file}")));
+        if let Some(problem) = self.lack(&totals, shown) {
+            return Err(damage.unwrap_or(anyhow::anyhow!(problem)));
+        }
+        view.finish(&totals, &mut output)?;
+        output.flush()?;
+        if !totals.complete && damage.is_none() {
+            say(format!(
+                "{file} is cut short, so its last frames may lack their causes"
+            ));
+        }
+        ensure!(
+            !totals.complete || reader.next().is_none(),
+            "{file} goes on after its recording ends, as joined files do; explain each one apart"
+        );
+        damage.map_or(Ok(()), Err)
+    }
+
+    fn lack(&self, totals: &Totals, shown: u64) -> Option<String> {
+        let file = self.file.display();
+        match (self.pid, self.frame) {
+            (Some(pid), _) if totals.frames == 0 => Some(format!(
+                "process {pid} has no frames in {file}; `gputrace report` lists those that do"
+            )),
+            _ if totals.frames == 0 => Some(format!(
+                "{file} has no frames; record a program that presents, or record with --frame-every 100ms"
+            )),
+            (_, Some(index)) if shown == 0 => Some(format!(
+                "{file} has no frame {index}; its last is {}",
+                totals.last_index
+            )),
+            _ => None,
+        }
+    }
+}
