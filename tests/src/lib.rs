@@ -3,6 +3,7 @@
 mod build;
 mod data;
 pub mod prometheus;
+mod report;
 mod statistics;
 
 pub use xtask::command::quote;
@@ -11,4 +12,5 @@ pub use xtask::perfetto::{Table, assert_clean, query, query_clean};
 
 pub use self::build::{compile, gputrace};
 pub use self::data::{shared_data, skip};
+pub use self::report::assert_report_matches_sql;
 pub use self::statistics::{assert_near, median, percentile};

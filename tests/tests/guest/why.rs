@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_tests::{Gpu, Guest, Kernel, compile, gputrace, query_clean, quote};
@@ -55,7 +54,7 @@ fn planted_late_frames_get_their_cause_and_culprit() -> Result<()> {
     ));
     gputrace();
     let guest = Guest::new(Kernel::V6_12).gpu(Gpu::MockAmdgpu);
-    let outcome = guest.timeout(Duration::from_secs(600)).run(format!(
+    let outcome = guest.run(format!(
         "gputrace record -F 250 -o /out/trace -- sh -ec '
              for run in \"1 0 block\" \"2 2 block\" \"3 0 spin\" \"4 2 spin\"; do
                  \"$0\" $run 4 /out/frames.tsv

@@ -5,6 +5,7 @@ mod counters;
 mod frames;
 mod judge;
 mod record;
+mod released;
 mod report;
 mod stacks;
 mod top;

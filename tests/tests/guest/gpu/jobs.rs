@@ -247,3 +247,10 @@ fn a_real_vulkan_drivers_jobs_are_charged_to_the_program() {
         );
     }
 }
+
+#[test]
+fn report_agrees_with_sql_on_real_drivers_traces() {
+    for boot in &*BOOTS {
+        gputrace_tests::assert_report_matches_sql(&boot.outcome.path("all.pftrace"));
+    }
+}

@@ -83,7 +83,7 @@ pub fn summarise(outcome: &Outcome, written: u64) {
         say(match sent.0 {
             0 => format!("lost {class}: {lost}"),
             _ => format!(
-                "lost {class}: {sent} sent = {received} received + {lost} lost; try a larger --ring-size"
+                "lost {class}: {sent} sent = {received} received + {lost} lost; if a ring was full, raise --ring-size"
             ),
         });
     }

@@ -63,7 +63,9 @@ fn showing(interval: &Interval) -> State {
 }
 
 fn press(state: &mut State, keys: &[KeyCode]) {
-    keys.iter().for_each(|&key| drop(state.key(key.into())));
+    for &key in keys {
+        state.key(key.into());
+    }
 }
 
 fn text(state: &mut State, width: u16, height: u16) -> String {

@@ -1,0 +1,13 @@
+//! A trace that a release stored opens, whole, in every later one. Never replace these files.
+
+use gputrace_tests::assert_report_matches_sql;
+use xtask::{cache, paths};
+
+#[test]
+fn a_trace_of_each_format_still_reads_whole() {
+    let traces = cache::files_under(&paths::workspace().join("tests/released")).unwrap();
+    assert_eq!(traces.len() as i64, gputrace::perfetto::FORMAT_VERSION);
+    for trace in traces {
+        assert_report_matches_sql(&trace);
+    }
+}
