@@ -63,7 +63,7 @@ struct GuestOptions {
     gpu: Vec<Gpu>,
     #[arg(long, default_value_t = 2)]
     cpus: u32,
-    #[arg(long, default_value_t = 300, value_name = "SECONDS")]
+    #[arg(long, default_value_t = 900, value_name = "SECONDS")]
     timeout: u64,
     /// Show the guest a folder under /tmp, /root or /home (repeatable)
     #[arg(long, value_name = "FOLDER")]

@@ -1,7 +1,6 @@
 //! Buffers, faults, timeouts, resets and markers, against the workloads' and the mocks' own records.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use gputrace_tests::{
@@ -132,7 +131,6 @@ fn memory_trouble_and_markers_show_with_their_process() -> Result<()> {
         ))
     });
     let mut guest = Guest::new(kernel)
-        .timeout(Duration::from_secs(900))
         .gpu(Gpu::MockAmdgpu)
         .gpu(Gpu::MockScheduler);
     if has_i915 {

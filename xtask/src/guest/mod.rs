@@ -72,7 +72,7 @@ impl Guest {
             kernel,
             gpus: Vec::new(),
             cpus: 2,
-            timeout: Duration::from_secs(300),
+            timeout: Duration::from_secs(900),
             shared: Vec::new(),
             name: None,
             echo: false,

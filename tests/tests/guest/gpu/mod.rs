@@ -7,7 +7,6 @@ mod virtio;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use gputrace_tests::{Gpu, Guest, Kernel, Outcome, compile, gputrace, query_clean, quote};
 use serde::Deserialize;
@@ -184,9 +183,7 @@ impl Boot {
             )),
             drivers.join(" "),
         );
-        let guest = Guest::new(kernel)
-            .name(&format!("gpu-{kernel}"))
-            .timeout(Duration::from_secs(900));
+        let guest = Guest::new(kernel).name(&format!("gpu-{kernel}"));
         let outcome = gpus
             .iter()
             .copied()
