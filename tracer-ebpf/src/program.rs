@@ -38,6 +38,7 @@ programs! {
     SubmitCall = on_submit_call,
     FenceSignal = on_fence_signal,
     JobQueue = on_job_queue,
+    JobQueueAgain = on_job_queue_again,
     JobDependency = on_job_dependency,
     JobRun = on_job_run,
     JobDone = on_job_done,

@@ -142,6 +142,8 @@ impl Correlators {
 
     pub fn job(&mut self, record: &JobRecord) {
         match record.header.kind {
+            // Where the kernel may skip a hook, a submission is sent twice.
+            kind::JOB_QUEUED if self.jobs.is_submitted(record.fence) => {}
             kind::JOB_QUEUED => {
                 let job = self.jobs.queued(record, &mut self.items);
                 self.threads

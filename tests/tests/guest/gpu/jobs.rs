@@ -144,7 +144,7 @@ fn jobs_in_flight_at_either_end_are_cut_and_neither_dropped_nor_endless() {
                 // One that spans the whole recording has no event in it; these are shorter.
                 let job = trace.job(truth);
                 let across = [
-                    truth.start_ns < trace.start,
+                    truth.submitted_ns + MARGIN_NS < trace.start,
                     truth.end_ns > trace.end + MARGIN_NS,
                 ];
                 (0..2).for_each(|edge| cut[edge] += usize::from(across[edge]));
@@ -184,8 +184,10 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
         }));
         let is_expected = |program: Program| match program {
             // These attach to perf events and to a target's libraries.
-            Program::Sample | Program::Present | Program::VulkanQueue => false,
-            Program::Resume | Program::XeCreate => renamed,
+            Program::Sample | Program::CounterTick | Program::Present | Program::VulkanQueue => {
+                false
+            }
+            Program::Resume | Program::XeCreate | Program::JobQueueAgain => renamed,
             Program::ResumeProbe => !renamed,
             _ => {
                 !program.name().starts_with("on_xe_") || boot.kernel != gputrace_tests::Kernel::V6_1

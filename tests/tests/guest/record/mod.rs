@@ -24,7 +24,7 @@ static OUTCOME: LazyLock<Outcome> = LazyLock::new(|| {
 /// From `comm-tid [cpu] flags time: sched_waking: comm=.. pid=N ..`: the time in µs, the woken
 /// thread, the thread on the CPU, and whether an interrupt was running on top of it.
 fn ftrace_wakeup(line: &str) -> Option<(i64, u32, u32, bool)> {
-    let (head, fields) = line.split_once(": sched_waking: ")?;
+    let (head, fields) = line.split_once(": sched_wak")?;
     let mut words = head.split_whitespace().rev();
     let time = words.next()?.replace('.', "").parse().ok()?;
     let interrupt = words.next()?.as_bytes()[2] != b'.';

@@ -15,7 +15,7 @@ echo boot >$tracing/trace_clock
 echo 8192 >$tracing/buffer_size_kb
 "$GPUTRACE" record -a -F 49 -o all.pftrace &
 await all.pftrace
-echo 1 >$tracing/events/sched/sched_waking/enable
+echo sched_waking sched_wakeup_new >$tracing/set_event
 (while :; do :; done) &
 spinner=$!
 (while :; do :; done) &

@@ -74,6 +74,11 @@ impl Jobs {
         }
     }
 
+    pub fn is_submitted(&self, fence: Fence) -> bool {
+        self.open_job(fence)
+            .is_some_and(|job| job.submitted.is_some())
+    }
+
     pub fn queued(&mut self, record: &JobRecord, items: &mut Vec<Item>) -> &mut Job {
         let job = &mut self.entry(record, items).job;
         job.submitted = Some((
@@ -125,10 +130,12 @@ impl Jobs {
     }
 
     /// A job that is cancelled is never reported as finished: its fence just signals an error.
+    /// The signal also ends a job whose finish hook the kernel skipped, but for i915's lazy ones.
     pub fn signalled(&mut self, record: &FenceRecord, items: &mut Vec<Item>) {
         self.settle(record.header.time, items);
         self.signals.insert(record.fence, record.header.time);
-        if record.error != 0 {
+        let is_prompt = |job: &Job| job.engine.device.driver != "i915";
+        if record.error != 0 || self.open_job(record.fence).is_some_and(is_prompt) {
             self.set_error(record.fence, record.error);
             self.end(record.fence, record.header.time, record.error);
         }

@@ -472,3 +472,37 @@ fn a_timer_that_runs_out_on_a_finished_job_is_no_timeout() {
     time_out(&mut correlators, 30, kind::TIMER_EXPIRED, done);
     assert!(timeouts(&correlators).is_empty());
 }
+
+#[test]
+fn a_repeated_submission_and_a_skipped_finish_still_give_one_whole_job() {
+    let (mut correlators, only) = (correlators("amdgpu"), fence(10, 1));
+    let steps = [
+        (10, kind::JOB_QUEUED),
+        (12, kind::JOB_QUEUED),
+        (20, kind::JOB_HANDED),
+    ];
+    play(
+        &mut correlators,
+        &steps.map(|(time, kind)| (time, kind, "gfx", only)),
+    );
+    let header = Header {
+        time: 50,
+        kind: kind::SIGNAL,
+        ..Header::zeroed()
+    };
+    correlators.fence(&FenceRecord {
+        header,
+        fence: only,
+        ..FenceRecord::zeroed()
+    });
+    let submissions = correlators
+        .items
+        .iter()
+        .filter(|item| matches!(item, Item::Submission(_)));
+    assert_eq!(submissions.count(), 1);
+    let job = &finish(correlators, 100)[&only];
+    assert_eq!(
+        (job.queue_ns(), job.end, job.cut.any()),
+        (Some(10), 50, false)
+    );
+}

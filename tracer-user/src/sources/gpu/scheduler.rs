@@ -39,6 +39,10 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
     require_driver(probe, "gpu_sched", queue)?;
     let mut hooks = fence_hooks(probe)?;
     let types = hooks.tracepoint(kernel, Program::JobQueue, queue, &["drm_sched_job"])?;
+    // Tracepoints became preemptible only after the rename.
+    if queue == NEW_NAMES[0] {
+        hooks.tracepoint(kernel, Program::JobQueueAgain, queue, &["drm_sched_job"])?;
+    }
     hooks.tracepoint(
         kernel,
         Program::JobDependency,
