@@ -111,7 +111,11 @@ pub fn verify() -> Result<()> {
 }
 
 pub fn lint() -> Result<()> {
-    run(cargo("clippy")?.args(["--", "-D", "warnings"]))
+    // Passing a map's key or value by value copies it, on a stack of 512 bytes.
+    let by_reference = ["-A", "clippy::needless_borrows_for_generic_args"];
+    run(cargo("clippy")?
+        .args(["--", "-D", "warnings"])
+        .args(by_reference))
 }
 
 fn folder() -> PathBuf {

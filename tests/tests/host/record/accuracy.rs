@@ -1,7 +1,7 @@
 //! The figures in a trace, against what the workload and the kernel counted.
 
 use anyhow::Result;
-use gputrace_tests::{assert_near, compile, query_clean};
+use gputrace_tests::{assert_near, compile, query_clean, quote};
 
 use super::{Place, succeeded, text};
 
@@ -58,13 +58,13 @@ fn stat(name: &str) -> String {
 }
 
 /// Returns the kernel's own count of the workload's switches, and the closing summary.
-fn storm(place: &Place, ring: &str) -> Result<(f64, String)> {
-    let program = compile("ping-pong", &["ping-pong.c"], &[]);
+/// `before` is a shell command that runs first.
+fn storm(place: &Place, ring: &str, before: &str) -> Result<(f64, String)> {
+    let program = quote(compile("ping-pong", &["ping-pong.c"], &[]));
+    let script = format!("{before} exec {program} 20000");
     let output = succeeded(
         place
-            .record(&["--ring-size", ring, "--"])
-            .arg(program)
-            .arg("20000")
+            .record(&["--ring-size", ring, "--", "sh", "-c", &script])
             .output()?,
     );
     Ok((
@@ -76,14 +76,16 @@ fn storm(place: &Place, ring: &str) -> Result<(f64, String)> {
 #[test]
 fn with_a_tiny_ring_under_a_storm_sent_is_received_plus_lost() -> Result<()> {
     let (roomy, tiny) = (Place::new(), Place::new());
-    let (switches, summary) = storm(&roomy, "16M")?;
+    let (switches, summary) = storm(&roomy, "16M", "")?;
     assert!(!summary.contains("lost sched"), "{summary}");
     let slices = "select count(*) from sched join thread using (utid) where tid != 0";
     let tables = query_clean(&roomy.trace, &[slices, &stat("sent.sched")])?;
     assert_near("slices", tables[0].scalar(), switches, 20.0);
     let sent_per_switch = tables[1].scalar::<f64>() / switches;
 
-    let (switches, summary) = storm(&tiny, "4K")?;
+    // On an idle machine the tracer nearly keeps up even with this ring, so it is also held up.
+    let stall = "(sleep 0.02; kill -STOP $PPID; sleep 0.1; kill -CONT $PPID) &";
+    let (switches, summary) = storm(&tiny, "4K", stall)?;
     let marked = "select sum(extract_arg(arg_set_id, 'debug.count')) from slice
         where category = 'loss' and extract_arg(arg_set_id, 'debug.class') = 'sched'";
     let wakeups = "select count(*) from ftrace_event where name = 'sched_waking'";
