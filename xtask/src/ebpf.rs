@@ -52,46 +52,42 @@ pub fn install_toolchain() -> Result<Toolchain> {
     })
 }
 
-/// `core` has to be built for the BPF target. Where rustup cannot download, conda-forge has it.
+/// `core` has to be built for the BPF target. An installed toolchain is changed only as a last
+/// resort: installing over it would replace the compiler under the builds that run meanwhile.
 fn library_source() -> Result<PathBuf> {
-    let root = cache::install_once(&format!("rust-src-{RUST}"), |stage| {
-        let install = [
-            "toolchain",
-            "install",
-            RUST,
-            "--no-self-update",
-            "--profile",
-            "minimal",
-        ];
-        if output(
-            Command::new("rustup")
-                .args(install)
-                .args(["-c", "rust-src,clippy"]),
-        )
-        .is_ok()
-        {
-            let sysroot =
-                output(Command::new("rustc").args([&format!("+{RUST}"), "--print=sysroot"]))?;
-            return Ok(std::os::unix::fs::symlink(
-                Path::new(sysroot.trim()).join("lib"),
-                stage.join("lib"),
-            )?);
-        }
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let rustup = |words: &str| output(Command::new("rustup").args(words.split(' ')));
+    let sysroot = || rustup(&format!("run {RUST} rustc --print=sysroot"));
+    if sysroot().is_err() {
+        rustup(&format!(
+            "toolchain install {RUST} --no-self-update --profile minimal -c rust-src,clippy"
+        ))?;
+    }
+    let own = Path::new(sysroot()?.trim()).join(LIBRARY);
+    if own.exists() {
+        return Ok(own);
+    }
+    let from_conda = cache::install_once(&format!("rust-src-{RUST}"), |stage| {
         fs::remove_dir(stage)?;
-        run(Command::new("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--quiet",
-                "--no-deps",
-                "-c",
-                "conda-forge",
-                "--prefix",
-            ])
-            .arg(stage)
-            .arg(format!("rust-src={RUST}")))
-    })?;
-    Ok(root.join("lib/rustlib/src/rust/library"))
+        output(
+            Command::new("micromamba")
+                .args([
+                    "create",
+                    "--yes",
+                    "--no-deps",
+                    "-c",
+                    "conda-forge",
+                    "--prefix",
+                ])
+                .arg(stage)
+                .arg(format!("rust-src={RUST}")),
+        )
+        .map(drop)
+    });
+    match from_conda {
+        Ok(root) => Ok(root.join(LIBRARY)),
+        Err(_) => rustup(&format!("component add --toolchain {RUST} rust-src")).map(|_| own),
+    }
 }
 
 /// Rebuilds the object and records which sources it came from.

@@ -166,14 +166,21 @@ fn jobs_in_flight_at_either_end_are_cut() {
 #[test]
 fn a_hung_job_is_written_as_begun_once() {
     let mut correlators = correlators("amdgpu");
-    play(&mut correlators, &[
-        (MS / 2, kind::JOB_FINISHED, "gfx", fence(20, 1)),
-        (MS, kind::JOB_QUEUED, "gfx", fence(10, 1)),
-        (2 * MS, kind::JOB_HANDED, "gfx", fence(10, 1)),
-    ]);
+    play(
+        &mut correlators,
+        &[
+            (MS / 2, kind::JOB_FINISHED, "gfx", fence(20, 1)),
+            (MS, kind::JOB_QUEUED, "gfx", fence(10, 1)),
+            (2 * MS, kind::JOB_HANDED, "gfx", fence(10, 1)),
+        ],
+    );
     let mut begun_by = |time| {
         correlators.advance(time * MS);
-        correlators.items.iter().filter(|item| matches!(item, Item::JobBegun(job) if job.start == 2 * MS)).count()
+        correlators
+            .items
+            .iter()
+            .filter(|item| matches!(item, Item::JobBegun(job) if job.start == 2 * MS))
+            .count()
     };
     assert_eq!([begun_by(300), begun_by(500), begun_by(900)], [0, 1, 1]);
 }
@@ -183,10 +190,13 @@ fn a_long_job_from_before_the_recording_delays_the_start_of_the_next() {
     let (mut correlators, unseen, next) = (correlators("amdgpu"), fence(10, 1), fence(20, 1));
     play(&mut correlators, &[(MS, kind::JOB_HANDED, "gfx", next)]);
     correlators.advance(600 * MS);
-    play(&mut correlators, &[
-        (700 * MS, kind::JOB_FINISHED, "gfx", unseen),
-        (1000 * MS, kind::JOB_FINISHED, "gfx", next),
-    ]);
+    play(
+        &mut correlators,
+        &[
+            (700 * MS, kind::JOB_FINISHED, "gfx", unseen),
+            (1000 * MS, kind::JOB_FINISHED, "gfx", next),
+        ],
+    );
     assert_eq!(finish(correlators, 2000 * MS)[&next].start, 700 * MS);
 }
 
