@@ -132,7 +132,7 @@ fn compile() -> Result<PathBuf> {
     Ok(stripped)
 }
 
-/// Code, relocations and constants. Type information is left out: it holds hashes of local paths.
+/// Code, relocations and constants. Types and mangled names are left out: they hash local paths.
 fn disassemble(object: &Path) -> Result<String> {
     let dump = |arguments: &[&str]| {
         let listing = output(
@@ -142,7 +142,8 @@ fn disassemble(object: &Path) -> Result<String> {
         )?;
         anyhow::Ok(listing.replace(&*object.to_string_lossy(), ""))
     };
-    Ok(dump(&["--disassemble", "--reloc"])? + &dump(&["--full-contents", "-j.rodata", "-jmaps"])?)
+    Ok(dump(&["--disassemble", "--reloc", "--demangle"])?
+        + &dump(&["--full-contents", "-j.rodata", "-jmaps"])?)
 }
 
 fn cargo(verb: &str) -> Result<Command> {
