@@ -144,7 +144,7 @@ fn draw_table(frame: &mut Frame, area: Rect, state: &State, rows: &[&Process]) {
         if column != state.sort {
             return Span::styled(text, STRONG);
         }
-        let descends = !matches!(column, Column::Pid | Column::Name) != state.reversed;
+        let descends = matches!(column, Column::Pid | Column::Name) == state.reversed;
         let arrow = if descends { "↓" } else { "↑" };
         let title = column.title();
         let marked = text.replacen(&format!(" {title}"), &format!("{arrow}{title}"), 1);
