@@ -25,7 +25,7 @@ use crate::timeline::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, W
 pub const HOLD_NS: u64 = 250_000_000;
 /// A job that has run this long is written as begun.
 const LONG_NS: u64 = 400_000_000;
-/// Until a queue finishes a job, one from before the recording may be ahead on it, unseen. For this
+/// Until a queue has caught up, a job from before the recording may be ahead on it, unseen. For this
 /// long no start is fixed there.
 const UNSEEN_AHEAD_NS: u64 = 2_000_000_000;
 /// A job whose finish may have been lost is given up after this long.
@@ -220,7 +220,7 @@ impl Jobs {
             let Some(mut open) = self.open.remove(&fence) else {
                 continue;
             };
-            let is_first = self.queues.get(&open.queue, items).last_finish != 0
+            let is_first = self.queues.get(&open.queue, items).is_caught_up
                 || time >= self.start + UNSEEN_AHEAD_NS;
             if is_first && !open.begun && open.last_seen > self.lost_until {
                 open.job.end = time;

@@ -19,6 +19,8 @@ pub struct Queue {
     /// Unfinished jobs, in the order of their hand-over.
     pub handed: VecDeque<Fence>,
     pub last_finish: u64,
+    /// A job whose hand-over was seen has finished, so all from before the recording have too.
+    pub is_caught_up: bool,
     history: VecDeque<(JobRef, u64, u64)>,
 }
 
@@ -30,6 +32,7 @@ impl Queue {
     }
 
     pub fn ran(&mut self, job: &Job) {
+        self.is_caught_up |= job.handed.is_some();
         self.last_finish = self.last_finish.max(job.end);
         if self.history.len() == HISTORY {
             self.history.pop_front();
@@ -88,6 +91,7 @@ impl Queues {
                 engine,
                 handed: VecDeque::new(),
                 last_finish: 0,
+                is_caught_up: false,
                 history: VecDeque::new(),
             }
         })

@@ -169,6 +169,7 @@ fn a_hung_job_is_written_as_begun_once() {
     play(
         &mut correlators,
         &[
+            (MS / 4, kind::JOB_HANDED, "gfx", fence(20, 1)),
             (MS / 2, kind::JOB_FINISHED, "gfx", fence(20, 1)),
             (MS, kind::JOB_QUEUED, "gfx", fence(10, 1)),
             (2 * MS, kind::JOB_HANDED, "gfx", fence(10, 1)),
@@ -188,7 +189,13 @@ fn a_hung_job_is_written_as_begun_once() {
 #[test]
 fn a_long_job_from_before_the_recording_delays_the_start_of_the_next() {
     let (mut correlators, unseen, next) = (correlators("amdgpu"), fence(10, 1), fence(20, 1));
-    play(&mut correlators, &[(MS, kind::JOB_HANDED, "gfx", next)]);
+    play(
+        &mut correlators,
+        &[
+            (MS / 2, kind::JOB_FINISHED, "gfx", fence(30, 1)),
+            (MS, kind::JOB_HANDED, "gfx", next),
+        ],
+    );
     correlators.advance(600 * MS);
     play(
         &mut correlators,
