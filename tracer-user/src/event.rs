@@ -6,6 +6,7 @@ use gputrace_ebpf::record::{
     MarkerRecord, SchedRecord, StackRecord, TaskRecord, kind,
 };
 
+use crate::correlate::scopes::Batch;
 use crate::counters::ibs;
 use crate::stacks::Mapping;
 use crate::timeline::Loss;
@@ -23,6 +24,7 @@ pub enum Event {
     Incident(Box<IncidentRecord>),
     /// With its text.
     Marker(Box<(MarkerRecord, Vec<u8>)>),
+    Scopes(Box<Batch>),
     Counts(Box<CountsRecord>),
     Instruction(Box<ibs::Sample>),
     Mapping(Box<Mapping>),
@@ -91,6 +93,7 @@ impl Event {
             Self::Block(record) => record.header.time,
             Self::Incident(record) => record.header.time,
             Self::Marker(marker) => marker.0.header.time,
+            Self::Scopes(batch) => batch.time(),
             Self::Counts(record) => record.header.time,
             Self::Instruction(sample) => sample.time_ns,
             Self::Mapping(mapping) => mapping.time,
@@ -109,6 +112,7 @@ impl Event {
                 Self::Task(task) => BOXED + task.1.len(),
                 Self::Stack(stack) => BOXED + stack.1.len(),
                 Self::Marker(marker) => BOXED + marker.1.len(),
+                Self::Scopes(batch) => BOXED + batch.bytes(),
                 Self::Counts(_) => size_of::<CountsRecord>(),
                 _ => BOXED,
             }

@@ -7,6 +7,7 @@ mod incidents;
 mod jobs;
 mod markers;
 mod sched;
+pub mod scopes;
 mod tasks;
 mod threads;
 
@@ -46,6 +47,7 @@ pub struct Correlators {
     jobs: Jobs,
     incidents: Incidents,
     markers: Markers,
+    scopes: scopes::Scopes,
     loads: Vec<Load>,
     thread_counts: Option<ThreadCounts>,
     instructions: Instructions,
@@ -77,6 +79,7 @@ impl Correlators {
             tasks: Tasks::default(),
             incidents: Incidents::default(),
             markers: Markers::new(setup.start),
+            scopes: scopes::Scopes::default(),
             threads: Threads::new(setup.start, setup.marking_drivers),
             items: setup.devices.iter().cloned().map(Item::Device).collect(),
             jobs: Jobs::new(setup.start, setup.devices),
@@ -100,6 +103,11 @@ impl Correlators {
             let last = header.flags & flag::LAST_THREAD != 0;
             self.markers
                 .exit(thread, last, header.time, &mut self.items);
+        }
+        if let kind::EXIT | kind::EXEC = header.kind {
+            let (pid, tid) = (record.pid, header.tid);
+            let last = header.kind == kind::EXEC || header.flags & flag::LAST_THREAD != 0;
+            (self.scopes).exit(ThreadId { pid, tid }, last, header.time, &mut self.items);
         }
         self.tasks.record(record, arguments, &mut self.items);
         self.instructions.task(record);
@@ -193,6 +201,10 @@ impl Correlators {
         self.markers.record(record, text, &mut self.items);
     }
 
+    pub fn scopes(&mut self, batch: scopes::Batch) {
+        (self.scopes).batch(batch, &self.tasks, &mut self.frames, &mut self.items);
+    }
+
     pub fn loss(&mut self, loss: Box<Loss>) {
         if &*loss.class == Class::Markers.name() {
             self.markers.lost(loss.end);
@@ -242,6 +254,7 @@ impl Correlators {
         }
         self.incidents.finish(time, &mut self.items);
         self.markers.finish(time, &mut self.items);
+        self.scopes.finish(time, &self.tasks, &mut self.items);
         self.frames.advance(time, &mut self.items);
         self.threads.finish(time, &mut self.jobs, &mut self.items);
         let first = self.items.len();

@@ -20,6 +20,10 @@ impl Tasks {
         self.processes.get(&pid).map(|process| &process.name)
     }
 
+    pub fn has_thread(&self, thread: ThreadId) -> bool {
+        self.threads.contains_key(&thread)
+    }
+
     pub fn record(&mut self, record: &TaskRecord, arguments: &[u8], items: &mut Vec<Item>) {
         let header = record.header;
         let id = ThreadId {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 pub use self::drain::{Drained, drain};
-pub use self::feed::{Feed, Producer, Progress};
+pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};
 use crate::correlate::{Correlators, Setup};
@@ -142,6 +142,7 @@ impl Pipeline {
             Event::Block(record) => self.correlators.block(&record),
             Event::Incident(record) => self.correlators.incident(&record),
             Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
+            Event::Scopes(batch) => self.correlators.scopes(*batch),
             Event::Counts(record) => self.correlators.counts(&record),
             Event::Instruction(sample) => {
                 let locate = |pid, address| self.unwinder.instruction(pid, address);

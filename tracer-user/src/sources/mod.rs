@@ -11,6 +11,7 @@ mod hooks;
 mod markers;
 pub mod process;
 mod sched;
+pub mod sdk;
 mod settings;
 
 use anyhow::Result;
@@ -61,6 +62,7 @@ pub static SOURCES: &[Source] = &[
     gpu::memory::SOURCE,
     gpu::trouble::SOURCE,
     markers::SOURCE,
+    sdk::SOURCE,
     counters::sensors::SOURCE,
     counters::threads::SOURCE,
     counters::ibs::SOURCE,

@@ -22,6 +22,9 @@ pub struct Settings {
     /// Give frames of this length, such as 100ms, to a program that presents none
     #[arg(long, value_name = "TIME", value_parser = frame_period)]
     pub frame_every: Option<u64>,
+    /// Record only these groups or categories of SDK scopes; -NAME leaves one out
+    #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
+    pub groups: Option<super::sdk::Switches>,
     /// Ask for a source or configure it; NAME:off leaves it out. `gputrace doctor` lists them
     #[arg(short = 'e', long = "event", value_name = "SOURCE[:ARG...]")]
     pub requests: Vec<Request>,

@@ -19,6 +19,7 @@ use crate::timeline::Module;
 /// Past this many files, or processes with generated code, those that are out of use are dropped.
 const MAX_ENTRIES: usize = 2048;
 const VDSO: &[u8] = b"[vdso]";
+const SDK_RINGS: &[u8] = b"/memfd:gputrace-sdk";
 /// Files that stand for memory. Some compilers at run time map one twice, to write and to run.
 const MEMORY_FILES: [&[u8]; 4] = [b"/memfd:", b"/dev/zero", b"/dev/shm/", b"/SYSV"];
 
@@ -51,6 +52,10 @@ impl Files {
     /// Sets a mapping's backing, if that can be found. `witnesses` are processes that may share its
     /// view of the file system.
     pub fn attach(&self, mapping: &mut Mapping, witnesses: &[u32]) {
+        if mapping.path.starts_with(SDK_RINGS) {
+            let (pid, range) = (mapping.pid, mapping.range.clone());
+            return self.watchers.tell(Change::Rings { pid, range });
+        }
         let is_memory = MEMORY_FILES
             .iter()
             .any(|name| mapping.path.starts_with(name));

@@ -15,6 +15,7 @@ mod untrusted;
 mod unwind;
 mod watchers;
 
+pub use access::descriptor_path;
 pub use files::{Files, Inode};
 pub use spaces::Mapping;
 pub use symbols::{SymbolFolders, Symbolizer};

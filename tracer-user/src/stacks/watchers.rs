@@ -20,7 +20,15 @@ pub struct MappedFile {
 #[derive(Clone)]
 pub enum Change {
     Mapped(MappedFile),
-    Forked { parent: u32, child: u32 },
+    /// A target has mapped a page of the SDK's shared memory.
+    Rings {
+        pid: u32,
+        range: Range<u64>,
+    },
+    Forked {
+        parent: u32,
+        child: u32,
+    },
     Exited(u32),
 }
 

@@ -16,7 +16,7 @@ pub struct Presented {
     pub index: u64,
     pub start: u64,
     pub end: u64,
-    /// `egl`, `glx`, `vulkan`, `kms` or [`Self::TIMER`].
+    /// `egl`, `glx`, `vulkan`, `kms`, [`Self::MARK`] or [`Self::TIMER`].
     pub api: Text,
     /// Its start was not seen, so its length means nothing.
     pub cut: bool,
@@ -26,6 +26,9 @@ impl Presented {
     pub const CATEGORY: &str = "frame";
     /// The API of the frames that `--frame-every` makes.
     pub const TIMER: &str = "timer";
+
+    /// The API of the frames that a program marks itself.
+    pub const MARK: &str = "sdk";
 
     pub fn of(span: &Span) -> Option<Self> {
         let (&Owner::Process(pid), Self::CATEGORY) = (&span.owner, &*span.category) else {

@@ -6,6 +6,7 @@
 
 mod frame;
 mod gpu;
+pub mod scope;
 mod stack;
 
 use std::collections::BTreeMap;
@@ -200,7 +201,8 @@ pub enum Owner {
     Thread(ThreadId),
 }
 
-/// Any other slice: a memory move, a fault, a marker. On a thread, spans must nest.
+/// Any other slice: a memory move, a fault, a marker. On a thread, spans must nest, unless they are
+/// of a category in [`scope::NESTING`], which has a track of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
     pub owner: Owner,

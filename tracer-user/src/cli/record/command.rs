@@ -17,7 +17,7 @@ use nix::unistd::{self, Gid, Pid, Uid};
 use tokio::process::Child;
 
 use super::Interrupts;
-use crate::sources::process::snapshot;
+use crate::sources::{process::snapshot, sdk};
 
 /// Ctrl-C reaches the command too, which has this long to end in its own way.
 const GRACE: Duration = Duration::from_millis(300);
@@ -69,6 +69,12 @@ impl Command {
             environment,
             child: None,
         })
+    }
+
+    /// Programs built with the SDK then wait for the tracer as they start.
+    pub fn announce_tracer(&mut self) {
+        let pid = std::process::id().to_string();
+        (self.environment).insert(sdk::TRACER_VARIABLE.into(), pid.into());
     }
 
     /// With `divert`, its output goes to standard error, as standard output carries the trace.

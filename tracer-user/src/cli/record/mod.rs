@@ -81,6 +81,12 @@ impl Args {
         }
         let mut selection = Selection::resolve(&self.target)?;
         let mut interrupts = Interrupts::listen()?;
+        let sdk = self.settings.request(&crate::sources::sdk::SOURCE);
+        if let Selection::Command(command) = &mut selection
+            && sdk.is_none_or(|request| !request.is_off())
+        {
+            command.announce_tracer();
+        }
         if let (Selection::Command(command), Err(_)) = (&mut selection, kernel::check_privileges())
         {
             return elevate::record(command, &self.output, &mut interrupts).await;

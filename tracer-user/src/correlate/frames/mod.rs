@@ -28,6 +28,8 @@ pub struct Frames {
 struct Process {
     count: u64,
     last_end: u64,
+    /// The program marks its own frames, so its presents make none.
+    marks: bool,
     /// For each function that presents, the number of frames that it has seen. One frame can pass
     /// through several: libGL calls libGLX, zink calls Vulkan, and a swap is followed by a flip.
     sites: FxHashMap<u64, u64>,
@@ -55,6 +57,30 @@ impl Frames {
             self.present(record, site, items);
         }
         items.extend(self.display.record(record).map(Item::Span));
+    }
+
+    /// A program's own end of a frame. `follows` says that the one before it was seen.
+    pub fn mark(&mut self, thread: ThreadId, time: u64, follows: bool, items: &mut Vec<Item>) {
+        let process = self.processes.entry(thread.pid).or_default();
+        let first = !std::mem::replace(&mut process.marks, true);
+        let (start, cut) = (
+            std::mem::replace(&mut process.last_end, time),
+            first || !follows,
+        );
+        // The present just before the first mark has counted this frame already.
+        if first && !process.sites.is_empty() {
+            return;
+        }
+        let frame = Presented {
+            thread,
+            index: process.count,
+            start: if cut { time } else { start.min(time) },
+            end: time,
+            api: Presented::MARK.into(),
+            cut,
+        };
+        process.count += 1;
+        items.push(Item::Span(frame.into_span()));
     }
 
     /// A target has run, which starts its timer.
@@ -86,6 +112,9 @@ impl Frames {
 
     fn present(&mut self, record: &FrameRecord, site: u64, items: &mut Vec<Item>) {
         let process = self.processes.entry(record.pid).or_default();
+        if process.marks {
+            return;
+        }
         let first = process.sites.is_empty();
         if process.sites.len() >= MAX_SITES {
             process.sites.clear();
@@ -116,7 +145,7 @@ impl Frames {
 
 impl Process {
     fn tick(&mut self, pid: u32, every: Option<u64>, time: u64, items: &mut Vec<Item>) {
-        while let Some(every) = every.filter(|_| self.sites.is_empty())
+        while let Some(every) = every.filter(|_| self.sites.is_empty() && !self.marks)
             && self.last_end + every <= time
         {
             let frame = Presented {

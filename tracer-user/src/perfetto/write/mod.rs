@@ -1,6 +1,7 @@
 //! Streams items as compressed chunks of packets, grouped into segments that share no interned data.
 
 mod intern;
+mod nesting;
 mod sched;
 mod session;
 mod slices;

@@ -236,7 +236,7 @@ impl<W: Write> Writer<W> {
 
     pub(super) fn span(&mut self, span: &Span) {
         let track = match (&span.owner, span.row()) {
-            (&Owner::Thread(thread), None) => self.thread(thread),
+            (&Owner::Thread(thread), None) if !span.is_stacked() => self.thread(thread),
             (owner, name) => {
                 if let Owner::Thread(thread) = owner {
                     self.tasks.mention(&mut self.chunk, thread.tid);
@@ -245,7 +245,11 @@ impl<W: Write> Writer<W> {
                     owner: span.owner.clone(),
                     name: name.unwrap_or(&span.category).clone(),
                 };
-                self.lane(row, span.start, span.end)
+                if span.is_stacked() && self.tracks.claim_stack(&row, span.start, span.end) {
+                    self.tracks.uuid(&mut self.chunk, Track::Stack(row))
+                } else {
+                    self.lane(row, span.start, span.end)
+                }
             }
         };
         let opening = Event::named(&mut self.chunk.interner, &span.category, &span.name);

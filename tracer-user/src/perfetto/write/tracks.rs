@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gputrace_proto::{TrackDescriptor, trace_packet::Data, track_descriptor as descriptor};
 use rustc_hash::FxHashMap;
 
-use super::Chunk;
+use super::{Chunk, nesting::Nesting};
 use crate::timeline::{CounterTrack, Device, Exit, Owner, Text};
 
 /// A row in the UI. Its slices may overlap, and are spread over as many lanes as that takes.
@@ -20,6 +20,8 @@ pub struct Row {
 pub enum Track {
     Owner(Owner),
     Lane(Row, usize),
+    /// The part of a row whose slices nest.
+    Stack(Row),
     Counter(Arc<CounterTrack>),
 }
 
@@ -28,6 +30,7 @@ pub struct Tracks {
     described: FxHashMap<Track, u64>,
     /// When each lane's last slice ends.
     lanes: FxHashMap<Row, Vec<u64>>,
+    stacks: FxHashMap<Row, Nesting>,
 }
 
 impl Tracks {
@@ -49,6 +52,11 @@ impl Tracks {
         lane
     }
 
+    /// Takes a place on the row's stack, unless the span would cross another there.
+    pub fn claim_stack(&mut self, row: &Row, start: u64, end: u64) -> bool {
+        (self.stacks.entry(row.clone()).or_default()).admit(start..end)
+    }
+
     pub fn release_lane(&mut self, row: &Row, lane: usize, end: u64) {
         if let Some(free_from) = self
             .lanes
@@ -60,11 +68,13 @@ impl Tracks {
     }
 
     pub fn exit(&mut self, exit: &Exit) {
-        self.lanes.retain(|row, _| match row.owner {
+        let stays = |row: &Row| match row.owner {
             Owner::Process(pid) => !exit.last_thread || pid != exit.thread.pid,
             Owner::Thread(thread) => thread != exit.thread,
             _ => true,
-        });
+        };
+        self.lanes.retain(|row, _| stays(row));
+        self.stacks.retain(|row, _| stays(row));
     }
 
     pub fn end_segment(&mut self) {
@@ -86,7 +96,7 @@ impl Tracks {
         };
         let described = match &track {
             Track::Owner(owner) => describe(owner),
-            Track::Lane(row, _) => child(&row.owner, &row.name),
+            Track::Lane(row, _) | Track::Stack(row) => child(&row.owner, &row.name),
             Track::Counter(counter) => TrackDescriptor {
                 counter: Some(descriptor::Counter {
                     unit_name: Some(counter.unit.to_string()),

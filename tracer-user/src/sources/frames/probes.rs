@@ -74,7 +74,7 @@ impl Probes {
             {
                 self.forks.push_back((Instant::now(), child));
             }
-            Change::Forked { .. } => {}
+            Change::Forked { .. } | Change::Rings { .. } => {}
             Change::Exited(pid) => {
                 if let Some(process) = self.processes.remove(&pid) {
                     let _ = self.detach.send(process);
