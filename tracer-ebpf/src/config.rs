@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// Scheduling and samples each have this many rings, of which a machine uses up to one per CPU.
+/// Samples and CPU counts each have this many rings, of which a machine uses up to one per CPU.
 pub const SHARDS: u32 = 8;
 /// The most bytes of a user stack that are copied for unwinding.
 pub const MAX_STACK_COPY: u32 = 64 * 1024;
@@ -13,6 +13,9 @@ pub const MAX_STACK_COPY: u32 = 64 * 1024;
 pub const OUTSIDE_NAMESPACE: u32 = 100_000_000;
 /// Stack buffers per CPU, for the programs other than the sampler.
 pub const TASK_SCRATCH_SLOTS: u32 = 3;
+
+/// A kernel symbol's name, perhaps with its module's after a space, ended by a zero.
+pub type SymbolText = [u8; 512];
 
 /// Values of the `TARGETS` map, whose keys are process ids.
 pub mod target {
@@ -61,6 +64,9 @@ pub struct Config {
     pub shard_mask: u32,
     /// A ring wakes the reader when it fills past this many bytes.
     pub wake_mark: u32,
+    /// The records that fit in a [lane](crate::lane), a power of two.
+    pub lane_records: u32,
+    pub lane_padding: u32,
     /// Non-zero when a thread that wakes a submitting helper thread has its stack taken.
     pub handoffs: u32,
     pub task: TaskLayout,

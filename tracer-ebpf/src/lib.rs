@@ -2,6 +2,7 @@
 #![no_std]
 
 pub mod config;
+pub mod lane;
 pub mod program;
 pub mod record;
 pub mod tally;

@@ -28,6 +28,7 @@ programs! {
     Resume = on_resume,
     ResumeProbe = on_resume_probe,
     Sample = on_sample,
+    NameAddress = name_address,
     Present = on_present,
     VulkanQueue = on_vulkan_queue,
     FlipRequest = on_flip_request,

@@ -3,9 +3,7 @@
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
-    macros::{kprobe, map, raw_tracepoint},
-    maps::HashMap,
+    macros::{kprobe, raw_tracepoint},
     programs::{ProbeContext, RawTracePointContext},
 };
 use bytemuck::Zeroable;
@@ -17,11 +15,11 @@ use gputrace_ebpf::{
 };
 
 use crate::{
-    kernel::increment,
     output::Output,
     sched::Cpu,
     stack::{self, Slot},
     task::{Task, is_target},
+    threads::{self, known_thread},
     wait::in_wait_ioctl,
 };
 
@@ -48,16 +46,6 @@ pub struct Thread {
     announced: u32,
 }
 
-/// The target's threads, by global id.
-#[map]
-static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
-
-#[inline(always)]
-pub fn known_thread(global: u32) -> Option<&'static mut Thread> {
-    // SAFETY: only the thread itself and its waker write the entry, and the scheduler orders them.
-    Some(unsafe { &mut *THREADS.get_ptr_mut(global)? })
-}
-
 /// The state of a target's thread, which begins as blocked since `since`.
 #[inline(always)]
 pub fn thread(
@@ -76,17 +64,12 @@ pub fn thread(
         blocked_since: since,
         ..Thread::zeroed()
     };
-    let _ = THREADS.insert(global, fresh, BPF_NOEXIST.into());
+    threads::insert(global, fresh);
     let thread = known_thread(global);
     if thread.is_none() {
         output.lose(Class::Blocks);
     }
     thread
-}
-
-#[inline(always)]
-pub fn forget(global: u32) {
-    let _ = THREADS.remove(global);
 }
 
 /// Limits the rate of short blocks on one CPU.
@@ -149,7 +132,7 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, global: u32) {
         || cpu.short_blocks.spend(output.time);
     if !cpu.report_block {
         thread.blocked_since = 0;
-        increment(&mut output.tally.thinned_blocks);
+        output.tally.thinned_blocks += 1;
     }
 }
 

@@ -66,11 +66,27 @@ pub fn cpu() -> u32 {
     unsafe { bpf_get_smp_processor_id() }
 }
 
-/// Adds one in a single instruction, so that an interrupting program cannot undo it.
+/// Adds in a single instruction, so that another program cannot undo it.
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) amount) };
+}
+
 #[inline(always)]
 pub fn increment(counter: &mut u64) {
+    add(counter, 1);
+}
+
+/// Stores `value` if `place` holds zero, in a single instruction. Returns what it held.
+#[inline(always)]
+pub fn claim(place: &mut u64, value: u64) -> u64 {
+    let mut held = 0u64;
     // SAFETY: a reference is valid and aligned.
-    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64) };
+    unsafe {
+        asm!("r0 = cmpxchg_64({0} + 0, r0, {1})", in(reg) place, in(reg) value, inout("r0") held);
+    }
+    held
 }
 
 /// Caps a value in a way that the compiler cannot remove, since the verifier has to see it.

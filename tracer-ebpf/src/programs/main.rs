@@ -10,13 +10,16 @@ mod blocking;
 mod counters;
 mod frames;
 mod gpu;
+mod lane;
 mod marker;
 mod output;
 mod process;
 mod sample;
 mod sched;
 mod stack;
+mod symbol;
 mod task;
+mod threads;
 mod wait;
 mod wine;
 

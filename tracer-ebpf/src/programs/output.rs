@@ -8,11 +8,14 @@ use aya_ebpf::{
 use bytemuck::{Pod, bytes_of};
 use gputrace_ebpf::{
     program::Program,
-    record::Header,
+    record::{Header, SchedRecord},
     tally::{Class, Tally},
 };
 
-use crate::kernel::{cpu, increment, now};
+use crate::{
+    kernel::{cpu, increment, now},
+    lane,
+};
 
 /// Non-zero between the start and the end of the recording, so that all hooks begin together.
 #[map]
@@ -53,8 +56,8 @@ macro_rules! sharded_ring {
     };
 }
 
-sharded_ring!(write_sched: SCHED_RING_0, 1 => SCHED_RING_1, 2 => SCHED_RING_2, 3 => SCHED_RING_3,
-    4 => SCHED_RING_4, 5 => SCHED_RING_5, 6 => SCHED_RING_6, 7 => SCHED_RING_7);
+sharded_ring!(write_counts: COUNT_RING_0, 1 => COUNT_RING_1, 2 => COUNT_RING_2, 3 => COUNT_RING_3,
+    4 => COUNT_RING_4, 5 => COUNT_RING_5, 6 => COUNT_RING_6, 7 => COUNT_RING_7);
 sharded_ring!(write_sample: SAMPLE_RING_0, 1 => SAMPLE_RING_1, 2 => SAMPLE_RING_2, 3 => SAMPLE_RING_3,
     4 => SAMPLE_RING_4, 5 => SAMPLE_RING_5, 6 => SAMPLE_RING_6, 7 => SAMPLE_RING_7);
 
@@ -72,6 +75,12 @@ fn write(ring: &RingBuf, bytes: &[u8]) -> bool {
         BPF_RB_NO_WAKEUP
     };
     ring.output::<[u8]>(bytes, flags.into()).is_ok()
+}
+
+/// An empty record, for a writer whose data is not in a ring.
+#[inline(always)]
+pub fn wake_reader() {
+    let _ = CONTROL_RING.output::<u64>(0u64, BPF_RB_FORCE_WAKEUP.into());
 }
 
 /// One run of a program during the recording.
@@ -116,13 +125,27 @@ impl Output {
             Class::Jobs | Class::Processes => write(&CONTROL_RING, bytes),
             Class::Stacks | Class::Blocks => write(&STACK_RING, bytes),
             Class::Memory | Class::Faults | Class::Markers => write(&NOTE_RING, bytes),
-            Class::Sched | Class::Counters => write_sched(bytes),
+            Class::Counters => write_counts(bytes),
+            // These go through `send_sched`.
+            Class::Sched => false,
             Class::Samples => write_sample(bytes),
         };
         if fitted {
             increment(&mut self.tally.classes[class as usize].sent);
         } else {
             self.lose(class);
+        }
+        fitted
+    }
+
+    /// Returns whether the record fitted.
+    #[inline(always)]
+    pub fn send_sched(&mut self, record: &SchedRecord) -> bool {
+        let fitted = lane::write(record);
+        if fitted {
+            self.tally.classes[Class::Sched as usize].sent += 1;
+        } else {
+            self.lose(Class::Sched);
         }
         fitted
     }

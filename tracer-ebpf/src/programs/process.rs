@@ -17,10 +17,10 @@ use gputrace_ebpf::{
 };
 
 use crate::{
-    blocking,
     kernel::{at_most, read, read_text},
     output::Output,
     task::{TARGETS, Task, is_target, target_state},
+    threads,
 };
 
 /// Exited targets by global id, since a freed task has no other.
@@ -171,7 +171,7 @@ fn on_free(ctx: RawTracePointContext) -> u32 {
         return 0;
     }
     let global = Task(ctx.arg(0)).global_tid();
-    blocking::forget(global);
+    threads::forget(global);
     // SAFETY: the value is copied at once, and any `u32` is valid.
     if let Some(pid) = unsafe { EXITED.get(global).copied() } {
         if target_state(pid) == target::EXITED {

@@ -1,4 +1,5 @@
-//! Context switches and wake-ups. Both run with interrupts off, so they may share [`Cpu`].
+//! Context switches and wake-ups. They run with interrupts off, so they may share [`Cpu`] and a lane.
+//! A task that wakes itself is the exception, but the kernel does not nest a program in itself.
 
 use aya_ebpf::{
     EbpfContext,
@@ -10,7 +11,6 @@ use gputrace_ebpf::{
     config::sched,
     program::Program,
     record::{Fence, SchedRecord, flag, kind},
-    tally::Class,
 };
 
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     kernel::read,
     output::Output,
     task::{Task, is_target},
+    threads::known_thread,
 };
 
 /// The NMI, hard interrupt and serving-softirq bits of the preempt count.
@@ -48,17 +49,17 @@ impl Cpu {
     #[inline(always)]
     fn send(&mut self, output: &mut Output, mut record: SchedRecord) {
         record.header.flags |= u8::from(self.lost) * flag::AFTER_LOSS;
-        self.lost = !output.send(Class::Sched, &record);
+        self.lost = !output.send_sched(&record);
     }
 
     /// Also true when the kernel gives no way to tell, so that no task is blamed wrongly.
     #[inline(always)]
-    fn in_interrupt(&mut self, current: Task) -> bool {
+    fn in_interrupt(&mut self) -> bool {
         if config!(interrupt.known) == 0 {
             return true;
         }
         if self.preempt_count == 0 {
-            let cfs_rq: u64 = read(at!(current.0, interrupt.task_cfs_rq));
+            let cfs_rq: u64 = read(at!(Task::current().0, interrupt.task_cfs_rq));
             let rq: u64 = read(at!(cfs_rq, interrupt.cfs_rq_rq));
             let distance = i64::from(config!(interrupt.rq_to_preempt_count) as i32);
             self.preempt_count = rq.wrapping_add_signed(distance);
@@ -69,11 +70,13 @@ impl Cpu {
 
 /// The thread's id, or 0 if the recording leaves it out.
 #[inline(always)]
-fn shown_tid(task: Task, global: u32) -> u32 {
-    if config!(sched) == sched::ALL || is_target(task.pid()) {
-        task.local_tid(global)
-    } else {
+fn shown_tid(task: impl Fn() -> Task, global: u32) -> u32 {
+    if config!(sched) != sched::ALL && known_thread(global).is_none() && !is_target(task().pid()) {
         0
+    } else if config!(pid_namespace) == 0 {
+        global
+    } else {
+        task().local_tid(global)
     }
 }
 
@@ -101,7 +104,7 @@ fn on_switch(ctx: RawTracePointContext) -> u32 {
         return 0;
     };
     let (previous, next) = (Task(ctx.arg(1)), Task(ctx.arg(2)));
-    let (previous_global, next_global) = (previous.global_tid(), next.global_tid());
+    let (previous_global, next_global) = (ctx.pid(), next.global_tid());
     let state = reported_state(
         previous,
         ctx.arg::<u64>(0) as u8 != 0,
@@ -115,8 +118,8 @@ fn on_switch(ctx: RawTracePointContext) -> u32 {
     }
     if config!(sched) != sched::NONE {
         let (from, to) = (
-            shown_tid(previous, previous_global),
-            shown_tid(next, next_global),
+            shown_tid(|| previous, previous_global),
+            shown_tid(|| next, next_global),
         );
         if from != 0 || to != 0 || cpu.showing_thread {
             cpu.showing_thread = to != 0;
@@ -138,14 +141,14 @@ fn wake(ctx: &RawTracePointContext, program: Program) {
     let (Some(mut output), Some(cpu)) = (Output::open(program), Cpu::this()) else {
         return;
     };
-    let (current, woken) = (Task::current(), Task(ctx.arg(0)));
+    let woken = Task(ctx.arg(0));
     let woken_global = woken.global_tid();
-    let subject = shown_tid(woken, woken_global);
+    let subject = shown_tid(|| woken, woken_global);
     if subject == 0 {
         return;
     }
-    let interrupt = cpu.in_interrupt(current);
-    let running = shown_tid(current, ctx.pid());
+    let interrupt = cpu.in_interrupt();
+    let running = shown_tid(Task::current, ctx.pid());
     if config!(sched) != sched::NONE {
         let flags = u8::from(interrupt) * flag::INTERRUPT;
         let record = SchedRecord {

@@ -89,9 +89,11 @@ impl UserRegisters {
         Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
     }
 
+    /// `offset` must be a constant.
     #[inline(always)]
     pub fn get(&self, offset: usize) -> u64 {
-        read(self.0 + offset as u64)
+        // SAFETY: the verifier knows the pointer's type, and refuses an offset outside it.
+        unsafe { core::ptr::read_volatile((self.0 as *const u64).byte_add(offset)) }
     }
 
     /// The first fields of `pt_regs`.
@@ -104,7 +106,7 @@ impl UserRegisters {
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {
         const USER_CODE_64: u16 = 0x33;
-        self.get(core::mem::offset_of!(pt_regs, cs)) as u16 != USER_CODE_64
+        read::<u16>(self.0 + core::mem::offset_of!(pt_regs, cs) as u64) != USER_CODE_64
     }
 }
 

@@ -16,6 +16,7 @@ use crate::{
     output::Output,
     sched::Cpu,
     task::{Task, UserRegisters},
+    threads,
 };
 
 /// Whether the current thread is in an ioctl that waits for the GPU without the fence tracepoints.
@@ -55,7 +56,7 @@ fn on_fence_wait_begin(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn on_fence_wait_end(ctx: RawTracePointContext) -> u32 {
     if Output::open(Program::FenceWaitEnd).is_some()
-        && let Some(thread) = blocking::known_thread(ctx.pid())
+        && let Some(thread) = threads::known_thread(ctx.pid())
     {
         thread.in_fence_wait = 0;
         thread.fence = Fence::default();

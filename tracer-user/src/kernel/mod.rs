@@ -1,13 +1,16 @@
 //! The running kernel: its types and symbols, its clocks, and our programs in it.
 
 mod btf;
+mod btf_section;
 pub mod clock;
 mod kallsyms;
+mod lanes;
 pub mod perf;
 mod programs;
 
 pub use btf::{Kernel, Types};
-pub use kallsyms::Kallsyms;
+pub use kallsyms::{Kallsyms, KernelNames};
+pub use lanes::Lanes;
 pub use programs::{Hook, Link, Point, Programs, RingKind, Tallies, Targets};
 
 /// Why something cannot be traced here, and what to do about it.

@@ -12,8 +12,11 @@ use aya::programs::{ProbeKind, Program as Loaded, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS};
 use gputrace_ebpf::program::Program;
+use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
+
+use super::{KernelNames, Lanes};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
@@ -48,7 +51,7 @@ pub enum RingKind {
     Samples,
     Stacks,
     Notes,
-    Sched,
+    Counts,
     Control,
 }
 
@@ -92,6 +95,8 @@ pub struct Programs {
     ebpf: Ebpf,
     links: FxHashMap<Hook, Weak<dyn Any>>,
     rings: Vec<(RingKind, String)>,
+    /// How many lanes there are, and how many records each holds.
+    lanes: (u32, u32),
     pub targets: Targets,
 }
 
@@ -102,12 +107,26 @@ impl Programs {
         let shards = cpus.next_power_of_two().min(SHARDS);
         config.shard_mask = shards - 1;
         config.wake_mark = ring_bytes / 4;
+        // Together the lanes are as large as a set of sharded rings.
+        let lane_bytes = u64::from(ring_bytes) * u64::from(shards) / u64::from(cpus);
+        let lane_records = 1
+            << (lane_bytes / size_of::<SchedRecord>() as u64)
+                .max(64)
+                .ilog2();
+        config.lane_records = lane_records;
         let mut rings = vec![
             (RingKind::Control, "CONTROL_RING".to_owned()),
             (RingKind::Stacks, "STACK_RING".to_owned()),
             (RingKind::Notes, "NOTE_RING".to_owned()),
         ];
-        rings.extend((0..shards).map(|shard| (RingKind::Sched, format!("SCHED_RING_{shard}"))));
+        let count_shards = if config.cpu_counters.events > 0 {
+            shards
+        } else {
+            0
+        };
+        rings.extend(
+            (0..count_shards).map(|shard| (RingKind::Counts, format!("COUNT_RING_{shard}"))),
+        );
         rings.extend((0..shards).map(|shard| (RingKind::Samples, format!("SAMPLE_RING_{shard}"))));
 
         let (config, log_level) = (Shared(config), log::max_level() as u8);
@@ -117,7 +136,9 @@ impl Programs {
             .override_global("CONFIG", &config, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("TASK_SCRATCH", cpus * TASK_SCRATCH_SLOTS)
-            .map_max_entries("SAMPLE_SCRATCH", cpus);
+            .map_max_entries("SAMPLE_SCRATCH", cpus)
+            .map_max_entries("LANE_ENDS", cpus)
+            .map_max_entries("LANE_RECORDS", cpus * lane_records);
         for (_, name) in &rings {
             loader.map_max_entries(name, ring_bytes);
         }
@@ -133,6 +154,7 @@ impl Programs {
             ebpf,
             links: FxHashMap::default(),
             rings,
+            lanes: (cpus, lane_records),
             targets,
         })
     }
@@ -224,6 +246,24 @@ impl Programs {
         self.rings.iter().map(open).collect()
     }
 
+    pub fn lanes(&self) -> Result<Lanes> {
+        let map = |name| map_data(&self.ebpf, name).map(|data| data.fd().as_fd());
+        Lanes::open(
+            map("LANE_ENDS")?,
+            map("LANE_RECORDS")?,
+            self.lanes.0,
+            self.lanes.1,
+        )
+    }
+
+    pub fn kernel_names(&mut self) -> Result<KernelNames> {
+        let program = self.verified(Program::NameAddress)?.fd()?;
+        Ok(KernelNames {
+            program: program.as_fd().try_clone_to_owned()?,
+            text: duplicate(&mut self.ebpf, "SYMBOL_TEXT", Map::Array)?,
+        })
+    }
+
     pub fn tallies(&mut self) -> Result<Tallies> {
         duplicate(&mut self.ebpf, "TALLY", Map::PerCpuArray).map(Tallies)
     }
@@ -282,12 +322,17 @@ fn duplicate<T: TryFrom<Map, Error = aya::maps::MapError>>(
     name: &str,
     kind: fn(MapData) -> Map,
 ) -> Result<T> {
-    let (Map::HashMap(data)
-    | Map::RingBuf(data)
-    | Map::PerCpuArray(data)
-    | Map::PerfEventArray(data)) = ebpf.map(name).context(MISSING)?
-    else {
-        bail!(MISSING);
-    };
-    Ok(kind(MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
+    let fd = map_data(ebpf, name)?.fd().as_fd().try_clone_to_owned()?;
+    Ok(kind(MapData::from_fd(fd)?).try_into()?)
+}
+
+fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
+    match ebpf.map(name).context(MISSING)? {
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::RingBuf(data)
+        | Map::PerCpuArray(data)
+        | Map::PerfEventArray(data) => Ok(data),
+        _ => bail!(MISSING),
+    }
 }

@@ -14,17 +14,18 @@ use gputrace_ebpf::tally::{Class, Tally};
 use super::feed::{MAX_QUEUED_BYTES, Producer};
 use super::{Feed, Worker};
 use crate::event::Event;
-use crate::kernel::{Programs, RingKind, Tallies, clock};
+use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
 use crate::timeline::Loss;
 
 const TICK: Duration = Duration::from_millis(50);
 const SHED_STACK_BYTES_AT: usize = MAX_QUEUED_BYTES / 2;
+const PAUSE_SCHED_AT: usize = MAX_QUEUED_BYTES * 5 / 6;
 const CLASSES: usize = Class::ALL.len();
 
 fn pause_at(ring: RingKind) -> usize {
     match ring {
         RingKind::Samples | RingKind::Stacks | RingKind::Notes => MAX_QUEUED_BYTES * 2 / 3,
-        RingKind::Sched => MAX_QUEUED_BYTES * 5 / 6,
+        RingKind::Counts => PAUSE_SCHED_AT,
         RingKind::Control => MAX_QUEUED_BYTES,
     }
 }
@@ -38,6 +39,8 @@ pub struct Drained {
 struct Drain {
     producer: Producer,
     rings: Vec<(RingKind, RingBuf<MapData>)>,
+    lanes: Lanes,
+    first_lane: usize,
     tallies: Tallies,
     received: [u64; CLASSES],
     reported_lost: [u64; CLASSES],
@@ -48,6 +51,8 @@ pub fn drain(programs: &mut Programs, feed: &Feed) -> Result<Worker<Drained>> {
     let mut drain = Drain {
         producer: feed.producer(),
         rings: programs.rings()?,
+        lanes: programs.lanes()?,
+        first_lane: 0,
         tallies: programs.tallies()?,
         received: [0; CLASSES],
         reported_lost: [0; CLASSES],
@@ -92,11 +97,36 @@ impl Drain {
                 self.producer.send(events, None);
             }
         }
+        emptied &= self.drain_lanes(last);
         let mut losses = self.losses()?;
         losses.extend((shed > 0).then(|| self.loss("stack bytes", shed, now)));
         self.producer.send(losses, emptied.then_some(now));
         self.last_tick = now;
         Ok(())
+    }
+
+    /// Returns whether they are empty. They take turns to go first, as overload leaves room for few.
+    fn drain_lanes(&mut self, last: bool) -> bool {
+        let room = PAUSE_SCHED_AT.saturating_sub(self.producer.feed().queued_bytes());
+        let mut room = if last {
+            usize::MAX
+        } else {
+            room / size_of::<Event>()
+        };
+        let (mut events, mut emptied) = (Vec::new(), true);
+        let count = self.lanes.count();
+        self.first_lane = (self.first_lane + 1) % count;
+        for lane in (self.first_lane..count).chain(0..self.first_lane) {
+            emptied &= self.lanes.drain(lane, room, |records| {
+                room -= records.len();
+                events.extend(records.iter().copied().map(Event::Sched));
+            });
+        }
+        self.received[Class::Sched as usize] += events.len() as u64;
+        if !events.is_empty() {
+            self.producer.send(events, None);
+        }
+        emptied
     }
 
     fn losses(&mut self) -> Result<Vec<Event>> {
@@ -129,8 +159,7 @@ impl Drain {
 /// The class in which the programs counted it.
 fn class_of(event: &Event, ring: RingKind) -> Class {
     match (ring, event) {
-        (_, Event::Counts(_)) => Class::Counters,
-        (RingKind::Sched, _) => Class::Sched,
+        (RingKind::Counts, _) => Class::Counters,
         (RingKind::Samples, _) => Class::Samples,
         (RingKind::Stacks, Event::Stack(_)) => Class::Stacks,
         (RingKind::Stacks, _) => Class::Blocks,

@@ -14,6 +14,7 @@ use super::binary::{self, Binary};
 use super::spaces::{Backing, Mapping};
 use super::symbols::GeneratedCode;
 use super::watchers::{Change, MappedFile, Watchers};
+use crate::kernel::KernelNames;
 use crate::timeline::Module;
 
 /// Past this many files, or processes with generated code, those that are out of use are dropped.
@@ -46,9 +47,22 @@ struct Tables {
 pub struct Files {
     tables: Mutex<Tables>,
     pub watchers: Watchers,
+    /// Without it, kernel frames get no names.
+    kernel: Mutex<Option<KernelNames>>,
 }
 
 impl Files {
+    pub fn with_kernel(names: KernelNames) -> Self {
+        Self {
+            kernel: Mutex::new(Some(names)),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn kernel_name(&self, address: u64) -> Option<String> {
+        self.kernel.lock().ok()?.as_mut()?.name_at(address)
+    }
+
     /// Sets a mapping's backing, if that can be found. `witnesses` are processes that may share its
     /// view of the file system.
     pub fn attach(&self, mapping: &mut Mapping, witnesses: &[u32]) {

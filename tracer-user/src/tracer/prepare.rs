@@ -80,7 +80,8 @@ impl Prepared {
         drop(kernel);
 
         let mut programs = Programs::load(config, settings.ring_size)?;
-        let ((feed, inbox), files) = (Feed::new(), Arc::default());
+        let files = Arc::new(Files::with_kernel(programs.kernel_names()?));
+        let (feed, inbox) = Feed::new();
         let (mut running, mut sample_hz) = (Vec::new(), 0);
         for (source, mut probed) in probed {
             let mut start = Start {

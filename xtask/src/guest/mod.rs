@@ -33,6 +33,23 @@ use crate::{cache, paths};
 /// The guest's unprivileged user. It may open GPUs.
 pub const USER: &str = "tester";
 
+const MAX_BOOTS: usize = 3;
+
+/// While one emulated CPU patches the kernel's code, QEMU can keep a translation of the passing
+/// breakpoint on the other, which then traps for ever. It says nothing about the script.
+#[derive(Debug)]
+struct EmulatorFault(PathBuf);
+
+impl std::fmt::Display for EmulatorFault {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let log = self.0.display();
+        write!(
+            formatter,
+            "the guest died of a breakpoint that QEMU left behind; see {log}"
+        )
+    }
+}
+
 /// A guest, not yet started.
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -119,6 +136,16 @@ impl Guest {
     /// Runs `script` under `bash -e -o pipefail`, in the checkout, with the dev profile's binaries
     /// on the `PATH`. It is an error if the script fails, time runs out or the kernel warns.
     pub fn run(&self, script: impl AsRef<str>) -> Result<Outcome> {
+        for _ in 1..MAX_BOOTS {
+            match self.boot(script.as_ref()) {
+                Err(error) if error.is::<EmulatorFault>() => eprintln!("{error}; booting again"),
+                outcome => return outcome,
+            }
+        }
+        self.boot(script.as_ref())
+    }
+
+    fn boot(&self, script: &str) -> Result<Outcome> {
         // Guests that compete for the host's cores keep poor time.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
@@ -143,7 +170,7 @@ impl Guest {
             ("settings", settings.as_str()),
             ("shared", &self.shared_folders()?),
             ("gpus", &gpus.join("\n")),
-            ("script", script.as_ref()),
+            ("script", script),
         ];
         let initramfs = initramfs::build(&image, &files, scratch.path())?;
 
@@ -165,11 +192,15 @@ impl Guest {
             Err(_) if ended => "the guest stopped before the script ended".to_owned(),
             Err(_) => format!("timed out after {} s", self.timeout.as_secs()),
         };
+        let console = read_text(&log.join("console"))?;
+        if console.contains("int3: 0000 [#1]") {
+            bail!(EmulatorFault(log));
+        }
         bail!(
             "Linux {}: {verdict}; see {}\n--- console\n{}\n--- output\n{}",
             image.release,
             out.display(),
-            tail(&read_text(&log.join("console"))?, 70),
+            tail(&console, 70),
             tail(&output, if self.echo { 0 } else { 60 }),
         )
     }

@@ -17,12 +17,12 @@ use gputrace_ebpf::{
 };
 
 use crate::{
-    blocking,
     kernel::{read, read_text},
     output::Output,
     process,
     stack::{self, Slot},
     task::{Task, is_target},
+    threads,
 };
 
 /// A job's record, with its device named from a `struct device`. The caller names the engine.
@@ -48,7 +48,7 @@ fn send_submission(ctx: &impl EbpfContext, output: &mut Output, record: &mut Job
     if !is_target(record.pid) {
         return process::introduce(output, task);
     }
-    if let Some(thread) = blocking::known_thread(ctx.pid()) {
+    if let Some(thread) = threads::known_thread(ctx.pid()) {
         thread.wakes_without_job = 0;
     }
     stack::send(ctx, output, Slot::Submit, 0);

@@ -20,7 +20,6 @@ use self::perf_map::PerfMap;
 use super::binary::Binary;
 use super::files::{Files, Origin};
 use super::unwind::function_start;
-use crate::kernel::Kallsyms;
 use crate::timeline::{Frame, Item, Module, Stack, Symbol, Text, Unresolved};
 
 /// Past these, what has been looked up is dropped and looked up again as needed.
@@ -33,7 +32,7 @@ const TRACING_FRAMES: [&str; 4] = ["bpf_prog_", "bpf_trace_run", "__bpf_trace_",
 type ModuleKey = *const Module;
 
 enum Resolver {
-    Kernel,
+    Kernel(Arc<Files>),
     File(Arc<Binary>, Box<Names>),
     Generated(PerfMap),
     Missing(Unresolved),
@@ -124,9 +123,9 @@ fn named_frames(frame: &Frame, start: u64, symbols: Vec<Symbol>) -> Vec<Arc<Fram
 }
 
 impl Resolver {
-    fn open(files: &Files, frame: &Frame) -> Self {
+    fn open(files: &Arc<Files>, frame: &Frame) -> Self {
         if frame.is_kernel() {
-            return Self::Kernel;
+            return Self::Kernel(files.clone());
         }
         match files.origin(&frame.module) {
             Some(Origin::File(binary)) => match Names::of(&binary) {
@@ -153,7 +152,7 @@ impl Resolver {
         };
         match self {
             // An address would give away where the kernel is.
-            Self::Kernel => match Kallsyms::get().name_at(address) {
+            Self::Kernel(files) => match files.kernel_name(address) {
                 Some(name) => Ok((0, plain(name.into()))),
                 None => Err((0, Unresolved::NoSymbol)),
             },
