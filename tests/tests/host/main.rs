@@ -3,6 +3,7 @@
 
 mod counters;
 mod frames;
+mod import;
 mod judge;
 mod record;
 mod released;

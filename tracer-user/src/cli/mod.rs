@@ -2,6 +2,7 @@
 
 pub mod counters;
 mod doctor;
+mod import;
 mod open;
 pub mod record;
 mod report;
@@ -43,6 +44,8 @@ enum Command {
     Top(top::Args),
     /// List, describe, sample and decode counters
     Counters(counters::Args),
+    /// Read rocprofv3's CSV files into a trace
+    Import(import::Args),
     /// Say what can be traced here; for the rest, why not and the fix
     Doctor(doctor::Args),
 }
@@ -85,6 +88,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Open(args) => runtime()?.block_on(args.run()),
         Command::Top(args) => runtime()?.block_on(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Doctor(args) => args.run(),
     }
 }

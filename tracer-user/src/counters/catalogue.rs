@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::definitions::{Definition, Definitions};
 use super::oa::{self, Generation, Platform};
-use super::{Counter, Origin, Scope, cpu, gpu_metrics, ibs, pmu, sensors, software};
+use super::{Counter, Origin, Scope, cpu, dispatch, gpu_metrics, ibs, pmu, sensors, software};
 use crate::devices::power::Gate;
 use crate::devices::{self, Device};
 
@@ -94,6 +94,10 @@ impl Catalogue {
             (Origin::Cpu(_), ..) => {
                 "this CPU's PMU does not count it, or there is none, as in most VMs".into()
             }
+            (Origin::Dispatch, ..) => dispatch::HOW.into(),
+            (_, _, [input, ..]) if dispatch::counters().any(|own| own.name == *input) => {
+                dispatch::HOW.into()
+            }
             (Origin::Ibs, ..) => "it needs an AMD CPU with IBS".into(),
             (Origin::Formula(_), Some(set), _) if !self.runs(&set.chipset) => {
                 format!("its inputs need a {} GPU under i915", set.chipset)
@@ -128,6 +132,7 @@ pub fn portable_counters() -> Vec<Counter> {
     counters.extend(oa::counters(Generation::XeHpg));
     counters.extend(cpu::every_counter().into_iter().chain(ibs));
     counters.extend(software::counters());
+    counters.extend(dispatch::counters());
     counters
 }
 

@@ -30,6 +30,8 @@ pub enum Origin {
     Cpu(cpu::Event),
     Ibs,
     Software,
+    /// Read by rocprofv3.
+    Dispatch,
     Formula(Derivation),
 }
 
@@ -72,6 +74,8 @@ pub enum SampleType {
     Thread,
     /// Counted by function, from instruction samples.
     Instruction,
+    /// Counted for each dispatch of a kernel.
+    Dispatch,
 }
 
 impl Counter {
@@ -139,6 +143,7 @@ impl Origin {
             Self::Software => SampleType::Traced,
             Self::Cpu(_) => SampleType::Thread,
             Self::Ibs => SampleType::Instruction,
+            Self::Dispatch => SampleType::Dispatch,
             Self::Formula(_) => return None,
         })
     }

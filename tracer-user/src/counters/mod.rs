@@ -7,6 +7,7 @@ mod catalogue;
 mod counter;
 pub mod cpu;
 pub mod definitions;
+pub mod dispatch;
 mod evaluator;
 pub mod formula;
 pub mod gpu_metrics;

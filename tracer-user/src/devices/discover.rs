@@ -43,6 +43,12 @@ impl Device {
     }
 }
 
+/// A PCI slot's name. `location` holds the bus, the device and the function, as ROCm gives them.
+pub fn bus_id(domain: u32, location: u32) -> String {
+    let (bus, device, function) = (location >> 8 & 0xff, location >> 3 & 0x1f, location & 7);
+    format!("{domain:04x}:{bus:02x}:{device:02x}.{function}")
+}
+
 /// The GPUs under `root`, which is a sysfs mount or a copy of its `class/drm` folder.
 pub fn discover(root: &Path) -> Vec<Device> {
     let class = root.join("class/drm");

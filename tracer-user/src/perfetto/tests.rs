@@ -107,6 +107,7 @@ fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
             depends_on,
             behind,
             waiters,
+            imported: None,
         })
     })
 }

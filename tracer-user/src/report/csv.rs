@@ -16,6 +16,7 @@ pub enum List {
     Threads,
     Functions,
     Jobs,
+    Kernels,
     Counters,
     Spans,
 }
@@ -72,6 +73,10 @@ pub fn write(snapshot: &Snapshot, list: List, output: &mut dyn Write) -> io::Res
         List::Jobs => {
             let columns = "id device engine pid name start_ns run_ns queue_ns cut error";
             write_rows(columns, &snapshot.longest_jobs, output)
+        }
+        List::Kernels => {
+            let columns = "name kind count total_ns run.mean_ns run.p50_ns run.p99_ns run.max_ns";
+            write_rows(columns, &snapshot.kernels, output)
         }
         List::Counters => {
             let columns = "device pid tid name unit readings mean min max last total";

@@ -4,6 +4,7 @@
 pub mod compare;
 pub mod csv;
 pub mod flame;
+mod kernels;
 pub mod pprof;
 mod processor;
 pub mod table;

@@ -23,6 +23,8 @@ pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Re
     }
     let tables = [
         view.processes(),
+        super::kernels::ranking(snapshot, rows),
+        super::kernels::counters(snapshot, rows),
         view.frames(),
         view.queueing(),
         view.longest_jobs(),
@@ -62,8 +64,12 @@ pub fn heading(snapshot: &Snapshot) -> String {
         ..
     } = snapshot;
     let target = shorten(target, MAX_TARGET_WIDTH);
+    let place = match host.is_empty() {
+        true => String::new(),
+        false => format!(" on {host}, Linux {kernel}"),
+    };
     format!(
-        "{}{from} of {target} on {host}, Linux {kernel}",
+        "{}{from} of {target}{place}",
         duration(snapshot.duration_ns)
     )
 }

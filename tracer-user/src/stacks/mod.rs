@@ -18,6 +18,6 @@ mod watchers;
 pub use access::descriptor_path;
 pub use files::{Files, Inode};
 pub use spaces::Mapping;
-pub use symbols::{SymbolFolders, Symbolizer};
+pub use symbols::{SymbolFolders, Symbolizer, demangle};
 pub use unwind::Unwinder;
 pub use watchers::{Change, MappedFile};

@@ -9,6 +9,7 @@ mod distribution;
 mod frames;
 mod instructions;
 mod jobs;
+mod kernels;
 mod processes;
 pub mod profile;
 mod series;

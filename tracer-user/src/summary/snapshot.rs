@@ -26,6 +26,8 @@ pub struct Snapshot {
     /// Those that did something, by GPU time and then by CPU time.
     pub processes: Vec<Process>,
     pub longest_jobs: Vec<Job>,
+    /// Imported kernels and copies, by time.
+    pub kernels: Vec<Kernel>,
     pub counters: Vec<Counter>,
     pub spans: Vec<Spans>,
     /// The functions with the most IBS samples, for each unit.
@@ -249,6 +251,18 @@ pub struct Job {
     /// The recording missed its start or its end.
     pub cut: bool,
     pub error: i32,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Kernel {
+    pub name: String,
+    /// `kernel` or `copy`.
+    pub kind: &'static str,
+    pub count: u64,
+    pub total_ns: Option<u64>,
+    pub run: Option<Percentiles>,
+    /// The mean of each counter over its dispatches.
+    pub counters: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

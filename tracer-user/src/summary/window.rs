@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::frames::Refreshes;
 use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
+use super::kernels::Kernels;
 use super::processes::Processes;
 use super::profile::{CallPath, Profile, Weight};
 use super::series::{Counters, Spans, span_pid};
@@ -31,6 +32,7 @@ pub struct Window {
     lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
     longest: Longest,
+    kernels: Kernels,
     /// By [`Weight`].
     profiles: [Option<Profile>; 4],
 }
@@ -53,6 +55,7 @@ impl Window {
             lost: BTreeMap::new(),
             engines: FxHashMap::default(),
             longest: Longest::default(),
+            kernels: Kernels::default(),
             profiles: [Weight::Cpu, Weight::Gpu, Weight::Wait, Weight::OffCpu].map(profile),
         }
     }
@@ -137,7 +140,8 @@ impl Window {
             .or_default()
             .add(job, ran.clone(), ends_here);
         self.longest.add(job, rows);
-        let Some((thread, _)) = job.submitted else {
+        self.kernels.add(job, ran.end - ran.start, ends_here);
+        let Some(thread) = job.thread() else {
             return;
         };
         self.processes.thread(thread, tasks).jobs += u64::from(ends_here);
@@ -225,6 +229,7 @@ impl Window {
             engines: engines.collect(),
             processes: self.processes.finish(known.recorded(), &self.refreshes),
             longest_jobs: self.longest.finish(session.start),
+            kernels: self.kernels.finish(),
             counters,
             spans: self.spans.finish(),
             instructions: self.instructions.finish(rows),

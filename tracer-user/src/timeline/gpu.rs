@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_ebpf::record::Fence;
 
-use super::{Stack, Text, ThreadId};
+use super::{Stack, Text, ThreadId, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Device {
@@ -88,11 +88,42 @@ pub struct Job {
     pub behind: Option<JobRef>,
     /// The number of [`Wait`]s that it ended.
     pub waiters: u8,
+    pub imported: Option<Box<Imported>>,
+}
+
+/// What rocprofv3 tells of a job, whose name is then its kernel's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Imported {
+    pub kind: WorkKind,
+    /// Known also where its launch is not. `tid` is 0 if only the process is.
+    pub thread: Option<ThreadId>,
+    /// Its sizes as integers, and its counters as numbers.
+    pub arguments: Vec<(Text, Value)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WorkKind {
+    Kernel,
+    Copy,
+}
+
+impl WorkKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kernel => "kernel",
+            Self::Copy => "copy",
+        }
+    }
 }
 
 impl Job {
+    pub fn thread(&self) -> Option<ThreadId> {
+        let submitter = self.submitted.map(|(thread, _)| thread);
+        submitter.or_else(|| self.imported.as_ref()?.thread)
+    }
+
     pub fn pid(&self) -> Option<u32> {
-        self.submitted.map(|(thread, _)| thread.pid)
+        self.thread().map(|thread| thread.pid)
     }
 
     pub fn reference(&self) -> JobRef {

@@ -13,7 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use frame::{FLIP, Presented, VBLANK};
-pub use gpu::{Cut, Device, Engine, Job, JobId, JobRef, Submission, Timing, Wait, Waiter};
+pub use gpu::{
+    Cut, Device, Engine, Imported, Job, JobId, JobRef, Submission, Timing, Wait, Waiter, WorkKind,
+};
 pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
 
 /// Shared, immutable text.

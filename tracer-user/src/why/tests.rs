@@ -120,6 +120,7 @@ impl Replay {
             depends_on: None,
             behind: None,
             waiters: 0,
+            imported: None,
         };
         (job.fence.context, job.fence.seqno) = (pid.into(), self.jobs);
         job

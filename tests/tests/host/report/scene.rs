@@ -134,6 +134,7 @@ impl Scene {
             depends_on: None,
             behind: None,
             waiters: 0,
+            imported: None,
         };
         job.fence.context = engine;
         job

@@ -3,6 +3,7 @@
 pub mod command;
 mod elevate;
 pub mod output;
+mod rocprof;
 mod selection;
 mod status;
 
@@ -37,6 +38,9 @@ pub struct Args {
     /// The trace to write, or - for standard output. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "gputrace.pftrace")]
     output: PathBuf,
+    /// Run the command under rocprofv3, and add its kernels, copies and counters to the trace
+    #[arg(long, conflicts_with_all = ["pid", "name", "cgroup", "all"])]
+    rocprof: bool,
     #[command(flatten)]
     settings: Settings,
 }
@@ -75,6 +79,22 @@ impl Interrupts {
 
 impl Args {
     pub async fn run(mut self) -> Result<ExitCode> {
+        if !self.rocprof || self.target.is_empty() {
+            return self.record().await;
+        }
+        let counters =
+            crate::counters::dispatch::take_hardware_counters(&mut self.settings.counters)?;
+        // The process that started us runs the command, and imports.
+        if self.target.launcher.is_some() {
+            return self.record().await;
+        }
+        let rocprof = rocprof::Rocprof::wrap(&mut self.target.command, counters, &self.output)?;
+        let definitions = self.settings.counters.definitions.clone();
+        let status = self.record().await?;
+        rocprof.import(&definitions).map(|()| status)
+    }
+
+    async fn record(mut self) -> Result<ExitCode> {
         if self.target.is_empty() {
             say("say what to record: -p PID, --name GLOB, --cgroup PATH, -a, or -- COMMAND");
             return Ok(ExitCode::from(super::WRONG_USAGE));

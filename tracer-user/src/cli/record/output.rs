@@ -94,6 +94,27 @@ impl Output {
         Ok(())
     }
 
+    /// As [`Self::commit`], for a file that holds all that the existing one does.
+    pub fn replace(&mut self) -> Result<()> {
+        if let (Some(staged), Some(destination)) = (&self.staged, &self.destination) {
+            fs::rename(staged, destination)
+                .with_context(|| format!("cannot write {}", destination.display()))?;
+        }
+        self.staged = None;
+        Ok(())
+    }
+
+    /// Fails if `path` is one of `inputs`.
+    pub fn refuse_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
+        let real = path.canonicalize().ok();
+        ensure!(
+            real.is_none() || inputs.iter().all(|input| input.canonicalize().ok() != real),
+            "the output, {}, is also an input; choose another file with -o",
+            path.display()
+        );
+        Ok(())
+    }
+
     /// Says how to look at the finished trace.
     pub fn announce(&self) {
         if let Some(path) = self.destination.as_ref().filter(|path| path.is_file()) {

@@ -35,10 +35,10 @@ pub struct Args {
     all: bool,
     /// Record the next child of this unprivileged gputrace, until standard input closes
     #[arg(long, hide = true, value_name = "PID")]
-    launcher: Option<u32>,
+    pub launcher: Option<u32>,
     /// Run this command, and record it from its first instruction
     #[arg(last = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 pub enum Selection {

@@ -285,6 +285,7 @@ impl Jobs {
                 depends_on: None,
                 behind: None,
                 waiters: 0,
+                imported: None,
             });
             Open {
                 job,

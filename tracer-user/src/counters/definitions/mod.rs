@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Counter, Value, lookup};
+use super::{Counter, Value, dispatch, lookup};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
@@ -123,7 +123,9 @@ fn load_file(path: &Path, known: &mut HashSet<String>) -> Result<Vec<Definition>
     ensure!(!definitions.is_empty(), "the file defines no counter");
     for definition in &definitions {
         let (name, line) = (definition.name(), definition.line);
-        let is_new = known.insert(name.to_ascii_lowercase());
+        // GPUPerfAPI gives some of rocprofv3's names its own formulas.
+        let is_new = known.insert(name.to_ascii_lowercase())
+            || (!checks_inputs && dispatch::counters().any(|counter| counter.name == name));
         ensure!(
             is_new,
             "line {line}: there already is a counter named `{name}`"

@@ -9,8 +9,8 @@ use super::intern::Interned;
 use super::tracks::{Track, Tracks};
 use crate::perfetto::category;
 use crate::timeline::{
-    Block, Counter, Cut, Item, Job, JobRef, Loss, Owner, Span, Stack, Submission, Text, ThreadId,
-    Timing, Value, Wait, Waiter,
+    Block, Counter, Cut, Imported, Item, Job, JobRef, Loss, Owner, Span, Stack, Submission, Text,
+    ThreadId, Timing, Value, Wait, Waiter, WorkKind,
 };
 
 const MAX_OPEN_SLICES: usize = 1 << 16;
@@ -223,6 +223,28 @@ impl Slice {
             depends_on: reference("depends_on", "depends_on_pid"),
             behind: reference("behind", "behind_pid"),
             waiters: self.flows_out as u8,
+            imported: (timing == Timing::Measured)
+                .then(|| self.imported())
+                .flatten(),
+        }))
+    }
+
+    /// An imported job's own arguments follow its `kind`.
+    fn imported(&self) -> Option<Box<Imported>> {
+        let kind = match &*self.text("kind")? {
+            "copy" => WorkKind::Copy,
+            _ => WorkKind::Kernel,
+        };
+        let tid = self.id("tid").unwrap_or(0);
+        let own = self
+            .arguments
+            .iter()
+            .skip_while(|(key, _)| &**key != "kind");
+        let own = own.filter(|(_, value)| matches!(value, Value::Integer(_) | Value::Number(_)));
+        Some(Box::new(Imported {
+            kind,
+            thread: self.id("pid").map(|pid| ThreadId { pid, tid }),
+            arguments: own.cloned().collect(),
         }))
     }
 

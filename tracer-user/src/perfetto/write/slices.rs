@@ -96,10 +96,12 @@ impl<'a> Event<'a> {
 
 /// What is known once a job has started.
 fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
+    let tid = job.thread().map(|thread| thread.tid);
+    let tid = tid.filter(|&tid| tid != 0 || job.submitted.is_some());
     let mut opening = Event::named(interner, category::JOB, &job.name)
         .number("job", job.id)
         .number("pid", job.pid().map(u64::from))
-        .number("tid", job.submitted.map(|(thread, _)| thread.tid.into()))
+        .number("tid", tid.map(u64::from))
         .number("context", job.fence.context)
         .number("seqno", job.fence.seqno)
         .number("submitted_ns", job.submitted.map(|(_, time)| time))
@@ -116,6 +118,11 @@ fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
                 "estimated"
             },
         );
+    if let Some(imported) = &job.imported {
+        opening = opening.text("kind", imported.kind.name());
+        opening = (imported.arguments.iter())
+            .fold(opening, |event, (name, value)| event.value(name, value));
+    }
     opening
         .event
         .terminating_flow_ids
