@@ -12,7 +12,7 @@ pub const MAX_STACK_COPY: u32 = 64 * 1024;
 /// Added to the global id of a task that the tracer's PID namespace cannot see.
 pub const OUTSIDE_NAMESPACE: u32 = 100_000_000;
 /// Stack buffers per CPU, for the programs other than the sampler.
-pub const TASK_SCRATCH_SLOTS: u32 = 3;
+pub const TASK_SCRATCH_SLOTS: u32 = 4;
 
 /// A kernel symbol's name, perhaps with its module's after a space, ended by a zero.
 pub type SymbolText = [u8; 512];
@@ -79,6 +79,7 @@ pub struct Config {
     pub memory: MemoryLayout,
     pub trouble: TroubleLayout,
     pub marker: MarkerLayout,
+    pub calls: Calls,
     pub i915: I915Layout,
     pub virtio: VirtioLayout,
 }
@@ -194,6 +195,15 @@ layout! {
 
 layout! {
     MarkerLayout { file_operations, operations_write }
+}
+
+layout! {
+    Calls {
+        /// A function that is called more often in one second is dropped.
+        limit,
+        task_ptrace,
+        signal_group,
+    }
 }
 
 layout! {

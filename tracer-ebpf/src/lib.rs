@@ -1,6 +1,7 @@
 //! What the eBPF programs and the loader share: settings go in, records and tallies come out.
 #![no_std]
 
+pub mod call;
 pub mod config;
 pub mod lane;
 pub mod program;

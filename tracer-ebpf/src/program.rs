@@ -31,6 +31,8 @@ programs! {
     NameAddress = name_address,
     Present = on_present,
     VulkanQueue = on_vulkan_queue,
+    Call = on_call,
+    NewCode = on_new_code,
     FlipRequest = on_flip_request,
     FlipDone = on_flip_done,
     Vblank = on_vblank,

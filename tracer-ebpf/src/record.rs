@@ -33,6 +33,14 @@ pub mod kind {
     pub const VBLANK: u8 = 73;
     pub const VULKAN_DEVICE: u8 = 74;
 
+    /// [`CallRecord`](crate::call::CallRecord)s.
+    pub const CALL_ENTERED: u8 = 80;
+    pub const CALL_RETURNED: u8 = 81;
+    /// An exception or `longjmp` has left some calls.
+    pub const CALL_UNWOUND: u8 = 82;
+    /// The function is called too often, and sends no more.
+    pub const CALL_DROPPED: u8 = 83;
+
     /// [`JobRecord`](super::JobRecord)s.
     pub const JOB_QUEUED: u8 = 30;
     pub const JOB_HANDED: u8 = 31;
@@ -84,6 +92,8 @@ pub mod flag {
     pub const UPPER_BOUND: u8 = 32;
     /// The thread blocked inside a call that waits for the GPU.
     pub const IN_GPU_WAIT: u8 = 64;
+    /// However this call returns, it meets a probe.
+    pub const END_PROBED: u8 = 128;
 }
 
 #[repr(C)]

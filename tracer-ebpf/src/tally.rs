@@ -17,10 +17,11 @@ pub enum Class {
     Memory,
     Faults,
     Markers,
+    Calls,
 }
 
 impl Class {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Jobs,
         Self::Processes,
         Self::Sched,
@@ -31,6 +32,7 @@ impl Class {
         Self::Memory,
         Self::Faults,
         Self::Markers,
+        Self::Calls,
     ];
 
     /// The name in traces and reports.
@@ -46,6 +48,7 @@ impl Class {
             Self::Memory => "memory",
             Self::Faults => "faults",
             Self::Markers => "markers",
+            Self::Calls => "calls",
         }
     }
 }

@@ -1,11 +1,15 @@
 //! Plain events, as sources deliver them. Most are the eBPF programs' own records.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, pod_read_unaligned};
+use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
     BlockRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord, JobRecord,
     MarkerRecord, SchedRecord, StackRecord, TaskRecord, kind,
 };
 
+use crate::correlate::Function;
 use crate::correlate::scopes::Batch;
 use crate::counters::ibs;
 use crate::stacks::Mapping;
@@ -25,6 +29,13 @@ pub enum Event {
     /// With its text.
     Marker(Box<(MarkerRecord, Vec<u8>)>),
     Scopes(Box<Batch>),
+    /// With its text, if it has any.
+    Call(Box<(CallRecord, Vec<u8>)>),
+    /// A function is about to be probed.
+    Function {
+        time: u64,
+        function: Arc<Function>,
+    },
     Counts(Box<CountsRecord>),
     Instruction(Box<ibs::Sample>),
     Mapping(Box<Mapping>),
@@ -74,6 +85,12 @@ impl Event {
                 let (record, text) = split(bytes)?;
                 Self::Marker(Box::new((record, text.to_vec())))
             }
+            kind::CALL_ENTERED..=kind::CALL_DROPPED => {
+                let mut record: CallRecord = bytemuck::Zeroable::zeroed();
+                let (sent, text) = bytes.split_at(bytes.len().min(size_of::<CallRecord>()));
+                bytemuck::bytes_of_mut(&mut record)[..sent.len()].copy_from_slice(sent);
+                Self::Call(Box::new((record, text.to_vec())))
+            }
             _ => return None,
         })
     }
@@ -97,7 +114,8 @@ impl Event {
             Self::Counts(record) => record.header.time,
             Self::Instruction(sample) => sample.time_ns,
             Self::Mapping(mapping) => mapping.time,
-            Self::Unmapped { time, .. } => *time,
+            Self::Call(call) => call.0.header.time,
+            Self::Unmapped { time, .. } | Self::Function { time, .. } => *time,
             Self::Loss(loss) => loss.start,
         }
     }
@@ -113,6 +131,7 @@ impl Event {
                 Self::Stack(stack) => BOXED + stack.1.len(),
                 Self::Marker(marker) => BOXED + marker.1.len(),
                 Self::Scopes(batch) => BOXED + batch.bytes(),
+                Self::Call(call) => BOXED + call.1.len(),
                 Self::Counts(_) => size_of::<CountsRecord>(),
                 _ => BOXED,
             }

@@ -33,6 +33,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     // Programs to unwind, the tools that split their symbols, and perf to compare with.
     (Purpose::Host, &["gcc-multilib", "dwz", "xz-utils", "python3", "linux-perf", "libc6-dbg"]),
     (Purpose::Host, &["glmark2-es2-x11", "libgl1-mesa-dri", "libegl1", "libgles2", "xvfb", "xauth"]),
+    // Static probes, bpftrace to compare with, and what ROCm's libraries link to.
+    (Purpose::Host, &["systemtap-sdt-dev", "bpftrace", "libllvm15", "libnuma1", "libdrm-amdgpu1", "libelf1"]),
     // Windows programs, with DWARF or a PDB.
     (Purpose::Host, &["wine64", "gcc-mingw-w64-x86-64-win32", "clang-14", "lld"]),
     // Perfetto's trace processor and UI.
@@ -65,6 +67,7 @@ pub fn install_packages(purposes: &[Purpose]) -> Result<()> {
 pub fn quick() -> Result<()> {
     install_packages(&[Purpose::Lint, Purpose::Host])?;
     prometheus()?;
+    rocm_runtimes()?;
     install_perfetto()
 }
 
@@ -72,6 +75,7 @@ pub fn quick() -> Result<()> {
 pub fn full() -> Result<()> {
     install_packages(&[Purpose::Lint, Purpose::Host, Purpose::Boot, Purpose::Guest])?;
     prometheus()?;
+    rocm_runtimes()?;
     together(&[&install_perfetto, &install_kernels, &|| {
         ebpf::install_toolchain().map(drop)
     }])
@@ -96,6 +100,23 @@ pub fn prometheus() -> Result<PathBuf> {
         apt::Archive::open(apt::Suite::Bookworm)?.unpack(&["prometheus".into()], stage)
     })?;
     Ok(root.join("usr/bin"))
+}
+
+/// The `usr` folder of HIP, HSA and ROCTX with their headers. They are only unpacked, as HIP's
+/// headers depend on a whole compiler. Debian 12 has no ROCTX.
+pub fn rocm_runtimes() -> Result<PathBuf> {
+    let root = cache::install_once("rocm-runtimes", |stage| {
+        let unpack = |suite, names: &str| {
+            let names: Vec<_> = names.split(' ').map(String::from).collect();
+            apt::Archive::open(suite)?.unpack(&names, stage)
+        };
+        unpack(
+            apt::Suite::Bookworm,
+            "libamdhip64-5 libamdhip64-dev libamd-comgr2 libhsa-runtime64-1 libhsa-runtime-dev libhsakmt1",
+        )?;
+        unpack(apt::Suite::Trixie, "libroctx64-4 libroctx-dev")
+    })?;
+    Ok(root.join("usr"))
 }
 
 fn install_perfetto() -> Result<()> {

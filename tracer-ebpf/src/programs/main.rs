@@ -7,9 +7,11 @@
 mod kernel;
 
 mod blocking;
+mod calls;
 mod counters;
 mod frames;
 mod gpu;
+mod hold;
 mod lane;
 mod marker;
 mod output;

@@ -31,7 +31,7 @@ static CONTROL_RING: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static STACK_RING: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// Buffers, faults and markers, any of which can come in a storm.
+/// Buffers, faults, markers and calls, any of which can come in a storm.
 #[map]
 static NOTE_RING: RingBuf = RingBuf::with_byte_size(4096, 0);
 
@@ -124,7 +124,9 @@ impl Output {
         let fitted = match class {
             Class::Jobs | Class::Processes => write(&CONTROL_RING, bytes),
             Class::Stacks | Class::Blocks => write(&STACK_RING, bytes),
-            Class::Memory | Class::Faults | Class::Markers => write(&NOTE_RING, bytes),
+            Class::Memory | Class::Faults | Class::Markers | Class::Calls => {
+                write(&NOTE_RING, bytes)
+            }
             Class::Counters => write_counts(bytes),
             // These go through `send_sched`.
             Class::Sched => false,

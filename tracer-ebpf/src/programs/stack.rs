@@ -34,12 +34,13 @@ pub enum Slot {
     Resume,
     Handoff,
     Submit,
+    Call,
     Sample,
 }
 
 #[repr(C)]
 struct Scratch {
-    /// Two drivers' submit hooks can preempt each other.
+    /// Two drivers' submit hooks, or two threads' probes, can preempt each other.
     busy: u64,
     record: StackRecord,
     data: [u8; MAX_DATA as usize],
@@ -66,7 +67,7 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32)
             SAMPLE_SCRATCH.get_ptr_mut(cpu()),
         ),
         Slot::Handoff => (kind::HANDOFF, Class::Stacks, task_slot()),
-        Slot::Resume | Slot::Submit => (kind::STACK, Class::Stacks, task_slot()),
+        Slot::Resume | Slot::Submit | Slot::Call => (kind::STACK, Class::Stacks, task_slot()),
     };
     // SAFETY: the buffer is this CPU's and this slot's, and `busy` keeps a second user out.
     let Some(scratch) = scratch

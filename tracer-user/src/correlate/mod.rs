@@ -1,6 +1,7 @@
 //! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
 //! and timeline items come out.
 
+mod calls;
 mod counters;
 mod frames;
 mod incidents;
@@ -13,17 +14,20 @@ mod threads;
 
 use std::sync::Arc;
 
+use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
     BlockRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, MarkerRecord,
     SchedRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 
+use self::calls::Calls;
+pub use self::calls::{Format, Function, Kind, rocm};
 use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
 use self::{frames::Frames, incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
 use crate::counters::{SampleType, Selection, ibs};
-use crate::timeline::{Device, Item, Loss, Sample, Stack, ThreadId};
+use crate::timeline::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
 
 pub struct Setup {
     pub start: u64,
@@ -48,6 +52,7 @@ pub struct Correlators {
     incidents: Incidents,
     markers: Markers,
     scopes: scopes::Scopes,
+    calls: Calls,
     loads: Vec<Load>,
     thread_counts: Option<ThreadCounts>,
     instructions: Instructions,
@@ -80,6 +85,7 @@ impl Correlators {
             incidents: Incidents::default(),
             markers: Markers::new(setup.start),
             scopes: scopes::Scopes::default(),
+            calls: Calls::default(),
             threads: Threads::new(setup.start, setup.marking_drivers),
             items: setup.devices.iter().cloned().map(Item::Device).collect(),
             jobs: Jobs::new(setup.start, setup.devices),
@@ -109,6 +115,7 @@ impl Correlators {
             let last = header.kind == kind::EXEC || header.flags & flag::LAST_THREAD != 0;
             (self.scopes).exit(ThreadId { pid, tid }, last, header.time, &mut self.items);
         }
+        self.calls.task(record, &mut self.items);
         self.tasks.record(record, arguments, &mut self.items);
         self.instructions.task(record);
         if record.header.kind == kind::EXIT {
@@ -126,6 +133,7 @@ impl Correlators {
         if record.ip != 0 && self.tasks.process_name(record.pid).is_some() {
             self.frames.active(record.pid, header.time);
         }
+        self.calls.observe(record, &mut self.items);
         if header.kind != kind::SAMPLE {
             return self.threads.stack(record, stack);
         }
@@ -205,7 +213,24 @@ impl Correlators {
         (self.scopes).batch(batch, &self.tasks, &mut self.frames, &mut self.items);
     }
 
+    pub fn function(&mut self, function: Arc<Function>) {
+        self.calls.define(function);
+    }
+
+    /// `kernel_at` names a HIP kernel by an address in the calling process.
+    pub fn call(
+        &mut self,
+        call: &(CallRecord, Vec<u8>),
+        kernel_at: impl FnOnce(u64) -> Option<Text>,
+    ) {
+        let stack = self.threads.take_stack(call.0.header);
+        self.calls.record(call, stack, kernel_at, &mut self.items);
+    }
+
     pub fn loss(&mut self, loss: Box<Loss>) {
+        if &*loss.class == Class::Calls.name() {
+            self.calls.lost(loss.end, &mut self.items);
+        }
         if &*loss.class == Class::Markers.name() {
             self.markers.lost(loss.end);
         }
@@ -255,6 +280,7 @@ impl Correlators {
         self.incidents.finish(time, &mut self.items);
         self.markers.finish(time, &mut self.items);
         self.scopes.finish(time, &self.tasks, &mut self.items);
+        self.calls.finish(time, &mut self.items);
         self.frames.advance(time, &mut self.items);
         self.threads.finish(time, &mut self.jobs, &mut self.items);
         let first = self.items.len();

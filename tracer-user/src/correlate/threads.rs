@@ -1,6 +1,6 @@
 //! What each thread does about the GPU: its submissions, its waits and its other blocks.
 
-use gputrace_ebpf::record::{BlockRecord, Fence, FenceRecord, StackRecord, flag, kind};
+use gputrace_ebpf::record::{BlockRecord, Fence, FenceRecord, Header, StackRecord, flag, kind};
 use rustc_hash::FxHashMap;
 
 use super::jobs::Jobs;
@@ -70,6 +70,12 @@ impl Threads {
             kind::HANDOFF => self.thread(record.woken).handoff = stack,
             _ => self.thread(record.header.tid).stack = stack,
         }
+    }
+
+    /// The stack that was taken with a record.
+    pub fn take_stack(&mut self, header: Header) -> Option<Stack> {
+        let stack = &mut self.threads.get_mut(&header.tid)?.stack;
+        Some(stack.take_if(|stack| stack.0 == header.time)?.1)
     }
 
     pub fn note(&mut self, record: &FenceRecord) {

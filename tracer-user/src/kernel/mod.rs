@@ -7,11 +7,13 @@ mod kallsyms;
 mod lanes;
 pub mod perf;
 mod programs;
+mod uprobes;
 
 pub use btf::{Kernel, Types};
 pub use kallsyms::{Kallsyms, KernelNames};
 pub use lanes::Lanes;
 pub use programs::{Hook, Link, Point, Programs, RingKind, Tallies, Targets};
+pub use uprobes::{Place, UserLink, UserProbe, check_uprobes, finish_detaching};
 
 /// Why something cannot be traced here, and what to do about it.
 #[derive(Clone, Debug)]

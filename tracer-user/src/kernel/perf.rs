@@ -20,6 +20,10 @@ pub fn open_for_this_thread(attributes: perf_event_attr) -> io::Result<File> {
     open(attributes, 0, -1)
 }
 
+pub fn open_for_process(attributes: perf_event_attr, pid: u32) -> io::Result<File> {
+    open(attributes, pid as i32, -1)
+}
+
 fn open(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File> {
     attributes.size = size_of::<perf_event_attr>() as u32;
     // SAFETY: the attributes are initialised, and as large as they say.

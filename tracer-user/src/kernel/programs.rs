@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy};
-use aya::programs::{ProbeKind, Program as Loaded, ProgramError, UProbe};
+use aya::programs::{Program as Loaded, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS};
 use gputrace_ebpf::program::Program;
@@ -16,6 +16,7 @@ use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
 
+use super::UserProbe;
 use super::{KernelNames, Lanes};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
@@ -201,12 +202,19 @@ impl Programs {
     }
 
     /// A handle with which any thread can attach a program to user code.
-    pub fn user_probe(&mut self, program: Program) -> Result<UProbe> {
-        let info = self.verified(program)?.info()?;
-        // SAFETY: aya asks that the program be a uprobe, and the kernel refuses to attach any other.
-        let probe =
-            unsafe { UProbe::from_program_info(info, program.name().into(), ProbeKind::Entry) };
-        probe.context("probes in user code need CAP_SYS_ADMIN")
+    pub fn user_probe(&mut self, program: Program) -> Result<UserProbe> {
+        let mut maps = FxHashMap::default();
+        for (name, map) in self.ebpf.maps() {
+            if let Map::Array(data)
+            | Map::HashMap(data)
+            | Map::LruHashMap(data)
+            | Map::PerCpuArray(data)
+            | Map::RingBuf(data) = map
+            {
+                maps.insert(name.into(), data.fd().as_fd().try_clone_to_owned()?);
+            }
+        }
+        Ok(UserProbe::new(OBJECT, program, maps))
     }
 
     /// A ring that its source drains itself.
@@ -294,7 +302,6 @@ impl Programs {
             _ if program.fd().is_ok() => Ok(()),
             Loaded::RawTracePoint(program) => program.load(),
             Loaded::KProbe(program) => program.load(),
-            Loaded::UProbe(program) => program.load(),
             Loaded::PerfEvent(program) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
         };

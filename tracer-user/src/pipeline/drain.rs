@@ -167,6 +167,7 @@ fn class_of(event: &Event, ring: RingKind) -> Class {
             Class::Memory
         }
         (RingKind::Notes, Event::Incident(_)) => Class::Faults,
+        (RingKind::Notes, Event::Call(_)) => Class::Calls,
         (RingKind::Notes, _) => Class::Markers,
         (RingKind::Control, Event::Task(_)) => Class::Processes,
         (RingKind::Control, _) => Class::Jobs,

@@ -21,7 +21,7 @@ use self::{feed::Message, naming::Naming, order::Window};
 use crate::correlate::{Correlators, Setup};
 use crate::devices::power::Gate;
 use crate::event::Event;
-use crate::stacks::{Files, Unwinder};
+use crate::stacks::{Files, HipKernels, Unwinder};
 use crate::timeline::{End, Item, Session, Sink};
 
 /// How long the end of a recording waits for names.
@@ -34,6 +34,7 @@ pub struct Pipeline {
     feed: Feed,
     window: Window,
     unwinder: Unwinder,
+    kernels: HipKernels,
     correlators: Correlators,
     naming: Naming,
     sink: Box<dyn Sink>,
@@ -51,6 +52,7 @@ impl Pipeline {
         Ok(Self {
             window: Window::default(),
             unwinder: Unwinder::new(files.clone(), call_graph),
+            kernels: HipKernels::default(),
             correlators: Correlators::new(setup),
             naming: Naming::start(files, feed.clone())?,
             feed,
@@ -143,6 +145,11 @@ impl Pipeline {
             Event::Incident(record) => self.correlators.incident(&record),
             Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
             Event::Scopes(batch) => self.correlators.scopes(*batch),
+            Event::Call(call) => {
+                let kernel_at = |at| self.kernels.find(&self.unwinder.spaces.get(call.0.pid), at);
+                self.correlators.call(&call, kernel_at);
+            }
+            Event::Function { function, .. } => self.correlators.function(function),
             Event::Counts(record) => self.correlators.counts(&record),
             Event::Instruction(sample) => {
                 let locate = |pid, address| self.unwinder.instruction(pid, address);

@@ -2,6 +2,7 @@
 //! come from the table here, so a new source is a new module and one row.
 
 mod blocking;
+mod calls;
 mod counters;
 mod cpu;
 mod display;
@@ -9,6 +10,7 @@ mod frames;
 mod gpu;
 mod hooks;
 mod markers;
+mod placing;
 pub mod process;
 mod sched;
 pub mod sdk;
@@ -63,6 +65,7 @@ pub static SOURCES: &[Source] = &[
     gpu::trouble::SOURCE,
     markers::SOURCE,
     sdk::SOURCE,
+    calls::SOURCE,
     counters::sensors::SOURCE,
     counters::threads::SOURCE,
     counters::ibs::SOURCE,

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use gputrace_ebpf::config::{MAX_STACK_COPY, call_graph, sched};
 
-use super::{Role, SOURCES, Source};
+use super::{Role, SOURCES, Source, calls};
 
 const DEFAULT_RING: &str = "4MiB";
 
@@ -33,8 +33,13 @@ pub struct Settings {
     pub ring_size: u32,
     #[command(flatten)]
     pub counters: crate::counters::Options,
+    #[command(flatten)]
+    pub calls: calls::Options,
     #[arg(skip)]
     pub system_wide: bool,
+    /// The target is a command that is started for the recording.
+    #[arg(skip)]
+    pub launches: bool,
     /// Leaves out the blocks that are no wait for the GPU, which are most of a machine's.
     #[arg(skip)]
     pub gpu_waits_only: bool,
@@ -49,6 +54,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether the command line names the source, or something that only it records.
+    pub fn asks_for(&self, source: &Source) -> bool {
+        self.request(source).is_some()
+            || (source.name == calls::SOURCE.name && !self.calls.is_empty())
+    }
+
     /// The last `-e` that names the source.
     pub fn request(&self, source: &Source) -> Option<&Request> {
         self.requests

@@ -103,13 +103,8 @@ impl Files {
             return None;
         }
         let binary = self.binary(mapping.inode, || find(mapping, witnesses))?;
-        self.watchers.tell(Change::Mapped(MappedFile {
-            pid: mapping.pid,
-            inode: mapping.inode,
-            binary: binary.clone(),
-            range: mapping.range.clone(),
-            offset: mapping.offset,
-        }));
+        let file = MappedFile::new(mapping, binary.clone());
+        self.watchers.tell(Change::Mapped(file));
         Some(binary)
     }
 

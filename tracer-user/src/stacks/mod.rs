@@ -6,6 +6,7 @@
 
 mod access;
 mod binary;
+mod code;
 mod files;
 mod image;
 mod ranges;
@@ -16,6 +17,8 @@ mod unwind;
 mod watchers;
 
 pub use access::descriptor_path;
+pub use binary::Binary;
+pub use code::{Exits, HipKernels, Symbols};
 pub use files::{Files, Inode};
 pub use spaces::Mapping;
 pub use symbols::{SymbolFolders, Symbolizer, demangle};

@@ -19,6 +19,12 @@ impl<T: Clone> Ranges<T> {
         (address < *end).then_some(value)
     }
 
+    /// The last range that starts at or before an address.
+    pub fn before(&self, address: u64) -> Option<(u64, &T)> {
+        let (&start, (_, value)) = self.0.range(..=address).next_back()?;
+        Some((start, value))
+    }
+
     pub fn insert(&mut self, range: Range<u64>, value: T) {
         if range.is_empty() {
             return;

@@ -102,6 +102,15 @@ impl Space {
         })
     }
 
+    /// The file whose code or data an address would be in, and the address as that file gives them.
+    pub fn file_before(&self, address: u64) -> Option<(&Binary, u64)> {
+        let (start, _) = self.0.before(address)?;
+        match self.find(start)? {
+            Code::File(binary, _, own) => Some((binary, own.wrapping_add(address - start))),
+            _ => None,
+        }
+    }
+
     /// Whether anonymous memory is a part of a PE image that only had its protection changed.
     fn is_in_loaded_image(&self, mapping: &Mapping) -> bool {
         self.0.find(mapping.range.start).is_some_and(|region| {

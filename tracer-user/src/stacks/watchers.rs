@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::binary::Binary;
 use super::files::Inode;
+use super::spaces::Mapping;
 
 #[derive(Clone)]
 pub struct MappedFile {
@@ -14,6 +15,23 @@ pub struct MappedFile {
     pub binary: Arc<Binary>,
     pub range: Range<u64>,
     pub offset: u64,
+}
+
+impl MappedFile {
+    pub fn new(mapping: &Mapping, binary: Arc<Binary>) -> Self {
+        Self {
+            pid: mapping.pid,
+            inode: mapping.inode,
+            binary,
+            range: mapping.range.clone(),
+            offset: mapping.offset,
+        }
+    }
+
+    /// Where in the file an address in `range` is.
+    pub fn offset_of(&self, address: u64) -> u64 {
+        (address - self.range.start).wrapping_add(self.offset)
+    }
 }
 
 /// A mapping may be announced more than once. Forks and exits are those of every process.

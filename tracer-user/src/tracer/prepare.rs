@@ -52,7 +52,7 @@ impl Prepared {
         let counters = settings.counters.select()?;
         let mut skipped = Vec::new();
         let mut skip = |source: &'static Source, why: Unavailable| {
-            if source.role == Role::Required || settings.request(source).is_some() {
+            if source.role == Role::Required || settings.asks_for(source) {
                 bail!("the source {} cannot start: {why}", source.name);
             }
             skipped.push((source, why));

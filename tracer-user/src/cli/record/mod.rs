@@ -115,6 +115,8 @@ impl Args {
         let (mut output, file) = Output::create(&self.output)?;
         command::raise_file_limit()?;
         self.settings.system_wide = matches!(selection, Selection::All);
+        self.settings.launches =
+            matches!(selection, Selection::Command(_) | Selection::Launcher(_));
         let prepared = Prepared::new(&self.settings)?;
         prepared.warnings().iter().for_each(say);
         let target = tokio::select! {

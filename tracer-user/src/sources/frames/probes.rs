@@ -1,20 +1,17 @@
 //! Which probes are in which process.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::num::NonZeroU32;
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use gputrace_ebpf::record::{FrameRecord, api};
 use rustc_hash::FxHashMap;
 
 use super::exports::{self, Exports, Role};
 use super::vulkan;
-use crate::sources::process::snapshot;
-use crate::stacks::{Change, Files, Inode, MappedFile};
+use crate::kernel::{Place, UserLink, UserProbe};
+use crate::sources::placing::{self, Placer};
+use crate::stacks::{Files, Inode, MappedFile};
 use crate::timeline::Text;
 
 /// Past this many files, what they export is read again.
@@ -24,7 +21,7 @@ const MAX_FAILURES: usize = 8;
 
 /// A function, by its file and its offset there.
 type Site = (Inode, u64);
-type Links = FxHashMap<Site, UProbeLink>;
+type Links = FxHashMap<Site, UserLink>;
 
 #[derive(Default)]
 struct Process {
@@ -33,24 +30,24 @@ struct Process {
 }
 
 pub struct Probes {
-    on_present: UProbe,
-    on_queue: UProbe,
+    on_present: UserProbe,
+    on_queue: UserProbe,
     files: Arc<Files>,
     exports: FxHashMap<Inode, Exports>,
     processes: FxHashMap<u32, Process>,
     /// When every process is a target, they share their probes.
     shared: Option<Links>,
     sites: u64,
-    forks: VecDeque<(Instant, u32)>,
-    /// Detaching waits for the kernel, while another process may be about to present.
-    detach: mpsc::Sender<Process>,
     failures: BTreeMap<Text, String>,
 }
 
 impl Probes {
-    pub fn new(on_present: UProbe, on_queue: UProbe, files: Arc<Files>, system_wide: bool) -> Self {
-        let (detach, ended) = mpsc::channel();
-        std::thread::spawn(move || ended.into_iter().for_each(drop));
+    pub fn new(
+        on_present: UserProbe,
+        on_queue: UserProbe,
+        files: Arc<Files>,
+        system_wide: bool,
+    ) -> Self {
         Self {
             on_present,
             on_queue,
@@ -59,54 +56,8 @@ impl Probes {
             processes: FxHashMap::default(),
             shared: system_wide.then(Links::default),
             sites: 0,
-            forks: VecDeque::new(),
-            detach,
             failures: BTreeMap::new(),
         }
-    }
-
-    pub fn note(&mut self, change: Change) {
-        match change {
-            Change::Mapped(file) => self.probe_file(&file),
-            Change::Forked { parent, child }
-                if self.processes.contains_key(&parent)
-                    || self.forks.iter().any(|fork| fork.1 == parent) =>
-            {
-                self.forks.push_back((Instant::now(), child));
-            }
-            Change::Forked { .. } | Change::Rings { .. } => {}
-            Change::Exited(pid) => {
-                if let Some(process) = self.processes.remove(&pid) {
-                    let _ = self.detach.send(process);
-                }
-            }
-        }
-    }
-
-    pub fn note_device(&mut self, record: &FrameRecord) {
-        let process = self.processes.get(&record.pid);
-        if let Some(slot) = process.and_then(|process| process.present_slot)
-            && let Ok(memory) = memory(record.pid)
-            && let Some(address) = vulkan::present_of(&memory, record.key, slot)
-        {
-            self.probe_present(record.pid, address);
-        }
-    }
-
-    /// A child has its parent's libraries, but not its probes. Returns whether any is still to do.
-    pub fn follow_forks(&mut self, grace: Duration) -> bool {
-        while let Some((_, child)) = self.forks.pop_front_if(|fork| fork.0.elapsed() >= grace) {
-            for mapping in snapshot::mappings(child, 0) {
-                // This announces the mapping.
-                self.files.open(&mapping, &[]);
-            }
-        }
-        !self.forks.is_empty()
-    }
-
-    pub fn failures(&self) -> Vec<String> {
-        let line = |(path, error)| format!("frames may be missing: cannot probe {path}: {error}");
-        self.failures.iter().map(line).collect()
     }
 
     fn probe_file(&mut self, file: &MappedFile) {
@@ -135,18 +86,8 @@ impl Probes {
 
     /// The address is the process's word, so what is learnt from it holds for that process alone.
     fn probe_present(&mut self, pid: u32, address: u64) {
-        let mappings = snapshot::mappings(pid, 0);
-        if let Some(mapping) = mappings.iter().find(|map| map.range.contains(&address))
-            && let Some(binary) = self.files.open(mapping, &[])
-        {
-            let file = MappedFile {
-                pid,
-                inode: mapping.inode,
-                binary,
-                range: mapping.range.clone(),
-                offset: mapping.offset,
-            };
-            let offset = address - mapping.range.start + mapping.offset;
+        if let Some(file) = placing::mapped_files(&self.files, pid, Some(address)).pop() {
+            let offset = file.offset_of(address);
             let shared = self.shared.take();
             self.attach(&file, offset, Role::Present(api::VULKAN));
             self.shared = shared;
@@ -155,27 +96,25 @@ impl Probes {
 
     fn attach(&mut self, file: &MappedFile, offset: u64, role: Role) {
         let own = &mut self.processes.entry(file.pid).or_default().links;
-        let (links, scope) = match (&mut self.shared, NonZeroU32::new(file.pid)) {
-            (Some(shared), _) => (shared, UProbeScope::AllProcesses),
-            (None, Some(pid)) if own.len() < MAX_PROBES_PER_PROCESS => {
-                (own, UProbeScope::OneProcess(pid))
-            }
-            (None, _) => return,
+        let (links, scope) = match &mut self.shared {
+            Some(shared) => (shared, None),
+            None if own.len() < MAX_PROBES_PER_PROCESS => (own, Some(file.pid)),
+            None => return,
         };
         if links.contains_key(&(file.inode, offset)) {
             return;
         }
         self.sites += 1;
         let (program, cookie) = match role {
-            Role::Present(api) => (&mut self.on_present, Some(self.sites << api::BITS | api)),
-            Role::GetQueue => (&mut self.on_queue, None),
+            Role::Present(api) => (&mut self.on_present, self.sites << api::BITS | api),
+            Role::GetQueue => (&mut self.on_queue, 0),
         };
-        let point = UProbeAttachPoint {
-            location: offset.into(),
+        let place = Place {
+            offset,
             cookie,
+            semaphore: 0,
         };
-        let attached = program.attach(point, file.binary.open_path(), scope);
-        match attached.and_then(|id| program.take_link(id)) {
+        match program.attach(&file.binary.open_path(), scope, &[place]) {
             Ok(link) => {
                 log::debug!(
                     "probing {}+{offset:#x} in {}",
@@ -184,17 +123,45 @@ impl Probes {
                 );
                 links.insert((file.inode, offset), link);
             }
-            // Its exit may have been announced before this mapping.
-            Err(_) if snapshot::arguments(file.pid).is_empty() => {
-                self.note(Change::Exited(file.pid));
-            }
+            Err(_) if placing::has_ended(file.pid) => self.exited(file.pid),
             Err(error) if self.failures.len() < MAX_FAILURES => {
-                let error = format!("{:#}", anyhow::Error::from(error));
+                let error = format!("{error:#}");
                 self.failures
                     .insert(file.binary.path.to_string_lossy().into(), error);
             }
             Err(_) => {}
         }
+    }
+}
+
+impl Placer for Probes {
+    fn mapped(&mut self, file: &MappedFile) {
+        self.probe_file(file);
+    }
+
+    fn exited(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+    }
+
+    fn follows(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
+    /// A process has a new Vulkan device.
+    fn record(&mut self, bytes: &[u8]) {
+        let record: FrameRecord = bytemuck::pod_read_unaligned(bytes);
+        let process = self.processes.get(&record.pid);
+        if let Some(slot) = process.and_then(|process| process.present_slot)
+            && let Ok(memory) = memory(record.pid)
+            && let Some(address) = vulkan::present_of(&memory, record.key, slot)
+        {
+            self.probe_present(record.pid, address);
+        }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let line = |(path, error)| format!("frames may be missing: cannot probe {path}: {error}");
+        self.failures.iter().map(line).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use self::companions::debug_file;
 pub use self::demangle::demangle;
 pub use self::folders::SymbolFolders;
 use self::names::Names;

@@ -34,6 +34,18 @@ pub struct Rule {
     is_signal: bool,
 }
 
+impl Rule {
+    /// Whether the return address is on top of the stack, unless only an expression would tell.
+    pub fn is_frameless(&self) -> Option<bool> {
+        match self.frame_address {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Some(register == X86_64::RSP && offset == 8)
+            }
+            CfaRule::Expression(_) => None,
+        }
+    }
+}
+
 impl CallFrames {
     pub fn parse(parsed: &Parsed) -> Option<Self> {
         let section = parsed.section_by_name(".eh_frame")?;
@@ -96,6 +108,11 @@ impl CallFrames {
 
     pub fn function_start(&self, address: u64) -> Option<u64> {
         Some(self.entry(address)?.initial_address())
+    }
+
+    pub fn function(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        let entry = self.entry(address)?;
+        Some(entry.initial_address()..entry.end_address())
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {

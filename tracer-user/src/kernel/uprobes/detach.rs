@@ -1,0 +1,108 @@
+//! Taking probes out. Closing a link waits for the kernel's grace periods, some tens of
+//! milliseconds, so it is done by other threads. Links of many probes wait side by side; perf
+//! events wait one after another, whoever closes them.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+const MAX_THREADS: usize = 256;
+const THREAD_STACK_BYTES: usize = 64 << 10;
+
+struct Queue {
+    fds: Vec<OwnedFd>,
+    threads: usize,
+    side_by_side: bool,
+}
+
+static QUEUE: Mutex<Queue> = Mutex::new(Queue {
+    fds: Vec::new(),
+    threads: 0,
+    side_by_side: false,
+});
+static EMPTIED: Condvar = Condvar::new();
+
+fn queue() -> MutexGuard<'static, Queue> {
+    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps probes in. Dropping it does not wait for them to be out.
+pub struct UserLink {
+    fds: Vec<OwnedFd>,
+    side_by_side: bool,
+}
+
+impl UserLink {
+    pub(super) fn new(side_by_side: bool) -> Self {
+        Self {
+            fds: Vec::new(),
+            side_by_side,
+        }
+    }
+
+    pub(super) fn push(&mut self, fd: OwnedFd) {
+        self.fds.push(fd);
+    }
+}
+
+impl Drop for UserLink {
+    fn drop(&mut self) {
+        let mut queue = queue();
+        queue.fds.append(&mut self.fds);
+        queue.side_by_side = self.side_by_side;
+        if queue.threads < if self.side_by_side { MAX_THREADS } else { 1 } {
+            let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
+            queue.threads += usize::from(thread.name("detach".into()).spawn(close).is_ok());
+        }
+    }
+}
+
+fn close() {
+    let mut locked = queue();
+    while let Some(fd) = locked.fds.pop() {
+        drop(locked);
+        drop(fd);
+        locked = queue();
+    }
+    locked.threads -= 1;
+    EMPTIED.notify_all();
+}
+
+/// Leaves none of the dropped links for this process's exit, which would close them one by one.
+pub fn finish_detaching() {
+    let mut queue = queue();
+    if queue.side_by_side {
+        let is_busy = |queue: &mut Queue| !queue.fds.is_empty() && queue.threads > 0;
+        drop(EMPTIED.wait_while(queue, is_busy));
+    } else if !queue.fds.is_empty() {
+        let fds = std::mem::take(&mut queue.fds);
+        drop(queue);
+        if let Err(error) = bequeath(fds) {
+            log::debug!("cannot leave probes to another process: {error}");
+        }
+    }
+}
+
+/// Starts a process that holds nothing but these, and exits once they are no longer ours.
+fn bequeath(fds: Vec<OwnedFd>) -> std::io::Result<()> {
+    let (reader, writer) = std::io::pipe()?;
+    let mut kept: Vec<u32> = fds.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    kept.extend([reader.as_raw_fd() as u32, u32::MAX]);
+    kept.sort_unstable();
+    // SAFETY: the child makes only system calls, on memory that it owns, and never returns.
+    unsafe {
+        if nix::unistd::fork()?.is_child() {
+            let mut first = 0;
+            for &fd in &kept {
+                if fd > first {
+                    libc::syscall(libc::SYS_close_range, first, fd - 1, 0);
+                }
+                first = fd.wrapping_add(1);
+            }
+            libc::read(reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
+            libc::_exit(0);
+        }
+    }
+    drop(fds);
+    drop(writer);
+    Ok(())
+}
