@@ -124,8 +124,8 @@ layout! {
 layout! {
     /// The way from a task to its CPU's preempt count, which tells an interrupt from a task.
     InterruptLayout {
-        /// Zero when this kernel offers no such way.
-        known,
+        /// The bits that are set in an interrupt, or zero when this kernel offers no such way.
+        bits,
         task_cfs_rq,
         cfs_rq_rq,
         /// The signed distance between two per-CPU variables.

@@ -47,6 +47,7 @@ programs! {
     JobDone = on_job_done,
     AmdgpuUserJob = on_amdgpu_user_job,
     I915Add = on_i915_add,
+    I915AddAgain = on_i915_add_again,
     I915Await = on_i915_await,
     I915Submit = on_i915_submit,
     I915Interrupt = on_i915_interrupt,

@@ -66,7 +66,9 @@ fn advance(events: &PerfEventArray<u32>, last: &mut Count, gain: &mut Count) {
     if config!(cpu_counters.timed) == 0 {
         // SAFETY: a map is its definition. An error is the same at each call, so it gains nothing.
         let value = unsafe { bpf_perf_event_read(events, cpu().into()) };
-        gain.value = value.wrapping_sub(core::mem::replace(&mut last.value, value));
+        // The count goes back when a CPU that was unplugged gets a new event.
+        let change = value.wrapping_sub(core::mem::replace(&mut last.value, value));
+        gain.value = (change as i64).max(0) as u64;
         return;
     }
     let mut now = MaybeUninit::<Count>::uninit();

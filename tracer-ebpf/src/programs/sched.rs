@@ -21,9 +21,6 @@ use crate::{
     threads::known_thread,
 };
 
-/// The NMI, hard interrupt and serving-softirq bits of the preempt count.
-const INTERRUPT_BITS: u32 = 0x00ff_0100;
-
 pub struct Cpu {
     /// The fence whose callback is running, or zeros.
     pub signalling: Fence,
@@ -55,7 +52,7 @@ impl Cpu {
     /// Also true when the kernel gives no way to tell, so that no task is blamed wrongly.
     #[inline(always)]
     fn in_interrupt(&mut self) -> bool {
-        if config!(interrupt.known) == 0 {
+        if config!(interrupt.bits) == 0 {
             return true;
         }
         if self.preempt_count == 0 {
@@ -64,7 +61,7 @@ impl Cpu {
             let distance = i64::from(config!(interrupt.rq_to_preempt_count) as i32);
             self.preempt_count = rq.wrapping_add_signed(distance);
         }
-        read::<u32>(self.preempt_count) & INTERRUPT_BITS != 0
+        read::<u32>(self.preempt_count) & config!(interrupt.bits) != 0
     }
 }
 

@@ -62,8 +62,14 @@ fn interrupt_layout(types: Types) -> Result<InterruptLayout, Unavailable> {
     let (count, run_queue) = count
         .zip(types.per_cpu_offset("runqueues"))
         .ok_or_else(|| Unavailable::unknown_kernel("BTF does not place the preempt count"))?;
+    // The NMI, hard interrupt and serving-softirq bits. Kernels that count how often interrupts are
+    // disabled put that count where the first two were (include/linux/preempt.h).
+    let bits = match types.per_cpu_offset("local_interrupt_disable_state") {
+        Some(_) => 0x1f00_0100,
+        None => 0x00ff_0100,
+    };
     Ok(InterruptLayout {
-        known: 1,
+        bits,
         task_cfs_rq: types.field::<u64>("task_struct.se.cfs_rq")?,
         cfs_rq_rq: types.field::<u64>("cfs_rq.rq")?,
         rq_to_preempt_count: count.wrapping_sub(run_queue),

@@ -187,7 +187,10 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
             Program::Sample | Program::CounterTick | Program::Present | Program::VulkanQueue => {
                 false
             }
-            Program::Resume | Program::XeCreate | Program::JobQueueAgain => renamed,
+            Program::Resume
+            | Program::XeCreate
+            | Program::JobQueueAgain
+            | Program::I915AddAgain => renamed,
             Program::ResumeProbe => !renamed,
             _ => {
                 !program.name().starts_with("on_xe_") || boot.kernel != gputrace_tests::Kernel::V6_1

@@ -17,7 +17,7 @@ use gputrace_ebpf::{
     tally::Class,
 };
 
-use super::{fence, job_record, send_fences, send_submission};
+use super::{fence, job_record, send_fences, send_queued, send_submission};
 use crate::{
     kernel::{read, read_text},
     output::Output,
@@ -53,6 +53,16 @@ fn on_i915_add(ctx: RawTracePointContext) -> u32 {
         && let Some(mut record) = describe(&output, kind::JOB_QUEUED, ctx.arg(0))
     {
         send_submission(&ctx, &mut output, &mut record);
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn on_i915_add_again(ctx: RawTracePointContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::I915AddAgain)
+        && let Some(mut record) = describe(&output, kind::JOB_QUEUED, ctx.arg(0))
+    {
+        send_queued(&mut output, &mut record);
     }
     0
 }

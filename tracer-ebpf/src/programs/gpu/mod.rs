@@ -38,15 +38,24 @@ fn job_record(output: &Output, kind: u8, fence: u64, device: u64) -> JobRecord {
     record
 }
 
-/// Sends a queued job as the current thread's, with its stack if it is a target's.
+/// Sends a queued job as the current thread's.
+///
+/// Newer kernels can preempt a tracepoint's program, and skip it on that CPU meanwhile. Copying a
+/// stack makes that likely enough, so there a second program does only this.
 #[inline(always)]
-fn send_submission(ctx: &impl EbpfContext, output: &mut Output, record: &mut JobRecord) {
+fn send_queued(output: &mut Output, record: &mut JobRecord) {
     let task = Task::current();
     record.header.tid = task.tid();
     record.pid = task.pid();
     output.send(Class::Jobs, record);
+}
+
+/// As [`send_queued`], with the thread's stack if it is a target's.
+#[inline(always)]
+fn send_submission(ctx: &impl EbpfContext, output: &mut Output, record: &mut JobRecord) {
+    send_queued(output, record);
     if !is_target(record.pid) {
-        return process::introduce(output, task);
+        return process::introduce(output, Task::current());
     }
     if let Some(thread) = threads::known_thread(ctx.pid()) {
         thread.wakes_without_job = 0;

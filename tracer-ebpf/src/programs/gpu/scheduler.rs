@@ -7,11 +7,10 @@ use gputrace_ebpf::{
     tally::Class,
 };
 
-use super::{fence, job_record, send_fences, send_submission};
+use super::{fence, job_record, send_fences, send_queued, send_submission};
 use crate::{
     kernel::{read, read_text},
     output::Output,
-    task::Task,
 };
 
 /// The `drm_sched_fence` of the job in the first argument.
@@ -47,19 +46,13 @@ fn on_job_queue(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-/// Newer kernels can preempt a tracepoint's program, and skip it on that CPU meanwhile. Copying a
-/// stack makes that likely enough, so this brief program sends the job once more.
 #[raw_tracepoint]
 fn on_job_queue_again(ctx: RawTracePointContext) -> u32 {
     let Some(mut output) = Output::open(Program::JobQueueAgain) else {
         return 0;
     };
-    let (mut record, task) = (
-        describe(&output, kind::JOB_QUEUED, fence_pair(&ctx)),
-        Task::current(),
-    );
-    (record.header.tid, record.pid) = (task.tid(), task.pid());
-    output.send(Class::Jobs, &record);
+    let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
+    send_queued(&mut output, &mut record);
     0
 }
 

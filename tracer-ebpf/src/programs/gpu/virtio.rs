@@ -40,6 +40,7 @@ fn describe(program: Program, kind: u8, fence: u64) -> Option<(Output, JobRecord
     Some((output, record))
 }
 
+/// The driver holds its queue's spinlock here, so no kernel preempts this program.
 #[raw_tracepoint]
 fn on_virtio_emit(ctx: RawTracePointContext) -> u32 {
     if let Some((mut output, mut record)) =

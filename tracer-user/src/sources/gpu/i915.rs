@@ -3,7 +3,7 @@
 use gputrace_ebpf::config::I915Layout;
 use gputrace_ebpf::program::Program;
 
-use super::{add_submit_call, fence_hooks, fence_ops, require_driver};
+use super::{add_submit_call, fence_hooks, fence_ops, may_preempt_tracepoints, require_driver};
 use crate::sources::{Probe, Probed, Role, Source};
 
 pub const SOURCE: Source = Source {
@@ -20,6 +20,9 @@ fn probe(probe: &mut Probe) -> Probed {
     require_driver(probe, "i915", "i915_request_add")?;
     let (kernel, mut hooks) = (probe.kernel, fence_hooks(probe)?);
     let types = hooks.tracepoint(kernel, Program::I915Add, "i915_request_add", REQUEST)?;
+    if may_preempt_tracepoints(kernel) {
+        hooks.tracepoint(kernel, Program::I915AddAgain, "i915_request_add", REQUEST)?;
+    }
     hooks.function(
         kernel,
         Program::I915Submit,

@@ -14,7 +14,7 @@ use gputrace_ebpf::config::FenceLayout;
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe};
-use crate::kernel::{Kallsyms, Unavailable};
+use crate::kernel::{Kallsyms, Kernel, Unavailable};
 
 /// Checks that a driver is in the kernel, by one of its tracepoints.
 fn require_driver(probe: &Probe, module: &str, tracepoint: &str) -> Result<(), Unavailable> {
@@ -35,6 +35,11 @@ fn require_driver(probe: &Probe, module: &str, tracepoint: &str) -> Result<(), U
         format!("the {module} module is not loaded"),
         format!("if the machine has such a GPU, run `modprobe {module}`"),
     ))
+}
+
+/// BTF does not show the change itself, but this tracepoint came before it.
+fn may_preempt_tracepoints(kernel: &Kernel) -> bool {
+    kernel.types().has("btf_trace_sched_exit_tp")
 }
 
 /// What every GPU source starts from: the layout of fences, and their signals.
@@ -76,7 +81,7 @@ fn fence_ops(name: &str) -> Result<u64, Unavailable> {
     Kallsyms::get().address_of(name).ok_or_else(|| {
         Unavailable::new(
             format!("/proc/kallsyms has no address for {name}"),
-            "use a kernel built with CONFIG_KALLSYMS_ALL, with kernel.kptr_restrict below 2",
+            "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_KALLSYMS_ALL",
         )
     })
 }

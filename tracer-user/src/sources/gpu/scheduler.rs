@@ -3,7 +3,7 @@
 use gputrace_ebpf::config::SchedulerLayout;
 use gputrace_ebpf::program::Program;
 
-use super::{fence_hooks, require_driver};
+use super::{fence_hooks, may_preempt_tracepoints, require_driver};
 use crate::kernel::Unavailable;
 use crate::sources::{Hooks, Probe, Role, Source};
 
@@ -39,8 +39,7 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
     require_driver(probe, "gpu_sched", queue)?;
     let mut hooks = fence_hooks(probe)?;
     let types = hooks.tracepoint(kernel, Program::JobQueue, queue, &["drm_sched_job"])?;
-    // Tracepoints became preemptible only after the rename.
-    if queue == NEW_NAMES[0] {
+    if may_preempt_tracepoints(kernel) {
         hooks.tracepoint(kernel, Program::JobQueueAgain, queue, &["drm_sched_job"])?;
     }
     hooks.tracepoint(
