@@ -13,7 +13,7 @@ use crate::correlate::Function;
 use crate::correlate::scopes::Batch;
 use crate::counters::ibs;
 use crate::stacks::Mapping;
-use crate::timeline::Loss;
+use crate::timeline::{Device, Loss};
 
 pub enum Event {
     Sched(SchedRecord),
@@ -44,7 +44,18 @@ pub enum Event {
         time: u64,
         pid: u32,
     },
+    Gpu(Box<Arrival>),
     Loss(Box<Loss>),
+}
+
+/// A GPU that appeared during the recording.
+pub struct Arrival {
+    pub time: u64,
+    /// Records of its jobs may be missing until then.
+    pub traced_from: u64,
+    pub device: std::sync::Arc<Device>,
+    /// Whether its source tells a program's jobs from the driver's own.
+    pub marks_jobs: bool,
 }
 
 fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
@@ -116,6 +127,7 @@ impl Event {
             Self::Mapping(mapping) => mapping.time,
             Self::Call(call) => call.0.header.time,
             Self::Unmapped { time, .. } | Self::Function { time, .. } => *time,
+            Self::Gpu(arrival) => arrival.time,
             Self::Loss(loss) => loss.start,
         }
     }

@@ -1,12 +1,15 @@
-//! `gputrace doctor`: tries every source for real, and records nothing.
+//! `gputrace doctor`: tries every source for real, and writes no trace.
+
+mod self_test;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
+use self::self_test::SelfTest;
 use crate::counters::Options;
 use crate::kernel::Unavailable;
 use crate::sources::{SOURCES, Sched, Settings, Source};
@@ -18,6 +21,9 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Also trace the GPUs for 3 s, and compare their busy time with the hardware's own figure
+    #[arg(long)]
+    self_test: bool,
 }
 
 #[derive(Serialize)]
@@ -28,6 +34,8 @@ struct Findings {
     sources: Vec<SourceFinding>,
     /// Each program that attached, and where.
     hooks: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_test: Option<SelfTest>,
 }
 
 #[derive(Serialize)]
@@ -90,7 +98,7 @@ impl Args {
                 .map_or_else(SourceState::Skipped, |prepared| prepared.state(source))
         };
         let devices = crate::devices::discover(Path::new("/sys")).into_iter();
-        let findings = Findings {
+        let mut findings = Findings {
             version: env!("CARGO_PKG_VERSION"),
             kernel: nix::sys::utsname::uname()?
                 .release()
@@ -111,14 +119,24 @@ impl Args {
                 .as_ref()
                 .map(Prepared::hook_names)
                 .unwrap_or_default(),
+            self_test: None,
         };
+        drop(prepared);
+        let mut passed = Ok(true);
+        if self.self_test {
+            let tested = super::runtime()?.block_on(SelfTest::run());
+            passed = tested.map(|test| findings.self_test.insert(test).has_passed());
+        }
         let mut out = io::stdout().lock();
         if self.json {
             writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?;
         } else {
             print(&mut out, &findings)?;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(match passed.context("the self-test cannot run")? {
+            true => ExitCode::SUCCESS,
+            false => ExitCode::FAILURE,
+        })
     }
 }
 
@@ -166,5 +184,5 @@ fn print(out: &mut impl Write, findings: &Findings) -> io::Result<()> {
             writeln!(out, "{:4}{:width$}    {}", "", "", printable(&line))?;
         }
     }
-    Ok(())
+    (findings.self_test.iter()).try_for_each(|test| write!(out, "\n{test}"))
 }

@@ -3,6 +3,7 @@
 pub mod counters;
 mod doctor;
 mod import;
+mod manuals;
 mod open;
 pub mod record;
 mod report;
@@ -48,6 +49,9 @@ enum Command {
     Import(import::Args),
     /// Say what can be traced here; for the rest, why not and the fix
     Doctor(doctor::Args),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -90,6 +94,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Doctor(args) => args.run(),
+        Command::Manuals(args) => args.run().map(|()| ExitCode::SUCCESS),
     }
 }
 

@@ -27,6 +27,7 @@ use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
 use self::{frames::Frames, incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
 use crate::counters::{SampleType, Selection, ibs};
+use crate::event::Arrival;
 use crate::timeline::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
 
 pub struct Setup {
@@ -227,6 +228,15 @@ impl Correlators {
         self.calls.record(call, stack, kernel_at, &mut self.items);
     }
 
+    pub fn gpu(&mut self, arrival: &Arrival) {
+        self.jobs.add_device(&arrival.device, &mut self.items);
+        self.jobs.lost(arrival.traced_from);
+        self.threads.lost(arrival.traced_from);
+        if arrival.marks_jobs {
+            self.threads.expect_marks(&arrival.device.driver);
+        }
+    }
+
     pub fn loss(&mut self, loss: Box<Loss>) {
         if &*loss.class == Class::Calls.name() {
             self.calls.lost(loss.end, &mut self.items);
@@ -291,6 +301,11 @@ impl Correlators {
         if let Some(threads) = &mut self.thread_counts {
             threads.finish(time, &mut self.items);
         }
+    }
+
+    /// The threads that are waiting for the GPU now, and since when.
+    pub fn open_waits(&self) -> impl Iterator<Item = (ThreadId, u64)> {
+        self.threads.open_waits()
     }
 
     /// What had to be cut short, as a trace's closing counts name it.

@@ -12,7 +12,7 @@ const MAX_THREADS: usize = 1 << 16;
 pub struct Threads {
     start: u64,
     lost_until: u64,
-    marking_drivers: Vec<&'static str>,
+    marking_drivers: Vec<String>,
     threads: FxHashMap<u32, Pending>,
 }
 
@@ -51,9 +51,22 @@ impl Threads {
         Self {
             start,
             lost_until: 0,
-            marking_drivers,
+            marking_drivers: marking_drivers.into_iter().map(str::to_owned).collect(),
             threads: FxHashMap::default(),
         }
+    }
+
+    pub fn expect_marks(&mut self, driver: &str) {
+        self.marking_drivers.push(driver.into());
+    }
+
+    pub fn open_waits(&self) -> impl Iterator<Item = (ThreadId, u64)> {
+        let waits = self.threads.values().filter_map(|pending| pending.wait);
+        // The end of an earlier one may be what was lost.
+        (waits.filter(|wait| wait.header.time > self.lost_until)).map(|wait| {
+            let (pid, tid) = (wait.pid, wait.header.tid);
+            (ThreadId { pid, tid }, wait.header.time)
+        })
     }
 
     pub fn forget(&mut self, tid: u32) {
@@ -93,7 +106,7 @@ impl Threads {
             return;
         };
         let lost_until = self.lost_until;
-        let marked = end > lost_until && self.marking_drivers.contains(&&*job.engine.device.driver);
+        let marked = end > lost_until && self.marking_drivers.contains(&job.engine.device.driver);
         let pending = self.thread(thread.tid);
         job.internal = marked && pending.user_job != job.fence;
         job.name = match process {

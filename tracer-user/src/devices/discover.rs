@@ -51,12 +51,19 @@ pub fn bus_id(domain: u32, location: u32) -> String {
 
 /// The GPUs under `root`, which is a sysfs mount or a copy of its `class/drm` folder.
 pub fn discover(root: &Path) -> Vec<Device> {
+    let cards = cards(root).into_iter();
+    cards.map(|(minor, path)| describe(minor, path)).collect()
+}
+
+/// Whether a GPU has appeared since [`discover`] gave `known`. It is cheap enough to ask often.
+pub fn has_new(root: &Path, known: &[Device]) -> bool {
+    let is_known = |path: &Path| known.iter().any(|device| device.path == path);
+    cards(root).iter().any(|(_, path)| !is_known(path))
+}
+
+fn cards(root: &Path) -> Vec<(u32, PathBuf)> {
     let class = root.join("class/drm");
-    let folder = if class.is_dir() { &class } else { root };
-    sysfs::numbered(folder, "card", "")
-        .into_iter()
-        .map(|(minor, path)| describe(minor, path))
-        .collect()
+    sysfs::numbered(if class.is_dir() { &class } else { root }, "card", "")
 }
 
 fn describe(minor: u32, path: PathBuf) -> Device {

@@ -8,4 +8,4 @@ mod names;
 pub mod power;
 pub mod sysfs;
 
-pub use discover::{Device, PciId, bus_id, discover};
+pub use discover::{Device, PciId, bus_id, discover, has_new};

@@ -1,7 +1,7 @@
 //! The kernel's symbols, by name and by address.
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use aya::maps::{Array, MapData};
@@ -10,13 +10,21 @@ use nix::errno::Errno;
 
 use crate::event::kernel_text;
 
+static LISTING: Mutex<Option<&Kallsyms>> = Mutex::new(None);
+
 /// `/proc/kallsyms`. It is read once, when first needed, as the kernel is slow to list it.
 pub struct Kallsyms(String);
 
 impl Kallsyms {
     pub fn get() -> &'static Self {
-        static LISTING: OnceLock<Kallsyms> = OnceLock::new();
-        LISTING.get_or_init(|| Self(std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+        let read = || std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+        let mut listing = LISTING.lock().unwrap_or_else(PoisonError::into_inner);
+        listing.get_or_insert_with(|| Box::leak(Box::new(Self(read()))))
+    }
+
+    /// Has it read again, after a driver was loaded. The old listing stays, for those who hold it.
+    pub fn forget() {
+        *LISTING.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     /// The address, in hexadecimal, and the whole name of each symbol that begins so.

@@ -3,15 +3,20 @@
 mod btf;
 mod btf_section;
 pub mod clock;
+mod hotplug;
 mod kallsyms;
 mod lanes;
 pub mod perf;
+mod pins;
+pub mod privileges;
 mod programs;
 mod uprobes;
 
 pub use btf::{Kernel, Types};
+pub use hotplug::Cpus;
 pub use kallsyms::{Kallsyms, KernelNames};
 pub use lanes::Lanes;
+pub use privileges::{check_privileges, check_restrictions};
 pub use programs::{Hook, Link, Point, Programs, RingKind, Tallies, Targets};
 pub use uprobes::{Place, UserLink, UserProbe, check_uprobes, finish_detaching};
 
@@ -56,28 +61,3 @@ impl std::fmt::Display for Unavailable {
 }
 
 impl std::error::Error for Unavailable {}
-
-/// Whether this process may load tracing programs.
-pub fn check_privileges() -> Result<(), Unavailable> {
-    use caps::Capability::{CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN};
-    let has =
-        |capability| caps::has_cap(None, caps::CapSet::Effective, capability).unwrap_or(false);
-    if has(CAP_SYS_ADMIN) || (has(CAP_BPF) && has(CAP_PERFMON)) {
-        return Ok(());
-    }
-    Err(Unavailable::new(
-        "tracing needs root, or CAP_BPF and CAP_PERFMON",
-        "run it with sudo",
-    ))
-}
-
-pub fn check_lockdown() -> Result<(), Unavailable> {
-    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-    if !modes.contains("[confidentiality]") {
-        return Ok(());
-    }
-    Err(Unavailable::new(
-        "kernel lockdown forbids reading kernel memory",
-        "boot with lockdown=integrity",
-    ))
-}

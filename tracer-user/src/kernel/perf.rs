@@ -6,10 +6,22 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_FLAG_FD_CLOEXEC, PERF_TYPE_SOFTWARE, perf_event_attr,
+    perf_event_mmap_page,
+};
 
 const PAGE: usize = 4096;
 const HEADER: usize = 8;
+
+/// An event that counts nothing.
+pub fn dummy() -> perf_event_attr {
+    perf_event_attr {
+        type_: PERF_TYPE_SOFTWARE,
+        config: PERF_COUNT_SW_DUMMY.into(),
+        ..perf_event_attr::default()
+    }
+}
 
 /// Opens an event for every process on one CPU.
 pub fn open_on_cpu(attributes: perf_event_attr, cpu: u32) -> io::Result<File> {

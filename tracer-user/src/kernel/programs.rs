@@ -16,8 +16,7 @@ use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
 
-use super::UserProbe;
-use super::{KernelNames, Lanes};
+use super::{KernelNames, Lanes, Unavailable, UserProbe, pins::Pins, privileges};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
@@ -94,6 +93,10 @@ impl Tallies {
 
 pub struct Programs {
     ebpf: Ebpf,
+    config: Config,
+    /// Objects with an older `config`, whose programs go on running.
+    earlier: Vec<Ebpf>,
+    has_user_probes: bool,
     links: FxHashMap<Hook, Weak<dyn Any>>,
     rings: Vec<(RingKind, String)>,
     /// How many lanes there are, and how many records each holds.
@@ -153,11 +156,38 @@ impl Programs {
         )?)));
         Ok(Self {
             ebpf,
+            config: config.0,
+            earlier: Vec::new(),
+            has_user_probes: false,
             links: FxHashMap::default(),
             rings,
             lanes: (cpus, lane_records),
             targets,
         })
+    }
+
+    pub fn config(&self) -> Config {
+        self.config
+    }
+
+    /// Loads the object again, on the same maps, for the programs that are attached from now on.
+    pub fn reconfigure(&mut self, config: Config) -> Result<()> {
+        let pins = Pins::new().context("a driver that is loaded late needs CAP_SYS_ADMIN")?;
+        let (constants, mut loader) = (Shared(config), EbpfLoader::new());
+        loader.btf(None).override_global("CONFIG", &constants, true);
+        // The other maps are sections of constants.
+        for (name, map) in self.ebpf.maps().filter(|(name, _)| !name.starts_with('.')) {
+            map.pin(pins.path(name))?;
+            loader.map_pin_path(name, pins.path(name));
+        }
+        let ebpf = loader.load(OBJECT)?;
+        self.earlier.push(std::mem::replace(&mut self.ebpf, ebpf));
+        self.config = config;
+        Ok(())
+    }
+
+    pub fn has_user_probes(&self) -> bool {
+        self.has_user_probes
     }
 
     pub fn attach(&mut self, hook: &Hook) -> Result<Link> {
@@ -203,6 +233,11 @@ impl Programs {
 
     /// A handle with which any thread can attach a program to user code.
     pub fn user_probe(&mut self, program: Program) -> Result<UserProbe> {
+        if !privileges::has(caps::Capability::CAP_SYS_ADMIN) {
+            let reason = "probes in user code need CAP_SYS_ADMIN";
+            return Err(Unavailable::new(reason, "run it with sudo").into());
+        }
+        self.has_user_probes = true;
         let mut maps = FxHashMap::default();
         for (name, map) in self.ebpf.maps() {
             if let Map::Array(data)
@@ -293,7 +328,8 @@ impl Programs {
                     .ok()
             })
         };
-        self.ebpf.programs().filter_map(skipped).sum()
+        let objects = self.earlier.iter().chain([&self.ebpf]);
+        objects.flat_map(Ebpf::programs).filter_map(skipped).sum()
     }
 
     fn verified(&mut self, name: Program) -> Result<&mut Loaded> {

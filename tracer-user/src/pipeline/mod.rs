@@ -5,6 +5,7 @@ mod drain;
 mod feed;
 mod naming;
 mod order;
+mod rings;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use anyhow::Result;
 
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
+pub use self::rings::PerfRings;
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};
 use crate::correlate::{Correlators, Setup};
@@ -78,6 +80,7 @@ impl Pipeline {
                         self.release(time)?;
                         self.correlators.advance(time);
                         self.deliver()?;
+                        self.sink.open_waits(&mut self.correlators.open_waits());
                         self.sink.progress(time)?;
                     }
                 }
@@ -157,6 +160,7 @@ impl Pipeline {
             }
             Event::Mapping(mapping) => self.unwinder.spaces.map(*mapping),
             Event::Unmapped { pid, .. } => self.unwinder.spaces.clear(pid),
+            Event::Gpu(arrival) => self.correlators.gpu(&arrival),
             Event::Loss(loss) => self.correlators.loss(loss),
         }
     }

@@ -41,13 +41,14 @@ impl Tree {
             .iter()
             .map(|frame| intern(&frame.name()))
             .collect();
-        let processes = super::process_names(snapshot);
+        let processes = super::processes(snapshot);
+        let process_name = |key| processes.get(&key).map_or("", |process| &process.name);
         let (mut boxes, mut box_ids) = (vec![Branch::default()], FxHashMap::default());
         let mut merged = Vec::with_capacity(profile.nodes().len());
         for node in profile.nodes() {
             let (parent, name) = match node.parent {
                 Some(parent) => (merged[parent as usize], frames[node.frame as usize]),
-                None => (ROOT, intern(processes.get(&node.pid).unwrap_or(&""))),
+                None => (ROOT, intern(process_name(node.pid))),
             };
             let id = *box_ids.entry((parent, name)).or_insert(boxes.len());
             if id == boxes.len() {

@@ -12,11 +12,12 @@ pub mod text;
 
 use rustc_hash::FxHashMap;
 
-use crate::summary::Snapshot;
+use crate::summary::{Snapshot, snapshot::Process};
 
-fn process_names(snapshot: &Snapshot) -> FxHashMap<u32, &str> {
+/// By what a profile calls them.
+fn processes(snapshot: &Snapshot) -> FxHashMap<u32, &Process> {
     (snapshot.processes.iter())
-        .map(|process| (process.pid, &*process.name))
+        .map(|process| (process.key, process))
         .collect()
 }
 

@@ -210,12 +210,11 @@ pub fn write(
         .for_each(|frame| tables.add_location(frame));
 
     let mut output = GzEncoder::new(output, Compression::fast());
-    let names = super::process_names(snapshot);
+    let processes = super::processes(snapshot);
     for stack in profile.stacks() {
-        let labels = [
-            ("process", *names.get(&stack.pid).unwrap_or(&"")),
-            ("pid", &stack.pid.to_string()),
-        ];
+        let process = processes.get(&stack.pid);
+        let (name, pid) = process.map_or(("", stack.pid), |process| (&process.name, process.pid));
+        let labels = [("process", name), ("pid", &pid.to_string())];
         let sample = Sample {
             location_id: profile.path(stack).map(|frame| frame as u64 + 1).collect(),
             value: vec![stack.count, stack.weight.saturating_mul(period)],

@@ -1,5 +1,7 @@
 //! Stack samples from a perf event on each CPU.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use aya::programs::perf_event::{HardwareEvent, PerfEventConfig, SoftwareEvent};
 use gputrace_ebpf::program::Program;
@@ -23,7 +25,7 @@ struct Sampler {
     events: &'static [PerfEventConfig],
     asked_hz: u64,
     hz: u64,
-    links: Vec<Link>,
+    links: BTreeMap<u32, Link>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
@@ -45,28 +47,34 @@ fn probe(probe: &mut Probe) -> Probed {
         events,
         asked_hz,
         hz: asked_hz.min(limit.unwrap_or(asked_hz)),
-        links: Vec::new(),
+        links: BTreeMap::new(),
     }))
 }
 
 impl Running for Sampler {
     fn start(&mut self, start: &mut Start) -> Result<()> {
-        // CPU by CPU, as a hybrid processor's cycles event may exist on only one kind of core.
         for cpu in perf::online_cpus()? {
-            let mut attach = |&event| {
-                start
-                    .programs
-                    .attach_sampler(Program::Sample, event, cpu, self.hz)
-            };
-            let first = attach(&self.events[0]);
-            let link = self.events[1..]
-                .iter()
-                .fold(first, |link, event| link.or_else(|_| attach(event)));
-            self.links.push(link.with_context(|| {
-                format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
-            })?);
+            self.cpu_online(start, cpu)?;
         }
         *start.sample_hz = self.hz;
+        Ok(())
+    }
+
+    /// CPU by CPU, as a hybrid processor's cycles event may exist on only one kind of core.
+    fn cpu_online(&mut self, start: &mut Start, cpu: u32) -> Result<()> {
+        let mut attach = |&event| {
+            start
+                .programs
+                .attach_sampler(Program::Sample, event, cpu, self.hz)
+        };
+        let first = attach(&self.events[0]);
+        let link = self.events[1..]
+            .iter()
+            .fold(first, |link, event| link.or_else(|_| attach(event)))
+            .with_context(|| {
+                format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
+            })?;
+        self.links.insert(cpu, link);
         Ok(())
     }
 

@@ -40,7 +40,7 @@ fn probe(probe: &mut Probe) -> Probed {
     probe.config.symbols.marker_write = Kallsyms::get().address_of(HANDLER).ok_or_else(|| {
         Unavailable::absent(
             format!("/proc/kallsyms has no address for {HANDLER}"),
-            "use a kernel built with CONFIG_TRACING, with kernel.kptr_restrict below 2",
+            "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_TRACING",
         )
     })?;
     hooks.into_source()

@@ -101,6 +101,16 @@ pub trait Running {
     /// Called as the recording begins, for a source that no eBPF program gates.
     fn begin(&mut self) {}
 
+    /// A CPU has come online, without the perf events that it may have had before.
+    fn cpu_online(&mut self, _start: &mut Start, _cpu: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// What it needs while it runs, beyond what every recording keeps.
+    fn capabilities(&self) -> &'static [caps::Capability] {
+        &[]
+    }
+
     /// Delivers what it still has.
     fn stop(&mut self) {}
 

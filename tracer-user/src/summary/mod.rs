@@ -116,6 +116,7 @@ pub struct Summary {
     /// Each CPU's last switch.
     running: FxHashMap<u16, Switch>,
     begun: BTreeMap<JobId, Job>,
+    open_waits: Vec<(ThreadId, u64)>,
     submissions: Submissions,
     latest: u64,
     end: Option<End>,
@@ -131,6 +132,7 @@ impl Summary {
             known: Known::default(),
             running: FxHashMap::default(),
             begun: BTreeMap::new(),
+            open_waits: Vec::new(),
             submissions: Submissions::default(),
             latest: 0,
             end: None,
@@ -150,6 +152,9 @@ impl Summary {
             Item::Session(session) => self.begin(session),
             Item::Device(device) => self.device(device),
             Item::Process(process) => {
+                for window in &mut self.windows {
+                    window.processes.make_way(process);
+                }
                 self.known.tasks.name_process(process);
                 self.refresh(ThreadId {
                     pid: process.pid,
@@ -160,7 +165,10 @@ impl Summary {
                 self.known.tasks.name_thread(thread);
                 self.refresh(thread.id);
             }
-            Item::Exit(exit) => self.known.tasks.exit(*exit),
+            Item::Exit(exit) => {
+                self.known.tasks.exit(*exit);
+                self.refresh(exit.thread);
+            }
             Item::Switch(switch) => self.switch(switch),
             Item::Sample(sample) => {
                 self.mark_target(sample.thread);
@@ -201,6 +209,12 @@ impl Summary {
             self.close(end, false)
                 .finish(&self.known, self.options.rows, end),
         )
+    }
+
+    /// Lets an interval count its part of the waits that outlast it.
+    pub fn set_open_waits(&mut self, waits: impl Iterator<Item = (ThreadId, u64)>) {
+        self.open_waits.clear();
+        self.open_waits.extend(waits);
     }
 
     pub fn session(&self) -> &Session {
@@ -246,6 +260,11 @@ impl Summary {
             let thread = tasks.thread_id(switch.next);
             if self.wants(Some(thread.pid)) {
                 window.running(thread, &(switch.time..time), tasks);
+            }
+        }
+        for &(thread, start) in &self.open_waits {
+            if self.wants(Some(thread.pid)) {
+                window.blocked(thread, &(start..time), true, &None, tasks);
             }
         }
         let ends_here = is_last && window.range.contains(&time);

@@ -1,16 +1,17 @@
 //! Tallies of processes and their threads.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::distribution::Distribution;
 use super::frames::{FrameTally, Refreshes};
 use super::jobs::{EngineTally, Queueing};
 use super::tasks::{self, Tasks};
 use super::{OTHERS, Recorded, name_or_unknown, snapshot};
-use crate::timeline::{Engine, Text, ThreadId};
+use crate::timeline::{self, Engine, Text, ThreadId};
 
 /// Further processes count as process 0, and further threads as their process's thread 0.
 const MAX_PROCESSES: usize = 1 << 15;
@@ -30,6 +31,7 @@ pub struct ThreadTally {
 pub struct ProcessTally {
     /// A copy, for when [`Tasks`] has forgotten the process.
     task: tasks::Process,
+    key: u32,
     threads: FxHashMap<u32, ThreadTally>,
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
     pub queueing: Queueing,
@@ -39,13 +41,26 @@ pub struct ProcessTally {
 #[derive(Default)]
 pub struct Processes {
     tallies: FxHashMap<u32, ProcessTally>,
+    /// Processes whose id has a new owner, and those ids.
+    replaced: Vec<(u32, ProcessTally)>,
+    reused: FxHashSet<u32>,
     threads: usize,
 }
 
 impl Processes {
-    /// The process that `pid` counts as.
+    /// The [`snapshot::Process::key`] of the process that `pid` counts as.
     pub fn admit(&mut self, pid: u32, tasks: &Tasks) -> u32 {
-        self.entry(pid, tasks).0
+        self.process(pid, tasks).key
+    }
+
+    /// Closes the tally of an earlier process with the same id.
+    pub fn make_way(&mut self, process: &timeline::Process) {
+        if let Entry::Occupied(tally) = self.tallies.entry(process.pid)
+            && tally.get().task.is_replaced_by(process)
+        {
+            self.replaced.push(tally.remove_entry());
+            self.reused.insert(process.pid);
+        }
     }
 
     pub fn process(&mut self, pid: u32, tasks: &Tasks) -> &mut ProcessTally {
@@ -53,15 +68,18 @@ impl Processes {
     }
 
     fn entry(&mut self, pid: u32, tasks: &Tasks) -> (u32, &mut ProcessTally) {
-        let fits = self.tallies.len() < MAX_PROCESSES || self.tallies.contains_key(&pid);
+        let count = self.tallies.len() + self.replaced.len();
+        let fits = count < MAX_PROCESSES || self.tallies.contains_key(&pid);
         let pid = if fits { pid } else { 0 };
         let tally = self.tallies.entry(pid).or_insert_with(|| {
             let mut task = tasks.process(pid).cloned().unwrap_or_default();
             if !fits {
                 task.name = Some(OTHERS.into());
             }
+            let is_reused = self.reused.contains(&pid);
             ProcessTally {
                 task,
+                key: if is_reused { !(count as u32) } else { pid },
                 ..ProcessTally::default()
             }
         });
@@ -69,7 +87,7 @@ impl Processes {
     }
 
     pub fn thread(&mut self, id: ThreadId, tasks: &Tasks) -> &mut ThreadTally {
-        let pid = self.admit(id.pid, tasks);
+        let pid = self.entry(id.pid, tasks).0;
         let threads = &mut self.tallies.entry(pid).or_default().threads;
         let fits = pid == id.pid && (self.threads < MAX_THREADS || threads.contains_key(&id.tid));
         threads
@@ -101,10 +119,12 @@ impl Processes {
     }
 
     pub fn finish(self, recorded: Recorded, refreshes: &Refreshes) -> Vec<snapshot::Process> {
-        (self.tallies.into_iter())
-            .map(|(pid, mut tally)| {
+        let replaced = self.replaced.into_iter().map(|tally| (tally, true));
+        (replaced.chain(self.tallies.into_iter().map(|tally| (tally, false))))
+            .map(|((pid, mut tally), is_replaced)| {
                 let frames = std::mem::take(&mut tally.frames);
                 let mut process = tally.finish(pid, recorded);
+                process.is_replaced = is_replaced;
                 process.frames = frames.finish(&process, refreshes);
                 process
             })
@@ -166,6 +186,7 @@ impl ProcessTally {
         let queue = queue.percentiles();
         snapshot::Process {
             pid,
+            key: self.key,
             name: name_or_unknown(self.task.name),
             cpu_ns,
             samples,

@@ -95,6 +95,12 @@ pub struct Percentiles {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Process {
     pub pid: u32,
+    /// What a profile calls it: its pid, unless an earlier process had that too.
+    #[serde(skip)]
+    pub key: u32,
+    /// A later process has its pid.
+    #[serde(skip)]
+    pub is_replaced: bool,
     pub name: String,
     pub cpu_ns: Option<u64>,
     pub samples: Option<u64>,

@@ -19,6 +19,14 @@ pub struct Process {
     /// Its switches are recorded, which `--sched target` denies a bystander.
     pub has_run: bool,
     named_at: u64,
+    exited_at: Option<u64>,
+}
+
+impl Process {
+    /// Whether `other`, which has its id, is a later process.
+    pub fn is_replaced_by(&self, other: &timeline::Process) -> bool {
+        self.exited_at.is_some_and(|time| time < other.time)
+    }
 }
 
 #[derive(Default)]
@@ -31,6 +39,9 @@ pub struct Tasks {
 impl Tasks {
     pub fn name_process(&mut self, process: &timeline::Process) {
         let known = self.process_mut(process.pid);
+        if known.is_replaced_by(process) {
+            *known = Process::default();
+        }
         (known.name, known.named_at) = (Some(process.name.clone()), process.time);
     }
 
@@ -40,6 +51,12 @@ impl Tasks {
     }
 
     pub fn exit(&mut self, exit: Exit) {
+        if let Some(process) = self.processes.get_mut(&exit.thread.pid)
+            && exit.last_thread
+            && process.named_at <= exit.time
+        {
+            process.exited_at = Some(exit.time);
+        }
         self.exited.push_back(exit);
         if self.exited.len() > MAX_EXITED
             && let Some(Exit {

@@ -254,7 +254,7 @@ fn add_stacks(snapshot: &mut Snapshot, weight: Weight, profile: &Profile, rows: 
     profile.count_frames(&mut snapshot.stack_frames);
     let stacks = profile.stacks_by_process();
     let processes = (snapshot.processes.iter_mut())
-        .filter_map(|process| Some((stacks.get(&process.pid)?, process)));
+        .filter_map(|process| Some((stacks.get(&process.key)?, process)));
     for (stacks, process) in processes.take(MAX_DETAILED_PROCESSES) {
         match weight {
             Weight::Cpu => process.functions = profile.hottest(stacks, rows),

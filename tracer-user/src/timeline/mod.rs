@@ -82,6 +82,10 @@ pub trait Sink: Send {
 
     /// Called several times a second. Most items that end before `time` have been delivered.
     fn progress(&mut self, time: u64) -> anyhow::Result<()>;
+
+    /// Called before [`Self::progress`] with the threads that are waiting for the GPU, and since
+    /// when. Each becomes an [`Item::Wait`] only once it ends.
+    fn open_waits(&mut self, _waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {}
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -87,10 +87,10 @@ impl Interval {
         // Everyone's jobs are traced; only a target, be it gone by now, has its CPU time traced.
         let wanted =
             |pid, timed: bool| !scope.narrowed || timed || reading.tasks.contains_key(&pid);
-        let mut processes: BTreeMap<_, _> = traced
+        let (replaced, current): (Vec<_>, Vec<_>) = traced
             .filter(|process| wanted(process.pid, process.cpu_ns.is_some()))
-            .map(|process| (process.pid, process))
-            .collect();
+            .partition(|process| process.is_replaced);
+        let mut processes: BTreeMap<_, _> = current.into_iter().map(|p| (p.pid, p)).collect();
         let with_jobs = processes.values().filter(|p| !p.engines.is_empty());
         self.gpu_users.extend(with_jobs.map(|process| process.pid));
 
@@ -128,7 +128,7 @@ impl Interval {
                 process.engines.clear();
             }
         }
-        self.summary.processes = processes.into_values().collect();
+        self.summary.processes = processes.into_values().chain(replaced).collect();
         (self.summary.processes).sort_by_key(|p| Reverse((p.gpu_ns.unwrap_or(0), p.cpu_ns)));
     }
 }

@@ -12,4 +12,5 @@ mod tasks;
 mod view;
 mod watch;
 
+pub use self::tasks::process_of;
 pub use self::watch::{Options, Watch};

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
+use caps::Capability::{self, CAP_DAC_READ_SEARCH, CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_PTRACE};
 use tokio::sync::mpsc;
 
 use super::interval::{Interval, Scope};
@@ -14,10 +15,11 @@ use super::readings::{self, Reading};
 use super::tasks::{self, Tasks};
 use crate::cli::record::{Interrupts, raise_file_limit};
 use crate::counters::{Catalogue, Monitor};
-use crate::kernel::{self, clock};
+use crate::devices::{self, Device};
+use crate::kernel::{self, Kallsyms, clock, privileges};
 use crate::sources::{Role, Sched, Settings, Source};
 use crate::summary::{self, Snapshot, Summary};
-use crate::timeline::{Item, Sink};
+use crate::timeline::{Item, Sink, ThreadId};
 use crate::tracer::{Prepared, Target, Tracer};
 
 /// What the process table needs beside jobs. No other source runs, as this may go on for days.
@@ -30,6 +32,7 @@ const MAX_READINGS: usize = 256;
 const STALE_NS: u64 = 10_000_000_000;
 const WHAT_TRACING_ADDS: &str = "jobs, latencies, waits and stacks";
 
+#[derive(Clone)]
 pub struct Options {
     pub pids: Vec<u32>,
     pub interval: Duration,
@@ -57,8 +60,9 @@ pub struct Watch {
     interval_ns: u64,
     remaining: u64,
     lost: BTreeMap<String, u64>,
-    has_gpus: bool,
+    gpus: Vec<Device>,
     remark: Option<String>,
+    options: Options,
 }
 
 impl Watch {
@@ -70,14 +74,14 @@ impl Watch {
         let interval_ns = options.interval.as_nanos() as u64;
         let catalogue = Catalogue::discover(&options.sysfs, &options.definitions)?;
         let monitor = Monitor::new(&catalogue, &options.counters, &options.procfs, interval_ns)?;
-        let has_gpus = catalogue.scopes.iter().any(|scope| scope.device.is_some());
+        let gpus = Vec::from_iter(catalogue.scopes.iter().filter_map(|s| s.device.clone()));
 
         let (prepared, remark) = match prepare(&options) {
             Ok(prepared) => {
                 let warnings = prepared.warnings().join(". ");
                 (Some(prepared), Some(warnings).filter(|w| !w.is_empty()))
             }
-            Err(remark) if has_gpus => (None, Some(remark)),
+            Err(remark) if !gpus.is_empty() => (None, Some(remark)),
             Err(remark) => (None, Some(format!("No GPU was found. {remark}"))),
         };
         let runs = |source| prepared.as_ref().is_some_and(|p| p.is_running(source));
@@ -110,13 +114,19 @@ impl Watch {
         };
         let sink = Box::new(Live {
             summary: Summary::every(interval_ns, summary::Options::default()),
-            metrics: options.metrics,
+            metrics: options.metrics.clone(),
             sender,
         });
         let tracer = prepared.map(|prepared| prepared.start(&target, blank.target.clone(), sink));
+        let tracer = tracer.transpose()?;
+        privileges::keep_only(
+            tracer
+                .as_ref()
+                .map_or_else(untraced_needs, Tracer::capabilities),
+        )?;
         Ok(Self {
             summaries,
-            tracer: tracer.transpose()?,
+            tracer,
             sensors,
             readings: VecDeque::new(),
             interrupts,
@@ -126,8 +136,9 @@ impl Watch {
             interval_ns,
             remaining: options.count.unwrap_or(u64::MAX),
             lost: BTreeMap::new(),
-            has_gpus,
+            gpus,
             remark,
+            options,
         })
     }
 
@@ -146,7 +157,7 @@ impl Watch {
 
     /// Whether a table of GPU users alone would leave out what was asked for.
     pub fn shows_every_process(&self) -> bool {
-        self.scope.narrowed || !self.has_gpus
+        self.scope.narrowed || self.gpus.is_empty()
     }
 
     pub async fn interrupted(&mut self) {
@@ -156,6 +167,7 @@ impl Watch {
     /// `None` after a signal, the last interval asked for, or the target's exit. It may be cancelled.
     pub async fn next(&mut self) -> Result<Option<Interval>> {
         while self.remaining > 0 {
+            self.follow_machine()?;
             let ready = self.tracer.is_some() && !self.readings.is_empty();
             let summary = async {
                 match ready {
@@ -182,6 +194,23 @@ impl Watch {
             }
         }
         Ok(None)
+    }
+
+    /// A service may well start before the GPU's driver. Everything then starts afresh.
+    fn follow_machine(&mut self) -> Result<()> {
+        if !devices::has_new(&self.options.sysfs, &self.gpus) {
+            let followed = self.tracer.as_mut().map(Tracer::follow_machine);
+            return followed.transpose().map(drop);
+        }
+        self.summaries.close();
+        self.tracer.take().map(Tracer::finish).transpose()?;
+        Kallsyms::forget();
+        *self = Self {
+            remaining: self.remaining,
+            lost: std::mem::take(&mut self.lost),
+            ..Self::start(self.options.clone())?
+        };
+        Ok(())
     }
 
     /// Without tracing, each reading but the first ends an interval.
@@ -220,6 +249,13 @@ impl Watch {
             ..Interval::new(summary, reading, self.scope)
         }
     }
+}
+
+/// Other users' fdinfo, and the GPUs' own counters.
+fn untraced_needs() -> Vec<Capability> {
+    let mut needed = vec![CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH, CAP_PERFMON];
+    needed.extend(privileges::is_perf_restricted().then_some(CAP_SYS_ADMIN));
+    needed
 }
 
 /// The error is a remark for the user, as sysfs and fdinfo still work.
@@ -271,6 +307,10 @@ impl Sink for Live {
         }
         self.summary.add(&item);
         Ok(())
+    }
+
+    fn open_waits(&mut self, waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {
+        self.summary.set_open_waits(waits);
     }
 
     /// Waits for a slow reader; the pipeline then sheds events, and counts them.

@@ -1,6 +1,8 @@
 //! A recording from start to finish: sources, programs and pipeline, with any sink at the end.
 
 mod adopt;
+mod changes;
+mod needs;
 mod prepare;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,7 @@ const STRAGGLER_TIME: Duration = Duration::from_millis(2);
 
 pub struct Tracer {
     prepared: Prepared,
+    machine: changes::Machine,
     start: u64,
     drain: Worker<Drained>,
     pipeline: JoinHandle<Result<BTreeMap<String, u64>>>,
@@ -64,6 +67,7 @@ impl Prepared {
         // Holds the order back until the processes that are already there have been described.
         let snapshot = self.feed.producer();
         let drain = pipeline::drain(&mut self.programs, &self.feed)?;
+        let machine = changes::Machine::watch()?;
         let system = nix::sys::utsname::uname()?;
         let session = Session {
             realtime: clock::read(ClockId::CLOCK_REALTIME),
@@ -122,6 +126,7 @@ impl Prepared {
         adopt::adopt(&self, &snapshot, target, start, bystanders)?;
         Ok(Tracer {
             prepared: self,
+            machine,
             start,
             drain,
             pipeline,

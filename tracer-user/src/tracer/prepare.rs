@@ -47,7 +47,7 @@ impl Prepared {
     /// Tries each source that `wanted` picks.
     pub fn with(settings: &Settings, wanted: impl Fn(&Source) -> bool) -> Result<Self> {
         kernel::check_privileges()?;
-        kernel::check_lockdown()?;
+        kernel::check_restrictions()?;
         let (kernel, devices) = (Kernel::load()?, devices::discover(Path::new("/sys")));
         let counters = settings.counters.select()?;
         let mut skipped = Vec::new();

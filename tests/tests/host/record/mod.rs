@@ -3,6 +3,8 @@
 mod accuracy;
 mod bad_input;
 mod endings;
+mod root;
+mod strain;
 mod targets;
 
 use std::path::{Path, PathBuf};

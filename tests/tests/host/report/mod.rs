@@ -1,8 +1,10 @@
 //! The summary, `report` and `open`.
 
 mod baseline;
+mod bombs;
 mod figures;
 mod files;
+mod lifetimes;
 mod open;
 mod scene;
 mod sql;

@@ -2,26 +2,31 @@
 
 pub mod command;
 mod elevate;
+mod folder;
 pub mod output;
 mod rocprof;
 mod selection;
 mod status;
+mod stream;
 
 use std::future::pending;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
+use caps::Capability::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use self::command::raise_file_limit;
-use self::{output::Output, selection::Selection, status::StatusLine};
+use self::{output::Output, selection::Selection, status::StatusLine, stream::Stream};
 use super::say;
 use crate::kernel;
 use crate::perfetto::Writer;
 use crate::sources::Settings;
-use crate::tracer::Prepared;
+use crate::tracer::{Prepared, Tracer};
 use crate::why::Explaining;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -77,6 +82,16 @@ impl Interrupts {
     }
 }
 
+fn drop_privileges(tracer: &Tracer, selection: &Selection, writes_later: bool) -> Result<()> {
+    let mut needed = tracer.capabilities();
+    // A command that outlives the recording is another user's to signal.
+    needed.extend(matches!(selection, Selection::Command(_)).then_some(CAP_KILL));
+    if writes_later {
+        needed.extend([CAP_DAC_OVERRIDE, CAP_CHOWN, CAP_FOWNER]);
+    }
+    kernel::privileges::keep_only(needed)
+}
+
 impl Args {
     pub async fn run(mut self) -> Result<ExitCode> {
         if !self.rocprof || self.target.is_empty() {
@@ -124,7 +139,8 @@ impl Args {
             () = interrupts.next() => anyhow::bail!("interrupted before any process matched"),
         };
 
-        let writer = Writer::new(file);
+        let is_ending = Arc::new(AtomicBool::new(false));
+        let writer = Writer::new(Stream::new(file, is_ending.clone())?);
         let written = writer.written();
         let mut tracer = prepared.start(
             &target,
@@ -133,6 +149,7 @@ impl Args {
         )?;
         selection.launch(&output)?;
         output.commit()?;
+        drop_privileges(&tracer, &selection, self.rocprof)?;
         let status = StatusLine::new(&selection, tracer.progress(), written.clone());
 
         let limit = async {
@@ -150,14 +167,16 @@ impl Args {
                 () = tracer.failed() => break,
                 _ = tick.tick() => {
                     tracer.adopt(selection.newcomers())?;
+                    tracer.follow_machine()?.iter().for_each(|line| status.say(line));
                     status.update();
                 }
             }
         }
+        is_ending.store(true, Relaxed);
         let outcome = tracer.finish();
         drop(status);
         if let Ok(outcome) = &outcome {
-            status::summarise(outcome, written.load(std::sync::atomic::Ordering::Relaxed));
+            status::summarise(outcome, written.load(Relaxed));
             output.announce();
         }
         // A failed recording is no reason to end the user's program.

@@ -4,19 +4,28 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::command::invoking_user;
+use super::{command::invoking_user, folder};
 use crate::cli::say;
+use crate::stacks::descriptor_path;
 
 pub struct Output {
     /// `None` for standard output.
     destination: Option<PathBuf>,
-    /// Removed unless it is committed.
-    staged: Option<PathBuf>,
+    staged: Option<Staged>,
+}
+
+/// Removed unless it is committed. Its paths lead through the folder's descriptor.
+struct Staged {
+    _folder: File,
+    partial: PathBuf,
+    finished: PathBuf,
 }
 
 impl Output {
@@ -40,32 +49,40 @@ impl Output {
     }
 
     fn open(&mut self, path: &Path) -> Result<File> {
-        match path.symlink_metadata().map(|metadata| metadata.file_type()) {
-            Ok(kind) if kind.is_symlink() => {
+        const ELSEWHERE: &str = "choose another place with -o";
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            bail!("it is a folder; name a file in it");
+        };
+        let folder = folder::open(parent).map_err(|error| anyhow!("{error}; {ELSEWHERE}"))?;
+        let finished = descriptor_path(&folder).join(name);
+        match finished.symlink_metadata() {
+            Ok(found) if found.is_symlink() => {
                 bail!("it is a symbolic link; name the file itself, or - for standard output")
             }
-            Ok(kind) if kind.is_dir() => bail!("it is a folder; name a file in it"),
-            // A FIFO or a device.
-            Ok(kind) if !kind.is_file() => {
-                return Ok(OpenOptions::new()
-                    .write(true)
-                    .custom_flags(libc::O_NOFOLLOW)
-                    .open(path)?);
-            }
+            Ok(found) if found.is_dir() => bail!("it is a folder; name a file in it"),
+            Ok(found) if !found.is_file() => return open_special(&finished),
             _ => ensure!(
                 !path.as_os_str().as_encoded_bytes().ends_with(b"/"),
                 "there is no such folder; name a file"
             ),
         }
-        let staged = path.with_file_name(format!(".gputrace-{}.partial", std::process::id()));
+        // A killed recording may have left one, and in a container each has the same id.
+        let partial = finished.with_file_name(format!(
+            ".gputrace-{}-{}.partial",
+            std::process::id(),
+            crate::kernel::clock::now()
+        ));
         let file = OpenOptions::new()
             .write(true)
             .create_new(true)
             .mode(0o600)
-            .open(&staged);
-        let file =
-            file.map_err(|error| anyhow::anyhow!("{error}; choose another place with -o"))?;
-        self.staged = Some(staged);
+            .open(&partial);
+        let file = file.map_err(|error| anyhow!("{error}; {ELSEWHERE}"))?;
+        self.staged = Some(Staged {
+            _folder: folder,
+            partial,
+            finished,
+        });
         // Some file systems, such as FAT, have no owners.
         if let Some((uid, gid)) = invoking_user()
             && let Err(error) = nix::unistd::fchown(&file, Some(uid), Some(gid))
@@ -83,12 +100,16 @@ impl Output {
         let (Some(staged), Some(destination)) = (&self.staged, &self.destination) else {
             return Ok(());
         };
-        let old = destination.with_added_extension("old");
-        if destination.exists() {
-            fs::rename(destination, &old)
-                .with_context(|| format!("cannot keep the existing trace as {}", old.display()))?;
+        let old = |path: &Path| path.with_added_extension("old");
+        if staged.finished.exists() {
+            fs::rename(&staged.finished, old(&staged.finished)).with_context(|| {
+                format!(
+                    "cannot keep the existing file as {}",
+                    old(destination).display()
+                )
+            })?;
         }
-        fs::rename(staged, destination)
+        fs::rename(&staged.partial, &staged.finished)
             .with_context(|| format!("cannot write {}", destination.display()))?;
         self.staged = None;
         Ok(())
@@ -97,7 +118,7 @@ impl Output {
     /// As [`Self::commit`], for a file that holds all that the existing one does.
     pub fn replace(&mut self) -> Result<()> {
         if let (Some(staged), Some(destination)) = (&self.staged, &self.destination) {
-            fs::rename(staged, destination)
+            fs::rename(&staged.partial, &staged.finished)
                 .with_context(|| format!("cannot write {}", destination.display()))?;
         }
         self.staged = None;
@@ -126,10 +147,41 @@ impl Output {
     }
 }
 
+/// Opens a FIFO or a device. Whoever owns a FIFO can read it.
+fn open_special(path: &Path) -> Result<File> {
+    /// For a reader that is started at the same time. Ctrl-C could not end a blocking open.
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let deadline = Instant::now() + PATIENCE;
+    let mut options = OpenOptions::new();
+    options
+        .write(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let file = loop {
+        match options.open(path) {
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
+                ensure!(
+                    Instant::now() < deadline,
+                    "nothing reads it; start its reader first"
+                );
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            opened => break opened?,
+        }
+    };
+    let found = file.metadata()?;
+    // A file here was put in its place meanwhile, and may be a hard link to any other.
+    ensure!(
+        !(found.is_file() || found.file_type().is_fifo() && folder::is_planted(&found)),
+        "it is another user's; choose another place with -o"
+    );
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    Ok(file)
+}
+
 impl Drop for Output {
     fn drop(&mut self) {
         if let Some(staged) = &self.staged {
-            let _ = fs::remove_file(staged);
+            let _ = fs::remove_file(&staged.partial);
         }
     }
 }

@@ -14,6 +14,7 @@ use tokio::io::unix::AsyncFd;
 use super::{Interrupts, command::Command, elevate, output::Output};
 use crate::cli::say;
 use crate::sources::process::snapshot;
+use crate::top::process_of;
 use crate::tracer::Target;
 
 const NAME_POLL: Duration = Duration::from_millis(25);
@@ -58,19 +59,13 @@ pub struct Watched {
 
 impl Watched {
     fn new(id: u32) -> Result<Self> {
-        let missing = || format!("there is no process {id}; `pgrep NAME` finds a process's id");
-        // A thread's id stands for its process.
-        let process = procfs::process::Process::new(id as i32).and_then(|process| process.status());
-        let pid = process.ok().with_context(missing)?.tgid;
+        let pid = process_of(Path::new("/proc"), id)?;
         // SAFETY: the call takes no pointer.
         let fd = nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })
-            .with_context(missing)?;
+            .with_context(|| format!("cannot watch process {pid}"))?;
         // SAFETY: the descriptor is new, and from here on `AsyncFd` alone owns it.
         let exit = unsafe { AsyncFd::register(OwnedFd::from_raw_fd(fd as i32)) }?;
-        Ok(Self {
-            pid: pid as u32,
-            exit,
-        })
+        Ok(Self { pid, exit })
     }
 }
 

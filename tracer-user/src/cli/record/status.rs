@@ -33,6 +33,10 @@ impl StatusLine {
         }
     }
 
+    pub fn say(&self, message: &str) {
+        self.line.suspend(|| say(message));
+    }
+
     pub fn update(&self) {
         let (events, written) = (
             self.progress.events.load(Relaxed),

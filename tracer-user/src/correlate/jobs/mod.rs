@@ -155,6 +155,10 @@ impl Jobs {
         }
     }
 
+    pub fn add_device(&mut self, device: &Arc<Device>, items: &mut Vec<Item>) {
+        self.queues.add_device(device, items);
+    }
+
     pub fn lost(&mut self, until: u64) {
         self.lost_until = until;
     }

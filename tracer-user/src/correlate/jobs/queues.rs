@@ -67,6 +67,14 @@ impl Queues {
         }
     }
 
+    /// Its jobs may have introduced it already.
+    pub fn add_device(&mut self, new: &Arc<Device>, items: &mut Vec<Item>) {
+        if self.devices.iter().all(|known| known.bus_id != new.bus_id) {
+            self.devices.push(new.clone());
+            items.push(Item::Device(new.clone()));
+        }
+    }
+
     pub fn heads(&self) -> Vec<Fence> {
         self.queues
             .values()

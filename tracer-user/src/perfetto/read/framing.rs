@@ -11,6 +11,8 @@ use prost::Message;
 pub const PACKET_TAG: u8 = 0x0a;
 /// For a packet, and for a chunk once it is unpacked. The writer's stay near 256 KiB.
 const MAX_BYTES: u64 = 16 << 20;
+/// A field of two bytes can decode to a hundred times that.
+const MAX_SHORT_FIELDS: usize = 1 << 19;
 
 pub struct Packets<R> {
     input: R,
@@ -41,7 +43,7 @@ impl<R: BufRead> Packets<R> {
             if !read_record(&mut self.input, &mut self.record)? {
                 return Ok(None);
             }
-            let packet = TracePacket::decode(&self.record[..])?;
+            let packet = decode(&self.record)?;
             self.offset +=
                 (1 + prost::length_delimiter_len(self.record.len()) + self.record.len()) as u64;
             let Some(Data::CompressedPackets(compressed)) = &packet.data else {
@@ -63,8 +65,18 @@ impl<R: BufRead> Packets<R> {
             "a chunk ends inside a packet"
         );
         self.chunk_position = self.chunk.len() - rest.len();
-        Ok(Some(TracePacket::decode(&self.record[..])?))
+        decode(&self.record).map(Some)
     }
+}
+
+/// Only text makes the writer's packets large, and each short field has a small byte for its length.
+fn decode(packet: &[u8]) -> Result<TracePacket> {
+    let small_bytes = || packet.iter().filter(|&&byte| byte < 0x20).count();
+    ensure!(
+        packet.len() <= MAX_SHORT_FIELDS || small_bytes() <= MAX_SHORT_FIELDS,
+        "a packet has more than {MAX_SHORT_FIELDS} fields"
+    );
+    Ok(TracePacket::decode(packet)?)
 }
 
 /// Returns false if the input ends first.

@@ -7,10 +7,14 @@ use gputrace_proto::{self as proto, InternedData};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::clipped;
 use crate::timeline::{Frame, Module, Stack, Symbol, Text, Unresolved};
 
 /// The writer ends a segment at 8 MiB.
 const MAX_SEGMENT_BYTES: usize = 32 << 20;
+const MAX_SEGMENT_STRINGS: usize = 1 << 20;
+const MAX_BUILD_ID_BYTES: usize = 256;
+const MAX_STACK_FRAMES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Interned {
@@ -40,11 +44,7 @@ impl Interned {
     }
 
     pub fn add(&mut self, data: InternedData) -> Result<()> {
-        self.bytes += data.encoded_len();
-        ensure!(
-            self.bytes <= MAX_SEGMENT_BYTES,
-            "a segment interns more than {MAX_SEGMENT_BYTES} bytes"
-        );
+        self.charge(data.encoded_len())?;
         let tables = [
             data.event_categories,
             data.event_names,
@@ -55,9 +55,17 @@ impl Interned {
             data.source_paths,
         ];
         for string in tables.iter().flatten() {
-            self.strings
-                .insert(string.iid(), String::from_utf8_lossy(string.text()).into());
+            let text = String::from_utf8_lossy(string.text());
+            self.strings.insert(string.iid(), clipped(&text).into());
         }
+        ensure!(
+            self.strings.len() + self.build_ids.len() <= MAX_SEGMENT_STRINGS,
+            "a segment interns more than {MAX_SEGMENT_STRINGS} strings"
+        );
+        ensure!(
+            (data.build_ids.iter()).all(|id| id.text().len() <= MAX_BUILD_ID_BYTES),
+            "a build id is longer than {MAX_BUILD_ID_BYTES} bytes"
+        );
         self.build_ids.extend(
             data.build_ids
                 .iter()
@@ -73,6 +81,8 @@ impl Interned {
                 },
                 build_id: look_up(&self.build_ids, mapping.build_id(), "build id")?,
             };
+            // Each has its own copy of these.
+            self.charge(size_of::<Module>() + module.path.len() + module.build_id.len())?;
             self.modules.insert(mapping.iid(), Arc::new(module));
         }
         for frame in data.frames {
@@ -80,6 +90,10 @@ impl Interned {
                 .insert(frame.iid(), Arc::new(self.frame(&frame)?));
         }
         for stack in data.callstacks {
+            ensure!(
+                stack.frame_ids.len() <= MAX_STACK_FRAMES,
+                "a stack has more than {MAX_STACK_FRAMES} frames"
+            );
             let frames = stack
                 .frame_ids
                 .iter()
@@ -87,6 +101,15 @@ impl Interned {
             self.stacks
                 .insert(stack.iid(), Stack::new(frames.collect::<Result<_>>()?));
         }
+        Ok(())
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        ensure!(
+            self.bytes <= MAX_SEGMENT_BYTES,
+            "a segment interns more than {MAX_SEGMENT_BYTES} bytes"
+        );
         Ok(())
     }
 

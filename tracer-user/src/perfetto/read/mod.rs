@@ -17,7 +17,7 @@ use gputrace_proto::{ProcessTree, TracePacket, trace_packet::Data};
 
 use self::{framing::Packets, intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
 use super::STATE_CLEARED;
-use crate::timeline::{Item, Process, Sample, Thread, ThreadId};
+use crate::timeline::{Item, Process, Sample, Text, Thread, ThreadId};
 
 /// Yields [`Item::Session`] first. A file that was cut yields what is whole in it, and no [`Item::End`].
 pub struct Reader<R> {
@@ -128,11 +128,23 @@ impl<R: BufRead> Iterator for Reader<R> {
     }
 }
 
+/// Summaries keep a bounded number of names, which bounds memory only if each is bounded too.
+fn clipped(text: &str) -> &str {
+    const MAX_TEXT_BYTES: usize = 8 << 10;
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}
+
+fn task_name(name: &str) -> Text {
+    /// A file name of 255 bytes that are no UTF-8.
+    const MAX_NAME_BYTES: usize = 3 * 255;
+    name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()
+}
+
 fn tasks(time: u64, tree: ProcessTree) -> impl Iterator<Item = Item> {
     let processes = tree.processes.into_iter().map(move |process| {
         let (pid, parent) = (process.pid() as u32, process.ppid() as u32);
         let mut words = process.cmdline.into_iter();
-        let name = words.next().unwrap_or_default().into();
+        let name = task_name(&words.next().unwrap_or_default());
         Item::Process(Box::new(Process {
             time,
             pid,
@@ -149,7 +161,7 @@ fn tasks(time: u64, tree: ProcessTree) -> impl Iterator<Item = Item> {
         Item::Thread(Thread {
             time,
             id,
-            name: thread.name().into(),
+            name: task_name(thread.name()),
         })
     });
     processes.chain(threads)

@@ -14,6 +14,7 @@ use crate::timeline::{
 };
 
 const MAX_OPEN_SLICES: usize = 1 << 16;
+const MAX_ARGUMENTS: usize = 128;
 
 #[derive(Default)]
 pub struct Slices {
@@ -100,6 +101,10 @@ impl Slice {
     }
 
     fn add_arguments(&mut self, event: &TrackEvent, interned: &Interned) -> Result<()> {
+        ensure!(
+            self.arguments.len() + event.debug_annotations.len() <= MAX_ARGUMENTS,
+            "a slice has more than {MAX_ARGUMENTS} arguments"
+        );
         for annotation in &event.debug_annotations {
             let name = interned.text(annotation.name_iid())?;
             let value = match annotation.value.context("an argument has no value")? {

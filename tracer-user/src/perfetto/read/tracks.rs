@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use gputrace_proto::TrackDescriptor;
+use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::clipped;
 use crate::timeline::{CounterTrack, Device, Engine, Item, Owner, ThreadId};
 
 const MAX_TRACKS_PER_SEGMENT: usize = 1 << 20;
+const MAX_DESCRIPTION_BYTES: usize = 128 << 20;
 
 pub struct Track {
     pub owner: Owner,
@@ -21,6 +24,9 @@ pub struct Track {
 pub struct Tracks {
     by_uuid: FxHashMap<u64, Track>,
     devices: FxHashSet<Arc<Device>>,
+    /// The size of the segment's descriptions, and of every device's.
+    bytes: usize,
+    device_bytes: usize,
 }
 
 impl Tracks {
@@ -32,6 +38,7 @@ impl Tracks {
 
     pub fn end_segment(&mut self) {
         self.by_uuid.clear();
+        self.bytes = 0;
     }
 
     /// Returns a device that has not been seen before.
@@ -39,6 +46,11 @@ impl Tracks {
         ensure!(
             self.by_uuid.len() + self.devices.len() < MAX_TRACKS_PER_SEGMENT,
             "a segment has more than {MAX_TRACKS_PER_SEGMENT} tracks"
+        );
+        self.bytes += track.encoded_len();
+        ensure!(
+            self.bytes + self.device_bytes <= MAX_DESCRIPTION_BYTES,
+            "a segment describes its tracks in more than {MAX_DESCRIPTION_BYTES} bytes"
         );
         let mut new_device = None;
         let owner = if let Some(parent) = track.parent_uuid {
@@ -52,14 +64,15 @@ impl Tracks {
             Owner::Process(process.pid() as u32)
         } else if let Some(device) = &track.device {
             let device = Arc::new(Device {
-                bus_id: device.bus_id().into(),
-                name: device.name().into(),
-                driver: device.driver().into(),
+                bus_id: clipped(device.bus_id()).into(),
+                name: clipped(device.name()).into(),
+                driver: clipped(device.driver()).into(),
             });
             new_device = self
                 .devices
                 .insert(device.clone())
                 .then(|| Item::Device(device.clone()));
+            self.device_bytes += new_device.as_ref().map_or(0, |_| track.encoded_len());
             Owner::Device(device)
         } else {
             Owner::System
@@ -67,15 +80,15 @@ impl Tracks {
         let engine = match &owner {
             Owner::Device(device) => Some(Arc::new(Engine {
                 device: device.clone(),
-                name: track.name().into(),
+                name: clipped(track.name()).into(),
             })),
             _ => None,
         };
         let counter = track.counter.as_ref().map(|counter| {
             Arc::new(CounterTrack {
                 owner: owner.clone(),
-                name: track.name().into(),
-                unit: counter.unit_name().into(),
+                name: clipped(track.name()).into(),
+                unit: clipped(counter.unit_name()).into(),
             })
         });
         self.by_uuid.insert(

@@ -112,8 +112,12 @@ impl<W: Write> Writer<W> {
                 self.write_packets([session::closing(&self.session, end)])?;
             }
             Item::Device(device) => self.tracks.declare(&mut self.chunk, device),
-            Item::Process(process) => self.tasks.set_process(&mut self.chunk, process),
+            Item::Process(process) => {
+                self.make_way(process.pid);
+                self.tasks.set_process(&mut self.chunk, process);
+            }
             Item::Thread(thread) => {
+                self.make_way(thread.id.tid);
                 self.tasks.set_thread(&mut self.chunk, thread);
                 self.bundles.forget_name(thread.id.tid);
             }
@@ -144,6 +148,13 @@ impl<W: Write> Writer<W> {
             self.flush()?;
         }
         Ok(())
+    }
+
+    /// An id's last owner has its switches and its exit written before the next one is named.
+    fn make_way(&mut self, tid: u32) {
+        if self.tasks.has_exited(tid) {
+            self.bundles.drain_into(&mut self.chunk);
+        }
     }
 
     fn sample(&mut self, sample: &Sample) {

@@ -56,6 +56,10 @@ impl Tasks {
         }
     }
 
+    pub fn has_exited(&self, tid: u32) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.exited)
+    }
+
     /// Returns the thread's name, which is empty if it is not known.
     pub fn mention(&mut self, chunk: &mut Chunk, tid: u32) -> &str {
         let Some(thread) = self.threads.get_mut(&tid) else {

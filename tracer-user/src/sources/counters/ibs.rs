@@ -1,10 +1,10 @@
 //! AMD's instruction-based sampling, from a perf ring for each unit and CPU.
 
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,7 +14,7 @@ use perf_event_open_sys::bindings as sys;
 use crate::counters::ibs::{Sample, Unit};
 use crate::event::Event;
 use crate::kernel::{Unavailable, clock, perf};
-use crate::pipeline::Worker;
+use crate::pipeline::{PerfRings, Worker};
 use crate::sources::{Probe, Probed, Role, Running, Source, Start};
 use crate::timeline::Loss;
 
@@ -52,6 +52,8 @@ struct Statistics {
 struct Ibs {
     requests: Vec<Request>,
     recording: Arc<AtomicBool>,
+    /// By request and CPU.
+    rings: Option<Sender<((usize, u32), perf::Ring)>>,
     worker: Option<Worker<Vec<Statistics>>>,
     statistics: Vec<Statistics>,
 }
@@ -75,6 +77,7 @@ fn probe(probe: &mut Probe) -> Probed {
     Ok(Box::new(Ibs {
         requests,
         recording: Arc::default(),
+        rings: None,
         worker: None,
         statistics: Vec::new(),
     }))
@@ -129,30 +132,25 @@ impl Request {
 
 impl Running for Ibs {
     fn start(&mut self, start: &mut Start) -> Result<()> {
-        let mut rings = Vec::new();
-        for (index, request) in self.requests.iter().enumerate() {
-            for cpu in perf::online_cpus()? {
-                let ring = request
-                    .open(cpu)
-                    .with_context(|| format!("cannot open IBS on CPU {cpu}"))?;
-                rings.push((index, request.unit, ring));
-            }
+        let (sender, mut rings) = PerfRings::new();
+        self.rings = Some(sender);
+        for cpu in perf::online_cpus()? {
+            self.cpu_online(start, cpu)?;
         }
+        let units: Vec<_> = self.requests.iter().map(|request| request.unit).collect();
         let mut statistics = vec![Statistics::default(); self.requests.len()];
         let (producer, recording) = (start.feed.producer(), self.recording.clone());
         self.worker = Some(Worker::spawn("ibs", move |waiter| {
-            rings
-                .iter()
-                .try_for_each(|(.., ring)| waiter.watch(ring.as_fd()))?;
             let mut previous = clock::now();
             loop {
+                let rings = rings.current(waiter)?;
                 let running = waiter.wait(TICK);
                 let (now, mut events) = (clock::now(), Vec::new());
-                for (index, unit, ring) in &mut rings {
+                for (&(index, _), ring) in rings {
+                    let (unit, statistics) = (units[index], &mut statistics[index]);
                     let records = ring.drain().filter(|_| recording.load(Relaxed));
-                    events.extend(
-                        records.filter_map(|r| statistics[*index].decode(*unit, &r, previous..now)),
-                    );
+                    events
+                        .extend(records.filter_map(|r| statistics.decode(unit, &r, previous..now)));
                 }
                 let suspended_ns = suspended_ns();
                 for event in &mut events {
@@ -167,6 +165,15 @@ impl Running for Ibs {
                 }
             }
         })?);
+        Ok(())
+    }
+
+    fn cpu_online(&mut self, _: &mut Start, cpu: u32) -> Result<()> {
+        let rings = self.rings.as_ref().context("IBS has not started")?;
+        for (index, request) in self.requests.iter().enumerate() {
+            let failed = || format!("cannot open IBS on CPU {cpu}");
+            rings.send(((index, cpu), request.open(cpu).with_context(failed)?))?;
+        }
         Ok(())
     }
 

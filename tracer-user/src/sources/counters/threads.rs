@@ -1,5 +1,6 @@
 //! CPU counters by thread: a perf event for each counter and CPU, read by eBPF at each switch.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 
@@ -36,9 +37,8 @@ struct Threads {
     tick_hz: u64,
     /// Whether the programs learn enough to scale a multiplexed count.
     timed: bool,
-    /// For each CPU, a file for each event.
-    open: Vec<File>,
-    ticks: Vec<Link>,
+    /// For each CPU, a file for each event, and its tick.
+    cpus: BTreeMap<u32, (Vec<File>, Link)>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
@@ -73,38 +73,40 @@ fn probe(probe: &mut Probe) -> Probed {
         events,
         tick_hz: (1_000_000_000 / probe.settings.counters.interval_ns()).max(SLOWEST_TICK_HZ),
         timed,
-        open: Vec::new(),
-        ticks: Vec::new(),
+        cpus: BTreeMap::new(),
     }))
 }
 
 impl Running for Threads {
     fn start(&mut self, start: &mut Start) -> Result<()> {
-        let timer = PerfEventConfig::Software(SoftwareEvent::CpuClock);
         for cpu in perf::online_cpus()? {
-            for (slot, (name, event)) in self.events.iter().enumerate() {
-                let mut attributes = event.attributes();
-                attributes.read_format =
-                    (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-                let file = perf::open_on_cpu(attributes, cpu)
-                    .with_context(|| format!("cannot count {name} on CPU {cpu}"))?;
-                start.programs.set_cpu_event(slot, cpu, &file)?;
-                self.open.push(file);
-            }
-            let tick =
-                start
-                    .programs
-                    .attach_sampler(Program::CounterTick, timer, cpu, self.tick_hz);
-            self.ticks.push(tick?);
+            self.cpu_online(start, cpu)?;
         }
         self.hooks.start(start)
+    }
+
+    fn cpu_online(&mut self, start: &mut Start, cpu: u32) -> Result<()> {
+        let mut files = Vec::new();
+        for (slot, (name, event)) in self.events.iter().enumerate() {
+            let mut attributes = event.attributes();
+            attributes.read_format =
+                (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+            let file = perf::open_on_cpu(attributes, cpu)
+                .with_context(|| format!("cannot count {name} on CPU {cpu}"))?;
+            start.programs.set_cpu_event(slot, cpu, &file)?;
+            files.push(file);
+        }
+        let timer = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+        let tick = (start.programs).attach_sampler(Program::CounterTick, timer, cpu, self.tick_hz);
+        self.cpus.insert(cpu, (files, tick?));
+        Ok(())
     }
 
     /// Names each event that had to share a hardware counter.
     fn stats(&self) -> Vec<String> {
         let note = |(slot, (name, _)): (usize, &(String, Event))| {
             let (mut enabled, mut running) = (0, 0);
-            for mut file in self.open.iter().skip(slot).step_by(self.events.len()) {
+            for mut file in self.cpus.values().map(|(files, _)| &files[slot]) {
                 let mut count = Count::zeroed();
                 file.read_exact(bytemuck::bytes_of_mut(&mut count)).ok()?;
                 (enabled, running) = (enabled + count.enabled, running + count.running);

@@ -1,7 +1,6 @@
 //! Executable mappings as they are made, from perf's side band. A target's files are opened at
 //! once, on a thread of their own, since a file system can be slow and a process brief.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,7 +9,7 @@ use perf_event_open_sys::bindings as sys;
 
 use crate::event::Event;
 use crate::kernel::{clock, perf};
-use crate::pipeline::Worker;
+use crate::pipeline::{PerfRings, Worker};
 use crate::sources::Start;
 use crate::stacks::{Change, Inode, Mapping};
 use crate::timeline::Loss;
@@ -35,28 +34,25 @@ struct Mmap2 {
     flags: u32,
 }
 
-pub fn watch(start: &Start, system_wide: bool) -> Result<Worker<()>> {
-    let open = |cpu| perf::Ring::new(perf::open_on_cpu(attributes(), cpu)?, RING_PAGES);
-    let rings = perf::online_cpus()?
-        .into_iter()
-        .map(open)
-        .collect::<Result<Vec<_>, _>>();
-    let mut rings = rings.context("cannot watch mappings through perf events")?;
+pub fn open(cpu: u32) -> Result<perf::Ring> {
+    let open = || perf::Ring::new(perf::open_on_cpu(attributes(), cpu)?, RING_PAGES);
+    open().context("cannot watch mappings through perf events")
+}
+
+pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Result<Worker<()>> {
     let (producer, files, targets) = (
         start.feed.producer(),
         start.files.clone(),
         start.programs.targets.clone(),
     );
     Worker::spawn("mappings", move |waiter| {
-        rings
-            .iter()
-            .try_for_each(|ring| waiter.watch(ring.as_fd()))?;
         let mut previous = clock::now();
         loop {
+            let rings = rings.current(waiter)?;
             let running = waiter.wait(IDLE_TICK);
             let now = clock::now();
             let mut changes = Vec::new();
-            let mut events: Vec<_> = (rings.iter_mut().flat_map(perf::Ring::drain))
+            let mut events: Vec<_> = (rings.values_mut().flat_map(perf::Ring::drain))
                 .inspect(|record| changes.extend(change(record)))
                 .filter_map(|record| decode(&record, previous))
                 .collect();
@@ -81,11 +77,9 @@ pub fn watch(start: &Start, system_wide: bool) -> Result<Worker<()>> {
 
 fn attributes() -> sys::perf_event_attr {
     let mut attributes = sys::perf_event_attr {
-        type_: sys::PERF_TYPE_SOFTWARE,
-        config: sys::PERF_COUNT_SW_DUMMY.into(),
         sample_type: sys::PERF_SAMPLE_TIME.into(),
         clockid: libc::CLOCK_BOOTTIME,
-        ..sys::perf_event_attr::default()
+        ..perf::dummy()
     };
     attributes.wakeup_watermark = 1;
     attributes.set_watermark(1);

@@ -4,14 +4,15 @@ mod mappings;
 pub mod snapshot;
 
 use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc::Sender;
 
 use anyhow::Result;
 use gputrace_ebpf::config::TaskLayout;
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe, Probed, Role, Running, Source, Start};
-use crate::kernel::{Types, Unavailable};
-use crate::pipeline::Worker;
+use crate::kernel::{Types, Unavailable, perf};
+use crate::pipeline::{PerfRings, Worker};
 
 pub const SOURCE: Source = Source {
     name: "process",
@@ -28,6 +29,7 @@ struct Processes {
     hooks: Hooks,
     system_wide: bool,
     mappings: Option<Worker<()>>,
+    rings: Option<Sender<(u32, perf::Ring)>>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
@@ -74,6 +76,7 @@ fn probe(probe: &mut Probe) -> Probed {
         hooks,
         system_wide: settings.system_wide,
         mappings: None,
+        rings: None,
     }))
 }
 
@@ -110,7 +113,19 @@ fn task_layout(types: Types) -> Result<TaskLayout, Unavailable> {
 impl Running for Processes {
     fn start(&mut self, start: &mut Start) -> Result<()> {
         self.hooks.start(start)?;
-        self.mappings = Some(mappings::watch(start, self.system_wide)?);
+        let (sender, rings) = PerfRings::new();
+        self.rings = Some(sender);
+        for cpu in perf::online_cpus()? {
+            self.cpu_online(start, cpu)?;
+        }
+        self.mappings = Some(mappings::watch(start, self.system_wide, rings)?);
+        Ok(())
+    }
+
+    fn cpu_online(&mut self, _: &mut Start, cpu: u32) -> Result<()> {
+        if let Some(rings) = &self.rings {
+            rings.send((cpu, mappings::open(cpu)?))?;
+        }
         Ok(())
     }
 

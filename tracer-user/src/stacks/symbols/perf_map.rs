@@ -63,7 +63,8 @@ impl GeneratedCode {
             .exercise(|| self.rights.root.open(Path::new(&path), Links::NotLast))?;
         let metadata = file.metadata().ok()?;
         let started = Duration::from_millis(self.started * 1000 / procfs::ticks_per_second());
-        let age = Duration::from_nanos(clock::now()).saturating_sub(started);
+        let now = clock::read_in_namespace(nix::time::ClockId::CLOCK_BOOTTIME);
+        let age = Duration::from_nanos(now).saturating_sub(started);
         let is_fresh = metadata.modified().ok()? >= SystemTime::now() - age - CLOCK_SLACK;
         (is_fresh && metadata.nlink() <= 1 && [self.rights.user, 0].contains(&metadata.uid()))
             .then_some(file)

@@ -1,0 +1,82 @@
+//! Ids that outlive their process, and waits that outlast their interval.
+
+use gputrace::summary::{Options, Summary};
+use gputrace::timeline::{Cut, Exit, Item, Process, Thread, Wait};
+
+use super::scene::{GAME, MS, OTHER, Scene, at};
+use super::{json, report};
+
+#[test]
+fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
+    let mut scene = Scene::new("game");
+    scene.switch(0, 10, OTHER.tid);
+    scene.samples(OTHER, 10..30, &["old"]);
+    scene.items.push(Item::Exit(Exit {
+        time: at(39),
+        cpu: 0,
+        thread: OTHER,
+        last_thread: true,
+    }));
+    scene.switch(0, 40, 0);
+    let (time, name) = (at(50), || "successor".into());
+    scene.items.push(Item::Process(Box::new(Process {
+        time,
+        pid: OTHER.pid,
+        parent: 1,
+        name: name(),
+        arguments: Vec::new(),
+    })));
+    scene.items.push(Item::Thread(Thread {
+        time,
+        id: OTHER,
+        name: name(),
+    }));
+    scene.switch(0, 60, OTHER.tid);
+    scene.samples(OTHER, 60..65, &["new"]);
+    scene.switch(0, 70, 0);
+    let trace = scene.end(100).file();
+
+    let summary = json(trace.path(), "");
+    let rows = summary["processes"].as_array().unwrap().iter().map(|row| {
+        let (name, function) = (&row["name"], &row["functions"][0]["name"]);
+        format!("{} {name} {} {function}", row["pid"], row["cpu_ns"])
+    });
+    assert_eq!(
+        Vec::from_iter(rows),
+        [
+            r#"200 "other" 30000000 "old""#,
+            r#"200 "successor" 10000000 "new""#
+        ]
+    );
+    assert_eq!(
+        report(trace.path(), "--format folded"),
+        "other;old 20\nsuccessor;new 5\n"
+    );
+}
+
+#[test]
+fn a_long_wait_counts_in_every_interval_that_it_spans_and_only_once() {
+    let mut summary = Summary::every(1000 * MS, Options::default());
+    (Scene::new("game").items.iter()).for_each(|item| summary.add(item));
+    let (start, end, mut waited_ms) = (400, 3200, Vec::new());
+    for now in (0..6000).step_by(50) {
+        if now == end {
+            summary.add(&Item::Wait(Box::new(Wait {
+                thread: GAME,
+                start: at(start),
+                end: at(end),
+                job: None,
+                waiter: None,
+                cut: Cut::default(),
+                stack: None,
+            })));
+        }
+        let open = (start..end).contains(&now).then_some((GAME, at(start)));
+        summary.set_open_waits(open.into_iter());
+        if let Some(interval) = summary.next_interval(at(now)) {
+            let waits = interval.processes.iter().filter_map(|p| p.gpu_wait_ns);
+            waited_ms.push(waits.sum::<u64>() / MS);
+        }
+    }
+    assert_eq!(waited_ms, [600, 1000, 1000, 200, 0]);
+}
