@@ -16,7 +16,7 @@ use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
 
-use super::{KernelNames, Lanes, Unavailable, UserProbe, pins::Pins, privileges};
+use super::{KernelNames, Lanes, UserProbe, pins::Pins};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
@@ -233,10 +233,6 @@ impl Programs {
 
     /// A handle with which any thread can attach a program to user code.
     pub fn user_probe(&mut self, program: Program) -> Result<UserProbe> {
-        if !privileges::has(caps::Capability::CAP_SYS_ADMIN) {
-            let reason = "probes in user code need CAP_SYS_ADMIN";
-            return Err(Unavailable::new(reason, "run it with sudo").into());
-        }
         self.has_user_probes = true;
         let mut maps = FxHashMap::default();
         for (name, map) in self.ebpf.maps() {

@@ -4,7 +4,7 @@ use caps::Capability::{self, *};
 use gputrace_ebpf::config::call_graph;
 
 use super::Tracer;
-use crate::kernel::privileges;
+use crate::kernel::{UserProbe, privileges};
 use crate::sources::Role;
 
 impl Tracer {
@@ -20,8 +20,8 @@ impl Tracer {
         }
         let sources = || prepared.running.iter();
         let awaits_driver = sources().all(|(source, _)| source.role != Role::Jobs);
-        if prepared.programs.has_user_probes() || awaits_driver || privileges::is_perf_restricted()
-        {
+        let probes = prepared.programs.has_user_probes() && UserProbe::may_need_admin();
+        if probes || awaits_driver || privileges::is_perf_restricted() {
             needed.push(CAP_SYS_ADMIN);
         }
         needed.extend(sources().flat_map(|(_, source)| source.capabilities()));

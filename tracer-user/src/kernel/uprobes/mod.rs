@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
 use aya_obj::generated::{
@@ -22,7 +23,9 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
 pub use self::detach::{UserLink, finish_detaching};
-use super::{Unavailable, perf};
+use super::{Unavailable, perf, privileges};
+
+static HAS_SOUND_LINKS: AtomicBool = AtomicBool::new(false);
 
 const PMU: &str = "/sys/bus/event_source/devices/uprobe/type";
 const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
@@ -73,6 +76,11 @@ impl UserProbe {
             maps,
             loaded: None,
         }
+    }
+
+    /// Whether attaching may take a perf event, which needs CAP_SYS_ADMIN.
+    pub fn may_need_admin() -> bool {
+        !HAS_SOUND_LINKS.load(Relaxed)
     }
 
     /// Has the kernel verify the program now, and not at its first use.
@@ -136,7 +144,14 @@ impl UserProbe {
         };
         // A kernel that does not know this type of attachment ignores it here.
         match load(MULTI, &mut []) {
-            Ok(fd) if has_sound_links(&fd) => Ok(Loaded { fd, multi: true }),
+            Ok(fd) if has_sound_links(&fd) => {
+                HAS_SOUND_LINKS.store(true, Relaxed);
+                Ok(Loaded { fd, multi: true })
+            }
+            Ok(_) if !privileges::has(caps::Capability::CAP_SYS_ADMIN) => {
+                let reason = "on this kernel, probes in user code need CAP_SYS_ADMIN";
+                Err(Unavailable::new(reason, "run it with sudo").into())
+            }
             Ok(_) => Ok(Loaded {
                 fd: load(0, &mut [])?,
                 multi: false,
