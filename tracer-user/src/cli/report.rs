@@ -82,6 +82,9 @@ pub struct Args {
     /// End this far into the recording
     #[arg(long, value_name = "TIME", value_parser = offset)]
     to: Option<u64>,
+    /// Count scopes only in each process's last frames, so many of them
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    frames: Option<u32>,
     /// The length of each list
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     rows: u16,
@@ -208,6 +211,7 @@ impl Args {
             to_ns: self.to,
             pids: self.pid.clone(),
             rows: self.rows.into(),
+            frames: self.frames.map(|frames| frames as usize),
             ..Options::default()
         }
     }

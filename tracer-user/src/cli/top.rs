@@ -25,6 +25,12 @@ pub struct Args {
     /// Stop after this many intervals
     #[arg(short = 'n', long, value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
+    /// Count scopes only in each process's last frames, so many of them [default: the interval's]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    frames: Option<u32>,
+    /// Start with only these groups or categories of SDK scopes on; -NAME leaves one out
+    #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
+    groups: Option<crate::sources::sdk::Switches>,
     /// Print text rather than draw a screen, as for a pipe
     #[arg(short, long)]
     batch: bool,
@@ -98,6 +104,8 @@ impl Args {
             pids: self.pid,
             interval: self.interval,
             count: self.count,
+            frames: self.frames.map(|frames| frames as usize),
+            switches: self.groups.unwrap_or_default(),
             counters: self.counters,
             definitions: self.definitions,
             metrics: listener.is_some().then(|| metrics.clone()),

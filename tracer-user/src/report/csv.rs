@@ -19,10 +19,17 @@ pub enum List {
     Kernels,
     Counters,
     Spans,
+    Scopes,
+    Groups,
 }
 
 const PERCENTILES: &str = "queue.mean_ns queue.p50_ns queue.p90_ns queue.p99_ns queue.max_ns \
     run.mean_ns run.p50_ns run.p90_ns run.p99_ns run.max_ns";
+
+const SCOPES: &str = "pid process kind category group name calls cut_calls total_ns exclusive_ns \
+    per_call_ns per_frame.frames per_frame.average_ns per_frame.min_ns per_frame.max_ns \
+    per_frame.spike_percent per_frame.exclusive_ns per_frame.exclusive_max_ns per_frame.calls \
+    cpu_ns runnable_ns blocked_ns gpu_ns counts";
 
 #[derive(Serialize)]
 struct OfProcess<'a, T> {
@@ -79,9 +86,11 @@ pub fn write(snapshot: &Snapshot, list: List, output: &mut dyn Write) -> io::Res
             write_rows(columns, &snapshot.kernels, output)
         }
         List::Counters => {
-            let columns = "device pid tid name unit readings mean min max last total";
+            let columns = "device pid tid name unit readings mean min max last total limit";
             write_rows(columns, &snapshot.counters, output)
         }
+        List::Scopes => write_rows(SCOPES, &snapshot.scopes, output),
+        List::Groups => write_rows(SCOPES, &snapshot.groups, output),
         List::Spans => write_rows(
             "category name pid process count total_ns bytes",
             &snapshot.spans,

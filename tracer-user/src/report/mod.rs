@@ -7,6 +7,7 @@ pub mod flame;
 mod kernels;
 pub mod pprof;
 mod processor;
+pub mod scopes;
 pub mod table;
 pub mod text;
 

@@ -45,7 +45,8 @@ pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Re
         view.spans(),
         view.counters("Counters".into(), None, rows),
     ];
-    tables.iter().try_for_each(|table| table.write(output))?;
+    let scopes = super::scopes::tables(snapshot, rows);
+    (tables.iter().chain(&scopes)).try_for_each(|table| table.write(output))?;
     writeln!(output)?;
     notes(snapshot)
         .iter()
@@ -353,7 +354,8 @@ impl View<'_> {
         let categories = self
             .snapshot
             .spans
-            .chunk_by(|a, b| a.category == b.category);
+            .chunk_by(|a, b| a.category == b.category)
+            .filter(|spans| !crate::timeline::scope::NESTING.contains(&&*spans[0].category));
         categories.fold(table, |table, spans| {
             let rows = spans.iter().map(|span| {
                 [
@@ -377,7 +379,8 @@ impl View<'_> {
             .snapshot
             .counters
             .iter()
-            .filter(|counter| counter.device.as_deref() == device && counter.total.is_none());
+            .filter(|counter| counter.device.as_deref() == device && counter.total.is_none())
+            .filter(|counter| !super::scopes::is_programs(counter));
         let rows = counters.map(|counter| {
             [
                 counter.name.clone(),
@@ -392,7 +395,7 @@ impl View<'_> {
     }
 }
 
-fn reading(counter: &Counter, value: f64) -> String {
+pub(super) fn reading(counter: &Counter, value: f64) -> String {
     match &*counter.unit {
         "bytes" if value >= 0.0 => return bytes(value as u64),
         "ns" if value >= 0.0 => return duration(value as u64),

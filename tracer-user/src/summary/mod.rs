@@ -12,6 +12,7 @@ mod jobs;
 mod kernels;
 mod processes;
 pub mod profile;
+mod scopes;
 mod series;
 pub mod snapshot;
 mod submissions;
@@ -29,7 +30,7 @@ pub use self::jobs::queue_and_run_ns;
 use self::profile::{CallPath, Profile, Weight};
 pub use self::snapshot::Snapshot;
 use self::submissions::{Run, Submissions};
-use self::{tasks::Tasks, window::Window};
+use self::{scopes::Scopes, tasks::Tasks, window::Window};
 use crate::sources::{Role, SOURCES};
 use crate::timeline::{
     Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, Session, Span, Stack, Switch, Text,
@@ -57,6 +58,8 @@ pub struct Options {
     pub profile: Option<Weight>,
     /// Keeps a function's source lines apart in that profile.
     pub source_lines: bool,
+    /// Scopes count only in this many of each process's last frames.
+    pub frames: Option<usize>,
 }
 
 impl Default for Options {
@@ -68,6 +71,7 @@ impl Default for Options {
             rows: 20,
             profile: None,
             source_lines: false,
+            frames: None,
         }
     }
 }
@@ -118,6 +122,7 @@ pub struct Summary {
     begun: BTreeMap<JobId, Job>,
     open_waits: Vec<(ThreadId, u64)>,
     submissions: Submissions,
+    scopes: Scopes,
     latest: u64,
     end: Option<End>,
 }
@@ -127,6 +132,7 @@ impl Summary {
     pub fn new(options: Options) -> Self {
         Self {
             windows: [Window::new(0..u64::MAX, &options)].into(),
+            scopes: Scopes::new(&options, Some(0..u64::MAX)),
             options,
             interval_ns: None,
             known: Known::default(),
@@ -148,6 +154,7 @@ impl Summary {
     }
 
     pub fn add(&mut self, item: &Item) {
+        self.scopes.add(item, self.latest);
         match item {
             Item::Session(session) => self.begin(session),
             Item::Device(device) => self.device(device),
@@ -205,10 +212,9 @@ impl Summary {
             return None;
         }
         self.extend_to(end);
-        Some(
-            self.close(end, false)
-                .finish(&self.known, self.options.rows, end),
-        )
+        let mut snapshot = (self.close(end, false)).finish(&self.known, self.options.rows, end);
+        self.scopes.finish(Some(end), &self.known, &mut snapshot);
+        Some(snapshot)
     }
 
     /// Lets an interval count its part of the waits that outlast it.
@@ -238,13 +244,14 @@ impl Summary {
             .options
             .profile
             .and_then(|weight| window.take_profile(weight));
-        let snapshot = Snapshot {
+        let mut snapshot = Snapshot {
             complete: self.end.is_some(),
             thinned_blocks: self
                 .end
                 .and_then(|end| end.stats.get("thinned_blocks").copied()),
             ..window.finish(&self.known, self.options.rows, end)
         };
+        self.scopes.finish(None, &self.known, &mut snapshot);
         (snapshot, profile.unwrap_or_default())
     }
 
@@ -303,6 +310,8 @@ impl Summary {
                 self.options.from_ns.map_or(0, offset)..self.options.to_ns.map_or(u64::MAX, offset)
             }
         };
+        let window = (self.interval_ns.is_none()).then(|| self.windows[0].range.clone());
+        self.scopes = Scopes::new(&self.options, window);
         self.latest = session.start;
         self.known.session = session.clone();
     }
@@ -324,6 +333,7 @@ impl Summary {
     fn switch(&mut self, switch: &Switch) {
         self.latest = self.latest.max(switch.time);
         let previous = self.running.insert(switch.cpu, *switch);
+        (self.scopes.activity).switch(previous.map_or(0, |previous| previous.next), switch);
         let Some(previous) = previous.filter(|previous| previous.next != 0) else {
             return;
         };
@@ -348,6 +358,9 @@ impl Summary {
         let time = span.start..span.end;
         if &*span.category == VBLANK {
             return self.each(&time, |window, _, _| window.refreshes.add(span));
+        }
+        if self.wants(series::span_pid(span)) {
+            self.scopes.span(span, &self.known.tasks);
         }
         self.during(series::span_pid(span), &time, |window, ends_here, tasks| {
             let ns = window.overlap(&time);

@@ -8,10 +8,12 @@ use rustc_hash::FxHashMap;
 use super::snapshot;
 use super::tasks::Tasks;
 use crate::counters::{self, cpu, definitions::Definitions};
+use crate::timeline::scope::LIMIT_SUFFIX;
 use crate::timeline::{Counter, CounterTrack, Owner, Span, Text, Value};
 
 /// Further counter tracks are left out, and further kinds of span count under their category alone.
 const MAX_ROWS: usize = 1 << 14;
+const MAX_HISTORY: u64 = 128;
 
 pub fn owner_pid(owner: &Owner) -> Option<u32> {
     match owner {
@@ -40,7 +42,9 @@ impl Counters {
     pub fn add(
         &mut self,
         &Counter {
-            ref track, value, ..
+            ref track,
+            value,
+            time,
         }: &Counter,
     ) {
         if !value.is_finite() || (self.0.len() >= MAX_ROWS && !self.0.contains_key(track)) {
@@ -68,17 +72,41 @@ impl Counters {
         if row.unit == cpu::UNIT && row.tid.is_some() {
             *row.total.get_or_insert(0.0) += value;
         }
+        if let Owner::Process(_) = track.owner {
+            remember(row, time, value);
+        }
         row.readings += 1;
         row.mean += (value - row.mean) / row.readings as f64;
         (row.min, row.max, row.last) = (row.min.min(value), row.max.max(value), value);
     }
 
-    pub fn finish(self) -> Vec<snapshot::Counter> {
+    /// `start` is the recording's.
+    pub fn finish(self, start: u64) -> Vec<snapshot::Counter> {
         let mut rows: Vec<_> = self.0.into_values().collect();
+        let is_limit = |row: &mut snapshot::Counter| row.name.ends_with(LIMIT_SUFFIX);
+        let limits = rows.extract_if(.., is_limit);
+        let limits = BTreeMap::from_iter(limits.map(|row| ((row.pid, row.name), row.last)));
+        for row in rows.iter_mut().filter(|row| !row.history.is_empty()) {
+            row.limit = limits
+                .get(&(row.pid, row.name.clone() + LIMIT_SUFFIX))
+                .copied();
+            (row.history.iter_mut()).for_each(|point| point.0 = point.0.saturating_sub(start));
+        }
         rows.sort_by_cached_key(|row| (row.pid, row.tid, row.device.clone(), row.name.clone()));
         rows.chunk_by_mut(|a, b| (a.pid, a.tid) == (b.pid, b.tid))
             .for_each(derive_totals);
         rows
+    }
+}
+
+/// Keeps every reading, then every second, every fourth and so on.
+fn remember(row: &mut snapshot::Counter, time: u64, value: f64) {
+    let step = (row.readings / MAX_HISTORY + 1).next_power_of_two();
+    if row.readings.is_multiple_of(step) {
+        if row.history.len() as u64 == MAX_HISTORY {
+            row.history = row.history.iter().copied().step_by(2).collect();
+        }
+        row.history.push((time, value));
     }
 }
 

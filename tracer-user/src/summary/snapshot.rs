@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+pub use super::scopes::{PerFrame, Scope};
+
 /// Rises only when a field is removed or changes its meaning.
 pub const VERSION: u32 = 1;
 
@@ -30,6 +32,9 @@ pub struct Snapshot {
     pub kernels: Vec<Kernel>,
     pub counters: Vec<Counter>,
     pub spans: Vec<Spans>,
+    /// Each by process, by kind and then by time.
+    pub scopes: Vec<Scope>,
+    pub groups: Vec<Scope>,
     /// The functions with the most IBS samples, for each unit.
     pub instructions: Vec<Instructions>,
     pub stack_frames: StackFrames,
@@ -285,6 +290,10 @@ pub struct Counter {
     pub last: f64,
     /// For a thread's CPU counter, its value over the whole time: a sum, or a ratio of sums.
     pub total: Option<f64>,
+    /// These two are for a program's own counter. The history is evenly chosen readings, each with
+    /// its time from the start of the recording.
+    pub limit: Option<f64>,
+    pub history: Vec<(u64, f64)>,
 }
 
 /// The IBS samples of one function.

@@ -200,7 +200,7 @@ impl Window {
     pub fn finish(mut self, known: &Known, rows: usize, end: u64) -> Snapshot {
         let session = &known.session;
         let start = self.range.start.max(session.start);
-        let counters = self.counters.finish();
+        let counters = self.counters.finish(session.start);
         let devices = known.devices.iter().map(|device| snapshot::Device {
             bus_id: device.bus_id.clone(),
             name: device.name.clone(),

@@ -77,5 +77,5 @@ fn write(view: &View, every_process: bool, out: &mut impl Write) -> io::Result<(
             )?;
         }
     }
-    writeln!(out)
+    writeln!(out, "{}", view.scopes)
 }

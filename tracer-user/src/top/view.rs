@@ -22,6 +22,8 @@ pub struct View {
     /// Since the start, by class.
     pub lost: BTreeMap<String, u64>,
     pub hidden_processes: usize,
+    /// The report's tables of scopes and of programs' counters.
+    pub scopes: String,
 }
 
 /// Shares are percentages.
@@ -79,6 +81,15 @@ pub struct Thread {
     pub wait_ns: u64,
 }
 
+fn scope_tables(summary: &snapshot::Snapshot) -> String {
+    const ROWS: usize = 50;
+    let mut text = Vec::new();
+    for table in crate::report::scopes::tables(summary, ROWS) {
+        table.write(&mut text).expect("a vector takes every write");
+    }
+    String::from_utf8_lossy(&text).into()
+}
+
 impl View {
     pub fn new(interval: &Interval) -> Self {
         let summary = &interval.summary;
@@ -103,6 +114,7 @@ impl View {
             processes: processes.map(|p| Process::new(p, interval)).collect(),
             lost: interval.lost_so_far.clone(),
             hidden_processes: interval.hidden_processes,
+            scopes: scope_tables(summary),
         }
     }
 

@@ -17,13 +17,15 @@ use crate::cli::record::{Interrupts, raise_file_limit};
 use crate::counters::{Catalogue, Monitor};
 use crate::devices::{self, Device};
 use crate::kernel::{self, Kallsyms, clock, privileges};
-use crate::sources::{Role, Sched, Settings, Source};
+use crate::sources::{Role, Sched, Settings, Source, sdk::Switches};
 use crate::summary::{self, Snapshot, Summary};
 use crate::timeline::{Item, Sink, ThreadId};
 use crate::tracer::{Prepared, Target, Tracer};
 
 /// What the process table needs beside jobs. No other source runs, as this may go on for days.
-const PROCESS_SOURCES: [&str; 6] = ["cpu", "sched", "blocking", "gpu-wait", "frames", "display"];
+const PROCESS_SOURCES: [&str; 7] = [
+    "cpu", "sched", "blocking", "gpu-wait", "frames", "display", "sdk",
+];
 /// Enough to rank functions within seconds, and off the beat of timers and frames.
 const SYSTEM_HZ: u64 = 49;
 const PROCESS_HZ: u64 = 199;
@@ -37,6 +39,9 @@ pub struct Options {
     pub pids: Vec<u32>,
     pub interval: Duration,
     pub count: Option<u64>,
+    /// How many frames the figures of scopes cover, if not the interval's.
+    pub frames: Option<usize>,
+    pub switches: Switches,
     pub counters: Vec<String>,
     pub definitions: Vec<PathBuf>,
     pub sysfs: PathBuf,
@@ -113,7 +118,13 @@ impl Watch {
             false => Target::Processes(pids),
         };
         let sink = Box::new(Live {
-            summary: Summary::every(interval_ns, summary::Options::default()),
+            summary: Summary::every(
+                interval_ns,
+                summary::Options {
+                    frames: options.frames,
+                    ..summary::Options::default()
+                },
+            ),
             metrics: options.metrics.clone(),
             sender,
         });
@@ -145,6 +156,11 @@ impl Watch {
     /// Why there is no tracing, or what it lacks.
     pub fn remark(&self) -> Option<&str> {
         self.remark.as_deref()
+    }
+
+    /// Of the groups of scopes.
+    pub fn switches(&self) -> Switches {
+        self.options.switches.clone()
     }
 
     pub fn host(&self) -> &str {
@@ -279,6 +295,7 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
             let settings = Settings {
                 frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
                 gpu_waits_only: true,
+                groups: Some(options.switches.clone()),
                 sched: if narrowed { Sched::Target } else { Sched::All },
                 system_wide: !narrowed,
                 ..Settings::default()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Verdict;
+use super::{Verdict, scopes};
 use crate::timeline::{Presented, Span, Text, Value};
 
 /// Of two with the same excess, the later is named.
@@ -75,6 +75,7 @@ pub struct Explanation {
     pub usual_parts: BTreeMap<Cause, u64>,
     /// `None` for a frame that was not late.
     pub verdict: Option<Verdict>,
+    pub scopes: Vec<scopes::Grown>,
 }
 
 pub fn milliseconds(ns: u64) -> String {
@@ -103,7 +104,8 @@ impl Explanation {
                 format!("{excess} ms of the excess{unknown}: {}", verdict.story)
             }
         };
-        format!("Frame {index} took {took} ms (usually {usual}). {ending}.")
+        let scopes = scopes::sentence(&self.scopes);
+        format!("Frame {index} took {took} ms (usually {usual}). {ending}.{scopes}")
     }
 
     /// The frame's slice, which carries the explanation if it was late.

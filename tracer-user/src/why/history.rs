@@ -61,6 +61,7 @@ pub struct History {
     pub moved_bytes: Series<u64>,
     pub counters: FxHashMap<Arc<CounterTrack>, Series<f64>>,
     pub losses: Series<Text>,
+    pub scopes: super::scopes::Stacks,
     /// Roughly how much all of the above holds.
     pub entries: usize,
     thread_names: FxHashMap<u32, (u32, Text)>,
@@ -149,6 +150,7 @@ impl History {
     fn span(&mut self, span: &Span) {
         let (interval, integer) = (span.start..span.end, |name| span.integer(name));
         match (&*span.category, &span.owner) {
+            _ if span.is_stacked() => self.scopes.add(span),
             (FLIP, _) => self
                 .flips
                 .insert(interval, integer("pid").map(|pid| pid as u32)),
@@ -244,7 +246,7 @@ impl History {
             .retain(|_, values| keep(values.forget_until(time)));
         keep(self.flips.forget_until(time) + self.vblanks.forget_until(time));
         keep(self.moved_bytes.forget_until(time) + self.losses.forget_until(time));
-        keep(self.exits.forget_until(time));
+        keep(self.exits.forget_until(time) + self.scopes.forget_until(time));
         self.entries = entries;
     }
 }

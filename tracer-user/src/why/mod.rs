@@ -7,6 +7,7 @@ mod calls;
 mod explanation;
 mod history;
 mod path;
+mod scopes;
 mod series;
 mod sink;
 #[cfg(test)]
@@ -230,6 +231,7 @@ impl Process {
             parts: BTreeMap::new(),
             usual_parts: BTreeMap::new(),
             verdict: None,
+            scopes: Vec::new(),
         };
         if !late && *held {
             return Some(explanation);
@@ -238,6 +240,7 @@ impl Process {
         let measure = |frame: &Presented| Measured {
             interval: frame.start..frame.end,
             breakdown: path::of_frame(history, frame),
+            scopes: (history.scopes).exclusive(frame.thread.pid, &(frame.start..frame.end)),
         };
         let earlier = self
             .frames
@@ -278,6 +281,9 @@ impl Process {
         };
         let (parts, verdict) = comparison.judge(usual.ns);
         (explanation.parts, explanation.usual_parts) = (parts, comparison.usual_parts());
+        if late {
+            explanation.scopes = scopes::grown(comparison.frame, &self.normal, usual.ns);
+        }
         explanation.verdict = late.then_some(verdict);
         Some(explanation)
     }

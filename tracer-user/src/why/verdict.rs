@@ -17,6 +17,7 @@ const CLOCK_DROP: f64 = 0.9;
 pub struct Measured {
     pub interval: Interval,
     pub breakdown: Breakdown,
+    pub scopes: super::scopes::Exclusive,
 }
 
 #[derive(Clone, Debug)]

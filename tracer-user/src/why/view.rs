@@ -65,6 +65,7 @@ impl View for Json {
             "explanation": frame.sentence(),
             "parts": frame.parts,
             "usual_parts": frame.usual_parts,
+            "scopes": frame.scopes,
             "stack": stack_names(&frame),
         });
         let before = if self.begun { "," } else { "{\"frames\":[" };

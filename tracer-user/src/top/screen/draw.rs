@@ -24,6 +24,7 @@ const HELP: &[(&str, &str)] = &[
     ("← →  R", "sort by another column; reverse"),
     ("/", "filter by name or pid; Esc clears"),
     ("a", "all processes, or only those that use a GPU"),
+    ("g", "scopes and counters, and switches for their groups"),
     ("Space", "pause"),
     ("r", "record the process to a trace; again to stop"),
     ("q", "quit"),
@@ -53,7 +54,10 @@ pub fn draw(frame: &mut Frame, state: &mut State, recording: Option<(u32, u64)>,
     ])
     .areas(area);
     draw_heading(frame, inset(heading), state, recording);
-    draw_body(frame, body, state);
+    match state.view.as_ref().filter(|_| state.scopes.shown) {
+        Some(view) => state.scopes.draw(frame, inset(body), &view.scopes),
+        None => draw_body(frame, body, state),
+    }
     let remarks = Paragraph::new(remarks).wrap(Wrap { trim: true });
     frame.render_widget(remarks, inset(remark_area));
     frame.render_widget(key_line(state, recording.is_some()), inset(keys));
@@ -205,6 +209,12 @@ fn key_line(state: &State, recording: bool) -> Line<'_> {
     };
     let quiet = |text| Span::styled(text, QUIET);
     let mut keys = match state.opened {
+        _ if state.scopes.shown => vec![
+            ("Esc", quiet("back")),
+            ("←→", quiet("group")),
+            ("Enter", quiet("switch")),
+            ("c", quiet("category")),
+        ],
         true => vec![("Esc", quiet("back")), ("↑↓", quiet("next process"))],
         false => vec![
             ("Enter", quiet("open")),
@@ -212,6 +222,8 @@ fn key_line(state: &State, recording: bool) -> Line<'_> {
             ("/", filter),
         ],
     };
+    let has_scopes = !state.scopes.shown && !state.scopes.switches.list().is_empty();
+    keys.extend(has_scopes.then(|| ("g", quiet("scopes"))));
     keys.extend([
         (
             "Space",

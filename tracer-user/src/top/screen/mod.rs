@@ -3,6 +3,7 @@
 mod detail;
 mod draw;
 mod gpus;
+mod scopes;
 mod state;
 mod style;
 mod terminal;
@@ -36,6 +37,7 @@ pub async fn run(watch: &mut Watch) -> Result<()> {
         recorder: None,
         files: Vec::new(),
     };
+    screen.state.scopes.switches = watch.switches();
     // A log line would be written across the screen.
     log::set_max_level(log::LevelFilter::Off);
     let outcome = screen.run(watch).await;

@@ -40,6 +40,7 @@ pub struct State {
     pub paused: bool,
     pub help: bool,
     pub opened: bool,
+    pub scopes: super::scopes::Page,
     pub every_process: bool,
     pub width: usize,
     /// As last seen, so that an opened process stays readable after it exits.
@@ -66,6 +67,7 @@ impl State {
             paused: false,
             help: false,
             opened: false,
+            scopes: Default::default(),
             every_process,
             width: 80,
             selected: None,
@@ -135,6 +137,7 @@ impl State {
             code if self.typing => self.type_filter(code),
             KeyCode::Char('q') => return Some(Request::Quit),
             _ if self.help => self.help = false,
+            code if self.scopes.key(code) => {}
             KeyCode::Char('r') => return Some(Request::Record),
             KeyCode::Char('?' | 'h') | KeyCode::F(1) => self.help = true,
             KeyCode::Char(' ' | 'p') => self.toggle_pause(),
@@ -147,7 +150,7 @@ impl State {
             KeyCode::PageDown => self.step(PAGE),
             KeyCode::Home => self.step(isize::MIN),
             KeyCode::End => self.step(isize::MAX),
-            _ if self.opened => {}
+            _ if self.opened || self.scopes.shown => {}
             KeyCode::Left | KeyCode::Char('<') => self.shift_sort(-1),
             KeyCode::Right | KeyCode::Char('>' | 's') => self.shift_sort(1),
             KeyCode::Char('R') => self.reversed = !self.reversed,

@@ -1,0 +1,61 @@
+//! What earlier calls cover of a later one. Calls come in the order in which they end, so children
+//! come before their parents.
+
+use std::ops::Range;
+
+use super::figures::Times;
+
+/// The outermost calls so far. Past `MAX`, the older half is merged into stretches of equal length,
+/// so sums are exact for a parent of up to `MAX / 2` children.
+#[derive(Default)]
+pub struct Covered<const MAX: usize>(Vec<(Range<u64>, Times, bool)>);
+
+impl<const MAX: usize> Covered<MAX> {
+    pub fn entries(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The sum of the calls from `start` on.
+    pub fn since(&self, start: u64) -> Times {
+        let mut sum = Times::default();
+        for (span, times, is_merged) in self.0.iter().rev() {
+            if span.start < start {
+                if *is_merged && span.end > start {
+                    sum = sum.plus(times.share(span.end - start, span.end - span.start));
+                }
+                break;
+            }
+            sum = sum.plus(*times);
+        }
+        sum
+    }
+
+    /// Adds a call, and gives the part of its times that no earlier one has.
+    pub fn add(&mut self, span: Range<u64>, times: Times) -> Times {
+        let inside = self.since(span.start);
+        while self.0.pop_if(|own| own.0.start >= span.start).is_some() {}
+        if let Some((last, times, true)) = self.0.last_mut().filter(|own| own.0.end > span.start) {
+            *times = times.share(span.start - last.start, last.end - last.start);
+            last.end = span.start;
+        }
+        if self.0.len() >= MAX {
+            self.merge_older_half();
+        }
+        self.0.push((span, times, false));
+        times.minus(inside)
+    }
+
+    fn merge_older_half(&mut self) {
+        let newer = self.0.split_off(MAX / 2);
+        let first = self.0[0].0.start;
+        let stretch = (newer[0].0.start - first) / (MAX as u64 / 4) + 1;
+        self.0.dedup_by(|later, kept| {
+            let merges = (later.0.start - first) / stretch == (kept.0.start - first) / stretch;
+            if merges {
+                *kept = (kept.0.start..later.0.end, kept.1.plus(later.1), true);
+            }
+            merges
+        });
+        self.0.extend(newer);
+    }
+}
