@@ -9,5 +9,6 @@ mod probes;
 mod record;
 mod released;
 mod report;
+mod sdk;
 mod stacks;
 mod top;

@@ -198,3 +198,22 @@ fn the_record_key_writes_a_trace_and_leaves_the_screen_alone() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn the_scopes_page_switches_groups_and_categories() -> Result<()> {
+    let program = gputrace_tests::compile("lifecycle", &["sdk/lifecycle.c"], &[]);
+    let mut forever = Command::new(program);
+    let quiet = std::process::Stdio::null();
+    let target = Running(forever.arg("forever").stdout(quiet).spawn()?);
+    let tmux = Tmux::new(Machine::new());
+    tmux.run(&["resize-window", "-x", "120", "-y", "40"]);
+    tmux.start("", &format!("-p {} -i 100ms", target.0.id()));
+    tmux.shows(&["g scopes"]);
+    tmux.press(&["g"]);
+    tmux.shows(&["game: tick", "sound: mix", "before any tracer"]);
+    tmux.press(&["Enter"]);
+    tmux.until(|screen| !screen.contains("game: tick") && screen.contains("sound: mix"));
+    tmux.press(&["Enter", "Right", "c"]);
+    tmux.until(|screen| screen.contains("game: tick") && !screen.contains("sound: mix"));
+    Ok(())
+}
