@@ -4,10 +4,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use gputrace_proto::{TrackDescriptor, trace_packet::Data, track_descriptor as descriptor};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Chunk, nesting::Nesting};
 use crate::timeline::{CounterTrack, Device, Exit, Owner, Text};
+
+const REMEMBERED_EXITS: usize = 4096;
 
 /// A row in the UI. Its slices may overlap, and are spread over as many lanes as that takes.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -31,6 +33,7 @@ pub struct Tracks {
     /// When each lane's last slice ends.
     lanes: FxHashMap<Row, Vec<u64>>,
     stacks: FxHashMap<Row, Nesting>,
+    exits: Vec<Exit>,
 }
 
 impl Tracks {
@@ -67,14 +70,19 @@ impl Tracks {
         }
     }
 
+    /// A task's rows outlast it, since a late frame or a slice with a stack can follow its exit.
     pub fn exit(&mut self, exit: &Exit) {
-        let stays = |row: &Row| match row.owner {
-            Owner::Process(pid) => !exit.last_thread || pid != exit.thread.pid,
-            Owner::Thread(thread) => thread != exit.thread,
-            _ => true,
-        };
-        self.lanes.retain(|row, _| stays(row));
-        self.stacks.retain(|row, _| stays(row));
+        self.exits.push(*exit);
+        if self.exits.len() < 2 * REMEMBERED_EXITS {
+            return;
+        }
+        let mut ended = FxHashSet::default();
+        for exit in self.exits.drain(..REMEMBERED_EXITS) {
+            ended.insert(Owner::Thread(exit.thread));
+            ended.extend(exit.last_thread.then_some(Owner::Process(exit.thread.pid)));
+        }
+        self.lanes.retain(|row, _| !ended.contains(&row.owner));
+        self.stacks.retain(|row, _| !ended.contains(&row.owner));
     }
 
     pub fn end_segment(&mut self) {
