@@ -99,7 +99,8 @@ fn tracers_attach_leave_come_back_and_share_a_program() -> Result<()> {
 
     let whole = Trace::new();
     output(&mut whole.record(&["-p", &pid, "-d", "300ms"]))?;
-    ["attached", "alone"].map(&mut expect);
+    expect("attached");
+    expect("alone");
     let mut top = Command::new(gputrace());
     top.args("top --json -i 200ms --frames 10 --groups -game -p".split(' '))
         .arg(&pid);

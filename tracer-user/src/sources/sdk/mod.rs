@@ -198,8 +198,8 @@ impl Reader {
         self.regions.retain_mut(|region| {
             let has_ended = ended.next() == Some(true);
             events.extend(region.tend(time, has_ended, is_last, &self.switches));
-            if region.was_dismissed() && !has_ended {
-                region.join(clock, &self.switches);
+            if !has_ended {
+                region.rejoin_if_dismissed(clock, &self.switches);
             }
             !has_ended
         });

@@ -162,8 +162,11 @@ impl Region {
     }
 
     /// The program gives up on a tracer that was stopped for long.
-    pub fn was_dismissed(&self) -> bool {
-        !self.memory.has_joined()
+    pub fn rejoin_if_dismissed(&mut self, clock: &mut Clock, switches: &Switches) {
+        if !self.memory.has_joined() {
+            self.lost += 1;
+            self.join(clock, switches);
+        }
     }
 
     fn read_counters(&mut self, time: u64) -> Option<Box<Batch>> {

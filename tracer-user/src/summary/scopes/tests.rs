@@ -77,6 +77,7 @@ fn job(id: u64, thread: ThreadId, submitted: u64, ran: Range<u64>) -> Item {
         depends_on: None,
         behind: None,
         waiters: 0,
+        imported: None,
     }))
 }
 
