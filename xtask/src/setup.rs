@@ -47,7 +47,7 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     // Building modules.
     (Purpose::Guest, &["make", "gcc-12", "libelf1"]),
     // Workloads on Mesa's own OpenGL and Vulkan drivers.
-    (Purpose::Guest, &["libegl-dev", "libgles-dev", "libvulkan-dev", "mesa-vulkan-drivers"]),
+    (Purpose::Host, &["libegl-dev", "libgles-dev", "libvulkan-dev", "mesa-vulkan-drivers"]),
     // Programs that the tests run.
     (Purpose::Guest, &["sudo", "linux-perf"]),
 ];

@@ -40,7 +40,7 @@ fn flag_was_set() {
 
 const WITH_TRACER: [Case; 3] = [
     case!("gputrace", gputrace_sdk::scope!("bench", "recorded");),
-    case!("microprofile", microprofile::scope!("bench", "recorded");),
+    case!("microprofile", microprofile::scope!("bench", "recorded", 0);),
     case!("tracy", let _zone = tracy_client::span!("recorded");),
 ];
 const WITHOUT_TRACER: [Case; 2] = [
