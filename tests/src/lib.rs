@@ -1,6 +1,5 @@
 //! Shared by the end-to-end tests. Whatever cannot be prepared is a panic, and so a failed test.
 
-mod build;
 mod data;
 pub mod prometheus;
 mod report;
@@ -9,8 +8,8 @@ mod statistics;
 pub use xtask::command::quote;
 pub use xtask::guest::{Gpu, Guest, Kernel, Outcome};
 pub use xtask::perfetto::{Table, assert_clean, query, query_clean};
+pub use xtask::workloads::{compile, gputrace};
 
-pub use self::build::{compile, gputrace};
 pub use self::data::{shared_data, skip};
 pub use self::report::assert_report_matches_sql;
 pub use self::statistics::{assert_near, median, percentile};

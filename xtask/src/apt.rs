@@ -55,6 +55,8 @@ fn apt_get_as_root() -> Result<Command> {
 pub enum Suite {
     /// Debian 12, through this machine's own sources.
     Bookworm,
+    /// Debian 12's contrib area, from the same mirror.
+    Contrib,
     /// Debian 13 and its backports, from the same mirror.
     Trixie,
 }
@@ -73,14 +75,19 @@ impl Archive {
         let _lock = cache::lock(&state.with_added_extension("lock"))?;
         fs::create_dir_all(state.join("lists/partial"))?;
         fs::create_dir_all(state.join("empty"))?;
-        if suite == Suite::Trixie {
-            let mirror = mirror()?;
-            let source = |name| format!("deb [signed-by={KEYRING}] {mirror} {name} main\n");
-            fs::write(
-                state.join("sources.list"),
-                source("trixie") + &source("trixie-backports"),
-            )?;
-        }
+        let own_sources: &[&str] = match suite {
+            Suite::Bookworm => &[],
+            Suite::Contrib => &["bookworm contrib"],
+            Suite::Trixie => &["trixie main", "trixie-backports main"],
+        };
+        let line = |source| {
+            Ok(format!(
+                "deb [signed-by={KEYRING}] {} {source}\n",
+                mirror()?
+            ))
+        };
+        let lines: Result<String> = own_sources.iter().map(line).collect();
+        fs::write(state.join("sources.list"), lines?)?;
         let archive = Self {
             suite,
             state,
@@ -136,7 +143,7 @@ impl Archive {
 
     fn tool(&self, program: &str) -> Command {
         let mut paths = vec![("Dir::State::Lists", "lists"), ("Dir::Cache", "")];
-        if self.suite == Suite::Trixie {
+        if self.suite != Suite::Bookworm {
             paths.extend([
                 ("Dir::Etc::SourceList", "sources.list"),
                 ("Dir::Etc::SourceParts", "empty"),

@@ -36,6 +36,8 @@ pub fn install_toolchain() -> Result<Toolchain> {
             .args([
                 "install",
                 "--quiet",
+                // LLVM does the work, so optimising the linker itself gains nothing.
+                "--debug",
                 "bpf-linker",
                 "--version",
                 LINKER,
@@ -68,21 +70,7 @@ fn library_source() -> Result<PathBuf> {
         return Ok(own);
     }
     let from_conda = cache::install_once(&format!("rust-src-{RUST}"), |stage| {
-        fs::remove_dir(stage)?;
-        output(
-            Command::new("micromamba")
-                .args([
-                    "create",
-                    "--yes",
-                    "--no-deps",
-                    "-c",
-                    "conda-forge",
-                    "--prefix",
-                ])
-                .arg(stage)
-                .arg(format!("rust-src={RUST}")),
-        )
-        .map(drop)
+        crate::setup::from_conda(&format!("rust-src={RUST}"), stage)
     });
     match from_conda {
         Ok(root) => Ok(root.join(LIBRARY)),

@@ -1,6 +1,7 @@
 //! Set-up, the eBPF build, guests and tests.
 
 pub mod apt;
+pub mod bench;
 pub mod cache;
 pub mod command;
 pub mod demo;
@@ -12,3 +13,4 @@ pub mod perfetto;
 pub mod setup;
 pub mod steps;
 pub mod suite;
+pub mod workloads;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
 use xtask::steps::Steps;
-use xtask::{demo, ebpf, lint, perfetto, setup, suite};
+use xtask::{bench, demo, ebpf, lint, perfetto, setup, suite};
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
@@ -30,6 +30,8 @@ enum Task {
         #[arg(long)]
         quick: bool,
     },
+    /// Measure gputrace beside its peers; needs root and a quiet machine
+    Bench(bench::Options),
     /// Rebuild the checked-in eBPF object
     Ebpf,
     /// Record an OpenGL program in a guest; needs no GPU
@@ -88,6 +90,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { quick } => suite::test(quick),
         Task::Setup => setup::full(),
         Task::Lint { fix, quick } => lint(fix, quick),
+        Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Demo => demo::run(),
         Task::Guest(options) => guest(options),

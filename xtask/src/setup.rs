@@ -1,10 +1,12 @@
 //! Installs whatever the tests need and this machine lacks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread;
 
 use anyhow::Result;
 
+use crate::command::output;
 use crate::guest::{self, Kernel};
 use crate::{apt, cache, ebpf, perfetto};
 
@@ -18,6 +20,7 @@ pub enum Purpose {
     Boot,
     /// Tests in guests.
     Guest,
+    Bench,
 }
 
 /// Every Debian package that the linters and tests use, apart from the eBPF toolchain's.
@@ -50,6 +53,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Host, &["libegl-dev", "libgles-dev", "libvulkan-dev", "mesa-vulkan-drivers"]),
     // Programs that the tests run.
     (Purpose::Guest, &["sudo", "linux-perf"]),
+    // Peers, and what they need.
+    (Purpose::Bench, &["linux-perf", "trace-cmd", "time", "libncursesw6", "libdrm-amdgpu1"]),
 ];
 
 pub fn install_packages(purposes: &[Purpose]) -> Result<()> {
@@ -73,7 +78,13 @@ pub fn quick() -> Result<()> {
 
 /// What every test needs.
 pub fn full() -> Result<()> {
-    install_packages(&[Purpose::Lint, Purpose::Host, Purpose::Boot, Purpose::Guest])?;
+    install_packages(&[
+        Purpose::Lint,
+        Purpose::Host,
+        Purpose::Boot,
+        Purpose::Guest,
+        Purpose::Bench,
+    ])?;
     prometheus()?;
     rocm_runtimes()?;
     together(&[&install_perfetto, &install_kernels, &|| {
@@ -117,6 +128,19 @@ pub fn rocm_runtimes() -> Result<PathBuf> {
         unpack(apt::Suite::Trixie, "libroctx64-4 libroctx-dev")
     })?;
     Ok(root.join("usr"))
+}
+
+/// Installs one conda-forge package, without its dependencies, in the empty folder `prefix`.
+pub fn from_conda(package: &str, prefix: &Path) -> Result<()> {
+    std::fs::remove_dir(prefix)?;
+    let words = "create --yes --no-deps -c conda-forge --prefix".split(' ');
+    output(
+        Command::new("micromamba")
+            .args(words)
+            .arg(prefix)
+            .arg(package),
+    )
+    .map(drop)
 }
 
 fn install_perfetto() -> Result<()> {

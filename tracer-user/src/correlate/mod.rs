@@ -30,6 +30,7 @@ use crate::counters::{SampleType, Selection, ibs};
 use crate::event::Arrival;
 use crate::timeline::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
 
+#[derive(Default)]
 pub struct Setup {
     pub start: u64,
     pub devices: Vec<Arc<Device>>,

@@ -1,8 +1,10 @@
 //! Call stacks. They are shared and hashed once, as most samples repeat an earlier stack.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
+
+use rustc_hash::FxHasher;
 
 use super::Text;
 
@@ -119,7 +121,7 @@ struct Hashed {
 
 impl Stack {
     pub fn new(frames: Vec<Arc<Frame>>) -> Self {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = FxHasher::default();
         frames.hash(&mut hasher);
         Self(Arc::new(Hashed {
             hash: hasher.finish(),

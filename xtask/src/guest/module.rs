@@ -55,7 +55,7 @@ pub fn build_module(kernel: Kernel, folder: impl AsRef<Path>) -> Result<PathBuf>
                 .arg(stage),
         )?;
         let compiler = match kernel.suite() {
-            Suite::Bookworm => "gcc-12".into(),
+            Suite::Bookworm | Suite::Contrib => "gcc-12".into(),
             Suite::Trixie => tree.join("usr/bin/x86_64-linux-gnu-gcc-14"),
         };
         output(

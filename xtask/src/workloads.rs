@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::cache::{Key, create_once};
+use crate::command::output;
+use crate::paths;
 use anyhow::Result;
-use xtask::cache::{Key, create_once};
-use xtask::command::output;
-use xtask::paths;
 
 /// The dev profile's `gputrace`, brought up to date by the first call. Guests see it at the same
 /// path.
 pub fn gputrace() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        xtask::command::build_gputrace().unwrap_or_else(|error| panic!("{error:#}"))
+        crate::command::build_gputrace().unwrap_or_else(|error| panic!("{error:#}"))
     });
     &BINARY
 }
@@ -66,7 +66,7 @@ fn source_files(sources: &[&str]) -> Result<Vec<PathBuf>> {
     for source in sources {
         let path = paths::workspace().join("tests/workloads").join(source);
         if path.is_dir() {
-            let inside = xtask::cache::files_under(&path)?.into_iter();
+            let inside = crate::cache::files_under(&path)?.into_iter();
             files.extend(
                 inside.filter(|file| file.parent() == Some(&path) && has_extension(file, "c")),
             );

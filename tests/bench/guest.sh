@@ -1,0 +1,87 @@
+#!/bin/bash
+# Runs in a guest with the amdgpu mock, for `cargo xtask bench`.
+# Each measurement adds a line of numbers to a file in /out.
+set -euo pipefail
+: "${GPUTRACE:?}" "${SAMPLY:?}" "${NVTOP:?}" "${COMPUTE:?}" "${LOAD:?}"
+: "${REPEATS:?}" "${COMPUTE_MS:?}" "${JOBS:?}" "${PROCESSES:?}" "${WATCH_MS:?}"
+TIMEFORMAT='%3U %3S'
+export LC_ALL=C
+
+# The whole guest's, since hooks also run in interrupts and kernel threads.
+busy_seconds() {
+    awk -v cpus="$(nproc)" '{ printf "%.2f", $1 * cpus - $2 }' /proc/uptime
+}
+
+# Leaves out a tracer's start and end, and gives it a second to catch up.
+if [ "${1:-}" = --jobs ]; then
+    sleep 1
+    before=$(busy_seconds)
+    "$LOAD" --jobs "$JOBS" --lengths-us 500 --in-flight 4
+    sleep 1
+    echo "$before $(busy_seconds)" >>"/out/jobs-$2"
+    exit
+fi
+
+# record NAME OPTION...
+record() {
+    "$GPUTRACE" record -o /tmp/trace "${@:2}" 2>"/out/summary-$1-$round"
+}
+
+stacks() {
+    { time "$COMPUTE" "$COMPUTE_MS"; } 2>>/out/stacks-untraced
+    { time record stacks --sched target -- "$COMPUTE" "$COMPUTE_MS"; } 2>>/out/stacks-gputrace
+    { time "$SAMPLY" record --save-only --unstable-presymbolicate --rate 999 -o /tmp/samply.json.gz \
+        -- "$COMPUTE" "$COMPUTE_MS" 2>&1; } 2>>/out/stacks-samply
+}
+
+jobs_cost() {
+    local events=(
+        sched:sched_switch sched:sched_process_{fork,exec,exit} drm:drm_vblank_event
+        amdgpu:amdgpu_{cs_ioctl,sched_run_job,vm_flush,bo_move} dma_fence:dma_fence_signaled
+        gpu_scheduler:drm_{sched_job,run_job,sched_process_job}
+    )
+    bash "$0" --jobs untraced
+    trace-cmd record -o /tmp/trace.dat --compression none "${events[@]/#/-e}" bash "$0" --jobs trace-cmd
+    record plain -e cpu:off --call-graph none -- bash "$0" --jobs plain
+    record stacked -e cpu:off -- bash "$0" --jobs stacked
+}
+
+# watch_screen NAME COMMAND: its CPU time over WATCH_MS on a terminal, once it shows a GPU process.
+watch_screen() {
+    local pid before
+    cpu_ns() { cat /proc/"$pid"/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+    tmux -u new-session -d -x 160 -y 50 "exec setpriv --reuid tester --regid tester --clear-groups $2"
+    until tmux capture-pane -p | grep -q "$client"; do sleep 1; done
+    pid=$(tmux display-message -p '#{pane_pid}')
+    before=$(cpu_ns)
+    sleep "${WATCH_MS}e-3"
+    echo "$before $(cpu_ns)" >>"/out/top-$1"
+    tmux kill-session
+}
+
+programs() {
+    echo 1 >/proc/sys/kernel/bpf_stats_enabled
+    # shellcheck disable=SC2016 # The traced shell expands these.
+    record programs -F 99 -- bash -c '"$LOAD" --jobs "$JOBS" --lengths-us 500 --in-flight 4
+        grep -h -E "^(prog_tag|run_time_ns|run_cnt|verified_insns)" /proc/$PPID/fdinfo/* >/out/programs
+        tail -n 1000 /proc/kallsyms | grep bpf_prog_ >/out/program-names'
+    echo 0 >/proc/sys/kernel/bpf_stats_enabled
+}
+
+for ((round = 0; round < REPEATS; round++)); do
+    stacks
+    jobs_cost
+done
+programs
+
+cp "$GPUTRACE" "$NVTOP" "$LOAD" /tmp
+mkfifo -m 666 /tmp/never
+runuser -u tester -- bash -c "for ((i = 0; i < $PROCESSES; i++)); do read -r <>/tmp/never & done"
+setpriv --reuid tester --regid tester --clear-groups /tmp/gpu-load --jobs 100000 --lengths-us 100000 &
+client=$!
+tmux start-server \; set-option -s exit-empty off
+for ((round = 0; round < REPEATS; round++)); do
+    watch_screen gputrace "/tmp/gputrace top -i 1s"
+    watch_screen nvtop "/tmp/nvtop --delay 10"
+done
+kill "$client"
