@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::command::{build_gputrace, cargo, is_root, output, run};
 use crate::steps::Steps;
-use crate::{cache, ebpf, lint, paths, setup};
+use crate::{bench, cache, ebpf, lint, paths, setup};
 
 /// With `quick`, leaves out the guests and the eBPF toolchain.
 pub fn test(quick: bool) -> Result<()> {
@@ -19,11 +19,14 @@ pub fn test(quick: bool) -> Result<()> {
     lint::sources_only(&mut steps);
     steps.run("clippy", lint::clippy);
     steps.run("unit tests", || run(&mut unit_tests()));
+    steps.run("library tests", || run(crate_tests().arg("--test=*")));
+    steps.run("doc tests", || run(crate_tests().arg("--doc")));
     steps.run("host tests", host_tests);
     if !quick {
         steps.run("eBPF clippy", ebpf::lint);
         steps.run("eBPF object", ebpf::verify);
         steps.run("guest tests", || run(&mut end_to_end_tests("guest")));
+        steps.run("benchmarks, once", || bench::run(&bench::Options::once()));
     }
     steps.finish()
 }
@@ -34,7 +37,18 @@ fn build() -> Result<()> {
     output(unit_tests().arg("--no-run")).map(drop)
 }
 
+/// These need a second build of the library, which takes a third of the time unoptimised.
 fn unit_tests() -> Command {
+    let mut command = crate_tests();
+    command.args([
+        "--lib",
+        "--config",
+        "profile.test.package.gputrace.opt-level=0",
+    ]);
+    command
+}
+
+fn crate_tests() -> Command {
     let mut command = cargo();
     command.args([
         "test",

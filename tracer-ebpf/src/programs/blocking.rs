@@ -93,10 +93,7 @@ impl Budget {
 }
 
 #[inline(always)]
-pub fn leave(output: &mut Output, task: Task, global: u32, state: u16) {
-    let Some(thread) = thread(output, task, global, 0) else {
-        return;
-    };
+pub fn leave(output: &mut Output, thread: &mut Thread, task: Task, global: u32, state: u16) {
     thread.blocked_since = if state & SLEEPING != 0 {
         output.time
     } else {
@@ -117,11 +114,10 @@ pub fn leave(output: &mut Output, task: Task, global: u32, state: u16) {
 }
 
 #[inline(always)]
-pub fn arrive(output: &mut Output, cpu: &mut Cpu, global: u32) {
-    cpu.report_block = false;
-    let Some(thread) = known_thread(global).filter(|thread| thread.blocked_since != 0) else {
+pub fn arrive(output: &mut Output, cpu: &mut Cpu, thread: &mut Thread) {
+    if thread.blocked_since == 0 {
         return;
-    };
+    }
     let for_gpu = thread.announced != 0 || waits_for_gpu(thread);
     if !for_gpu && config!(blocks) == blocks::GPU {
         thread.blocked_since = 0;

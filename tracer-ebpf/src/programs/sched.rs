@@ -65,10 +65,10 @@ impl Cpu {
     }
 }
 
-/// The thread's id, or 0 if the recording leaves it out.
+/// The thread's id, or 0 if the recording leaves it out. A known thread is a target's.
 #[inline(always)]
-fn shown_tid(task: impl Fn() -> Task, global: u32) -> u32 {
-    if config!(sched) != sched::ALL && known_thread(global).is_none() && !is_target(task().pid()) {
+fn shown_tid(task: impl Fn() -> Task, global: u32, is_known: impl Fn() -> bool) -> u32 {
+    if config!(sched) != sched::ALL && !is_known() && !is_target(task().pid()) {
         0
     } else if config!(pid_namespace) == 0 {
         global
@@ -109,14 +109,22 @@ fn on_switch(ctx: RawTracePointContext) -> u32 {
     );
     cpu.signalling = Fence::default();
 
+    let mut known = [false; 2];
     if config!(blocks) != 0 {
-        blocking::leave(&mut output, previous, previous_global, state);
-        blocking::arrive(&mut output, cpu, next_global);
+        if let Some(thread) = blocking::thread(&mut output, previous, previous_global, 0) {
+            known[0] = true;
+            blocking::leave(&mut output, thread, previous, previous_global, state);
+        }
+        cpu.report_block = false;
+        if let Some(thread) = known_thread(next_global) {
+            known[1] = true;
+            blocking::arrive(&mut output, cpu, thread);
+        }
     }
     if config!(sched) != sched::NONE {
         let (from, to) = (
-            shown_tid(|| previous, previous_global),
-            shown_tid(|| next, next_global),
+            shown_tid(|| previous, previous_global, || known[0]),
+            shown_tid(|| next, next_global, || known[1]),
         );
         if from != 0 || to != 0 || cpu.showing_thread {
             cpu.showing_thread = to != 0;
@@ -140,12 +148,17 @@ fn wake(ctx: &RawTracePointContext, program: Program) {
     };
     let woken = Task(ctx.arg(0));
     let woken_global = woken.global_tid();
-    let subject = shown_tid(|| woken, woken_global);
+    let subject = shown_tid(
+        || woken,
+        woken_global,
+        || known_thread(woken_global).is_some(),
+    );
     if subject == 0 {
         return;
     }
     let interrupt = cpu.in_interrupt();
-    let running = shown_tid(Task::current, ctx.pid());
+    let current = ctx.pid();
+    let running = shown_tid(Task::current, current, || known_thread(current).is_some());
     if config!(sched) != sched::NONE {
         let flags = u8::from(interrupt) * flag::INTERRUPT;
         let record = SchedRecord {

@@ -1,12 +1,15 @@
 //! Finds the GPU descriptors of every process.
 //!
 //! Walking all descriptors of all processes is too slow to do at each sample. A process is walked
-//! when it is new, when its count of descriptors changes, and otherwise at growing intervals.
+//! when it is new, when its count of descriptors changes, and otherwise at growing intervals if it
+//! has run.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+use super::activity::{Activity, CpuClocks};
 
 const SECOND: u64 = 1_000_000_000;
 const FIRST_WAIT: u64 = SECOND / 2;
@@ -28,6 +31,8 @@ pub struct Process {
     pub hidden: bool,
     /// The size of the `fd` folder, which from Linux 6.2 is the number of descriptors.
     fd_count: u64,
+    /// As of the last walk.
+    activity: Activity,
     wait: u64,
     not_before: u64,
     due: u64,
@@ -36,6 +41,7 @@ pub struct Process {
 pub struct Processes {
     pub procfs: PathBuf,
     pub by_pid: BTreeMap<u32, Process>,
+    clocks: CpuClocks,
 }
 
 impl Processes {
@@ -43,6 +49,7 @@ impl Processes {
         Self {
             procfs: procfs.to_owned(),
             by_pid: BTreeMap::new(),
+            clocks: CpuClocks::of(procfs),
         }
     }
 
@@ -50,15 +57,15 @@ impl Processes {
         let mut known = std::mem::take(&mut self.by_pid);
         for (pid, folder) in super::sysfs::numbered(&self.procfs, "", "") {
             let mut process = known.remove(&pid).unwrap_or_default();
-            process.refresh(pid, &folder, now_ns);
+            process.refresh(pid, &folder, self.clocks.read(pid), now_ns);
             self.by_pid.insert(pid, process);
         }
     }
 }
 
 impl Process {
-    fn refresh(&mut self, pid: u32, folder: &Path, now: u64) {
-        if now < self.not_before {
+    fn refresh(&mut self, pid: u32, folder: &Path, activity: Activity, now: u64) {
+        if now < self.not_before || activity.is_idle_since(self.activity) {
             return;
         }
         let fd_count = std::fs::metadata(folder.join("fd")).map_or(0, |fd| fd.len());
@@ -66,7 +73,7 @@ impl Process {
             return;
         }
         let walked = self.walk(folder);
-        self.fd_count = fd_count;
+        (self.fd_count, self.activity) = (fd_count, activity);
         self.not_before = now + (walked * WAIT_PER_DESCRIPTOR).min(LONGEST_WAIT);
         self.wait = (self.wait * 2).clamp(FIRST_WAIT, LONGEST_WAIT);
         // Spread by pid, or all processes found at the start would fall due together for ever.

@@ -1,5 +1,6 @@
 //! The GPUs of this machine and their clients, as sysfs and procfs show them without root.
 
+pub mod activity;
 pub mod clients;
 mod descriptors;
 mod discover;

@@ -278,7 +278,7 @@ mod tests {
             Btf::from_bytes(&vmlinux()).unwrap(),
         );
         let mut compared = 0;
-        for found in peer.type_iter() {
+        for found in (1..).map_while(|id| peer.resolve_type_by_id(id).ok()) {
             let btf_rs::Type::Struct(found) = found else {
                 continue;
             };

@@ -20,7 +20,7 @@ pub use access::descriptor_path;
 pub use binary::Binary;
 pub use code::{Exits, HipKernels, Symbols};
 pub use files::{Files, Inode};
-pub use symbols::{SymbolFolders, Symbolizer, demangle};
 pub use spaces::{Backing, Mapping};
+pub use symbols::{SymbolFolders, Symbolizer, demangle};
 pub use unwind::Unwinder;
 pub use watchers::{Change, MappedFile};

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use procfs::FromRead;
 use procfs::process::Stat;
 
+use crate::devices::activity::{Activity, CpuClocks};
 use crate::devices::sysfs;
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,7 @@ pub struct Task {
     /// Tells a process from a later one with its id.
     started: u64,
     ticks: Option<u64>,
+    activity: Activity,
 }
 
 pub struct Tasks {
@@ -25,6 +27,7 @@ pub struct Tasks {
     /// Whether only some processes and their descendants count.
     narrowed: bool,
     known: BTreeMap<u32, Task>,
+    clocks: CpuClocks,
 }
 
 impl Tasks {
@@ -32,6 +35,7 @@ impl Tasks {
         let task = |&pid: &u32| Some((pid, read(&procfs.join(pid.to_string()))?));
         Self {
             procfs: procfs.into(),
+            clocks: CpuClocks::of(procfs),
             narrowed: !roots.is_empty(),
             known: roots.iter().filter_map(task).collect(),
         }
@@ -40,7 +44,12 @@ impl Tasks {
     pub fn read(&mut self) -> BTreeMap<u32, Task> {
         let folders = sysfs::numbered(&self.procfs, "", "").into_iter();
         let mut now: BTreeMap<_, _> = folders
-            .filter_map(|(pid, folder)| Some((pid, read(&folder)?)))
+            .filter_map(|(pid, folder)| {
+                let (activity, known) = (self.clocks.read(pid), self.known.get(&pid));
+                let idle = known.filter(|known| activity.is_idle_since(known.activity));
+                let task = idle.cloned().or_else(|| read(&folder))?;
+                Some((pid, Task { activity, ..task }))
+            })
             .collect();
         let before = |pid: &u32, task: &Task| {
             let known = self.known.get(pid);
@@ -95,6 +104,7 @@ fn read(folder: &Path) -> Option<Task> {
         cpu_ns: None,
         parent: stat.ppid as u32,
         started: stat.starttime,
+        activity: Activity::default(),
         ticks: Some(stat.utime.saturating_add(stat.stime)),
     })
 }

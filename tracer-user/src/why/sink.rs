@@ -33,7 +33,9 @@ impl<S: Sink> Explaining<S> {
 impl<S: Sink> Sink for Explaining<S> {
     fn item(&mut self, item: Item) -> Result<()> {
         let held = self.explainer.add(&item);
-        self.release()?;
+        if !self.explainer.explained.is_empty() {
+            self.release()?;
+        }
         if held { Ok(()) } else { self.sink.item(item) }
     }
 

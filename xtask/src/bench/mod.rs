@@ -31,7 +31,7 @@ pub enum Benchmark {
     Pipeline,
     /// A large trace, beside Perfetto's trace processor
     Report,
-    /// In a guest: samply, trace-cmd, intel_gpu_top, and each eBPF program's cost
+    /// In a guest: samply, trace-cmd, nvtop, and each eBPF program's cost
     Guest,
 }
 

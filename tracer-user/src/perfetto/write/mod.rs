@@ -1,5 +1,6 @@
 //! Streams items as compressed chunks of packets, grouped into segments that share no interned data.
 
+mod columns;
 mod intern;
 mod nesting;
 mod sched;
@@ -53,23 +54,34 @@ struct Chunk {
 }
 
 impl Chunk {
-    /// Adds a packet, which carries whatever was interned since the last.
     fn push(&mut self, timestamp: Option<u64>, data: Data) {
+        let packet = self.packet(timestamp, Some(data));
+        append(&packet, &mut self.bytes);
+    }
+
+    /// Adds a packet whose data, the field of that number, is already encoded.
+    fn push_encoded(&mut self, field: u32, data: &[u8]) {
+        let mut packet = prost::Message::encode_to_vec(&self.packet(None, None));
+        columns::append_field(field, data, &mut packet);
+        columns::append_field(1, &packet, &mut self.bytes);
+    }
+
+    /// The next packet, which carries whatever was interned since the last.
+    fn packet(&mut self, timestamp: Option<u64>, data: Option<Data>) -> TracePacket {
         let flags = if self.in_segment {
             NEEDS_STATE
         } else {
             STATE_CLEARED | NEEDS_STATE
         };
         self.in_segment = true;
-        let packet = TracePacket {
+        TracePacket {
             timestamp,
             trusted_packet_sequence_id: Some(SEQUENCE),
             interned_data: self.interner.take_new(),
             sequence_flags: Some(flags),
-            data: Some(data),
+            data,
             session: None,
-        };
-        append(&packet, &mut self.bytes);
+        }
     }
 }
 

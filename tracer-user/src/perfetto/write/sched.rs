@@ -1,15 +1,18 @@
 //! Scheduling, gathered per CPU in Perfetto's compact form.
 
-use gputrace_proto::{
-    CompactSched, FtraceEvent, FtraceEventBundle, ftrace_event, trace_packet::Data,
-};
+use gputrace_proto::{FtraceEvent, FtraceEventBundle, ftrace_event};
+use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::columns::{Column, Columns, append_field};
 use super::{Chunk, tasks::Tasks};
 use crate::perfetto::HARD_INTERRUPT;
 use crate::timeline::{Exit, Switch, Waker, Wakeup};
 
 const BYTES_PER_EVENT: usize = 10;
+/// `TracePacket.ftrace_events`, and its `compact_sched`.
+const BUNDLE_FIELD: u32 = 1;
+const COMPACT_FIELD: u32 = 4;
 
 #[derive(Default)]
 pub struct Bundles {
@@ -21,7 +24,7 @@ pub struct Bundles {
 struct Cpu {
     /// The running thread, from the first switch on.
     current: Option<u32>,
-    compact: CompactSched,
+    compact: Columns,
     full: Vec<FtraceEvent>,
     name_index: FxHashMap<u32, u32>,
     last_switch: u64,
@@ -60,12 +63,12 @@ impl Bundles {
         }
         let name = cpu.name(chunk, tasks, wakeup.tid);
         let compact = &mut cpu.compact;
-        compact.waking_timestamp.push(wakeup.time - cpu.last_waking);
-        compact.waking_pid.push(wakeup.tid as i32);
-        compact.waking_target_cpu.push(wakeup.target_cpu.into());
-        compact.waking_prio.push(wakeup.priority.into());
-        compact.waking_comm_index.push(name);
-        compact.waking_common_flags.push(flags);
+        compact.push(Column::WakingTime, (wakeup.time - cpu.last_waking) as i64);
+        compact.push(Column::WakingThread, wakeup.tid as i32);
+        compact.push(Column::WakingTargetCpu, wakeup.target_cpu);
+        compact.push(Column::WakingPriority, wakeup.priority);
+        compact.push(Column::WakingName, name);
+        compact.push(Column::WakingFlags, flags);
         cpu.last_waking = wakeup.time;
     }
 
@@ -95,16 +98,22 @@ impl Bundles {
 
     pub fn drain_into(&mut self, chunk: &mut Chunk) {
         self.events = 0;
+        let (mut compact, mut bundle) = (Vec::new(), Vec::new());
         for (index, cpu) in (0..).zip(&mut self.cpus) {
-            if cpu.compact.intern_table.is_empty() && cpu.full.is_empty() {
+            if cpu.compact.is_empty() && cpu.full.is_empty() {
                 continue;
             }
-            let bundle = FtraceEventBundle {
+            let whole = FtraceEventBundle {
                 cpu: Some(index),
                 event: std::mem::take(&mut cpu.full),
-                compact_sched: Some(std::mem::take(&mut cpu.compact)),
+                compact_sched: None,
             };
-            chunk.push(None, Data::FtraceEvents(bundle));
+            whole.encode_raw(&mut bundle);
+            cpu.compact.drain_into(&mut compact);
+            append_field(COMPACT_FIELD, &compact, &mut bundle);
+            chunk.push_encoded(BUNDLE_FIELD, &bundle);
+            compact.clear();
+            bundle.clear();
             cpu.name_index.clear();
             (cpu.last_switch, cpu.last_waking) = (0, 0);
         }
@@ -142,22 +151,24 @@ impl Cpu {
     fn switch(&mut self, chunk: &mut Chunk, tasks: &mut Tasks, switch: &Switch) {
         let name = self.name(chunk, tasks, switch.next);
         let compact = &mut self.compact;
-        compact
-            .switch_timestamp
-            .push(switch.time.saturating_sub(self.last_switch));
-        compact.switch_prev_state.push(switch.previous_state.into());
-        compact.switch_next_pid.push(switch.next as i32);
-        compact.switch_next_prio.push(switch.priority.into());
-        compact.switch_next_comm_index.push(name);
+        compact.push(
+            Column::SwitchTime,
+            switch.time.saturating_sub(self.last_switch) as i64,
+        );
+        compact.push(Column::SwitchPreviousState, switch.previous_state);
+        compact.push(Column::SwitchNext, switch.next as i32);
+        compact.push(Column::SwitchPriority, switch.priority);
+        compact.push(Column::SwitchName, name);
         self.last_switch = self.last_switch.max(switch.time);
         self.current = Some(switch.next);
     }
 
     fn name(&mut self, chunk: &mut Chunk, tasks: &mut Tasks, tid: u32) -> u32 {
-        let table = &mut self.compact.intern_table;
-        *self.name_index.entry(tid).or_insert_with(|| {
-            table.push(tasks.mention(chunk, tid).to_owned());
-            table.len() as u32 - 1
-        })
+        if let Some(&index) = self.name_index.get(&tid) {
+            return index;
+        }
+        let index = self.compact.add_name(tasks.mention(chunk, tid));
+        self.name_index.insert(tid, index);
+        index
     }
 }
