@@ -3,6 +3,7 @@
 mod data;
 pub mod prometheus;
 mod report;
+mod shapes;
 mod statistics;
 
 pub use xtask::command::quote;

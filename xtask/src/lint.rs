@@ -11,7 +11,7 @@ use crate::command::{cargo, run};
 use crate::steps::Steps;
 use crate::{cache, paths, perfetto};
 
-const C_FILES: &[&str] = &["c", "h", "cc", "cpp", "hpp"];
+const C_FILES: &[&str] = &["c", "h", "cc", "cpp", "hpp", "hip"];
 
 /// Rewrites the Rust and C sources in the project's style.
 pub fn format() -> Result<()> {

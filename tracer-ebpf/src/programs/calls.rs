@@ -29,6 +29,8 @@ use crate::{
 };
 
 const SECOND: u64 = 1_000_000_000;
+/// A call may pass two probes as it returns, and other code may share them.
+const RETURNS_A_CALL: u32 = 4;
 const WITHOUT_WORDS: usize = offset_of!(CallRecord, words);
 
 /// Wakes its reader at once.
@@ -56,8 +58,8 @@ static CALL_SCRATCH: PerCpuArray<WithText> = PerCpuArray::with_max_entries(1, 0)
 #[derive(Default)]
 struct Rate {
     since: u64,
-    hits: u32,
-    stacks: u32,
+    calls: u32,
+    returns: u32,
     dropped: u64,
 }
 
@@ -89,9 +91,9 @@ fn call(ctx: &ProbeContext) -> Option<()> {
         sp: registers.rsp,
         ..CallRecord::zeroed()
     };
-    let rate = admit(&mut output, site, &mut record)?;
+    let calls = admit(&mut output, site, &mut record)?;
     match site.role {
-        role::ENTRY => enter(ctx, &mut output, site, rate, &mut record),
+        role::ENTRY => enter(ctx, &mut output, site, calls, &mut record),
         role::STATIC => {
             evaluate(ctx, OPERANDS.get(site.operands.into())?, &mut record.words);
             send_whole(&mut output, site, &record);
@@ -119,9 +121,9 @@ fn call(ctx: &ProbeContext) -> Option<()> {
     Some(())
 }
 
-/// Counts the hit. Past the limit, says so once and admits no more.
+/// Returns the number of calls in this second. Past the limit, says so once and admits no more.
 #[inline(always)]
-fn admit(output: &mut Output, site: Site, record: &mut CallRecord) -> Option<&'static mut Rate> {
+fn admit(output: &mut Output, site: Site, record: &mut CallRecord) -> Option<u32> {
     let key = [record.pid, record.function];
     let rate = CALL_RATES.get_ptr_mut(key).or_else(|| {
         let _ = CALL_RATES.insert(key, Rate::default(), BPF_NOEXIST.into());
@@ -137,16 +139,20 @@ fn admit(output: &mut Output, site: Site, record: &mut CallRecord) -> Option<&'s
         return None;
     }
     if output.time > rate.since + SECOND {
-        (rate.since, rate.hits, rate.stacks) = (output.time, 0, 0);
+        (rate.since, rate.calls, rate.returns) = (output.time, 0, 0);
     }
-    // A call is two hits.
-    rate.hits += 1 + u32::from(site.role >= role::CATCH);
+    let is_return = u32::from(matches!(site.role, role::RETURN | role::RETURN_ADDRESS));
+    rate.returns += is_return;
+    rate.calls += 1 - is_return;
     let allowance = match site.wants & want::RUNTIME {
         0 => 1,
         _ => RUNTIME_ALLOWANCE,
     };
-    if rate.hits <= 2 * config!(calls.limit) * allowance || !ask(request::DROP, &caller(record)) {
-        return Some(rate);
+    let calls = rate.calls;
+    if calls.max(rate.returns / RETURNS_A_CALL) <= config!(calls.limit) * allowance
+        || !ask(request::DROP, &caller(record))
+    {
+        return Some(calls);
     }
     rate.dropped = 1;
     record.header.kind = kind::CALL_DROPPED;
@@ -155,13 +161,7 @@ fn admit(output: &mut Output, site: Site, record: &mut CallRecord) -> Option<&'s
 }
 
 #[inline(always)]
-fn enter(
-    ctx: &ProbeContext,
-    output: &mut Output,
-    site: Site,
-    rate: &mut Rate,
-    record: &mut CallRecord,
-) {
+fn enter(ctx: &ProbeContext, output: &mut Output, site: Site, calls: u32, record: &mut CallRecord) {
     record.return_address = user_bytes(record.sp, 8);
     if site.wants & want::RETURN_ADDRESS == 0 || is_probed(&caller(record)) {
         record.header.flags = flag::END_PROBED;
@@ -183,8 +183,7 @@ fn enter(
     }
     send_whole(output, site, record);
     if site.wants & want::STACK != 0 {
-        rate.stacks += 1;
-        if rate.stacks <= STACKS_A_SECOND {
+        if calls <= STACKS_A_SECOND {
             stack::send(ctx, output, Slot::Call, 0);
         } else if config!(call_graph) != 0 {
             output.lose(Class::Stacks);

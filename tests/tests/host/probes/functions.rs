@@ -1,41 +1,12 @@
 //! Probed functions and static probes.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use gputrace_tests::{compile, query_clean};
+use gputrace_tests::{check_shapes, compile, query_clean};
 
 use super::{ARGUMENTS_BUT, Recording, run};
-
-/// What shapes.cpp calls, in order: depth, name, and whether the call never returns.
-const SHAPES: &str = "\
-0 shape::recursive(int)
-1 shape::recursive(int)
-2 shape::recursive(int)
-3 shape::recursive(int)
-4 shape::leaf()
-0 shape::tail()
-1 shape::leaf()
-0 shape::through_pointer(int (*)())
-0 shape::cases(int)
-0 shape::cases(int)
-0 shape::cases(int)
-0 shape::cases(int)
-0 shape::cases(int)
-0 shape::cases(int)
-0 shape::catcher()
-1 shape::unwound() cut
-2 shape::thrower() cut
-1 shape::leaf()
-0 shape::jumper() cut
-0 shape::leaf()
-0 shape_with_data
-0 shape::leaf()
-0 shape_late
-0 shape_late
-0 shape_late
-0 shape::leaf()
-0 shape::never_returns() cut";
 
 #[test]
 fn calls_nest_and_end_where_the_program_says() -> Result<()> {
@@ -45,28 +16,7 @@ fn calls_nest_and_end_where_the_program_says() -> Result<()> {
     let mut record = recording.command("--probe shape*@shapes --probe shape_late@plugin --");
     let (printed, _) = run(record.args([program, plugin]))?;
 
-    let sql = "select depth, name, ts, ts + dur, extract_arg(arg_set_id, 'debug.cut') is not null
-               from slice where category = 'function' order by ts";
-    let calls: Vec<(i64, String, i64, i64, i64)> = query_clean(&recording.trace, &[sql])?[0].rows();
-    let line = |(depth, name, .., cut): &(i64, String, i64, i64, i64)| {
-        format!("{depth} {name}{}", if *cut == 1 { " cut" } else { "" })
-    };
-    assert_eq!(
-        calls.iter().map(line).collect::<Vec<_>>().join("\n"),
-        SHAPES
-    );
-
-    assert_eq!(printed.lines().count(), 12);
-    for line in printed.lines() {
-        let words: Vec<_> = line.rsplitn(4, ' ').collect();
-        let [after, inside, before] = [0, 1, 2].map(|index| words[index].parse::<i64>().unwrap());
-        let call = calls.iter().find(|call| call.2 >= before).unwrap();
-        assert!(
-            call.1 == words[3] && call.2 <= inside && (inside..=after).contains(&call.3),
-            "{call:?} for {line}"
-        );
-    }
-    Ok(())
+    check_shapes(&recording.trace, &printed)
 }
 
 #[test]
@@ -81,17 +31,17 @@ fn debians_sort_has_as_many_calls_as_bpftrace_counts() -> Result<()> {
     // With a process id, bpftrace puts its probes in no other. The shell waits for them.
     let mut shell = Command::new("sh")
         .args(["-c", &format!("read go; exec {sort} >/dev/null")])
-        .stdin(std::process::Stdio::piped())
+        .stdin(Stdio::piped())
         .spawn()?;
     let count = |name| format!("uprobe:libc:{name} /comm == \"sort\"/ {{ @{name} = count(); }}");
     let script = names.map(count).join(" ") + " interval:ms:20 { printf(\"go\\n\"); }";
     let mut bpftrace = Command::new("bpftrace")
         .args(["-p", &shell.id().to_string(), "-e", &script])
-        .stdout(std::process::Stdio::piped())
+        .stdout(Stdio::piped())
         .spawn()?;
     let (mut gate, mut expected) = (shell.stdin.take(), Vec::new());
-    let counts = std::io::BufReader::new(bpftrace.stdout.take().context("no pipe")?);
-    for line in std::io::BufRead::lines(counts) {
+    let counts = BufReader::new(bpftrace.stdout.take().context("no pipe")?);
+    for line in counts.lines() {
         let line = line?;
         if line == "go" && gate.take().is_some() {
             shell.wait()?;

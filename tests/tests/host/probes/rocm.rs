@@ -150,6 +150,36 @@ fn a_stripped_program_that_is_already_running_has_its_kernels_names() -> Result<
     Ok(())
 }
 
+/// Only a runtime that succeeds gives out addresses and kernels' handles.
+#[test]
+fn a_mock_runtime_loaded_late_from_anywhere_names_its_kernels() -> Result<()> {
+    let source = ["probes/bundled.c"];
+    let library = compile(
+        "bundled-1a2b.bin",
+        &source,
+        &["-shared", "-fPIC", "-DLIBRARY"],
+    );
+    let recording = Recording::new()?;
+    let mut record = recording.command("-e calls:hold --");
+    run(record.args([compile("bundled", &source, &[]), library]))?;
+    let sql = format!(
+        "select name || ' ' || ({ARGUMENTS_BUT} ('stack', 'group', 'shared_bytes', 'stream',
+                'grid_x', 'grid_y', 'grid_z', 'block_x', 'block_y', 'block_z'))
+         from slice where category = 'api' order by ts"
+    );
+    assert_eq!(
+        lines(&query_clean(&recording.trace, &[&sql])?[0]),
+        [
+            "hipMalloc address=0x7000,bytes=64,result=0",
+            "hipModuleGetFunction function=0x9000,name=softmax(float*),result=0",
+            "hipModuleLaunchKernel kernel=softmax(float*),result=0",
+            "hipLaunchKernel kernel=registered(int),result=0",
+            "hipLaunchKernel kernel=by_symbol,result=0",
+        ]
+    );
+    Ok(())
+}
+
 /// Has the compiler check each recorded parameter's place and type, and each result's size.
 #[test]
 fn signatures_are_those_of_the_real_headers() -> Result<()> {

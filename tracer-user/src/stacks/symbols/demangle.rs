@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use crate::stacks::untrusted::guarded;
 use crate::timeline::Text;
 
 /// A short mangled name can stand for an enormous one.
@@ -23,6 +24,10 @@ impl Write for Capped {
 
 /// Any other text is only cut to length.
 pub fn demangle(name: &str) -> Text {
+    guarded(|| Some(unguarded(name))).unwrap_or_else(|| shortened(name))
+}
+
+fn unguarded(name: &str) -> Text {
     let mut text = Capped(String::new());
     let result = if let Ok(rust) = rustc_demangle::try_demangle(name) {
         write!(text, "{rust:#}")

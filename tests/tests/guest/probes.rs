@@ -1,0 +1,28 @@
+//! Probes on Linux 6.1, where each is a perf event of its own.
+
+use anyhow::Result;
+use gputrace_tests::{Guest, Kernel, check_shapes, compile, gputrace, query_clean, quote};
+
+#[test]
+fn functions_and_static_probes_are_recorded_without_links_of_many() -> Result<()> {
+    let [gputrace, shapes, plugin, statics] = [
+        gputrace().to_owned(),
+        compile("shapes", &["probes/shapes.cpp"], &[]),
+        compile("libplugin.so", &["probes/plugin.c"], &["-shared", "-fPIC"]),
+        compile("statics", &["probes/statics.c"], &[]),
+    ]
+    .map(quote);
+    let outcome = Guest::new(Kernel::V6_1).name("probes").run(format!(
+        "record() {{ {gputrace} record --sched none -e cpu:off -e blocking:off \"$@\"; }}
+         record -o /out/shapes --probe 'shape*@shapes' --probe shape_late@plugin \\
+             -- {shapes} {plugin} > /out/printed
+         record -o /out/statics --usdt game:level:arg1 -- {statics}
+         # The process that closes the probes ends by itself.
+         while grep -qsx gputrace /proc/[0-9]*/comm; do sleep 0.2; done"
+    ))?;
+    check_shapes(&outcome.path("shapes"), &outcome.read("printed")?)?;
+    let sql = "select group_concat(extract_arg(arg_set_id, 'debug.arg1')) from slice";
+    let names: String = query_clean(outcome.path("statics"), &[sql])?[0].scalar();
+    assert_eq!(names, "caves,tower");
+    Ok(())
+}
