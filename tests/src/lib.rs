@@ -13,4 +13,5 @@ pub use xtask::workloads::{compile, gputrace};
 
 pub use self::data::{shared_data, skip};
 pub use self::report::assert_report_matches_sql;
+pub use self::shapes::check_shapes;
 pub use self::statistics::{assert_near, median, percentile};

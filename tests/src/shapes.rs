@@ -14,7 +14,7 @@ type Call = (i64, String, i64, i64, i64);
 /// `printed` is the program's own record of the times around its calls.
 pub fn check_shapes(trace: &Path, printed: &str) -> Result<()> {
     let sql = "select depth, name, ts, ts + dur, extract_arg(arg_set_id, 'debug.cut') is not null
-               from slice where category = 'function' order by ts";
+               from slice where category = 'function' and name glob 'shape*' order by ts";
     let calls: Vec<Call> = query_clean(trace, &[sql])?[0].rows();
     let line = |(depth, name, .., cut): &Call| {
         format!("{depth} {name}{}\n", if *cut == 1 { " cut" } else { "" })

@@ -13,16 +13,15 @@ fn functions_and_static_probes_are_recorded_without_links_of_many() -> Result<()
     ]
     .map(quote);
     let outcome = Guest::new(Kernel::V6_1).name("probes").run(format!(
-        "record() {{ {gputrace} record --sched none -e cpu:off -e blocking:off \"$@\"; }}
-         record -o /out/shapes --probe 'shape*@shapes' --probe shape_late@plugin \\
-             -- {shapes} {plugin} > /out/printed
-         record -o /out/statics --usdt game:level:arg1 -- {statics}
+        "{gputrace} record --sched none -e cpu:off -e blocking:off -o /out/trace \\
+             --probe 'shape*@shapes' --probe shape_late@plugin --usdt game:level:arg1@statics \\
+             -- sh -ec '$0 $1; $2' {shapes} {plugin} {statics} > /out/printed
          # The process that closes the probes ends by itself.
          while grep -qsx gputrace /proc/[0-9]*/comm; do sleep 0.2; done"
     ))?;
-    check_shapes(&outcome.path("shapes"), &outcome.read("printed")?)?;
+    check_shapes(&outcome.path("trace"), &outcome.read("printed")?)?;
     let sql = "select group_concat(extract_arg(arg_set_id, 'debug.arg1')) from slice";
-    let names: String = query_clean(outcome.path("statics"), &[sql])?[0].scalar();
+    let names: String = query_clean(outcome.path("trace"), &[sql])?[0].scalar();
     assert_eq!(names, "caves,tower");
     Ok(())
 }

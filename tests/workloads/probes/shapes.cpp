@@ -1,8 +1,10 @@
 // Calls functions that end in every awkward way, and prints for each call the times that its slice
 // must lie between: "name before inside after".
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -141,12 +143,11 @@ static void confine()
         abort();
 }
 
-// Until the instruction that the call returns to has been changed by a probe.
+// Mapping code stops the program until the tracer has met its earlier requests, among them the one
+// for a probe on this call's return address.
 KEPT static int await_probe()
 {
-    const volatile unsigned char *code = static_cast<unsigned char *>(__builtin_return_address(0));
-    for (int tries = 0; *code != 0xcc && tries < 20000; tries++)
-        usleep(1000);
+    mmap(nullptr, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), 0);
     return work();
 }
 
