@@ -5,6 +5,7 @@ pub mod correlate;
 pub mod counters;
 pub mod devices;
 pub mod event;
+pub mod flight;
 pub mod import;
 pub mod kernel;
 pub mod perfetto;

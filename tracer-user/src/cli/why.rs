@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 /// A bare number is refused: elsewhere it means seconds, and here people would mean milliseconds.
-fn budget(text: &str) -> Result<u64, &'static str> {
+pub(super) fn budget(text: &str) -> Result<u64, &'static str> {
     (humantime::parse_duration(text).ok())
         .and_then(|duration| duration.as_nanos().try_into().ok())
         .filter(|&ns| ns > 0)

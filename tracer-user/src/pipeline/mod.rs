@@ -76,6 +76,9 @@ impl Pipeline {
                 } => {
                     self.feed.taken(bytes);
                     self.window.add(producer, events, watermark);
+                    if !self.naming.is_busy() {
+                        self.sink.stacks_delivered();
+                    }
                     if let Some(time) = self.window.due() {
                         self.release(time)?;
                         self.correlators.advance(time);

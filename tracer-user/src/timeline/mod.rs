@@ -86,6 +86,9 @@ pub trait Sink: Send {
     /// Called before [`Self::progress`] with the threads that are waiting for the GPU, and since
     /// when. Each becomes an [`Item::Wait`] only once it ends.
     fn open_waits(&mut self, _waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {}
+
+    /// No item from before the last progress is still waiting for its stack to be named.
+    fn stacks_delivered(&mut self) {}
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

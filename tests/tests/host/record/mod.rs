@@ -3,6 +3,7 @@
 mod accuracy;
 mod bad_input;
 mod endings;
+mod flight;
 mod root;
 mod strain;
 mod targets;

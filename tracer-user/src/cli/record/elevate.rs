@@ -1,30 +1,35 @@
 //! `record -- COMMAND` without privileges. Only the tracer runs under sudo. This process keeps the
 //! output file and the command, which so keeps its user and its whole environment.
 //!
-//! The tracer raises SIGUSR1 here once it is recording, and finishes when its standard input closes.
+//! The tracer raises SIGUSR2 here once it is recording, and finishes when its standard input closes.
+//! A byte on that input stands for a SIGUSR1, which this process may not send to root's.
 
 use std::ffi::OsString;
 use std::fmt;
+use std::io::Read;
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::command::{Command, exit_code};
-use super::{Interrupts, output::Output};
+use super::{Interrupts, flight::Requests, output::Output};
 use crate::sources::process::snapshot;
 
 pub async fn record(
     command: &mut Command,
     path: &Path,
     interrupts: &mut Interrupts,
+    mut requests: Requests,
 ) -> Result<ExitCode> {
     let (mut output, file) = Output::create(path)?;
-    let mut ready = signal(SignalKind::user_defined1())?;
+    let mut ready = signal(SignalKind::user_defined2())?;
     // The last -o wins.
     let options = std::env::args_os().skip(1).take_while(|word| word != "--");
     let ours = [
@@ -33,6 +38,8 @@ pub async fn record(
         "--launcher".into(),
         OsString::from(std::process::id().to_string()),
     ];
+    let mut beside = OsString::from("--dumps-beside=");
+    beside.push(path);
     let mut tracer = tokio::process::Command::new("sudo")
         .args([
             "--prompt=[sudo] password for %p, to run the tracer as root: ",
@@ -40,21 +47,25 @@ pub async fn record(
         ])
         .arg(std::env::current_exe()?)
         .args(options.chain(ours))
+        .arg(beside)
         .stdin(Stdio::piped())
         .stdout(file)
         .spawn()
         .context("tracing needs root, and sudo cannot be started; run gputrace as root")?;
-    let leash = tracer.stdin.take();
+    let mut leash = tracer.stdin.take().expect("it is piped");
     tokio::select! {
         _ = ready.recv() => {}
         _ = tracer.wait() => bail!("tracing needs root, and the tracer did not start under sudo"),
     }
     command.spawn(output.is_standard_output())?;
     output.commit()?;
-    tokio::select! {
-        _ = command.wait() => {}
-        _ = tracer.wait() => {}
-        () = interrupts.next() => {}
+    loop {
+        tokio::select! {
+            _ = command.wait() => break,
+            _ = tracer.wait() => break,
+            () = interrupts.next() => break,
+            () = requests.next(None) => drop(leash.write_u8(0).await),
+        }
     }
     drop(leash);
     let status = tracer.wait().await?;
@@ -68,17 +79,26 @@ pub async fn record(
 /// The unprivileged process, as the tracer sees it.
 pub struct Launcher {
     pub pid: u32,
+    pub requests: Arc<Notify>,
     input_open: watch::Receiver<()>,
 }
 
 impl Launcher {
     pub fn new(pid: u32) -> Self {
         let (open, input_open) = watch::channel(());
+        let requests = Arc::new(Notify::new());
+        let asked = requests.clone();
         std::thread::spawn(move || {
             let _open = open;
-            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            while std::io::stdin().read_exact(&mut [0]).is_ok() {
+                asked.notify_one();
+            }
         });
-        Self { pid, input_open }
+        Self {
+            pid,
+            requests,
+            input_open,
+        }
     }
 
     /// Signals only a process that we descend from, whatever id the command line gave.
@@ -88,7 +108,7 @@ impl Launcher {
         ancestors
             .find(|&pid| pid == self.pid && pid > 1)
             .context("the launcher has gone")?;
-        Ok(kill(Pid::from_raw(self.pid as i32), Signal::SIGUSR1)?)
+        Ok(kill(Pid::from_raw(self.pid as i32), Signal::SIGUSR2)?)
     }
 
     pub async fn ended(&mut self) {

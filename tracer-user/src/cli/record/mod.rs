@@ -2,6 +2,7 @@
 
 pub mod command;
 mod elevate;
+mod flight;
 mod folder;
 pub mod output;
 mod rocprof;
@@ -21,11 +22,14 @@ use caps::Capability::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use self::command::raise_file_limit;
-use self::{output::Output, selection::Selection, status::StatusLine, stream::Stream};
+use self::{
+    flight::Flight, output::Output, selection::Selection, status::StatusLine, stream::Stream,
+};
 use super::say;
 use crate::kernel;
 use crate::perfetto::Writer;
 use crate::sources::Settings;
+use crate::timeline::Sink;
 use crate::tracer::{Prepared, Tracer};
 use crate::why::Explaining;
 
@@ -48,6 +52,8 @@ pub struct Args {
     rocprof: bool,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    flight: flight::Args,
 }
 
 /// A bare number is seconds.
@@ -114,6 +120,11 @@ impl Args {
             say("say what to record: -p PID, --name GLOB, --cgroup PATH, -a, or -- COMMAND");
             return Ok(ExitCode::from(super::WRONG_USAGE));
         }
+        if let Some(problem) = self.flight.misuse(&self.output) {
+            say(problem);
+            return Ok(ExitCode::from(super::WRONG_USAGE));
+        }
+        let mut requests = self.flight.listen()?;
         let mut selection = Selection::resolve(&self.target)?;
         let mut interrupts = Interrupts::listen()?;
         let sdk = self.settings.request(&crate::sources::sdk::SOURCE);
@@ -124,7 +135,7 @@ impl Args {
         }
         if let (Selection::Command(command), Err(_)) = (&mut selection, kernel::check_privileges())
         {
-            return elevate::record(command, &self.output, &mut interrupts).await;
+            return elevate::record(command, &self.output, &mut interrupts, requests).await;
         }
         kernel::check_privileges()?;
         let (mut output, file) = Output::create(&self.output)?;
@@ -140,17 +151,26 @@ impl Args {
         };
 
         let is_ending = Arc::new(AtomicBool::new(false));
-        let writer = Writer::new(Stream::new(file, is_ending.clone())?);
-        let written = writer.written();
-        let mut tracer = prepared.start(
-            &target,
-            selection.to_string(),
-            Box::new(Explaining::new(writer)),
-        )?;
+        let (sink, written, flight): (Box<dyn Sink>, _, _) = if self.flight.is_on() {
+            let (recorder, flight) = self.flight.start(&self.output, file)?;
+            (Box::new(recorder), flight.written.clone(), Some(flight))
+        } else {
+            let writer = Writer::new(Stream::new(file, is_ending.clone())?);
+            let written = writer.written();
+            (Box::new(Explaining::new(writer)), written, None)
+        };
+        let mut tracer = prepared.start(&target, selection.to_string(), sink)?;
         selection.launch(&output)?;
         output.commit()?;
-        drop_privileges(&tracer, &selection, self.rocprof)?;
+        drop_privileges(&tracer, &selection, self.rocprof || self.flight.is_on())?;
         let status = StatusLine::new(&selection, tracer.progress(), written.clone());
+        if let Some(flight) = &flight {
+            let launcher = selection.launcher().map(|launcher| launcher.pid);
+            status.say(&flight.advice(launcher.unwrap_or(std::process::id())));
+        }
+        let forwarded = selection
+            .launcher()
+            .map(|launcher| launcher.requests.clone());
 
         let limit = async {
             match self.duration {
@@ -165,7 +185,9 @@ impl Args {
                 () = interrupts.next() => break,
                 () = selection.ended() => break,
                 () = tracer.failed() => break,
+                () = requests.next(forwarded.clone()) => flight.iter().for_each(Flight::request_dump),
                 _ = tick.tick() => {
+                    flight.iter().flat_map(Flight::messages).for_each(|line| status.say(&line));
                     tracer.adopt(selection.newcomers())?;
                     tracer.follow_machine()?.iter().for_each(|line| status.say(line));
                     status.update();
@@ -175,6 +197,8 @@ impl Args {
         is_ending.store(true, Relaxed);
         let outcome = tracer.finish();
         drop(status);
+        let outcome =
+            outcome.and_then(|outcome| flight.map(Flight::finish).transpose().and(Ok(outcome)));
         if let Ok(outcome) = &outcome {
             status::summarise(outcome, written.load(Relaxed));
             output.announce();

@@ -155,6 +155,13 @@ impl Selection {
         }
     }
 
+    pub fn launcher(&self) -> Option<&elevate::Launcher> {
+        match self {
+            Self::Launcher(launcher) => Some(launcher),
+            _ => None,
+        }
+    }
+
     pub async fn ended(&mut self) {
         match self {
             Self::Processes(found) | Self::Name(_, found) => {

@@ -1,0 +1,229 @@
+//! `record --keep`: the flight recorder's options, and the thread that writes its traces.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+
+use super::output::Output;
+use crate::flight::{Excerpt, Limits, Notice, Options, Recorder, Trigger};
+use crate::kernel::clock;
+use crate::summary::units;
+
+const SMALLEST_WINDOW: u64 = 1 << 20;
+/// Writing a trace must not cause the next spike.
+const NICENESS: i32 = 5;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Flight recorder")]
+pub struct Args {
+    /// Keep only this much, in memory. A GPU timeout or SIGUSR1 writes it to FILE-1, FILE-2, …
+    #[arg(long, value_name = "TIME", value_parser = super::duration)]
+    keep: Option<Duration>,
+    /// Also write it when a frame takes longer than this on the CPU or the GPU, such as 30ms
+    #[arg(long, value_name = "TIME", requires = "keep", value_parser = crate::cli::why::budget)]
+    on_spike: Option<u64>,
+    /// The most traces for each kind of trigger
+    #[arg(long, value_name = "COUNT", requires = "keep", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    max_dumps: u32,
+    /// The least time between two traces
+    #[arg(long, value_name = "TIME", requires = "keep", default_value = "5s", value_parser = super::duration)]
+    dump_gap: Duration,
+    /// The most memory for the window, which is compressed
+    #[arg(long, value_name = "SIZE", requires = "keep", default_value = "128MiB", value_parser = size)]
+    keep_size: usize,
+    /// The launcher's -o, as the tracer's own is a pipe to it
+    #[arg(long, hide = true, requires = "launcher")]
+    dumps_beside: Option<PathBuf>,
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    (parse_size::parse_size(text).ok())
+        .filter(|&bytes| bytes >= SMALLEST_WINDOW)
+        .map(|bytes| bytes as usize)
+        .ok_or("give a size of 1MiB or more, such as 128MiB")
+}
+
+impl Args {
+    pub fn is_on(&self) -> bool {
+        self.keep.is_some()
+    }
+
+    pub fn listen(&self) -> std::io::Result<Requests> {
+        let listen = || signal(SignalKind::user_defined1());
+        Ok(Requests(self.is_on().then(listen).transpose()?))
+    }
+
+    pub fn misuse(&self, output: &Path) -> Option<&'static str> {
+        let path = self.dumps_beside.as_deref().unwrap_or(output);
+        let is_stream = path == "-" || path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir());
+        (self.is_on() && is_stream)
+            .then_some("--keep writes several traces, so -o must name a plain file")
+    }
+
+    /// `last` gets the window as the recording ends.
+    pub fn start(&self, output: &Path, last: File) -> Result<(Recorder, Flight)> {
+        let options = Options {
+            keep_ns: self.keep.unwrap_or_default().as_nanos() as u64,
+            max_bytes: self.keep_size,
+            spike_ns: self.on_spike,
+            limits: Limits {
+                count: self.max_dumps,
+                gap_ns: self.dump_gap.as_nanos() as u64,
+            },
+        };
+        let (request, requests) = mpsc::channel();
+        let (notify, notices) = mpsc::sync_channel(1);
+        let (tell, messages) = mpsc::channel();
+        let written = Arc::<AtomicU64>::default();
+        let files = Files {
+            written: written.clone(),
+            beside: self.dumps_beside.as_deref().unwrap_or(output).into(),
+            number: 0,
+            tell,
+        };
+        let writer = thread::Builder::new()
+            .name("dumps".into())
+            .spawn(move || files.write_all(notices, last))?;
+        let flight = Flight {
+            written,
+            keep_ns: options.keep_ns,
+            request,
+            messages,
+            writer,
+        };
+        Ok((Recorder::new(options, requests, notify), flight))
+    }
+}
+
+/// SIGUSR1, which without `--keep` is left to end the process as usual.
+pub struct Requests(Option<Signal>);
+
+impl Requests {
+    pub async fn next(&mut self, forwarded: Option<Arc<Notify>>) {
+        let Some(signal) = &mut self.0 else {
+            return std::future::pending().await;
+        };
+        let forwarded = forwarded.unwrap_or_default();
+        tokio::select! {
+            _ = signal.recv() => {}
+            () = forwarded.notified() => {}
+        }
+    }
+}
+
+pub struct Flight {
+    pub written: Arc<AtomicU64>,
+    keep_ns: u64,
+    request: Sender<u64>,
+    messages: Receiver<String>,
+    writer: JoinHandle<Result<()>>,
+}
+
+impl Flight {
+    pub fn advice(&self, pid: u32) -> String {
+        let keep = units::duration(self.keep_ns);
+        format!("keeping the last {keep} in memory; `kill -USR1 {pid}` writes them")
+    }
+
+    pub fn request_dump(&self) {
+        let _ = self.request.send(clock::now());
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = String> {
+        self.messages.try_iter()
+    }
+
+    /// Call it once the recording has finished.
+    pub fn finish(self) -> Result<()> {
+        self.messages.iter().for_each(crate::cli::say);
+        (self.writer.join()).map_err(|_| anyhow!("the thread that writes traces panicked"))?
+    }
+}
+
+struct Files {
+    beside: PathBuf,
+    number: u64,
+    written: Arc<AtomicU64>,
+    tell: Sender<String>,
+}
+
+impl Files {
+    /// A dump that fails does not end the recording: the next may find room.
+    fn write_all(mut self, notices: Receiver<Notice>, last: File) -> Result<()> {
+        // SAFETY: the call takes no pointer. On Linux it changes only this thread.
+        unsafe { libc::nice(NICENESS) };
+        let mut failures = 0;
+        for notice in notices {
+            let message = match notice {
+                Notice::Dump(excerpt, trigger) => {
+                    self.dump(&excerpt, &trigger).unwrap_or_else(|error| {
+                        failures += 1;
+                        format!("{}: {error:#}", trigger.reason)
+                    })
+                }
+                Notice::Exhausted(kind) => format!(
+                    "--max-dumps is reached, so no further {} is written",
+                    kind.name()
+                ),
+                Notice::Last(excerpt) => {
+                    self.write(&excerpt, &last, &self.beside)?;
+                    format!("wrote the last {}", describe(&excerpt, &self.beside))
+                }
+            };
+            let _ = self.tell.send(message);
+        }
+        ensure!(failures == 0, "{failures} of the traces were not written");
+        Ok(())
+    }
+
+    fn dump(&mut self, excerpt: &Excerpt, trigger: &Trigger) -> Result<String> {
+        let path = self.free_path();
+        let (mut output, file) = Output::create(&path)?;
+        self.write(excerpt, &file, &path)?;
+        output.commit()?;
+        Ok(format!(
+            "{}; wrote {}",
+            trigger.reason,
+            describe(excerpt, &path)
+        ))
+    }
+
+    fn write(&self, excerpt: &Excerpt, file: &File, path: &Path) -> Result<()> {
+        (excerpt.write(file))
+            .map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.root_cause()))?;
+        self.written.fetch_add(file.metadata()?.len(), Relaxed);
+        Ok(())
+    }
+
+    /// An earlier run's dumps keep their numbers.
+    fn free_path(&mut self) -> PathBuf {
+        loop {
+            self.number += 1;
+            let mut name = self.beside.file_stem().unwrap_or_default().to_owned();
+            name.push(format!("-{}", self.number));
+            let extension = self.beside.extension().unwrap_or_default();
+            let path = (self.beside.with_file_name(name)).with_added_extension(extension);
+            if path.symlink_metadata().is_err() {
+                return path;
+            }
+        }
+    }
+}
+
+fn describe(excerpt: &Excerpt, path: &Path) -> String {
+    let length = units::duration(excerpt.time.end - excerpt.time.start);
+    let remark = match excerpt.shortened {
+        true => "; raise --keep-size for more",
+        false => "",
+    };
+    format!("{length} to {}{remark}", path.display())
+}
