@@ -8,6 +8,7 @@ pub mod event;
 pub mod flight;
 pub mod import;
 pub mod kernel;
+pub mod merge;
 pub mod perfetto;
 pub mod pipeline;
 pub mod report;

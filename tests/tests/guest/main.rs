@@ -2,6 +2,7 @@
 
 mod counters;
 mod gpu;
+mod merge;
 mod probes;
 mod record;
 mod rig;

@@ -5,6 +5,7 @@ mod counters;
 mod frames;
 mod import;
 mod judge;
+mod merge;
 mod probes;
 mod record;
 mod released;

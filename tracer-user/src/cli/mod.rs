@@ -2,8 +2,10 @@
 
 pub mod counters;
 mod doctor;
+mod hosts;
 mod import;
 mod manuals;
+mod merge;
 mod open;
 pub mod record;
 mod report;
@@ -47,6 +49,8 @@ enum Command {
     Counters(counters::Args),
     /// Read rocprofv3's CSV files into a trace
     Import(import::Args),
+    /// Join the traces of several hosts into one
+    Merge(merge::Args),
     /// Say what can be traced here; for the rest, why not and the fix
     Doctor(doctor::Args),
     /// Write man pages and shell completions
@@ -93,6 +97,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Top(args) => runtime()?.block_on(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::Merge(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Doctor(args) => args.run(),
         Command::Manuals(args) => args.run().map(|()| ExitCode::SUCCESS),
     }

@@ -1,6 +1,6 @@
 //! `gputrace report`: streams a trace into the summary, and writes one view of it.
 
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,11 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
+use super::hosts::Opened;
 use super::record::output::Output;
 use super::say;
 use crate::perfetto::Reader;
 use crate::report::compare::{self, Comparison};
-use crate::report::{self, csv, flame, pprof, text};
+use crate::report::{self, csv, flame, hosts, pprof, text};
 use crate::stacks::SymbolFolders;
 use crate::summary::profile::{Profile, Weight};
 use crate::summary::{Options, Snapshot, Summary, units};
@@ -76,6 +77,9 @@ pub struct Args {
         conflicts_with = "baseline"
     )]
     pid: Vec<u32>,
+    /// Only this host of a merged trace
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
     /// Start this far into the recording, such as 1.5 or 1500ms
     #[arg(long, value_name = "TIME", value_parser = offset)]
     from: Option<u64>,
@@ -130,10 +134,23 @@ impl Args {
             return Ok(ExitCode::from(2));
         }
         let destination = self.destination()?;
-        match &self.baseline {
-            Some(baseline) => self.compare(baseline, format, destination),
-            None => self.summarise(format, destination),
+        if let Some(baseline) = &self.baseline {
+            return self.compare(baseline, format, destination);
         }
+        let trace = Opened::new(&self.file)?;
+        let has_fleet_view = matches!(format, Format::Text | Format::Json | Format::Csv);
+        if trace.has_several_hosts() && self.host.is_none() && self.list.is_none() && has_fleet_view
+        {
+            let fleet = trace.fleet(&self.options())?;
+            return destination
+                .write(|output| match format {
+                    Format::Json => write_json(&fleet, output),
+                    Format::Csv => csv::write_rows(hosts::CSV_COLUMNS, &fleet.totals, output),
+                    _ => hosts::write(&fleet, self.rows.into(), output),
+                })
+                .map(|()| ExitCode::SUCCESS);
+        }
+        self.summarise(trace.reader(self.host.as_deref())?, format, destination)
     }
 
     fn format(&self) -> Format {
@@ -216,7 +233,12 @@ impl Args {
         }
     }
 
-    fn summarise(&self, format: Format, destination: Destination) -> Result<ExitCode> {
+    fn summarise(
+        &self,
+        reader: Reader<impl BufRead>,
+        format: Format,
+        destination: Destination,
+    ) -> Result<ExitCode> {
         let weight = self.stacks.unwrap_or(Weight::Cpu);
         let options = Options {
             profile: format.shows_stacks().then_some(weight),
@@ -228,7 +250,7 @@ impl Args {
             profile,
             realtime,
             damage,
-        } = load(&self.file, &self.symbols, options)?;
+        } = load(reader, &self.file, &self.symbols, options)?;
         let nothing = self.lack(
             &snapshot,
             format.shows_stacks().then_some((&profile, weight)),
@@ -294,6 +316,7 @@ impl Args {
     ) -> Result<ExitCode> {
         let whole = |path| {
             let loaded = load(
+                Opened::new(path)?.reader(self.host.as_deref())?,
                 path,
                 &self.symbols,
                 Options {
@@ -335,20 +358,16 @@ impl Args {
     }
 }
 
-fn load(path: &Path, folders: &[PathBuf], options: Options) -> Result<Loaded> {
+fn load(
+    reader: Reader<impl BufRead>,
+    path: &Path,
+    folders: &[PathBuf],
+    options: Options,
+) -> Result<Loaded> {
     let mut symbols = SymbolFolders::open(folders)?;
     let from = options.from_ns;
     let mut summary = Summary::new(options);
-    let read = if path == "-" {
-        let input = BufReader::with_capacity(1 << 16, io::stdin().lock());
-        feed(
-            Reader::new(input).context("cannot read standard input")?,
-            &mut symbols,
-            &mut summary,
-        )
-    } else {
-        feed(Reader::open(path)?, &mut symbols, &mut summary)
-    };
+    let read = feed(reader, &mut symbols, &mut summary);
     if !folders.is_empty() && !symbols.has_matched() {
         say(format!(
             "no file under --symbols has the build id of a module with unnamed frames in {}",

@@ -1,11 +1,12 @@
 //! `gputrace why`: streams a trace through the explainer, and prints what comes out.
 
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
+use super::hosts::Opened;
 use super::say;
 use crate::perfetto::Reader;
 use crate::timeline::{Item, Presented};
@@ -27,6 +28,9 @@ pub struct Args {
     /// Only this process's frames
     #[arg(short, long)]
     pid: Option<u32>,
+    /// Only this host of a merged trace
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
     /// Print the frames as JSON
     #[arg(long)]
     json: bool,
@@ -42,16 +46,11 @@ pub(super) fn budget(text: &str) -> Result<u64, &'static str> {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let result = if self.file == *"-" {
-            ensure!(
-                !io::stdin().is_terminal(),
-                "standard input is a terminal; pipe a trace in, or name a file"
-            );
-            let input = BufReader::with_capacity(1 << 16, io::stdin().lock());
-            self.explain(Reader::new(input).context("cannot read standard input")?)
-        } else {
-            self.explain(Reader::open(&self.file)?)
-        };
+        ensure!(
+            self.file != *"-" || !io::stdin().is_terminal(),
+            "standard input is a terminal; pipe a trace in, or name a file"
+        );
+        let result = self.explain(Opened::new(&self.file)?.reader(self.host.as_deref())?);
         // A reader that has had enough, such as `head`, is no failure.
         let closed = |error: &anyhow::Error| {
             (error.downcast_ref::<io::Error>())

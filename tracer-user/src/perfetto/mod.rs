@@ -6,6 +6,7 @@ mod tests;
 mod write;
 
 pub use read::Reader;
+pub(crate) use read::framing::{MAX_BYTES, read_record};
 pub use write::Writer;
 
 /// Rises only when an older reader would misread a trace.
@@ -26,7 +27,7 @@ mod category {
 }
 
 /// Names in the `metadata` table, where Perfetto puts `cr-` before them.
-mod metadata {
+pub(crate) mod metadata {
     pub const FORMAT: &str = "gputrace_format";
     pub const VERSION: &str = "gputrace_version";
     pub const START: &str = "gputrace_start";

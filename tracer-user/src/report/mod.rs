@@ -4,6 +4,7 @@
 pub mod compare;
 pub mod csv;
 pub mod flame;
+pub mod hosts;
 mod kernels;
 pub mod pprof;
 mod processor;

@@ -7,6 +7,7 @@ mod brief;
 mod coverage;
 mod distribution;
 mod frames;
+pub mod hosts;
 mod instructions;
 mod jobs;
 mod kernels;

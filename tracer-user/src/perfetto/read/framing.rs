@@ -10,7 +10,7 @@ use prost::Message;
 /// Field 1, length-delimited.
 pub const PACKET_TAG: u8 = 0x0a;
 /// For a packet, and for a chunk once it is unpacked. The writer's stay near 256 KiB.
-const MAX_BYTES: u64 = 16 << 20;
+pub const MAX_BYTES: u64 = 16 << 20;
 /// A field of two bytes can decode to a hundred times that.
 const MAX_SHORT_FIELDS: usize = 1 << 19;
 
@@ -80,7 +80,7 @@ fn decode(packet: &[u8]) -> Result<TracePacket> {
 }
 
 /// Returns false if the input ends first.
-fn read_record(input: &mut impl BufRead, record: &mut Vec<u8>) -> Result<bool> {
+pub fn read_record(input: &mut impl BufRead, record: &mut Vec<u8>) -> Result<bool> {
     let mut bytes = input.bytes();
     match bytes.next().transpose()? {
         None => return Ok(false),

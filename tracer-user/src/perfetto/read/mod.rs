@@ -1,6 +1,6 @@
 //! Reads a trace back as the items that were written, in constant memory.
 
-mod framing;
+pub mod framing;
 mod intern;
 mod sched;
 mod session;
@@ -43,6 +43,9 @@ impl<R: BufRead> Reader<R> {
         match input.fill_buf()? {
             [] => bail!("the file is empty; record it again"),
             [0x1f, 0x8b, ..] => bail!("the file is compressed with gzip; unpack it first"),
+            start if crate::merge::is_merged(start) => {
+                bail!("it is merged; give one host's own trace")
+            }
             [framing::PACKET_TAG, ..] => {}
             _ => bail!("it is not a Perfetto trace; give a file that `gputrace record` wrote"),
         }

@@ -1,0 +1,297 @@
+//! Moves one input's packets to their host and onto the merged clock. The numbers are those of the
+//! fields in Perfetto's schema.
+
+use anyhow::{Result, ensure};
+use gputrace_proto::{ChromeEventBundle, ClockSnapshot};
+use prost::Message;
+use prost::encoding::{decode_varint, encode_varint};
+use rustc_hash::FxHashMap;
+
+use super::wire::{self, PACKET, Value, Value::*, put, rewrite};
+use crate::perfetto::metadata;
+
+pub const CHROME_EVENTS: u32 = 5;
+pub const CLOCK_SNAPSHOT: u32 = 6;
+pub const SESSION: u32 = 47000;
+const FTRACE_EVENTS: u32 = 1;
+const TIMESTAMP: u32 = 8;
+const SEQUENCE_ID: u32 = 10;
+const TRACK_EVENT: u32 = 11;
+const INTERNED_DATA: u32 = 12;
+const SEQUENCE_FLAGS: u32 = 13;
+const STATE_CLEARED: u32 = 41;
+const CLOCK_ID: u32 = 58;
+const DEFAULTS: u32 = 59;
+const TRACK_DESCRIPTOR: u32 = 60;
+const MACHINE_ID: u32 = 98;
+
+pub const BOOTTIME: u64 = 6;
+/// Each host's job ids begin at a multiple of this.
+const JOBS_PER_HOST: u64 = 1_000_000_000;
+const MAX_TABLE: usize = 1 << 20;
+
+/// What outlasts an input.
+#[derive(Default)]
+pub struct Shared {
+    last_sequence: u64,
+    /// The last machine id given out.
+    pub last_machine: u64,
+    /// The latest snapshot of each machine and set of clocks.
+    snapshots: FxHashMap<(u64, Vec<u32>), u64>,
+}
+
+struct Sequence {
+    id: u64,
+    default_clock: Option<u64>,
+}
+
+pub struct Mover<'a> {
+    shared: &'a mut Shared,
+    machine: u64,
+    shift: i64,
+    /// Set for a recording, whose tracks and jobs must not be taken for another host's.
+    host: Option<&'a str>,
+    sequences: FxHashMap<(u64, u64), Sequence>,
+    /// Another tool's trace may hold several machines itself.
+    machines: FxHashMap<u64, u64>,
+    /// What to add to the arguments of each interned name.
+    offsets: FxHashMap<u64, i64>,
+}
+
+impl<'a> Mover<'a> {
+    pub fn new(shared: &'a mut Shared, machine: u64, shift: i64, host: Option<&'a str>) -> Self {
+        Self {
+            shared,
+            machine,
+            shift,
+            host,
+            sequences: FxHashMap::default(),
+            machines: FxHashMap::from_iter([(0, machine)]),
+            offsets: FxHashMap::default(),
+        }
+    }
+
+    pub fn packet(&mut self, packet: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let (machine, sequence, on_boot_clock) = self.context(packet)?;
+        let mut moved = Vec::with_capacity(packet.len() + 16);
+        let is_ours = self.host.is_some();
+        for field in wire::fields(packet) {
+            let out = &mut moved;
+            match field? {
+                (MACHINE_ID, _) => {}
+                (SEQUENCE_ID, _) => put(SEQUENCE_ID, Varint(sequence), out),
+                (TIMESTAMP, time) if on_boot_clock => put(TIMESTAMP, self.later(time), out),
+                (CLOCK_SNAPSHOT, Bytes(clocks)) => self.snapshot(machine, clocks, out)?,
+                (FTRACE_EVENTS, Bytes(bundle)) if self.shift != 0 => self.ftrace(bundle, out)?,
+                (SESSION, Bytes(bundle)) if is_ours => {
+                    put(SESSION, Bytes(&self.metadata(bundle)?.encode_to_vec()), out)
+                }
+                (TRACK_DESCRIPTOR, Bytes(track)) if is_ours => self.track(track, out)?,
+                (TRACK_EVENT, Bytes(event)) if is_ours => self.event(event, out)?,
+                (number, value) => put(number, value, out),
+            }
+        }
+        if machine != 0 {
+            put(MACHINE_ID, Varint(machine), &mut moved);
+        }
+        put(PACKET, Bytes(&moved), out);
+        Ok(())
+    }
+
+    /// The packet's new machine and sequence, and whether its time is CLOCK_BOOTTIME. Other clocks
+    /// move with the snapshots.
+    fn context(&mut self, packet: &[u8]) -> Result<(u64, u64, bool)> {
+        let (mut ids, mut clock, mut cleared) = ((0, 0), None, false);
+        let (mut defaults, mut interned) = (None, None);
+        for field in wire::fields(packet) {
+            match field? {
+                (MACHINE_ID, Varint(id)) => ids.0 = id,
+                (SEQUENCE_ID, Varint(id)) => ids.1 = id,
+                (CLOCK_ID, Varint(id)) => clock = Some(id),
+                (SEQUENCE_FLAGS | STATE_CLEARED, Varint(flags)) => cleared |= flags & 1 != 0,
+                (DEFAULTS, Bytes(bytes)) => defaults = Some(bytes),
+                (INTERNED_DATA, Bytes(bytes)) => interned = Some(bytes),
+                _ => {}
+            }
+        }
+        if self.host.is_some() {
+            self.learn_names(interned.unwrap_or_default(), cleared);
+        }
+        ensure!(
+            self.sequences.len() + self.offsets.len() + self.shared.snapshots.len() < MAX_TABLE,
+            "it has over {MAX_TABLE} sequences, clocks or names of times"
+        );
+        let next = |last: &mut u64| {
+            *last += 1;
+            *last
+        };
+        let machine = self.machines.entry(ids.0);
+        let machine = *machine.or_insert_with(|| next(&mut self.shared.last_machine));
+        let sequence = self.sequences.entry(ids).or_insert_with(|| Sequence {
+            id: next(&mut self.shared.last_sequence),
+            default_clock: None,
+        });
+        if cleared || defaults.is_some() {
+            sequence.default_clock = defaults.and_then(|own| wire::varint(own, CLOCK_ID));
+        }
+        let clock = clock.or(sequence.default_clock).unwrap_or(0);
+        Ok((machine, sequence.id, clock == 0 || clock == BOOTTIME))
+    }
+
+    fn learn_names(&mut self, interned: &[u8], cleared: bool) {
+        const ARGUMENT_NAMES: u32 = 3;
+        if cleared {
+            self.offsets.clear();
+        }
+        for entry in wire::messages(interned, ARGUMENT_NAMES) {
+            let offset = match wire::messages(entry, 2).next().unwrap_or_default() {
+                b"submitted_ns" | b"handed_ns" | b"ready_ns" | b"job_start_ns" => self.shift,
+                b"job" | b"depends_on" | b"behind" => (self.machine * JOBS_PER_HOST) as i64,
+                _ => continue,
+            };
+            (self.offsets).extend(wire::varint(entry, 1).map(|id| (id, offset)));
+        }
+    }
+
+    fn later<'v>(&self, time: Value<'v>) -> Value<'v> {
+        match time {
+            Varint(time) => Varint(time.saturating_add_signed(self.shift)),
+            other => other,
+        }
+    }
+
+    pub fn metadata(&self, bundle: &[u8]) -> Result<ChromeEventBundle> {
+        let mut bundle = ChromeEventBundle::decode(bundle)?;
+        for entry in &mut bundle.metadata {
+            if [metadata::START, metadata::END_TIME].contains(&entry.name()) {
+                entry.int_value = Some(entry.int_value().saturating_add(self.shift));
+            }
+        }
+        Ok(bundle)
+    }
+
+    fn snapshot(&mut self, machine: u64, snapshot: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        const FIRST_PRIVATE_CLOCK: u32 = 64;
+        let clocks = ClockSnapshot::decode(snapshot)?.clocks;
+        let boot = clocks
+            .iter()
+            .find(|clock| u64::from(clock.clock_id()) == BOOTTIME);
+        let mut ids: Vec<_> = clocks.iter().map(|clock| clock.clock_id()).collect();
+        ids.sort_unstable();
+        // Perfetto refuses a snapshot from before an earlier input's, which says the same.
+        if let Some(boot) = boot.filter(|_| ids.iter().all(|&id| id < FIRST_PRIVATE_CLOCK)) {
+            let latest = self.shared.snapshots.entry((machine, ids)).or_default();
+            if boot.timestamp() < *latest {
+                return Ok(());
+            }
+            *latest = boot.timestamp();
+        }
+        rewrite(CLOCK_SNAPSHOT, snapshot, out, |number, value, out| {
+            match (number, value) {
+                (1, Bytes(clock)) if wire::varint(clock, 1) == Some(BOOTTIME) => {
+                    return self.with_times(1, clock, &[2], out);
+                }
+                // The primary clock is BOOTTIME for all.
+                (2, _) => {}
+                _ => put(number, value, out),
+            }
+            Ok(())
+        })
+    }
+
+    fn with_times(
+        &self,
+        field: u32,
+        message: &[u8],
+        times: &[u32],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        rewrite(field, message, out, |number, value, out| {
+            let is_time = times.contains(&number);
+            put(number, if is_time { self.later(value) } else { value }, out);
+            Ok(())
+        })
+    }
+
+    fn ftrace(&self, bundle: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        const FTRACE_CLOCK: u32 = 5;
+        const BOOT_TIMESTAMP: u32 = 7;
+        if wire::varint(bundle, FTRACE_CLOCK).is_some_and(|clock| clock != 0) {
+            return self.with_times(FTRACE_EVENTS, bundle, &[BOOT_TIMESTAMP], out);
+        }
+        rewrite(FTRACE_EVENTS, bundle, out, |number, value, out| {
+            match (number, value) {
+                (2, Bytes(event)) => return self.with_times(2, event, &[1], out),
+                (4, Bytes(compact)) => return self.compact_sched(compact, out),
+                // Where the bundle before it ended.
+                (9 | 10, time) => put(number, self.later(time), out),
+                _ => put(number, value, out),
+            }
+            Ok(())
+        })
+    }
+
+    /// In the lists of switches' and wake-ups' times, all but the first are differences.
+    fn compact_sched(&self, compact: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        rewrite(4, compact, out, |number, value, out| {
+            match (number, value) {
+                (1 | 7, Bytes(mut times @ [_, ..])) => {
+                    let mut moved = Vec::with_capacity(times.len() + 10);
+                    let first = decode_varint(&mut times)?;
+                    encode_varint(first.saturating_add_signed(self.shift), &mut moved);
+                    moved.extend(times);
+                    put(number, Bytes(&moved), out);
+                }
+                _ => put(number, value, out),
+            }
+            Ok(())
+        })
+    }
+
+    /// For track and flow ids, whose top bits a recording leaves to chance or to zero.
+    fn own_id(&self, id: u64) -> u64 {
+        id ^ (self.machine + 1) << 48
+    }
+
+    fn track(&self, track: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let is_root = wire::varint(track, 5).is_none();
+        rewrite(TRACK_DESCRIPTOR, track, out, |number, value, out| {
+            match (number, value, self.host) {
+                (1 | 5, Varint(uuid), _) => put(number, Varint(self.own_id(uuid)), out),
+                (2, Bytes(name), Some(host)) if is_root => {
+                    put(number, Bytes(&[host.as_bytes(), b": ", name].concat()), out)
+                }
+                _ => put(number, value, out),
+            }
+            Ok(())
+        })
+    }
+
+    fn event(&self, event: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        rewrite(TRACK_EVENT, event, out, |number, value, out| {
+            match (number, value) {
+                (4, Bytes(argument)) => return self.argument(argument, out),
+                (11, Varint(track)) => put(number, Varint(self.own_id(track)), out),
+                (47 | 48, Fixed64(flow)) => put(number, Fixed64(self.own_id(flow)), out),
+                _ => put(number, value, out),
+            }
+            Ok(())
+        })
+    }
+
+    /// A job's times and ids are the only unsigned arguments with these names.
+    fn argument(&self, argument: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let Some(&offset) = wire::varint(argument, 1).and_then(|name| self.offsets.get(&name))
+        else {
+            put(4, Bytes(argument), out);
+            return Ok(());
+        };
+        rewrite(4, argument, out, |number, value, out| {
+            match (number, value) {
+                (3, Varint(own)) => put(number, Varint(own.saturating_add_signed(offset)), out),
+                _ => put(number, value, out),
+            }
+            Ok(())
+        })
+    }
+}
