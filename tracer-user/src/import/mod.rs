@@ -149,9 +149,17 @@ impl Import {
             ));
         }
         let works = self.runs.values().flat_map(|run| &run.works);
-        let here: FxHashSet<_> = (works.flat_map(|work| &work.counters))
-            .map(|(name, _)| &**name)
-            .collect();
+        let counters = works.flat_map(|work| &work.counters);
+        if let count @ 1.. = counters
+            .clone()
+            .filter(|(_, value)| !value.is_finite())
+            .count()
+        {
+            (self.notes).push(format!(
+                "counter values that are nan or inf are left out ({count})"
+            ));
+        }
+        let here: FxHashSet<_> = counters.map(|(name, _)| &**name).collect();
         let portable = portable_counters().into_iter().map(|counter| counter.name);
         Definitions::load(
             definitions,

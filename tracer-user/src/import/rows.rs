@@ -106,7 +106,9 @@ impl Shared {
         if let Some(name) = self.names.get(raw) {
             return name.clone();
         }
-        let name = demangle(raw.strip_suffix(".kd").unwrap_or(raw));
+        let name = raw.strip_suffix(".kd").unwrap_or(raw);
+        // Text that was copied from a web page has no-break spaces.
+        let name = demangle(&name.replace('\u{a0}', " "));
         self.names.insert(raw.into(), name.clone());
         name
     }
