@@ -72,6 +72,8 @@ programs! {
     XeTimeout = on_xe_timeout,
     XeEngineReset = on_xe_engine_reset,
     XeReset = on_xe_reset,
+    KfdCall = on_kfd_call,
+    KfdReturn = on_kfd_return,
     MarkerWrite = on_marker_write,
     VirtioEmit = on_virtio_emit,
     VirtioSignal = on_virtio_signal,

@@ -75,6 +75,9 @@ pub mod kind {
 
     /// A [`MarkerRecord`](super::MarkerRecord).
     pub const MARKER: u8 = 115;
+
+    /// A [`KfdRecord`](super::KfdRecord).
+    pub const KFD_CALL: u8 = 120;
 }
 
 /// Bits of [`Header::flags`].
@@ -278,6 +281,19 @@ pub struct IncidentRecord {
     pub from: u32,
     pub to: u32,
     pub process_name: [u8; 16],
+}
+
+/// The return of one of KFD's ioctls.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct KfdRecord {
+    pub header: Header,
+    pub since: u64,
+    pub command: u64,
+    pub pid: u32,
+    pub result: i32,
+    /// The start of its struct, with what the driver has filled in.
+    pub arguments: [u64; 7],
 }
 
 pub const NO_ADDRESS: u64 = u64::MAX;

@@ -6,7 +6,7 @@ use bytemuck::{Pod, pod_read_unaligned};
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
     BlockRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord, JobRecord,
-    MarkerRecord, SchedRecord, StackRecord, TaskRecord, kind,
+    KfdRecord, MarkerRecord, SchedRecord, StackRecord, TaskRecord, kind,
 };
 
 use crate::correlate::Function;
@@ -26,6 +26,7 @@ pub enum Event {
     Fence(Box<FenceRecord>),
     Block(Box<BlockRecord>),
     Incident(Box<IncidentRecord>),
+    Kfd(Box<KfdRecord>),
     /// With its text.
     Marker(Box<(MarkerRecord, Vec<u8>)>),
     Scopes(Box<Batch>),
@@ -92,6 +93,7 @@ impl Event {
             kind::SUBMIT_CALL..=kind::WAIT_BEGUN => Self::Fence(boxed(bytes)?),
             kind::BLOCK => Self::Block(boxed(bytes)?),
             kind::BUFFER_CREATED..=kind::RESET_ENDED => Self::Incident(boxed(bytes)?),
+            kind::KFD_CALL => Self::Kfd(boxed(bytes)?),
             kind::MARKER => {
                 let (record, text) = split(bytes)?;
                 Self::Marker(Box::new((record, text.to_vec())))
@@ -120,6 +122,7 @@ impl Event {
             Self::Fence(record) => record.header.time,
             Self::Block(record) => record.header.time,
             Self::Incident(record) => record.header.time,
+            Self::Kfd(record) => record.header.time,
             Self::Marker(marker) => marker.0.header.time,
             Self::Scopes(batch) => batch.time(),
             Self::Counts(record) => record.header.time,

@@ -73,6 +73,7 @@ pub fn quick() -> Result<()> {
     install_packages(&[Purpose::Lint, Purpose::Host])?;
     prometheus()?;
     rocm_runtimes()?;
+    smi()?;
     install_perfetto()
 }
 
@@ -87,6 +88,7 @@ pub fn full() -> Result<()> {
     ])?;
     prometheus()?;
     rocm_runtimes()?;
+    smi()?;
     together(&[&install_perfetto, &install_kernels, &|| {
         ebpf::install_toolchain().map(drop)
     }])
@@ -141,6 +143,16 @@ pub fn from_conda(package: &str, prefix: &Path) -> Result<()> {
             .arg(package),
     )
     .map(drop)
+}
+
+/// The root of ROCm SMI and of AMD SMI's header. They are only unpacked, so that gputrace finds
+/// neither unless a test shows it where.
+pub fn smi() -> Result<PathBuf> {
+    cache::install_once("smi", |stage| {
+        let rocm_smi = ["librocm-smi64-1", "librocm-smi-dev"].map(String::from);
+        apt::Archive::open(apt::Suite::Bookworm)?.unpack(&rocm_smi, stage)?;
+        apt::Archive::open(apt::Suite::Trixie)?.unpack(&["libamd-smi-dev".into()], stage)
+    })
 }
 
 fn install_perfetto() -> Result<()> {

@@ -79,7 +79,7 @@ static int memory_block_init(void)
 
 static int engines_block_init(void)
 {
-	probing->kfd.dev = NULL; /* KFD needs queues that the mock lacks */
+	mock_kfd_init(probing);
 	return mock_interrupts_init(probing) ?: mock_rings_init(probing);
 }
 

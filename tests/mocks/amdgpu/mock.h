@@ -66,6 +66,8 @@ void *mock_gart_to_cpu(struct amdgpu_device *adev, u64 address);
 int mock_rings_init(struct amdgpu_device *adev);
 void mock_rings_reset(struct amdgpu_device *adev);
 
+void mock_kfd_init(struct amdgpu_device *adev);
+
 void mock_dma_init(struct amdgpu_device *adev);
 u64 mock_dma_copied_bytes(const struct amdgpu_ib *ib);
 

@@ -4,6 +4,7 @@
 #include "dma.c"
 #include "identity.c"
 #include "interrupts.c"
+#include "kfd.c"
 #include "main.c"
 #include "memory.c"
 #include "rings.c"

@@ -2,6 +2,7 @@
 
 mod counters;
 mod gpu;
+mod kfd;
 mod merge;
 mod probes;
 mod record;

@@ -125,10 +125,26 @@ fn a_bad_row_is_reported_with_its_file_and_line_and_nothing_is_written() {
 #[test]
 fn a_containers_dispatches_flow_from_the_threads_that_launched_them() {
     let folder = TempDir::new().unwrap();
-    let launcher = compile("launcher", &["rocprof/launcher.c"], &[]);
+    let runtime = compile(
+        "libamdhip64.so.6",
+        &["rocprof/runtime.c"],
+        &["-shared", "-fPIC"],
+    );
+    let launcher = compile(
+        "launcher",
+        &["rocprof/launcher.c"],
+        &["-Wl,--no-as-needed", runtime.to_str().unwrap()],
+    );
     let stand_in = paths::workspace().join("tests/workloads/rocprof");
     let result = Command::new(gputrace())
-        .args(["record", "--sched", "target", "--rocprof"])
+        .args([
+            "record",
+            "--sched",
+            "target",
+            "-e",
+            "calls:hold",
+            "--rocprof",
+        ])
         .args(["--counters", "default,kernel.vector_*,TCC_HIT_sum", "--"])
         .arg(&launcher)
         .env("PATH", format!("{}:/usr/bin", stand_in.display()))
@@ -147,7 +163,8 @@ fn a_containers_dispatches_flow_from_the_threads_that_launched_them() {
     let flows = "select thread.name, job.name, count(*), sum(job.dur) from flow
         join slice job on job.id = slice_in join slice launch on launch.id = slice_out
         join thread_track on thread_track.id = launch.track_id join thread using (utid)
-        where thread.tid > 3 and thread.utid in (select utid from sched) group by 1, 2 order by 1";
+        where extract_arg(launch.arg_set_id, 'debug.stack') glob 'hipLaunchKernel*launch_all*'
+        group by 1, 2 order by 1";
     let expected =
         ["first", "second"].map(|name| (name.to_owned(), name.to_owned(), 20, 10_000_000));
     assert_eq!(
@@ -155,6 +172,12 @@ fn a_containers_dispatches_flow_from_the_threads_that_launched_them() {
         expected
     );
     let report = report(&trace);
+    let calls = report["spans"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|span| span["name"] == "hipLaunchKernel");
+    assert_eq!(Vec::from_iter(calls.map(|calls| &calls["count"])), [40]);
     assert_eq!(report["target"], launcher.to_str().unwrap());
     let process = &report["processes"][0];
     assert_eq!(

@@ -13,3 +13,4 @@ mod report;
 mod sdk;
 mod stacks;
 mod top;
+mod vendor;

@@ -5,20 +5,14 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "runtime.h"
 
 #define LAUNCHES 20
 
 static FILE *calls, *kernels, *counters;
 static int correlation;
-
-static long now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_BOOTTIME, &time);
-    return time.tv_sec * 1000000000L + time.tv_nsec;
-}
 
 static FILE *create(const char *table, const char *columns)
 {
@@ -42,12 +36,12 @@ static void *launch_all(void *argument)
     pthread_setname_np(pthread_self(), name);
     for (int i = 0; i < LAUNCHES; i++) {
         correlation++;
-        long called = now();
-        long returned = now();
+        long times[2];
+        hipLaunchKernel(times);
         usleep(1000);
         long end = now();
         fprintf(calls, "HIP_RUNTIME_API,hipLaunchKernel,%d", getpid());
-        end_row(calls, called, returned);
+        end_row(calls, times[0], times[1]);
         fprintf(kernels, "Agent 1,1,%d,%s", correlation, name);
         end_row(kernels, end - 500000, end);
         fprintf(counters, "Agent 1,1,%d,%s,SQ_WAVES,4", correlation, name);

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use serde::Serialize;
 
 use self::self_test::SelfTest;
@@ -15,6 +16,7 @@ use crate::kernel::Unavailable;
 use crate::sources::{SOURCES, Sched, Settings, Source};
 use crate::text::printable;
 use crate::tracer::{Prepared, SourceState};
+use crate::vendor::Library;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +34,7 @@ struct Findings {
     kernel: String,
     devices: Vec<DeviceFinding>,
     sources: Vec<SourceFinding>,
+    libraries: Vec<SourceFinding>,
     /// Each program that attached, and where.
     hooks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +59,36 @@ struct SourceFinding {
 }
 
 impl SourceFinding {
+    fn of_library(&library: &Library) -> Self {
+        let (notes, reason) = match library.find() {
+            Ok(found) => {
+                let version = found.version.map(|version| format!(", version {version}"));
+                let passed_over = found
+                    .rejected
+                    .iter()
+                    .map(|why| format!("passed over: {why}"));
+                let first = found.path + &version.unwrap_or_default();
+                ([first].into_iter().chain(passed_over).collect(), None)
+            }
+            Err(error) => (Vec::new(), Some(format!("{error:#}"))),
+        };
+        let fix = match library {
+            Library::Rocprofiler => "gputrace does not need it".into(),
+            _ => format!(
+                "install it from ROCm, or give --library {}=PATH",
+                library.name()
+            ),
+        };
+        Self {
+            name: library.name(),
+            summary: library.summary(),
+            available: reason.is_none(),
+            fix: reason.is_some().then_some(fix),
+            reason,
+            notes,
+        }
+    }
+
     fn new(source: &Source, state: SourceState) -> Self {
         let (notes, why) = match state {
             SourceState::Running(notes) => (notes, None),
@@ -115,6 +148,10 @@ impl Args {
                 .iter()
                 .map(|source| SourceFinding::new(source, state(source)))
                 .collect(),
+            libraries: (Library::value_variants()
+                .iter()
+                .map(SourceFinding::of_library))
+            .collect(),
             hooks: prepared
                 .as_ref()
                 .map(Prepared::hook_names)
@@ -166,13 +203,18 @@ fn print(out: &mut impl Write, findings: &Findings) -> io::Result<()> {
             ""
         }
     )?;
-    let width = findings
-        .sources
+    print_list(out, &findings.sources)?;
+    writeln!(out, "\nOptional libraries")?;
+    print_list(out, &findings.libraries)
+}
+
+fn print_list(out: &mut impl Write, sources: &[SourceFinding]) -> io::Result<()> {
+    let width = sources
         .iter()
         .map(|source| source.name.len())
         .max()
         .unwrap_or(0);
-    for source in &findings.sources {
+    for source in sources {
         let mark = if source.available { "yes" } else { "no" };
         writeln!(out, "{mark:4}{:width$}  {}", source.name, source.summary)?;
         let why = source

@@ -12,6 +12,7 @@ mod report;
 mod top;
 mod why;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -19,6 +20,7 @@ use clap::{Parser, Subcommand, error::ErrorKind};
 use log::LevelFilter;
 
 use crate::text::printable;
+use crate::vendor::{self, Library};
 
 const WRONG_USAGE: u8 = 2;
 
@@ -29,6 +31,9 @@ struct Cli {
     /// Show what the loader and the eBPF programs are doing
     #[arg(short, long, global = true)]
     verbose: bool,
+    /// Try this file first for rocm-smi, amd-smi, rocprofiler or rocprofiler-sdk
+    #[arg(long, global = true, value_name = "NAME=PATH", value_parser = vendor::parse_path, display_order = 100)]
+    library: Vec<(Library, PathBuf)>,
     #[command(subcommand)]
     command: Command,
 }
@@ -56,6 +61,12 @@ enum Command {
     /// Write man pages and shell completions
     #[command(hide = true)]
     Manuals(manuals::Args),
+    /// Run a vendor library for the gputrace that started this one
+    #[command(hide = true)]
+    VendorHelper {
+        name: Library,
+        path: Option<PathBuf>,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -82,6 +93,7 @@ pub fn main() -> ExitCode {
         .filter_level(LevelFilter::Error)
         .filter_module("gputrace", level)
         .init();
+    vendor::configure(cli.library);
     run(cli.command).unwrap_or_else(|error| {
         say(format!("{error:#}"));
         ExitCode::FAILURE
@@ -98,6 +110,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Merge(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::VendorHelper { name, path } => {
+            vendor::serve(name, path.as_deref()).map(|()| ExitCode::SUCCESS)
+        }
         Command::Doctor(args) => args.run(),
         Command::Manuals(args) => args.run().map(|()| ExitCode::SUCCESS),
     }

@@ -6,6 +6,7 @@ mod counters;
 mod frames;
 mod incidents;
 mod jobs;
+pub mod kfd;
 mod markers;
 mod sched;
 pub mod scopes;
@@ -16,8 +17,8 @@ use std::sync::Arc;
 
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, MarkerRecord,
-    SchedRecord, StackRecord, TaskRecord, flag, kind,
+    BlockRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, KfdRecord,
+    MarkerRecord, SchedRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 
@@ -34,6 +35,7 @@ use crate::timeline::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
 pub struct Setup {
     pub start: u64,
     pub devices: Vec<Arc<Device>>,
+    pub kfd_nodes: kfd::Nodes,
     /// Whether switches are recorded.
     pub sched: bool,
     /// The length of the frames that a target gets if it presents none.
@@ -52,6 +54,7 @@ pub struct Correlators {
     threads: Threads,
     jobs: Jobs,
     incidents: Incidents,
+    kfd: kfd::Calls,
     markers: Markers,
     scopes: scopes::Scopes,
     calls: Calls,
@@ -85,6 +88,7 @@ impl Correlators {
             frames: Frames::new(setup.devices.clone(), setup.frame_every),
             tasks: Tasks::default(),
             incidents: Incidents::default(),
+            kfd: kfd::Calls::new(setup.kfd_nodes),
             markers: Markers::new(setup.start),
             scopes: scopes::Scopes::default(),
             calls: Calls::default(),
@@ -124,6 +128,7 @@ impl Correlators {
             self.threads.forget(record.header.tid);
         }
         if record.header.flags & flag::LAST_THREAD != 0 {
+            self.kfd.exit(record.pid);
             self.frames
                 .exit(record.pid, record.header.time, &mut self.items);
         }
@@ -205,6 +210,11 @@ impl Correlators {
     pub fn incident(&mut self, record: &IncidentRecord) {
         self.incidents
             .record(record, &mut self.jobs, &mut self.items);
+    }
+
+    pub fn kfd(&mut self, record: &KfdRecord) {
+        let stack = self.threads.take_stack(record.header);
+        self.items.extend(self.kfd.item(record, stack));
     }
 
     pub fn marker(&mut self, record: &MarkerRecord, text: &[u8]) {

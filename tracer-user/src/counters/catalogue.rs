@@ -7,10 +7,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::definitions::{Definition, Definitions};
+use super::lookup::Pattern;
 use super::oa::{self, Generation, Platform};
 use super::{Counter, Origin, Scope, cpu, dispatch, gpu_metrics, ibs, pmu, sensors, software};
 use crate::devices::power::Gate;
 use crate::devices::{self, Device};
+use crate::vendor::Library;
 
 pub struct Catalogue {
     /// The GPUs, then the CPU.
@@ -23,8 +25,29 @@ pub struct Catalogue {
 impl Catalogue {
     /// Wakes no GPU. `files` hold further definitions.
     pub fn discover(sysfs_root: &Path, files: &[PathBuf]) -> Result<Self> {
-        let gpus = devices::discover(sysfs_root).into_iter();
-        let mut scopes: Vec<_> = gpus.map(|device| gpu_scope(sysfs_root, device)).collect();
+        Self::for_names(sysfs_root, files, &["*"])
+    }
+
+    /// As [`Self::discover`], but it looks for no vendor library that these names cannot need.
+    pub fn for_names(
+        sysfs_root: &Path,
+        files: &[PathBuf],
+        names: &[impl AsRef<str>],
+    ) -> Result<Self> {
+        let gpus = devices::discover(sysfs_root);
+        let is_named = |library: &Library| {
+            let matches = |name: &str| {
+                let mut patterns = names.iter().flat_map(|text| Pattern::new(text.as_ref()));
+                patterns.any(|pattern| pattern.matches(name))
+            };
+            !files.is_empty() || library.has_counter(matches)
+        };
+        let has_amd = gpus.iter().any(|gpu| gpu.driver == "amdgpu");
+        let libraries = (Library::WITH_COUNTERS.into_iter())
+            .filter(|library| has_amd && is_named(library) && library.find().is_ok());
+        let vendors: Vec<_> = libraries.flat_map(Library::counters).collect();
+        let scope = |device| gpu_scope(sysfs_root, device, &vendors);
+        let mut scopes: Vec<_> = gpus.into_iter().map(scope).collect();
         scopes.push(cpu_scope(sysfs_root));
 
         let portable = portable_counters();
@@ -98,6 +121,10 @@ impl Catalogue {
             (_, _, [input, ..]) if dispatch::counters().any(|own| own.name == *input) => {
                 dispatch::HOW.into()
             }
+            (Origin::Vendor(library, _), ..) => format!(
+                "it needs an AMD GPU and the library {}; see `gputrace doctor`",
+                library.name()
+            ),
             (Origin::Ibs, ..) => "it needs an AMD CPU with IBS".into(),
             (Origin::Formula(_), Some(set), _) if !self.runs(&set.chipset) => {
                 format!("its inputs need a {} GPU under i915", set.chipset)
@@ -133,6 +160,11 @@ pub fn portable_counters() -> Vec<Counter> {
     counters.extend(cpu::every_counter().into_iter().chain(ibs));
     counters.extend(software::counters());
     counters.extend(dispatch::counters());
+    counters.extend(
+        Library::WITH_COUNTERS
+            .into_iter()
+            .flat_map(Library::counters),
+    );
     counters
 }
 
@@ -145,8 +177,11 @@ fn asleep() -> Counter {
     )
 }
 
-fn gpu_scope(sysfs_root: &Path, device: Device) -> Scope {
+fn gpu_scope(sysfs_root: &Path, device: Device, vendors: &[Counter]) -> Scope {
     let mut counters = sensors::counters(&device);
+    if device.driver == "amdgpu" {
+        counters.extend_from_slice(vendors);
+    }
     let table = device.parent().join("gpu_metrics");
     if table.exists() {
         counters.extend(match Gate::of(&device).is_asleep() {

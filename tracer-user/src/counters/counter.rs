@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::formula::Formula;
 use super::{cpu, oa, pmu, sensors};
+use crate::vendor;
 
 #[derive(Clone, Debug)]
 pub struct Counter {
@@ -26,6 +27,7 @@ pub enum Origin {
     /// Whether the GPU is suspended.
     PowerState,
     Pmu(pmu::Event),
+    Vendor(vendor::Library, vendor::Quantity),
     Oa,
     Cpu(cpu::Event),
     Ibs,
@@ -136,9 +138,11 @@ impl Origin {
     /// `None` for a formula, whose inputs decide.
     pub fn sample_type(&self) -> Option<SampleType> {
         Some(match self {
-            Self::File(_) | Self::GpuMetrics | Self::PowerState | Self::Pmu(_) => {
-                SampleType::Polled
-            }
+            Self::File(_)
+            | Self::GpuMetrics
+            | Self::PowerState
+            | Self::Pmu(_)
+            | Self::Vendor(..) => SampleType::Polled,
             Self::Oa => SampleType::Streamed,
             Self::Software => SampleType::Traced,
             Self::Cpu(_) => SampleType::Thread,

@@ -33,7 +33,7 @@ impl Options {
 
     /// What each device of this machine is to record.
     pub fn select(&self) -> Result<Vec<Selection>> {
-        let catalogue = Catalogue::discover(Path::new("/sys"), &self.definitions)?;
+        let catalogue = Catalogue::for_names(Path::new("/sys"), &self.definitions, &self.names)?;
         let mut selections = catalogue.select(&self.names, SampleType::in_recording)?;
         // A thread's ratio over a whole recording follows from its counts, not from its ratios.
         for selection in selections.iter_mut().filter(|s| s.has(SampleType::Thread)) {

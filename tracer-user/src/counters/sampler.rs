@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::gpu_metrics::Table;
-use super::{Evaluator, Frame, Origin, Reading, SampleType, Selection, Value, Values, oa, pmu};
+use super::{
+    DataType, Evaluator, Frame, Origin, Reading, SampleType, Selection, Value, Values, oa, pmu,
+};
 use crate::devices::Device;
 use crate::devices::power::{Gate, Power};
+use crate::vendor::{Helper, Library};
 
 /// A source that opens at its first use, and stays closed after a failure.
 enum Handle<T> {
@@ -48,13 +51,25 @@ pub struct Sampler {
     sampled_ns: Option<u64>,
     pmu_events: BTreeMap<usize, Handle<pmu::OpenEvent>>,
     oa_stream: Handle<oa::Stream>,
+    /// Each is dropped at its first failure.
+    helpers: BTreeMap<Library, Result<Helper>>,
 }
 
 impl Sampler {
-    /// `None` for the CPU's selection. Nothing is opened until the first sample.
+    /// `None` for the CPU's selection. No sensor is opened until the first sample.
     pub fn new(selection: Selection, interval_ns: u64) -> Option<Self> {
         let device = selection.scope.device.clone()?;
+        // Now, because a recording takes its next child for the command.
+        let mut helpers = BTreeMap::new();
+        for entry in &selection.scope.entries {
+            if let Origin::Vendor(library, _) = entry.counter.origin {
+                helpers
+                    .entry(library)
+                    .or_insert_with(|| Helper::spawn(library));
+            }
+        }
         Some(Self {
+            helpers,
             gate: Gate::of(&device),
             device,
             evaluator: Evaluator::new(selection),
@@ -80,6 +95,9 @@ impl Sampler {
         let mut failures = self.read_pmu(&mut frame);
         failures.extend(self.read_files(&mut frame.values));
         failures.extend(self.read_table(&mut frame.values).err());
+        if self.power == Power::Awake {
+            failures.extend(self.read_libraries(&mut frame.values));
+        }
         let mut readings = self.evaluator.update(SampleType::Polled, &frame);
 
         let streamed = self.read_oa(now_ns).unwrap_or_else(|error| {
@@ -136,6 +154,46 @@ impl Sampler {
             match value {
                 Ok(value) => values.extend([(entry.counter.name.clone(), value)]),
                 Err(error) => failures.push(error),
+            }
+        }
+        failures
+    }
+
+    fn read_libraries(&mut self, values: &mut Values) -> Vec<anyhow::Error> {
+        let mut failures = Vec::new();
+        for (library, helper) in std::mem::take(&mut self.helpers) {
+            let counters = self
+                .evaluator
+                .selection
+                .scope
+                .entries
+                .iter()
+                .map(|entry| &entry.counter);
+            let (counters, quantities): (Vec<_>, _) = counters
+                .filter_map(|counter| match counter.origin {
+                    Origin::Vendor(own, quantity) if own == library => Some((counter, quantity)),
+                    _ => None,
+                })
+                .unzip();
+            let read = helper.and_then(|mut helper| {
+                let readings = helper.read(&self.device.bus_id, quantities)?;
+                self.helpers.insert(library, Ok(helper));
+                Ok(readings)
+            });
+            let readings = read.unwrap_or_else(|error| {
+                failures.push(error.context(library.name()));
+                Vec::new()
+            });
+            for (counter, reading) in counters.into_iter().zip(readings) {
+                match (reading, counter.data_type) {
+                    (Ok(value), DataType::Uint64) => {
+                        _ = values.insert(counter.name.clone(), Value::Int(value as u64))
+                    }
+                    (Ok(value), DataType::Float64) => {
+                        _ = values.insert(counter.name.clone(), Value::Float(value))
+                    }
+                    (Err(why), _) => failures.push(anyhow!("{}: {why}", counter.name)),
+                }
             }
         }
         failures

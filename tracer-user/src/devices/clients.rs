@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::descriptors::{Descriptor, Processes};
 use super::fdinfo::{Engine, FdInfo};
+use super::kfd::Kfd;
 use super::power::{Gate, Power};
 use super::{Device, sysfs};
 
@@ -43,6 +44,7 @@ pub struct ProcessUsage {
 pub struct Clients {
     devices: Vec<(Device, Arc<Gate>)>,
     processes: Processes,
+    kfd: Kfd,
     clients: HashMap<ClientKey, Client>,
 }
 
@@ -63,6 +65,7 @@ impl Clients {
         Self {
             devices: devices.iter().map(|d| (d.clone(), Gate::of(d))).collect(),
             processes: Processes::new(procfs),
+            kfd: Kfd::of(devices),
             clients: HashMap::new(),
         }
     }
@@ -141,6 +144,20 @@ impl Clients {
         sysfs::trim(&String::from_utf8_lossy(&comm.unwrap_or_default())).to_owned()
     }
 
+    /// The VRAM that KFD has given out, by pid and device.
+    fn compute_memory(&self) -> BTreeMap<(u32, usize), u64> {
+        let mut memory = BTreeMap::new();
+        for client in self.kfd.clients() {
+            // In a container, KFD's pid may be that of another process.
+            let process = self.processes.by_pid.get(&client.pid);
+            if process.is_some_and(|process| process.uses_kfd || process.hidden) {
+                let vram: &mut u64 = memory.entry((client.pid, client.device)).or_default();
+                *vram = vram.saturating_add(client.vram);
+            }
+        }
+        memory
+    }
+
     fn usage(&self) -> Usage {
         let mut usage = Usage::default();
         let mut rows = BTreeMap::new();
@@ -161,6 +178,16 @@ impl Clients {
                 add(usage.engines.entry(row.bus_id.clone()).or_default(), shares);
                 row.busy = Some(busiest(&row.engines)).filter(|&busy| busy > 0.0 || !row.uses_kfd);
             }
+        }
+        for ((pid, index), vram) in self.compute_memory() {
+            let row = rows.entry((pid, index)).or_insert_with(|| ProcessUsage {
+                pid,
+                name: self.name(pid),
+                bus_id: self.devices[index].0.bus_id.clone(),
+                ..ProcessUsage::default()
+            });
+            // fdinfo counts the same memory, but only once it is mapped.
+            (row.vram, row.uses_kfd) = (row.vram.max(Some(vram)), true);
         }
         usage.processes = rows.into_values().collect();
         usage.hidden_processes = self.processes.by_pid.values().filter(|p| p.hidden).count();

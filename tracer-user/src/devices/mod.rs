@@ -5,6 +5,7 @@ pub mod clients;
 mod descriptors;
 mod discover;
 pub mod fdinfo;
+pub mod kfd;
 mod names;
 pub mod power;
 pub mod sysfs;

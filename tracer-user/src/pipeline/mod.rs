@@ -149,6 +149,7 @@ impl Pipeline {
             Event::Fence(record) => self.correlators.fence(&record),
             Event::Block(record) => self.correlators.block(&record),
             Event::Incident(record) => self.correlators.incident(&record),
+            Event::Kfd(record) => self.correlators.kfd(&record),
             Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
             Event::Scopes(batch) => self.correlators.scopes(*batch),
             Event::Call(call) => {

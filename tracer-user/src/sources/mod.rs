@@ -63,6 +63,7 @@ pub static SOURCES: &[Source] = &[
     gpu::waits::SOURCE,
     gpu::memory::SOURCE,
     gpu::trouble::SOURCE,
+    gpu::kfd::SOURCE,
     markers::SOURCE,
     sdk::SOURCE,
     calls::SOURCE,

@@ -16,6 +16,8 @@ const MAX_CAUSES: usize = 64;
 pub struct EngineTally {
     pub busy: Coverage,
     pub jobs: u64,
+    /// Not only those that the driver queued.
+    pub has_own_jobs: bool,
     pub queue: Distribution,
     pub run: Distribution,
     estimated: u64,
@@ -40,6 +42,7 @@ impl EngineTally {
     /// `ran` is the job's part of the window.
     pub fn add(&mut self, job: &Job, ran: Range<u64>, ends_here: bool) {
         self.busy.add(ran);
+        self.has_own_jobs |= !job.internal;
         if !ends_here {
             return;
         }

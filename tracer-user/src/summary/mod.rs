@@ -365,6 +365,9 @@ impl Summary {
         }
         self.during(series::span_pid(span), &time, |window, ends_here, tasks| {
             let ns = window.overlap(&time);
+            if let Some(pid) = series::compute_pid(span) {
+                window.processes.process(pid, tasks).computes = true;
+            }
             if (ns > 0 || ends_here) && !window.frame(span, ns, ends_here, tasks) {
                 window.spans.add(span, ns, ends_here, tasks);
                 window.instructions.add(span, tasks);

@@ -36,6 +36,8 @@ pub struct ProcessTally {
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
     pub queueing: Queueing,
     pub frames: FrameTally,
+    /// Its GPU work goes to user-mode queues, where only rocprofv3 sees it.
+    pub computes: bool,
 }
 
 #[derive(Default)]
@@ -149,7 +151,9 @@ impl ProcessTally {
             t.cpu_ns
         });
         let samples = known(recorded.samples && is_target, |t| t.samples);
-        let gpu_jobs = known(recorded.jobs || !self.engines.is_empty(), |t| t.jobs);
+        let has_own_jobs = self.engines.values().any(|engine| engine.has_own_jobs);
+        let gpu_jobs = known(recorded.jobs || !self.engines.is_empty(), |t| t.jobs)
+            .filter(|_| has_own_jobs || !self.computes);
         let gpu_wait_ns = known(recorded.waits && is_target, |t| t.wait_ns);
         let blocked_ns = known(recorded.blocks && is_target, |t| t.blocked_ns);
 

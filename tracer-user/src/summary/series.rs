@@ -28,6 +28,13 @@ pub fn span_pid(span: &Span) -> Option<u32> {
     owner_pid(&span.owner).or_else(|| integer(span, "pid")?.try_into().ok())
 }
 
+/// The process, if the span is its call to a compute runtime or to KFD.
+pub fn compute_pid(span: &Span) -> Option<u32> {
+    let is_compute = &*span.category == "api"
+        && matches!(span.argument("group"), Some(Value::Text(group)) if ["hip", "hsa", "kfd"].contains(&&**group));
+    owner_pid(&span.owner).filter(|_| is_compute)
+}
+
 fn integer(span: &Span, name: &str) -> Option<u64> {
     span.arguments.iter().find_map(|(key, value)| match value {
         Value::Integer(number) if &**key == name => (*number).try_into().ok(),

@@ -77,7 +77,8 @@ impl Watch {
         let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
         let pids: Vec<u32> = pids.collect::<Result<_>>()?;
         let interval_ns = options.interval.as_nanos() as u64;
-        let catalogue = Catalogue::discover(&options.sysfs, &options.definitions)?;
+        let catalogue =
+            Catalogue::for_names(&options.sysfs, &options.definitions, &options.counters)?;
         let monitor = Monitor::new(&catalogue, &options.counters, &options.procfs, interval_ns)?;
         let gpus = Vec::from_iter(catalogue.scopes.iter().filter_map(|s| s.device.clone()));
 

@@ -97,6 +97,7 @@ impl Prepared {
                 .iter()
                 .map(|device| Arc::new(device.into()))
                 .collect(),
+            kfd_nodes: crate::devices::kfd::Kfd::of(&self.devices).gpus(&self.devices),
             sched: self.is_running("sched"),
             frame_every: self.settings.frame_every,
             counters: std::mem::take(&mut self.counters),

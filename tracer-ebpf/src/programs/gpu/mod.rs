@@ -3,6 +3,7 @@
 pub mod fence;
 mod i915;
 mod incident;
+mod kfd;
 mod memory;
 mod scheduler;
 mod trouble;

@@ -155,7 +155,7 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
     )
 }
 
-fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
+pub fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
     let name = unistd::User::from_uid(uid)
         .ok()
         .flatten()

@@ -3,6 +3,7 @@
 pub mod amdgpu;
 mod clients;
 pub mod i915;
+pub mod kfd;
 pub mod memory;
 pub mod scheduler;
 pub mod trouble;

@@ -1,0 +1,2 @@
+long now(void);
+int hipLaunchKernel(long times[2]);
