@@ -12,16 +12,22 @@ use crate::steps::Steps;
 use crate::{cache, paths, perfetto};
 
 const C_FILES: &[&str] = &["c", "h", "cc", "cpp", "hpp", "hip"];
+/// It is a workspace of its own.
+const FORMAT_FUZZ: [&str; 3] = ["fmt", "--manifest-path", "fuzz/Cargo.toml"];
 
 /// Rewrites the Rust and C sources in the project's style.
 pub fn format() -> Result<()> {
     run(cargo().args(["fmt", "--all"]))?;
+    run(cargo().args(FORMAT_FUZZ))?;
     run(tool("clang-format-22").arg("-i").args(sources(C_FILES)?))
 }
 
 /// The checks of everything but Rust's semantics, which take seconds.
 pub fn sources_only(steps: &mut Steps) {
-    steps.run("rustfmt", || run(cargo().args(["fmt", "--all", "--check"])));
+    steps.run("rustfmt", || {
+        run(cargo().args(["fmt", "--all", "--check"]))?;
+        run(cargo().args(FORMAT_FUZZ).arg("--check"))
+    });
     steps.run("clang-format", || {
         run(tool("clang-format-22")
             .args(["--dry-run", "--Werror"])

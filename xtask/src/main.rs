@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
 use xtask::steps::Steps;
-use xtask::{bench, demo, ebpf, lint, perfetto, setup, suite};
+use xtask::{bench, demo, dist, ebpf, lint, perfetto, setup, soak, suite};
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
@@ -36,6 +36,17 @@ enum Task {
     Ebpf,
     /// Record an OpenGL program in a guest; needs no GPU
     Demo,
+    /// Build a tarball and a Debian package that also run on older distributions
+    Dist {
+        /// `dev` reuses an ordinary build, to try the packaging
+        #[arg(long, default_value = "release")]
+        profile: String,
+    },
+    /// Record a light load for long, and check memory, descriptors and counts; needs root
+    Soak {
+        #[arg(long, default_value_t = 30)]
+        minutes: u64,
+    },
     /// Run a shell script as root in a QEMU guest
     Guest(GuestOptions),
     /// Query a trace in Perfetto's trace processor
@@ -93,6 +104,8 @@ fn run(task: Task) -> Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Demo => demo::run(),
+        Task::Dist { profile } => dist::build(&profile),
+        Task::Soak { minutes } => soak::run(Duration::from_secs(60 * minutes)),
         Task::Guest(options) => guest(options),
         Task::Sql {
             clean,

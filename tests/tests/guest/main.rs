@@ -1,6 +1,7 @@
 //! End-to-end tests in QEMU guests, a module per subject. One guest runs at a time.
 
 mod counters;
+mod faults;
 mod gpu;
 mod kfd;
 mod merge;

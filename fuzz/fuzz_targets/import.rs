@@ -1,0 +1,21 @@
+//! CSV files, each ended by a form feed, imported into a trace that must read back whole.
+#![no_main]
+
+use std::path::Path;
+
+use gputrace::import::Import;
+use gputrace::perfetto::{Reader, Writer};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let (mut import, mut trace) = (Import::default(), Vec::new());
+    for file in bytes.split(|&byte| byte == b'\x0c') {
+        if import.read(Path::new("run.csv"), file).is_err() {
+            return;
+        }
+    }
+    if !import.is_empty() && import.write(&[], &mut Writer::new(&mut trace)).is_ok() {
+        Reader::new(&trace[..])
+            .unwrap()
+            .for_each(|item| drop(item.unwrap()));
+    }
+});
