@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Explainer::new(Default::default()),
     );
     let mut stacks = Summary::new(Options {
-        profile: Some(Weight::OffCpu),
+        profiles: Weight::ALL.into(),
         ..Options::default()
     });
     for item in reader.flatten() {
@@ -27,6 +27,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     explainer.finish();
     text::write(&whole.finish(), 20, &mut sink()).unwrap();
-    let (snapshot, profile) = stacks.finish_with_profile();
+    let (snapshot, profile) = stacks.finish_with_profiles();
     flame::write_folded(&snapshot, &profile, &mut sink()).unwrap();
 });

@@ -205,7 +205,8 @@ fn print(out: &mut impl Write, findings: &Findings) -> io::Result<()> {
     )?;
     print_list(out, &findings.sources)?;
     writeln!(out, "\nOptional libraries")?;
-    print_list(out, &findings.libraries)
+    print_list(out, &findings.libraries)?;
+    (findings.self_test.iter()).try_for_each(|test| write!(out, "\n{test}"))
 }
 
 fn print_list(out: &mut impl Write, sources: &[SourceFinding]) -> io::Result<()> {
@@ -226,5 +227,5 @@ fn print_list(out: &mut impl Write, sources: &[SourceFinding]) -> io::Result<()>
             writeln!(out, "{:4}{:width$}    {}", "", "", printable(&line))?;
         }
     }
-    (findings.self_test.iter()).try_for_each(|test| write!(out, "\n{test}"))
+    Ok(())
 }

@@ -6,7 +6,7 @@ mod hosts;
 mod import;
 mod manuals;
 mod merge;
-mod open;
+pub mod open;
 pub mod record;
 mod report;
 mod top;
@@ -41,7 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Record GPU jobs and CPU activity to a Perfetto trace
-    Record(record::Args),
+    Record(Box<record::Args>),
     /// Summarise a trace, compare two, or export flame graphs
     Report(report::Args),
     /// Explain late frames

@@ -14,9 +14,9 @@ use super::record::output::Output;
 use super::say;
 use crate::perfetto::Reader;
 use crate::report::compare::{self, Comparison};
-use crate::report::{self, csv, flame, hosts, pprof, text};
+use crate::report::{self, csv, flame, hosts, html, pprof, text};
 use crate::stacks::SymbolFolders;
-use crate::summary::profile::{Profile, Weight};
+use crate::summary::profile::{Profile, Profiles, Weight};
 use crate::summary::{Options, Snapshot, Summary, units};
 use crate::timeline::Item;
 
@@ -35,12 +35,15 @@ enum Format {
     Svg,
     /// For pprof, Pyroscope and Parca
     Pprof,
+    /// One offline page: frames and their causes, tables, counters and flame graphs
+    Html,
 }
 
 impl Format {
     fn of_file(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_str()?.to_ascii_lowercase() {
             "gz" | "pb" => Some(Self::Pprof),
+            "htm" => Some(Self::Html),
             extension => clap::ValueEnum::from_str(extension, false).ok(),
         }
     }
@@ -121,7 +124,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 /// A trace, as far as it could be read.
 struct Loaded {
     snapshot: Snapshot,
-    profile: Profile,
+    profiles: Profiles,
     realtime: u64,
     damage: Option<anyhow::Error>,
 }
@@ -181,12 +184,16 @@ impl Args {
                 "--list needs --format csv",
             ),
             (
-                self.baseline.is_some() && format.shows_stacks(),
+                self.baseline.is_some() && (format.shows_stacks() || format == Format::Html),
                 "--baseline needs --format text, json or csv",
             ),
             (
                 format == Format::Pprof && to_terminal,
                 "pprof is binary and standard output is a terminal; use a pipe or -o FILE",
+            ),
+            (
+                format == Format::Html && to_terminal,
+                "html is for a browser and standard output is a terminal; use -o FILE.html",
             ),
             (
                 self.file == *"-" && io::stdin().is_terminal(),
@@ -241,30 +248,38 @@ impl Args {
     ) -> Result<ExitCode> {
         let weight = self.stacks.unwrap_or(Weight::Cpu);
         let options = Options {
-            profile: format.shows_stacks().then_some(weight),
+            profiles: match format {
+                Format::Html => Weight::ALL.into(),
+                _ if format.shows_stacks() => vec![weight],
+                _ => Options::default().profiles,
+            },
             source_lines: format == Format::Pprof,
             ..self.options()
         };
+        let mut page = (format == Format::Html).then(|| html::Collector::new(&options));
         let Loaded {
             snapshot,
-            profile,
+            profiles,
             realtime,
             damage,
-        } = load(reader, &self.file, &self.symbols, options)?;
+        } = load(reader, &self.file, &self.symbols, options, page.as_mut())?;
+        let profile = &profiles[0].1;
         let nothing = self.lack(
             &snapshot,
-            format.shows_stacks().then_some((&profile, weight)),
+            format.shows_stacks().then_some((profile, weight)),
         );
         if let Some(nothing) = nothing {
             return Err(damage.unwrap_or(anyhow!(nothing)));
         }
+        let page = page.map(|page| page.finish(&snapshot, &profiles));
         destination.write(|output| match format {
+            Format::Html => page.iter().try_for_each(|page| page.write(output)),
             Format::Text => text::write(&snapshot, self.rows.into(), output),
             Format::Json => write_json(&snapshot, output),
             Format::Csv => csv::write(&snapshot, self.list.unwrap_or(csv::List::Processes), output),
-            Format::Folded => flame::write_folded(&snapshot, &profile, output),
-            Format::Svg => flame::write_svg(&snapshot, &profile, weight, output),
-            Format::Pprof => pprof::write(&snapshot, &profile, weight, realtime, output),
+            Format::Folded => flame::write_folded(&snapshot, profile, output),
+            Format::Svg => flame::write_svg(&snapshot, profile, weight, output),
+            Format::Pprof => pprof::write(&snapshot, profile, weight, realtime, output),
         })?;
         // The text ends with the same warnings.
         if format != Format::Text || self.output_file().is_some() || !io::stdout().is_terminal() {
@@ -323,6 +338,7 @@ impl Args {
                     rows: COMPARED_FUNCTIONS,
                     ..self.options()
                 },
+                None,
             )?;
             loaded
                 .damage
@@ -363,11 +379,15 @@ fn load(
     path: &Path,
     folders: &[PathBuf],
     options: Options,
+    mut page: Option<&mut html::Collector>,
 ) -> Result<Loaded> {
     let mut symbols = SymbolFolders::open(folders)?;
     let from = options.from_ns;
     let mut summary = Summary::new(options);
-    let read = feed(reader, &mut symbols, &mut summary);
+    let read = feed(reader, &mut symbols, |item| {
+        summary.add(item);
+        page.iter_mut().for_each(|page| page.add(item));
+    });
     if !folders.is_empty() && !symbols.has_matched() {
         say(format!(
             "no file under --symbols has the build id of a module with unnamed frames in {}",
@@ -387,10 +407,10 @@ fn load(
             units::duration(length)
         ),
     }
-    let (snapshot, profile) = summary.finish_with_profile();
+    let (snapshot, profiles) = summary.finish_with_profiles();
     Ok(Loaded {
         snapshot,
-        profile,
+        profiles,
         realtime,
         damage,
     })
@@ -399,12 +419,12 @@ fn load(
 fn feed(
     mut reader: Reader<impl BufRead>,
     symbols: &mut SymbolFolders,
-    summary: &mut Summary,
+    mut add: impl FnMut(&Item),
 ) -> Result<()> {
     for item in &mut reader {
         let mut item = item?;
         symbols.name_stacks(&mut item);
-        summary.add(&item);
+        add(&item);
         if let Item::End(_) = item {
             break;
         }

@@ -1,4 +1,4 @@
-//! `gputrace top`: a screen, text, JSON or Prometheus metrics.
+//! `gputrace top`: a screen, text, JSON, a web page or Prometheus metrics.
 
 use std::io::{IsTerminal, stdin, stdout};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 
 use super::say;
 use crate::top::metrics::{self, Metrics};
-use crate::top::{Options, Watch, batch, screen};
+use crate::top::{Options, Watch, batch, screen, web};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -40,6 +40,9 @@ pub struct Args {
     /// Serve Prometheus metrics at PORT on loopback, or at IP:PORT, with no screen
     #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with_all = ["pid", "batch", "json"])]
     listen: Option<SocketAddr>,
+    /// Serve a live page at PORT on loopback, or at IP:PORT, with no screen
+    #[arg(long, value_name = "ADDR", value_parser = address, num_args = 0..=1, default_missing_value = "9836", conflicts_with_all = ["listen", "batch", "json"])]
+    web: Option<SocketAddr>,
     /// The GPU counters to read; those beyond the default ones show in --json
     #[arg(
         long,
@@ -89,13 +92,19 @@ fn root(given: &Option<PathBuf>, option: &str, usual: &str) -> Result<PathBuf> {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let listener = match self.listen {
+        let option = if self.web.is_some() {
+            "--web"
+        } else {
+            "--listen"
+        };
+        let listener = match self.listen.or(self.web) {
             Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
-                format!("cannot listen on {address}; give --listen another port or address")
+                format!("cannot listen on {address}; give {option} another port or address")
             })?),
             None => None,
         };
         let metrics = Metrics::default();
+        let recent = self.web.map(|_| web::Recent::default());
         let mut watch = Watch::start(Options {
             sysfs: root(&self.sysfs, "--sysfs", "/sys")?,
             procfs: root(&self.procfs, "--procfs", "/proc")?,
@@ -108,7 +117,8 @@ impl Args {
             switches: self.groups.unwrap_or_default(),
             counters: self.counters,
             definitions: self.definitions,
-            metrics: listener.is_some().then(|| metrics.clone()),
+            metrics: self.listen.map(|_| metrics.clone()),
+            recent: recent.clone(),
         })?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         let can_draw = stdout().is_terminal() && stdin().is_terminal() && !is_dumb;
@@ -119,6 +129,9 @@ impl Args {
         let Some(listener) = listener else {
             return batch::run(&mut watch, self.json).await;
         };
+        if let Some(recent) = recent {
+            return web::serve(listener, recent, &mut watch).await;
+        }
         say(format!("serving http://{}/metrics", listener.local_addr()?));
         metrics::serve(listener, metrics, &mut watch).await
     }

@@ -66,7 +66,7 @@ impl Args {
         let mut explainer = Explainer::new(Options {
             budget_ns: self.budget,
             only: self.frame,
-            hold: false,
+            ..Options::default()
         });
         let mut view: Box<dyn View> = match (self.json, self.frame) {
             (true, _) => Box::new(Json::default()),

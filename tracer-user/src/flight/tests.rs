@@ -42,6 +42,7 @@ fn job(id: u64, engine: &str, submitted: u64, run_ns: u64) -> Box<Job> {
             name: engine.into(),
         }),
         name: "game".into(),
+        imported: None,
         fence: Default::default(),
         submitted: Some((GAME, submitted)),
         handed: None,

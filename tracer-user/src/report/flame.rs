@@ -6,7 +6,7 @@ use inferno::flamegraph::{self, color::BasicPalette, color::Palette};
 use rustc_hash::FxHashMap;
 
 use crate::summary::Snapshot;
-use crate::summary::profile::{Profile, Weight};
+use crate::summary::profile::{Profile, Profiles, Weight};
 use crate::text::printable;
 
 /// A box narrower than this part of the whole cannot be seen, even after a zoom.
@@ -65,12 +65,17 @@ impl Tree {
         Self { names, boxes }
     }
 
-    /// Gives the weight of boxes too small to see to their parents.
-    fn prune(&mut self) {
+    fn totals(&self) -> Vec<u64> {
         let mut totals: Vec<u64> = self.boxes.iter().map(|branch| branch.own).collect();
         for (id, branch) in self.boxes.iter().enumerate().skip(1).rev() {
             totals[branch.parent] = totals[branch.parent].saturating_add(totals[id]);
         }
+        totals
+    }
+
+    /// Gives the weight of boxes too small to see to their parents.
+    fn prune(&mut self) {
+        let totals = self.totals();
         for id in (1..self.boxes.len()).rev() {
             let parent = self.boxes[id].parent;
             if parent != ROOT && totals[id] < totals[ROOT] / FINEST_PART {
@@ -98,6 +103,59 @@ impl Tree {
             pending.extend(children.into_iter().rev().map(|child| (child, path.len())));
         }
         Ok(())
+    }
+}
+
+/// A flame graph for the browser's page.
+#[derive(serde::Serialize)]
+pub struct Graph {
+    title: &'static str,
+    samples: bool,
+    names: Vec<String>,
+    /// Parent, name and own weight.
+    boxes: Vec<(usize, usize, u64)>,
+}
+
+impl Graph {
+    pub fn all(snapshot: &Snapshot, profiles: &Profiles) -> Vec<Self> {
+        let graphs = profiles
+            .iter()
+            .map(|(weight, profile)| Self::new(snapshot, profile, *weight));
+        graphs.filter(|graph| graph.boxes.len() > 1).collect()
+    }
+
+    /// Holds only the boxes that can be seen, and their names.
+    fn new(snapshot: &Snapshot, profile: &Profile, weight: Weight) -> Self {
+        let mut tree = Tree::new(snapshot, profile);
+        tree.prune();
+        let totals = tree.totals();
+        let mut graph = Self {
+            title: look(weight).0,
+            samples: weight == Weight::Cpu,
+            names: Vec::new(),
+            boxes: vec![(ROOT, 0, 0)],
+        };
+        let (mut places, mut names) = (vec![ROOT; tree.boxes.len()], FxHashMap::default());
+        for (id, branch) in tree.boxes.iter().enumerate().skip(1) {
+            if totals[id] > 0 {
+                let name = *names.entry(branch.name).or_insert_with(|| {
+                    graph.names.push(tree.names[branch.name].clone());
+                    graph.names.len() - 1
+                });
+                places[id] = graph.boxes.len();
+                graph.boxes.push((places[branch.parent], name, branch.own));
+            }
+        }
+        graph
+    }
+}
+
+fn look(weight: Weight) -> (&'static str, BasicPalette) {
+    match weight {
+        Weight::Cpu => ("CPU samples", BasicPalette::Hot),
+        Weight::Gpu => ("GPU time by submitting stack", BasicPalette::Green),
+        Weight::Wait => ("Time blocked on the GPU", BasicPalette::Aqua),
+        Weight::OffCpu => ("Time blocked", BasicPalette::Io),
     }
 }
 
@@ -136,12 +194,7 @@ pub fn write_svg(
     let mut folded = Vec::new();
     tree.fold(&mut folded)?;
 
-    let (title, palette) = match weight {
-        Weight::Cpu => ("CPU samples", BasicPalette::Hot),
-        Weight::Gpu => ("GPU time by submitting stack", BasicPalette::Green),
-        Weight::Wait => ("Time blocked on the GPU", BasicPalette::Aqua),
-        Weight::OffCpu => ("Time blocked", BasicPalette::Io),
-    };
+    let (title, palette) = look(weight);
     let mut options = flamegraph::Options::default();
     options.title = title.into();
     let subtitle = [

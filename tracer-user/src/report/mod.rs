@@ -5,6 +5,7 @@ pub mod compare;
 pub mod csv;
 pub mod flame;
 pub mod hosts;
+pub mod html;
 mod kernels;
 pub mod pprof;
 mod processor;

@@ -41,12 +41,14 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
             .iter()
             .filter(|counter| is_programs(counter)),
     );
-    let names = super::process_names(snapshot);
+    let processes = super::processes(snapshot);
     for counters in counters.chunk_by(|a, b| a.pid == b.pid) {
         let pid = counters[0].pid.unwrap_or(0);
         let title = format!(
             "Counters of {} ({pid})",
-            names.get(&pid).unwrap_or(&"[unknown]")
+            processes
+                .get(&pid)
+                .map_or("[unknown]", |process| &process.name)
         );
         tables.push(counter_tree(title, counters, rows));
     }

@@ -10,6 +10,7 @@ use crate::text::printable;
 const MAX_WIDTH: usize = 40;
 const MAX_LAST_WIDTH: usize = 110;
 
+#[derive(serde::Serialize)]
 pub struct Table {
     title: String,
     is_number: Vec<bool>,
@@ -61,9 +62,13 @@ impl Table {
         self
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.len() == 1
+    }
+
     /// Writes nothing if there are no rows, and leaves out columns in which nothing is known.
     pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
-        if self.rows.len() == 1 {
+        if self.is_empty() {
             return Ok(());
         }
         writeln!(output, "\n{}", printable(&self.title))?;

@@ -19,8 +19,40 @@ pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Re
     writeln!(output, "{}", printable(&heading(snapshot)))?;
     let view = View { snapshot, rows };
     for device in &snapshot.devices {
-        view.device(device, output)?;
+        let [engines, counters] = view.device(device);
+        if engines.is_empty() {
+            writeln!(
+                output,
+                "\n{}: no jobs recorded",
+                printable(&device_title(device))
+            )?;
+        }
+        engines.write(output)?;
+        counters.write(output)?;
     }
+    (lists(&view).iter()).try_for_each(|table| table.write(output))?;
+    writeln!(output)?;
+    let warnings = super::warnings(snapshot).into_iter();
+    (remarks(snapshot).into_iter())
+        .chain(warnings.map(|warning| format!("Warning: {warning}.")))
+        .try_for_each(|note| writeln!(output, "{}", printable(&note)))
+}
+
+pub(super) fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
+    let view = View { snapshot, rows };
+    let devices = snapshot
+        .devices
+        .iter()
+        .flat_map(|device| view.device(device));
+    devices.chain(lists(&view)).collect()
+}
+
+fn device_title(device: &Device) -> String {
+    format!("GPU {}: {} ({})", device.bus_id, device.name, device.driver)
+}
+
+fn lists(view: &View) -> Vec<Table> {
+    let View { snapshot, rows } = *view;
     let tables = [
         view.processes(),
         super::kernels::ranking(snapshot, rows),
@@ -46,11 +78,7 @@ pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Re
         view.counters("Counters".into(), None, rows),
     ];
     let scopes = super::scopes::tables(snapshot, rows);
-    (tables.iter().chain(&scopes)).try_for_each(|table| table.write(output))?;
-    writeln!(output)?;
-    notes(snapshot)
-        .iter()
-        .try_for_each(|note| writeln!(output, "{}", printable(note)))
+    tables.into_iter().chain(scopes).collect()
 }
 
 pub fn heading(snapshot: &Snapshot) -> String {
@@ -112,8 +140,7 @@ impl View<'_> {
         all
     }
 
-    fn device(&self, device: &Device, output: &mut dyn Write) -> io::Result<()> {
-        let title = format!("GPU {}: {} ({})", device.bus_id, device.name, device.driver);
+    fn device(&self, device: &Device) -> [Table; 2] {
         let engines: Vec<_> = (self.snapshot.engines.iter())
             .filter(|engine| engine.device == device.bus_id)
             .map(|engine| {
@@ -129,9 +156,6 @@ impl View<'_> {
                 ]
             })
             .collect();
-        if engines.is_empty() {
-            writeln!(output, "\n{}: no jobs recorded", printable(&title))?;
-        }
         let headings = [
             "engine",
             ">busy",
@@ -142,15 +166,14 @@ impl View<'_> {
             ">run p50",
             ">p99",
         ];
-        Table::new(title, &headings)
-            .rows(usize::MAX, engines)
-            .write(output)?;
-        self.counters(
-            format!("Counters of {}", device.bus_id),
-            Some(&device.bus_id),
-            usize::MAX,
-        )
-        .write(output)
+        [
+            Table::new(device_title(device), &headings).rows(usize::MAX, engines),
+            self.counters(
+                format!("Counters of {}", device.bus_id),
+                Some(&device.bus_id),
+                usize::MAX,
+            ),
+        ]
     }
 
     fn processes(&self) -> Table {
@@ -412,7 +435,7 @@ pub(super) fn reading(counter: &Counter, value: f64) -> String {
         .into()
 }
 
-fn notes(snapshot: &Snapshot) -> Vec<String> {
+pub(super) fn remarks(snapshot: &Snapshot) -> Vec<String> {
     let mut notes = Vec::new();
     if snapshot.processes.is_empty() {
         notes.push("No process did anything in this time.".into());
@@ -446,14 +469,8 @@ fn notes(snapshot: &Snapshot) -> Vec<String> {
             "Short blocks that the recording left out: {thinned}."
         ));
     }
-    let warnings = super::warnings(snapshot);
-    if warnings.is_empty() {
+    if super::warnings(snapshot).is_empty() {
         notes.push("No events were lost.".into());
     }
-    notes.extend(
-        warnings
-            .iter()
-            .map(|warning| format!("Warning: {warning}.")),
-    );
     notes
 }

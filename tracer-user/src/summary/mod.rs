@@ -28,7 +28,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::jobs::queue_and_run_ns;
-use self::profile::{CallPath, Profile, Weight};
+use self::profile::{CallPath, Profiles, Weight};
 pub use self::snapshot::Snapshot;
 use self::submissions::{Run, Submissions};
 use self::{scopes::Scopes, tasks::Tasks, window::Window};
@@ -55,9 +55,9 @@ pub struct Options {
     pub pids: Vec<u32>,
     /// The length of each list of longest jobs, functions and stacks.
     pub rows: usize,
-    /// Keeps these stacks for [`Summary::finish_with_profile`], and no others.
-    pub profile: Option<Weight>,
-    /// Keeps a function's source lines apart in that profile.
+    /// Keeps these stacks, and no others.
+    pub profiles: Vec<Weight>,
+    /// Keeps a function's source lines apart in those profiles.
     pub source_lines: bool,
     /// Scopes count only in this many of each process's last frames.
     pub frames: Option<usize>,
@@ -70,7 +70,7 @@ impl Default for Options {
             to_ns: None,
             pids: Vec::new(),
             rows: 20,
-            profile: None,
+            profiles: vec![Weight::Cpu, Weight::Gpu, Weight::Wait],
             source_lines: false,
             frames: None,
         }
@@ -213,7 +213,8 @@ impl Summary {
             return None;
         }
         self.extend_to(end);
-        let mut snapshot = (self.close(end, false)).finish(&self.known, self.options.rows, end);
+        let (mut snapshot, _) =
+            (self.close(end, false)).finish(&self.known, self.options.rows, end);
         self.scopes.finish(Some(end), &self.known, &mut snapshot);
         Some(snapshot)
     }
@@ -234,26 +235,22 @@ impl Summary {
     }
 
     pub fn finish(self) -> Snapshot {
-        self.finish_with_profile().0
+        self.finish_with_profiles().0
     }
 
-    /// The profile is empty unless [`Options::profile`] is set.
-    pub fn finish_with_profile(mut self) -> (Snapshot, Profile) {
+    pub fn finish_with_profiles(mut self) -> (Snapshot, Profiles) {
         let end = self.end_time();
-        let mut window = self.close(end, true);
-        let profile = self
-            .options
-            .profile
-            .and_then(|weight| window.take_profile(weight));
+        let (figures, profiles) =
+            (self.close(end, true)).finish(&self.known, self.options.rows, end);
         let mut snapshot = Snapshot {
             complete: self.end.is_some(),
             thinned_blocks: self
                 .end
                 .and_then(|end| end.stats.get("thinned_blocks").copied()),
-            ..window.finish(&self.known, self.options.rows, end)
+            ..figures
         };
         self.scopes.finish(None, &self.known, &mut snapshot);
-        (snapshot, profile.unwrap_or_default())
+        (snapshot, profiles)
     }
 
     fn end_time(&self) -> u64 {

@@ -31,6 +31,12 @@ pub enum Weight {
     OffCpu,
 }
 
+impl Weight {
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::Gpu, Self::Wait, Self::OffCpu];
+}
+
+pub type Profiles = Vec<(Weight, Profile)>;
+
 /// A thread's stack, and beneath it that of the thread that it works for.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct CallPath {

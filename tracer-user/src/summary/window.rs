@@ -12,7 +12,7 @@ use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
 use super::kernels::Kernels;
 use super::processes::Processes;
-use super::profile::{CallPath, Profile, Weight};
+use super::profile::{CallPath, Profile, Profiles, Weight};
 use super::series::{Counters, Spans, span_pid};
 use super::snapshot::{self, Snapshot};
 use super::tasks::Tasks;
@@ -40,9 +40,7 @@ pub struct Window {
 impl Window {
     pub fn new(range: Range<u64>, options: &Options) -> Self {
         let profile = |weight| {
-            let wanted = options
-                .profile
-                .map_or(weight != Weight::OffCpu, |only| only == weight);
+            let wanted = options.profiles.contains(&weight);
             wanted.then(|| Profile::new(options.source_lines))
         };
         Self {
@@ -56,7 +54,7 @@ impl Window {
             engines: FxHashMap::default(),
             longest: Longest::default(),
             kernels: Kernels::default(),
-            profiles: [Weight::Cpu, Weight::Gpu, Weight::Wait, Weight::OffCpu].map(profile),
+            profiles: Weight::ALL.map(profile),
         }
     }
 
@@ -192,12 +190,8 @@ impl Window {
         }
     }
 
-    pub fn take_profile(&mut self, weight: Weight) -> Option<Profile> {
-        self.profiles[weight as usize].take()
-    }
-
     /// `end` is where the recording ends, as far as is known.
-    pub fn finish(mut self, known: &Known, rows: usize, end: u64) -> Snapshot {
+    pub fn finish(mut self, known: &Known, rows: usize, end: u64) -> (Snapshot, Profiles) {
         let session = &known.session;
         let start = self.range.start.max(session.start);
         let counters = self.counters.finish(session.start);
@@ -244,7 +238,13 @@ impl Window {
                 add_stacks(&mut snapshot, weight, profile, rows);
             }
         }
-        snapshot
+        let profiles = Weight::ALL.into_iter().zip(self.profiles);
+        (
+            snapshot,
+            profiles
+                .filter_map(|(weight, profile)| Some((weight, profile?)))
+                .collect(),
+        )
     }
 }
 

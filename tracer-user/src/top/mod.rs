@@ -11,6 +11,7 @@ mod table;
 mod tasks;
 mod view;
 mod watch;
+pub mod web;
 
 pub use self::tasks::process_of;
 pub use self::watch::{Options, Watch};

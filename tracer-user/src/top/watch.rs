@@ -13,6 +13,7 @@ use super::interval::{Interval, Scope};
 use super::metrics::Metrics;
 use super::readings::{self, Reading};
 use super::tasks::{self, Tasks};
+use super::web::Recent;
 use crate::cli::record::{Interrupts, raise_file_limit};
 use crate::counters::{Catalogue, Monitor};
 use crate::devices::{self, Device};
@@ -49,6 +50,8 @@ pub struct Options {
     pub trace: bool,
     /// Where jobs go to be counted. With it nothing but jobs is traced.
     pub metrics: Option<Metrics>,
+    /// Where the last seconds are kept for the web page.
+    pub recent: Option<Recent>,
 }
 
 pub struct Watch {
@@ -80,6 +83,10 @@ impl Watch {
         let catalogue =
             Catalogue::for_names(&options.sysfs, &options.definitions, &options.counters)?;
         let monitor = Monitor::new(&catalogue, &options.counters, &options.procfs, interval_ns)?;
+        options
+            .recent
+            .iter()
+            .for_each(|recent| recent.restart(&catalogue));
         let gpus = Vec::from_iter(catalogue.scopes.iter().filter_map(|s| s.device.clone()));
 
         let (prepared, remark) = match prepare(&options) {
@@ -127,6 +134,7 @@ impl Watch {
                 },
             ),
             metrics: options.metrics.clone(),
+            recent: options.recent.clone(),
             sender,
         });
         let tracer = prepared.map(|prepared| prepared.start(&target, blank.target.clone(), sink));
@@ -295,7 +303,7 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
         None => {
             let settings = Settings {
                 frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
-                gpu_waits_only: true,
+                gpu_waits_only: !narrowed || options.recent.is_none(),
                 groups: Some(options.switches.clone()),
                 sched: if narrowed { Sched::Target } else { Sched::All },
                 system_wide: !narrowed,
@@ -315,6 +323,7 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
 struct Live {
     summary: Summary,
     metrics: Option<Metrics>,
+    recent: Option<Recent>,
     sender: mpsc::Sender<Snapshot>,
 }
 
@@ -324,7 +333,13 @@ impl Sink for Live {
             metrics.observe(job);
         }
         self.summary.add(&item);
-        Ok(())
+        (self.recent.as_ref()).map_or(Ok(()), |recent| recent.trace(|trace| trace.item(item)))
+    }
+
+    fn stacks_delivered(&mut self) {
+        self.recent
+            .iter()
+            .for_each(|recent| recent.trace(Sink::stacks_delivered));
     }
 
     fn open_waits(&mut self, waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {
@@ -333,6 +348,9 @@ impl Sink for Live {
 
     /// Waits for a slow reader; the pipeline then sheds events, and counts them.
     fn progress(&mut self, time: u64) -> Result<()> {
+        if let Some(recent) = &self.recent {
+            recent.trace(|trace| trace.progress(time))?;
+        }
         while let Some(summary) = self.summary.next_interval(time) {
             // A machine that was suspended has hours of empty intervals behind it.
             let end = self.summary.session().start + summary.from_ns + summary.duration_ns;

@@ -44,6 +44,8 @@ pub struct Options {
     pub only: Option<u64>,
     /// Claim each frame that may be late as it comes, and give it back even if it was not.
     pub hold: bool,
+    /// Give the parts of the frames that were not late too.
+    pub every: bool,
 }
 
 pub struct Explainer {
@@ -218,7 +220,7 @@ impl Process {
         }
         let usual = self.usual(position, options);
         let late = !frame.cut && frame.duration() > usual.limit_ns;
-        if !late && !held && options.only.is_none() {
+        if !late && !held && options.only.is_none() && !options.every {
             return None;
         }
         let mut explanation = Explanation {
@@ -242,6 +244,16 @@ impl Process {
             breakdown: path::of_frame(history, frame),
             scopes: (history.scopes).exclusive(frame.thread.pid, &(frame.start..frame.end)),
         };
+        // Without a comparison, so that the late frames' verdicts are the same either way.
+        if !late && options.every {
+            let alone = Comparison {
+                history,
+                frame: &measure(frame),
+                normal: &[],
+            };
+            explanation.parts = alone.judge(usual.ns).0;
+            return Some(explanation);
+        }
         let earlier = self
             .frames
             .0

@@ -15,7 +15,7 @@ const KERNEL: Kernel = Kernel::V6_12;
 static OUTCOME: LazyLock<Outcome> = LazyLock::new(|| {
     let flags = ["-I/usr/include/libdrm", "-Itests/workloads/gpu"];
     let load = compile("gpu-load", &["gpu/programs/gpu-load.c", "gpu"], &flags);
-    let driver = build_module(KERNEL, &paths::workspace().join("tests/mocks/scheduler"));
+    let driver = build_module(KERNEL, paths::workspace().join("tests/mocks/scheduler"));
     let script = format!(
         "GPUTRACE={} STORM={} LOAD={} LATE_DRIVER={} bash tests/tests/guest/faults/scenarios.sh",
         quote(gputrace()),

@@ -4,6 +4,7 @@ mod accuracy;
 mod bad_input;
 mod endings;
 mod flight;
+mod pages;
 mod root;
 mod strain;
 mod targets;

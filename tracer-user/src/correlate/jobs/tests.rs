@@ -55,6 +55,7 @@ fn correlators(driver: &str) -> Correlators {
         counters: Vec::new(),
         counter_interval: 1,
         marking_drivers: Vec::new(),
+        kfd_nodes: Default::default(),
     })
 }
 

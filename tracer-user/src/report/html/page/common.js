@@ -1,0 +1,103 @@
+// What every view needs. Text reaches the page only as text nodes, never as markup.
+
+/** @param {string} id */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string} className
+ * @param {...(Node|string)} children
+ */
+export function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/**
+ * @param {(Node|string)[]} label
+ * @param {() => void} action
+ * @param {boolean} [pressed]
+ */
+export function button(label, action, pressed) {
+  const made = element('button', '', ...label);
+  made.onclick = action;
+  if (pressed !== undefined) made.setAttribute('aria-pressed', String(pressed));
+  return made;
+}
+
+/** @param {string} cause */
+export function dot(cause) {
+  const made = element('span', 'dot');
+  made.style.background = `var(--${cause})`;
+  return made;
+}
+
+/** @param {number} value */
+export function digits(value) {
+  return String(Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+}
+
+/** @param {number} microseconds */
+export function duration(microseconds) {
+  if (microseconds >= 1e6) return `${digits(microseconds / 1e6)} s`;
+  return microseconds >= 1e3 ? `${digits(microseconds / 1e3)} ms` : `${digits(microseconds)} µs`;
+}
+
+/**
+ * Round numbers from `low` to `high`, about `count` of them.
+ * @param {number} low
+ * @param {number} high
+ * @param {number} count
+ */
+export function ticks(low, high, count) {
+  const rough = Math.max(high - low, 1) / Math.max(count, 1);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, index) => (first + index) * step);
+}
+
+/**
+ * Clears a canvas and sizes it for the screen. `colour` gives a colour of the style sheet.
+ * @param {HTMLElement} target
+ * @param {number} height
+ */
+export function surface(target, height) {
+  const canvas = /** @type {HTMLCanvasElement} */ (target);
+  canvas.style.height = `${height}px`;
+  const width = canvas.clientWidth;
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext('2d'));
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = '11px system-ui, sans-serif';
+  pen.textBaseline = 'middle';
+  const style = getComputedStyle(canvas);
+  /** @type {Record<string, string>} */
+  const colours = {};
+  const colour = (/** @type {string} */ name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
+  return { pen, width, colour };
+}
+
+/**
+ * Shows what `describe` says beside the pointer.
+ * @param {HTMLElement} target
+ * @param {(event: PointerEvent) => string|undefined} describe
+ */
+export function explainOnHover(target, describe) {
+  const tip = byId('tip');
+  const show = (/** @type {PointerEvent} */ event) => {
+    tip.textContent = describe(event) ?? '';
+    tip.hidden = !tip.textContent;
+    tip.style.left = '0';
+    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
+    tip.style.top = `${Math.min(event.clientY + 18, innerHeight - tip.offsetHeight - 4)}px`;
+  };
+  target.addEventListener('pointermove', show);
+  target.addEventListener('pointerleave', () => (tip.hidden = true));
+}

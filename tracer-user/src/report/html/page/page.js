@@ -1,0 +1,32 @@
+// The whole page, drawn from one model.
+import { byId, duration, element } from './common.js';
+import { drawCounters, drawTables } from './figures.js';
+import { FlamesView } from './flames.js';
+import { FramesView } from './frames.js';
+
+export const framesView = new FramesView();
+const flamesView = new FlamesView();
+
+/** @param {Model} model */
+export function show(model) {
+  document.title = `gputrace: ${model.target}`;
+  byId('target').textContent = byId('target').title = model.target;
+  byId('machine').textContent = `${duration(model.to - model.from)} on ${model.machine}`;
+  byId('warnings').replaceChildren(...model.warnings.map((text) => element('p', 'warning', text[0].toUpperCase() + text.slice(1))));
+  byId('notes').replaceChildren(...model.notes.map((text) => element('p', '', text)));
+  drawTables(model.tables);
+  flamesView.graphs = model.flames;
+  framesView.model = model;
+  redraw();
+}
+
+/** What depends on the page's width and colours. */
+function redraw() {
+  if (!framesView.model) return;
+  framesView.draw();
+  drawCounters(framesView.model);
+  flamesView.draw();
+}
+
+addEventListener('resize', redraw);
+matchMedia('(prefers-color-scheme: dark)').addEventListener('change', redraw);

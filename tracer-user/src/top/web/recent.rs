@@ -1,0 +1,139 @@
+//! The last seconds, of the trace and of the sensors, and the page's view of them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+
+use crate::counters::Catalogue;
+use crate::flight::{Excerpt, Window};
+use crate::report::html::{Collector, Model, Plot};
+use crate::summary::profile::Weight;
+use crate::summary::{Options, Summary};
+use crate::top::interval::Interval;
+
+const SHOWN_NS: u64 = 10_000_000_000;
+const MAX_BYTES: usize = 32 << 20;
+const ROWS: usize = 20;
+
+#[derive(Clone, Default)]
+pub struct Recent(Arc<Mutex<State>>);
+
+struct State {
+    trace: Window,
+    /// By counter.
+    units: BTreeMap<String, String>,
+    /// Each interval's time, and its readings by GPU and counter.
+    readings: VecDeque<(Range<u64>, Readings)>,
+    latest: Option<Interval>,
+}
+
+type Readings = Vec<((String, String), f64)>;
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            trace: Window::new(SHOWN_NS, MAX_BYTES),
+            units: BTreeMap::new(),
+            readings: VecDeque::new(),
+            latest: None,
+        }
+    }
+}
+
+impl Recent {
+    pub(in crate::top) fn restart(&self, catalogue: &Catalogue) {
+        let entries = catalogue.scopes.iter().flat_map(|scope| &scope.entries);
+        let units = entries.map(|entry| (entry.counter.name.clone(), entry.counter.unit.clone()));
+        *self.state() = State {
+            units: units.collect(),
+            ..State::default()
+        };
+    }
+
+    pub(in crate::top) fn trace<T>(&self, action: impl FnOnce(&mut Window) -> T) -> T {
+        action(&mut self.state().trace)
+    }
+
+    pub(super) fn add(&self, interval: Interval) {
+        let end = interval.boottime_ns;
+        let readings = interval.summary.devices.iter().flat_map(|device| {
+            let counters = device.counters.iter();
+            counters.map(|(name, &value)| ((device.bus_id.clone(), name.clone()), value))
+        });
+        let time = end.saturating_sub(interval.summary.duration_ns)..end;
+        let mut state = self.state();
+        state.readings.push_back((time, readings.collect()));
+        state.readings.retain(|(time, _)| time.end + SHOWN_NS > end);
+        state.latest = Some(interval);
+    }
+
+    /// `None` before the first interval. The excerpt is the trace that the model shows, if any.
+    pub(super) fn view(&self) -> Result<Option<(Model, Option<Excerpt>)>> {
+        let mut state = self.state();
+        let Some(latest) = &state.latest else {
+            return Ok(None);
+        };
+        if !latest.traced {
+            let origin = state.readings.front().map_or(0, |(time, _)| time.start);
+            let mut model = Model::new(&latest.summary, ROWS);
+            (model.from, model.to) = (0, (latest.boottime_ns - origin) / 1000);
+            model.counters = state.plots(origin);
+            model
+                .notes
+                .push("The tables are of the last interval.".into());
+            return Ok(Some((model, None)));
+        }
+        let end = state.trace.settled();
+        let excerpt = state.trace.excerpt(end.saturating_sub(SHOWN_NS)..end)?;
+        // The recording goes on while the excerpt is read.
+        drop(state);
+        let (mut model, origin) = draw(&excerpt)?;
+        model.counters.splice(..0, self.state().plots(origin));
+        Ok(Some((model, Some(excerpt))))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn plots(&self, origin: u64) -> Vec<Plot> {
+        let mut plots: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (time, readings) in &self.readings {
+            for (counter, value) in readings {
+                let point = (time.start.saturating_sub(origin) / 1000, *value);
+                plots.entry(counter).or_default().push(point);
+            }
+        }
+        let plots = plots.into_iter().map(|((device, name), points)| {
+            Plot::new(
+                name,
+                device,
+                self.units.get(name).map_or("", |unit| unit),
+                points,
+            )
+        });
+        plots.collect()
+    }
+}
+
+/// As `report` would draw the excerpt's file. The model's times count from the second value.
+fn draw(excerpt: &Excerpt) -> Result<(Model, u64)> {
+    let options = Options {
+        rows: ROWS,
+        profiles: Weight::ALL.into(),
+        ..Options::default()
+    };
+    let (mut page, mut summary) = (Collector::new(&options), Summary::new(options));
+    excerpt.replay(|item| {
+        page.add(&item);
+        summary.add(&item);
+        Ok(())
+    })?;
+    let origin = summary.session().start;
+    let (snapshot, profiles) = summary.finish_with_profiles();
+    Ok((page.finish(&snapshot, &profiles), origin))
+}
