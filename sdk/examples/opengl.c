@@ -55,7 +55,7 @@ static void draw(struct gputrace_commands *commands)
 
 int main(int argc, char **argv)
 {
-	struct gputrace_commands commands;
+	struct gputrace_commands commands = { 0 };
 	struct gputrace_queue *queue;
 
 	create_context(argc > 1 && argv[1][0] == 'e' ? EGL_OPENGL_ES_API : EGL_OPENGL_API);

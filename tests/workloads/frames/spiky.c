@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /*
- * spiky SPIKES EVERY SPIKE_MS [NAME]: presents light frames of 20 ms, every EVERY-th of which sleeps
- * for SPIKE_MS instead. With SPIKES 0 it never ends. Prints each frame's end and length in ns.
+ * spiky SPIKES EVERY SPIKE_MS [NAME]: presents light frames of 20 ms, every EVERY-th of which
+ * sleeps for SPIKE_MS instead. With SPIKES 0 it never ends. Prints each frame's end and length in
+ * ns.
  */
 #include <err.h>
 #include <stdio.h>
@@ -41,7 +42,8 @@ int main(int argc, char **argv)
 	if (argc > 4)
 		prctl(PR_SET_NAME, argv[4]);
 	/* A probe is a breakpoint. Waiting for it loses no first frames on a busy machine. */
-	for (int tries = 0; tries < 2000 && *(volatile unsigned char *)eglSwapBuffers != 0xcc; tries++)
+	for (int tries = 0; tries < 2000 && *(volatile unsigned char *)eglSwapBuffers != 0xcc;
+	     tries++)
 		usleep(10000);
 	long last = now();
 	for (int frame = 0; !spikes || frame < spikes * every + every / 2; frame++) {

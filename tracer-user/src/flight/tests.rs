@@ -189,7 +189,7 @@ fn the_window_stays_within_its_time_and_its_bytes() {
 
     let options = Options {
         keep_ns: 17 * SECOND,
-        max_bytes: usual * 2,
+        max_bytes: usual,
         ..OPTIONS
     };
     let asked = |step| Vec::from_iter((step == 900).then(|| instant(TRIGGER, "", 18 * SECOND)));

@@ -74,7 +74,7 @@ export class FlamesView {
       const made = element('div', matches(call) ? 'found' : className, call.name);
       const hue = [...call.name].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 997, 0) % 40;
       made.style.cssText = `top: ${level * LEVEL}px; left: ${100 * left}%; width: ${100 * width}%;` +
-        `background: hsl(${hue + (graphs[0].samples ? 8 : 150)} 70% var(--flame))`;
+        `background: hsl(${hue + (chosen.samples ? 8 : 150)} 70% var(--flame))`;
       made.onclick = () => {
         this.path = ancestry(call).slice(1).map(({ name }) => name);
         this.draw();
