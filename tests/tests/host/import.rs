@@ -137,14 +137,7 @@ fn a_containers_dispatches_flow_from_the_threads_that_launched_them() {
     );
     let stand_in = paths::workspace().join("tests/workloads/rocprof");
     let result = Command::new(gputrace())
-        .args([
-            "record",
-            "--sched",
-            "target",
-            "-e",
-            "calls:hold",
-            "--rocprof",
-        ])
+        .args(["record", "--sched", "target", "--rocprof"])
         .args(["--counters", "default,kernel.vector_*,TCC_HIT_sum", "--"])
         .arg(&launcher)
         .env("PATH", format!("{}:/usr/bin", stand_in.display()))

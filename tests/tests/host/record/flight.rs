@@ -109,14 +109,12 @@ fn fly(keep_ms: i64, spikes: usize, every: usize) -> Result<Vec<i64>> {
     Ok(memory)
 }
 
+/// With `LONG_FLIGHT` set it takes ten minutes, over which memory must stay flat.
 #[test]
 fn each_spike_gives_one_clean_trace_that_holds_it() -> Result<()> {
-    fly(1200, 2, 70).map(drop)
-}
-
-#[test]
-#[ignore = "takes ten minutes"]
-fn ten_minutes_stay_flat_in_memory() -> Result<()> {
+    if std::env::var_os("LONG_FLIGHT").is_none() {
+        return fly(1200, 2, 70).map(drop);
+    }
     let memory = fly(10_000, 20, 1440)?;
     let peaks: Vec<_> = (memory.chunks(60))
         .filter_map(|minute| minute.iter().max())
