@@ -4,7 +4,7 @@
 use std::io::sink;
 
 use gputrace::perfetto::Reader;
-use gputrace::report::{flame, text};
+use gputrace::report::{flame, html, text};
 use gputrace::summary::{Options, Summary, profile::Weight};
 use gputrace::why::Explainer;
 
@@ -20,13 +20,18 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         profiles: Weight::ALL.into(),
         ..Options::default()
     });
+    let mut page = html::Collector::new(&Options::default());
     for item in reader.flatten() {
         whole.add(&item);
         stacks.add(&item);
+        page.add(&item);
         explainer.add(&item);
     }
     explainer.finish();
     text::write(&whole.finish(), 20, &mut sink()).unwrap();
-    let (snapshot, profile) = stacks.finish_with_profiles();
-    flame::write_folded(&snapshot, &profile, &mut sink()).unwrap();
+    let (snapshot, profiles) = stacks.finish_with_profiles();
+    flame::write_folded(&snapshot, &profiles[0].1, &mut sink()).unwrap();
+    page.finish(&snapshot, &profiles)
+        .write(&mut sink())
+        .unwrap();
 });

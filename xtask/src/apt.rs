@@ -57,6 +57,8 @@ pub enum Suite {
     Bookworm,
     /// Debian 12's contrib area, from the same mirror.
     Contrib,
+    /// Debian 12's backports, from the same mirror.
+    Backports,
     /// Debian 13 and its backports, from the same mirror.
     Trixie,
 }
@@ -78,6 +80,7 @@ impl Archive {
         let own_sources: &[&str] = match suite {
             Suite::Bookworm => &[],
             Suite::Contrib => &["bookworm contrib"],
+            Suite::Backports => &["bookworm-backports main"],
             Suite::Trixie => &["trixie main", "trixie-backports main"],
         };
         let line = |source| {

@@ -13,12 +13,12 @@ use crate::{cache, paths, perfetto};
 
 const C_FILES: &[&str] = &["c", "h", "cc", "cpp", "hpp", "hip"];
 /// It is a workspace of its own.
-const FORMAT_FUZZ: [&str; 3] = ["fmt", "--manifest-path", "fuzz/Cargo.toml"];
+const SCOPES_BENCHMARK: &str = "--manifest-path=bench/scopes/Cargo.toml";
 
 /// Rewrites the Rust and C sources in the project's style.
 pub fn format() -> Result<()> {
     run(cargo().args(["fmt", "--all"]))?;
-    run(cargo().args(FORMAT_FUZZ))?;
+    run(cargo().args(["fmt", SCOPES_BENCHMARK]))?;
     run(tool("clang-format-22").arg("-i").args(sources(C_FILES)?))
 }
 
@@ -26,7 +26,7 @@ pub fn format() -> Result<()> {
 pub fn sources_only(steps: &mut Steps) {
     steps.run("rustfmt", || {
         run(cargo().args(["fmt", "--all", "--check"]))?;
-        run(cargo().args(FORMAT_FUZZ).arg("--check"))
+        run(cargo().args(["fmt", SCOPES_BENCHMARK, "--check"]))
     });
     steps.run("clang-format", || {
         run(tool("clang-format-22")

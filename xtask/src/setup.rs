@@ -42,6 +42,7 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Host, &["wine64", "gcc-mingw-w64-x86-64-win32", "clang-14", "lld"]),
     // Perfetto's trace processor and UI.
     (Purpose::Host, &["nodejs", "npm", "python3-pip", "chromium", "fonts-dejavu-core"]),
+    // A newer QEMU runs the guests, on the libraries that this one brings.
     (Purpose::Boot, &["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "debian-archive-keyring"]),
     // OpenGL, on both sides of virtio-gpu.
     (Purpose::Boot, &["qemu-system-gui", "xvfb", "glmark2-es2-drm", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
@@ -89,7 +90,7 @@ pub fn full() -> Result<()> {
     prometheus()?;
     rocm_runtimes()?;
     smi()?;
-    together(&[&install_perfetto, &install_kernels, &|| {
+    together(&[&install_perfetto, &install_guests, &|| {
         ebpf::install_toolchain().map(drop)
     }])
 }
@@ -160,7 +161,8 @@ fn install_perfetto() -> Result<()> {
     perfetto::node_modules().map(drop)
 }
 
-fn install_kernels() -> Result<()> {
+fn install_guests() -> Result<()> {
+    guest::install_qemu()?;
     Kernel::ALL
         .into_iter()
         .try_for_each(|kernel| guest::build_tree(kernel, &kernel.image()?).map(drop))

@@ -56,6 +56,8 @@ fn crate_tests() -> Command {
         "--workspace",
         "--exclude",
         "gputrace-tests",
+        "--exclude",
+        "gputrace-fuzz",
     ]);
     command
 }

@@ -46,15 +46,36 @@ impl<R: BufRead> Read for Lines<R> {
     }
 }
 
+/// Returns how many lines stood above the header, and what separates its columns. Every table has
+/// a column whose name ends in `_Id`.
+fn skip_to_header(input: &mut impl BufRead) -> io::Result<(u64, u8)> {
+    let mut skipped = 0;
+    for (index, line) in input.fill_buf()?.split(|&byte| byte == b'\n').enumerate() {
+        let count = |mark: &u8| memchr::memchr_iter(*mark, line).count();
+        let delimiter = b"|\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
+        if count(&delimiter) > 1 && line.windows(3).any(|end| end.eq_ignore_ascii_case(b"_id")) {
+            input.consume(skipped);
+            return Ok((index as u64, delimiter));
+        }
+        skipped += line.len() + 1;
+    }
+    Ok((0, b','))
+}
+
 #[derive(Clone, Copy)]
 pub struct Column(usize);
 
 impl<R: BufRead> Table<R> {
-    pub fn new(input: R) -> Result<Self> {
+    pub fn new(mut input: R) -> Result<Self> {
+        let (titles, delimiter) = skip_to_header(&mut input)?;
         let mut table = Self {
-            reader: (ReaderBuilder::new().has_headers(false).flexible(true)).from_reader(Lines {
+            reader: (ReaderBuilder::new()
+                .has_headers(false)
+                .flexible(true)
+                .delimiter(delimiter))
+            .from_reader(Lines {
                 input,
-                line: 0,
+                line: titles,
                 at_start: true,
                 room: 0,
             }),
@@ -66,11 +87,6 @@ impl<R: BufRead> Table<R> {
         ensure!(
             !header.contains('\0'),
             "it is not UTF-8 text; run rocprofv3 with --output-format csv, and {AS_WRITTEN}"
-        );
-        ensure!(
-            table.row.len() > 1 || !header.contains([';', '\t', '|']),
-            "line {}: the columns are not separated by commas; {AS_WRITTEN}",
-            table.line()
         );
         ensure!(
             table.row.len() <= MAX_COLUMNS,

@@ -148,6 +148,21 @@ fn a_bad_row_is_named_by_its_line_however_lines_end() {
 }
 
 #[test]
+fn a_title_and_another_separator_change_nothing_but_the_lines_numbers() {
+    let row = "1,1,7,1,k,1,10,25\n";
+    for separator in [",", ";", "\t", "|"] {
+        let header = format!("Run 7, of today\n\n{}", KERNELS.replace(',', separator));
+        let items = alone(&[("a.csv", &header, &row.replace(',', separator))]);
+        assert_eq!(
+            Vec::from_iter(jobs(&items).map(|job| job.end - job.start)),
+            [15]
+        );
+        let error = read(&[("a.csv", &header, "x\n")]).err().unwrap();
+        assert!(error.to_string().starts_with("line 4:"), "{error}");
+    }
+}
+
+#[test]
 fn ranks_with_the_same_ids_stay_apart() {
     let items = alone(&[
         (

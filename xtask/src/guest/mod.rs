@@ -27,6 +27,7 @@ pub use self::gpu::Gpu;
 pub use self::kernel::{Image, Kernel};
 pub use self::module::{build_module, build_tree};
 use self::qemu::Qemu;
+pub use self::qemu::install as install_qemu;
 use crate::command::{quote, tail};
 use crate::{cache, paths};
 

@@ -55,8 +55,8 @@ pub fn build_module(kernel: Kernel, folder: impl AsRef<Path>) -> Result<PathBuf>
                 .arg(stage),
         )?;
         let compiler = match kernel.suite() {
-            Suite::Bookworm | Suite::Contrib => "gcc-12".into(),
             Suite::Trixie => tree.join("usr/bin/x86_64-linux-gnu-gcc-14"),
+            _ => "gcc-12".into(),
         };
         output(
             Command::new("make")
@@ -101,8 +101,11 @@ pub fn build_tree(kernel: Kernel, image: &Image) -> Result<PathBuf> {
         )?;
         if kernel.suite() == Suite::Trixie {
             wrap_programs(stage, &installed)?;
-            // Given this file, the build would make BTF, for which Debian 12's pahole is too old.
-            fs::remove_file(makefile.with_file_name("vmlinux"))?;
+        }
+        // Given this file, the build would make BTF, which needs a pahole as new as the kernel.
+        let vmlinux = makefile.with_file_name("vmlinux");
+        if vmlinux.exists() {
+            fs::remove_file(vmlinux)?;
         }
         Ok(())
     })

@@ -1,19 +1,32 @@
 //! The emulator's process.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Gpu, Guest};
+use crate::apt::{Archive, Suite};
+use crate::cache;
 use crate::command::not_started;
 
 /// `oops=panic panic=-1` ends a broken guest at once. The emulated CPUs share the host's time
 /// stamp counter, and a busy host must not make the kernel doubt its timers.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 oops=panic panic=-1 tsc=reliable no_timer_check \
                                 nosoftlockup mitigations=off cryptomgr.notests";
+
+/// Unpacks QEMU from Debian 12's backports. Debian 12's own, 7.2, can keep running code that
+/// another CPU has just patched, so a guest that attaches hooks now and then oopses or hangs.
+pub fn install() -> Result<PathBuf> {
+    let parts = ["x86", "common", "data", "gui", "modules-opengl"];
+    let mut packages = parts.map(|part| format!("qemu-system-{part}")).to_vec();
+    packages.push("seabios".into());
+    let unpack = |stage: &_| Archive::open(Suite::Backports)?.unpack(&packages, stage);
+    Ok(cache::install_once("qemu", unpack)?.join("usr"))
+}
 
 /// A running guest, which ends when this is dropped.
 pub(super) struct Qemu {
@@ -30,7 +43,12 @@ impl Qemu {
         out: &Path,
         console: File,
     ) -> Result<Self> {
-        let mut qemu = tied_to_us("qemu-system-x86_64");
+        let root = install()?;
+        let mut qemu = tied_to_us(root.join("bin/qemu-system-x86_64"));
+        qemu.env("QEMU_MODULE_DIR", root.join("lib/x86_64-linux-gnu/qemu"));
+        for firmware in ["share/qemu", "share/seabios"] {
+            qemu.arg("-L").arg(root.join(firmware));
+        }
         qemu.args([
             "-nodefaults",
             "-no-reboot",
@@ -118,10 +136,11 @@ fn start_display() -> Result<(Process, String)> {
 }
 
 /// A command that cannot outlive this thread, even if we are killed.
-fn tied_to_us(program: &str) -> Command {
+fn tied_to_us(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command
-        .args(["--pdeathsig", "KILL", program])
+        .args(["--pdeathsig", "KILL"])
+        .arg(program)
         .stdin(Stdio::null());
     command
 }
