@@ -7,18 +7,17 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::bench::scopes_cargo;
 use crate::command::{cargo, run};
 use crate::steps::Steps;
 use crate::{cache, paths, perfetto};
 
 const C_FILES: &[&str] = &["c", "h", "cc", "cpp", "hpp", "hip"];
-/// It is a workspace of its own.
-const SCOPES_BENCHMARK: &str = "--manifest-path=bench/scopes/Cargo.toml";
 
 /// Rewrites the Rust and C sources in the project's style.
 pub fn format() -> Result<()> {
     run(cargo().args(["fmt", "--all"]))?;
-    run(cargo().args(["fmt", SCOPES_BENCHMARK]))?;
+    run(&mut scopes_cargo("fmt"))?;
     run(tool("clang-format-22").arg("-i").args(sources(C_FILES)?))
 }
 
@@ -26,7 +25,7 @@ pub fn format() -> Result<()> {
 pub fn sources_only(steps: &mut Steps) {
     steps.run("rustfmt", || {
         run(cargo().args(["fmt", "--all", "--check"]))?;
-        run(cargo().args(["fmt", SCOPES_BENCHMARK, "--check"]))
+        run(scopes_cargo("fmt").arg("--check"))
     });
     steps.run("clang-format", || {
         run(tool("clang-format-22")
@@ -71,7 +70,8 @@ pub fn clippy() -> Result<()> {
         "--",
         "-D",
         "warnings",
-    ]))
+    ]))?;
+    run(scopes_cargo("clippy").args(["--", "-D", "warnings"]))
 }
 
 fn tool(program: impl AsRef<OsStr>) -> Command {

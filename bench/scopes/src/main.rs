@@ -1,5 +1,5 @@
-//! `gputrace-bench-scopes GPUTRACE`, as root: prints the nanoseconds that a scope costs its thread
-//! in each of several repeats, as JSON. `docs/sdk.md` has the method.
+//! `gputrace-bench-scopes GPUTRACE REPEATS`, as root: prints the nanoseconds that a scope costs its thread
+//! in each of several repeats, as JSON. `docs/overhead.md` has the method.
 
 use std::collections::BTreeMap;
 use std::hint::black_box;
@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
 
-const REPEATS: usize = 7;
 /// A repeat's figure is the median of its bursts.
 const BURSTS: usize = 21;
 /// As many as a busy frame has. Each profiler's ring holds several bursts.
@@ -41,12 +40,12 @@ fn flag_was_set() {
 const WITH_TRACER: [Case; 3] = [
     case!("gputrace", gputrace_sdk::scope!("bench", "recorded");),
     case!("microprofile", microprofile::scope!("bench", "recorded", 0);),
-    case!("tracy", let _zone = tracy_client::span!("recorded");),
+    case!("Tracy", let _zone = tracy_client::span!("recorded");),
 ];
 const WITHOUT_TRACER: [Case; 2] = [
-    case!("gputrace_no_tracer", gputrace_sdk::scope!("bench", "idle");),
+    case!("gputrace alone", gputrace_sdk::scope!("bench", "idle");),
     case!(
-        "flag_test",
+        "a flag test",
         if FLAG.load(Relaxed) {
             flag_was_set()
         }
@@ -108,8 +107,9 @@ fn detach(tracer: Child) {
 }
 
 fn main() {
-    let gputrace = std::env::args().nth(1);
-    let gputrace = gputrace.expect("usage: gputrace-bench-scopes GPUTRACE");
+    let [_, gputrace, repeats] = &Vec::from_iter(std::env::args())[..] else {
+        panic!("usage: gputrace-bench-scopes GPUTRACE REPEATS");
+    };
     // microprofile opens a web server on every interface.
     // SAFETY: the call takes no pointer.
     let isolated = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
@@ -125,9 +125,9 @@ fn main() {
         sleep(FRAME);
     };
     let mut results = BTreeMap::new();
-    for _ in 0..REPEATS {
+    for _ in 0..repeats.parse().expect("REPEATS is a number") {
         repeat(&WITHOUT_TRACER, IDLE, || {}, &mut results);
-        let tracer = attach(&gputrace);
+        let tracer = attach(gputrace);
         repeat(&WITH_TRACER, RECORDED, end_frame, &mut results);
         detach(tracer);
     }

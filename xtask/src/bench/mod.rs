@@ -4,6 +4,7 @@ mod figures;
 mod guest;
 mod host;
 mod replay;
+mod scopes;
 mod timed;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use self::figures::Row;
+pub use self::scopes::scopes_cargo;
 use crate::command::{cargo, run as run_command};
 use crate::{paths, setup};
 
@@ -31,6 +33,8 @@ pub enum Benchmark {
     Pipeline,
     /// A large trace, beside Perfetto's trace processor
     Report,
+    /// The SDK's scopes, beside microprofile and Tracy
+    Scopes,
     /// In a guest: samply, trace-cmd, nvtop, and each eBPF program's cost
     Guest,
 }
@@ -121,6 +125,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Memory => host::memory(&bench),
             Benchmark::Pipeline => replay::pipeline(&bench),
             Benchmark::Report => replay::report(&bench),
+            Benchmark::Scopes => scopes::scopes(&bench),
             Benchmark::Guest => guest::all(&bench),
         };
         rows?.iter().for_each(|row| println!("{row}"));

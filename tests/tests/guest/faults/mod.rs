@@ -178,9 +178,14 @@ fn the_self_test_agrees_with_the_drivers_pmu_on_a_known_load() -> Result<()> {
 
 #[test]
 fn a_killed_tracer_leaves_no_program_and_no_probe() -> Result<()> {
-    let before = OUTCOME.read("while-recording.txt")?;
-    assert!(before.lines().all(|count| count != "0"), "{before}");
-    assert_eq!(OUTCOME.read("after-kill.txt")?, "0\n0\n");
+    let read = |name| OUTCOME.read(name);
+    let (before, during) = (read("before-recording.txt")?, read("while-recording.txt")?);
+    assert!(before.starts_with("0\n"), "{before}");
+    assert!(
+        before.lines().zip(during.lines()).all(|(a, b)| a != b),
+        "{during}"
+    );
+    assert_eq!(read("after-kill.txt")?, before);
     Ok(())
 }
 
@@ -212,10 +217,6 @@ fn a_kernel_that_withholds_something_is_met_with_the_cause_and_the_fix() {
     assert_said(
         "no-module-btf",
         &["skipping i915", "CONFIG_DEBUG_INFO_BTF_MODULES", "status 0"],
-    );
-    assert_said(
-        "user-namespace",
-        &["user namespace", "outside the container", "status 1"],
     );
     assert_said("lockdown", &["lockdown=integrity", "status 1"]);
 }

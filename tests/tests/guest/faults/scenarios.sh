@@ -22,6 +22,12 @@ attempt() {
     echo "$SECONDS s: $1"
 }
 
+# Counts our programs, and all kprobes: the mock has some of its own.
+leftovers() {
+    { grep -o 'bpf_prog_.*_on_.*' /proc/kallsyms || true; } | wc -l
+    wc -l </sys/kernel/debug/kprobes/list
+}
+
 if [ "${1:-}" = --traced ]; then
     plug 1 1
     await 1 'CPU 1 came online' /out/changes.txt
@@ -43,6 +49,8 @@ if [ "${1:-}" = --traced ]; then
     exec "$STORM" forks 10000
 fi
 
+leftovers >/out/before-recording.txt
+
 # A gap in the CPUs, full preemption, a time namespace and a second tracer, all at once.
 plug 1 0
 echo full >/sys/kernel/debug/sched/preempt
@@ -59,10 +67,6 @@ load=$!
 attempt self-test "$GPUTRACE" doctor --self-test
 
 # kill -9 takes every program and probe with it.
-leftovers() {
-    { grep -o 'bpf_prog_.*_on_.*' /proc/kallsyms || true; } | wc -l
-    wc -l </sys/kernel/debug/kprobes/list
-}
 "$GPUTRACE" record -p $load -F 99 --sched target -o killed.pftrace 2>killed.txt &
 await 1 Ctrl-C killed.txt
 leftovers >/out/while-recording.txt
@@ -74,7 +78,12 @@ mount -t tmpfs -o size=16k small small
 attempt full-disk "$GPUTRACE" record -a -F 99 --call-graph none -o small/full.pftrace
 cp small/full.pftrace /out/
 kill $load
-leftovers >/out/after-kill.txt
+# The kernel frees programs after a grace period.
+for ((tries = 0; tries < 20; tries++)); do
+    leftovers >/out/after-kill.txt
+    ! cmp -s /out/before-recording.txt /out/after-kill.txt || break
+    sleep 1
+done
 
 capable() {
     setpriv --reuid tester --regid tester --clear-groups --inh-caps +bpf,+perfmon \
@@ -93,6 +102,5 @@ cp /sys/kernel/btf/vmlinux btf/
 mount --bind btf /sys/kernel/btf
 attempt no-module-btf "$GPUTRACE" record --sched target -F 99 -o plain.pftrace -- true
 
-attempt user-namespace unshare --map-root-user "$GPUTRACE" record -a
 echo confidentiality >/sys/kernel/security/lockdown
 attempt lockdown "$GPUTRACE" record -a

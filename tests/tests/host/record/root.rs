@@ -68,3 +68,21 @@ fn every_thread_gives_up_what_it_does_not_need() -> Result<()> {
     succeeded(tracer.finish());
     Ok(())
 }
+
+#[test]
+fn the_root_of_a_user_namespace_is_told_to_run_outside() -> Result<()> {
+    let place = Place::new();
+    let record = place.record(&["--", "true"]);
+    let mut unshare = Command::new("unshare");
+    unshare
+        .arg("--map-root-user")
+        .arg(record.get_program())
+        .args(record.get_args());
+    let ended = unshare.current_dir(&place.folder).output()?;
+    assert_eq!(ended.status.code(), Some(1));
+    assert!(
+        text(&ended.stderr).contains("outside the container"),
+        "{ended:?}"
+    );
+    Ok(())
+}

@@ -125,11 +125,11 @@ impl<W: Write> Writer<W> {
             }
             Item::Device(device) => self.tracks.declare(&mut self.chunk, device),
             Item::Process(process) => {
-                self.make_way(process.pid);
+                self.make_way(process.pid, process.time);
                 self.tasks.set_process(&mut self.chunk, process);
             }
             Item::Thread(thread) => {
-                self.make_way(thread.id.tid);
+                self.make_way(thread.id.tid, thread.time);
                 self.tasks.set_thread(&mut self.chunk, thread);
                 self.bundles.forget_name(thread.id.tid);
             }
@@ -163,8 +163,12 @@ impl<W: Write> Writer<W> {
     }
 
     /// An id's last owner has its switches and its exit written before the next one is named.
-    fn make_way(&mut self, tid: u32) {
-        if self.tasks.has_exited(tid) {
+    fn make_way(&mut self, tid: u32, time: u64) {
+        let is_reused = self.tasks.take_vacated(tid);
+        if is_reused {
+            self.bundles.free(tid, time.saturating_sub(1));
+        }
+        if is_reused || self.tasks.has_exited(tid) {
             self.bundles.drain_into(&mut self.chunk);
         }
     }

@@ -58,7 +58,7 @@ impl Bundles {
                 timestamp: Some(wakeup.time),
                 pid: Some(waker),
                 sched_waking: Some(waking),
-                sched_process_exit: None,
+                ..FtraceEvent::default()
             });
         }
         let name = cpu.name(chunk, tasks, wakeup.tid);
@@ -82,6 +82,18 @@ impl Bundles {
             timestamp: Some(exit.time),
             pid: Some(exit.thread.tid),
             sched_process_exit: Some(event),
+            ..FtraceEvent::default()
+        });
+    }
+
+    /// Only this ends a task for Perfetto, which would otherwise take the id's next owner for it.
+    pub fn free(&mut self, tid: u32, time: u64) {
+        self.cpu(0).full.push(FtraceEvent {
+            timestamp: Some(time),
+            pid: Some(0),
+            sched_process_free: Some(ftrace_event::Free {
+                pid: Some(tid as i32),
+            }),
             ..FtraceEvent::default()
         });
     }

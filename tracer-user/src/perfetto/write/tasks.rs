@@ -4,7 +4,7 @@ use gputrace_proto::{ProcessTree, process_tree, trace_packet::Data};
 use rustc_hash::FxHashMap;
 
 use super::Chunk;
-use crate::timeline::{Exit, Process, Thread};
+use crate::timeline::{Exit, Process, Thread, ThreadId};
 
 struct Known<T> {
     task: T,
@@ -32,6 +32,8 @@ impl<T> Known<T> {
 pub struct Tasks {
     processes: FxHashMap<u32, Known<Process>>,
     threads: FxHashMap<u32, Known<Thread>>,
+    /// A bit for each id whose owner has gone, however long ago, in words of 64.
+    vacated: FxHashMap<u32, u64>,
 }
 
 impl Tasks {
@@ -54,6 +56,20 @@ impl Tasks {
         if let Some(process) = self.processes.get_mut(&exit.thread.pid) {
             process.exited |= exit.last_thread;
         }
+        // A main thread's id stays its process's, and passes to a thread that calls exec.
+        let ThreadId { pid, tid } = exit.thread;
+        for id in [(tid != pid).then_some(tid), exit.last_thread.then_some(pid)]
+            .into_iter()
+            .flatten()
+        {
+            *self.vacated.entry(id / 64).or_default() |= 1 << (id % 64);
+        }
+    }
+
+    pub fn take_vacated(&mut self, id: u32) -> bool {
+        let bit = 1 << (id % 64);
+        let word = self.vacated.get_mut(&(id / 64));
+        word.is_some_and(|word| std::mem::replace(word, *word & !bit) & bit != 0)
     }
 
     pub fn has_exited(&self, tid: u32) -> bool {
