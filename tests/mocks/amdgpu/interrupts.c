@@ -21,8 +21,12 @@ static void decode_iv(struct amdgpu_device *adev, struct amdgpu_ih_ring *ih,
 
 static void dispatch(struct amdgpu_device *adev, const struct amdgpu_iv_entry *entry)
 {
+	/* KFD is shown the ring's raw words, and ignores these. */
+	static const u32 words[8];
+
 	spin_lock(&raised_lock);
 	raised = *entry;
+	raised.iv_entry = words;
 	raised.ih = &adev->irq.ih;
 	raised.client_id = AMDGPU_IRQ_CLIENTID_LEGACY;
 	driver.amdgpu_irq_dispatch(adev, raised.ih);

@@ -94,5 +94,5 @@ fn is_watched(task: Task, parent: Task) -> bool {
     let name: u64 = read(at!(parent.0, task.comm));
     read::<u32>(at!(task.0, calls.task_ptrace)) != 0
         || group(task) != group(parent)
-        || MIRRORING_PARENTS.iter().any(|&known| known == name)
+        || MIRRORING_PARENTS.contains(&name)
 }

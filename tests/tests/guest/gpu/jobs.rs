@@ -187,6 +187,12 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
             Program::Sample | Program::CounterTick | Program::Present | Program::VulkanQueue => {
                 false
             }
+            // These have tests of their own: one is only called, and the others need an option or KFD.
+            Program::NameAddress
+            | Program::Call
+            | Program::NewCode
+            | Program::KfdCall
+            | Program::KfdReturn => false,
             Program::Resume
             | Program::XeCreate
             | Program::JobQueueAgain

@@ -139,24 +139,40 @@ fn on_i915_interrupt(_: ProbeContext) -> u32 {
     0
 }
 
+/// A request that is not pending may have been in flight since before the recording.
+#[raw_tracepoint]
+fn on_i915_signal(ctx: RawTracePointContext) -> u32 {
+    let request: u64 = ctx.arg(0);
+    if let Some(mut output) = Output::open(Program::I915Signal)
+        && (I915_PENDING.remove(fence::identify(request)).is_ok()
+            || fence::has_ops(request, config!(symbols.i915_fence_ops)))
+    {
+        settle(&mut output, request);
+    }
+    0
+}
+
+/// One that is not pending may have ended long before the recording. If not, it signals next.
+#[raw_tracepoint]
+fn on_i915_retire(ctx: RawTracePointContext) -> u32 {
+    let request: u64 = ctx.arg(0);
+    if let Some(mut output) = Output::open(Program::I915Retire)
+        && I915_PENDING.remove(fence::identify(request)).is_ok()
+    {
+        settle(&mut output, request);
+    }
+    0
+}
+
 /// Ends a request that no interrupt did, as its fence signals or it retires, whichever is first:
 /// after that the seqno's page may be freed. The loader ignores one that it has seen end.
-#[raw_tracepoint]
-fn on_i915_settle(ctx: RawTracePointContext) -> u32 {
-    let request: u64 = ctx.arg(0);
-    let Some(mut output) = Output::open(Program::I915Settle) else {
-        return 0;
-    };
-    // One that is not pending may have been in flight since before the recording.
-    if (I915_PENDING.remove(fence::identify(request)).is_ok()
-        || fence::has_ops(request, config!(symbols.i915_fence_ops)))
-        && let Some(mut record) = describe(&output, kind::JOB_FINISHED, request)
-    {
+#[inline(always)]
+fn settle(output: &mut Output, request: u64) {
+    if let Some(mut record) = describe(output, kind::JOB_FINISHED, request) {
         record.error = read(at!(request, fence.error));
         if read::<u64>(at!(request, fence.flags)) >> config!(fence.listener_bit) & 1 == 0 {
             record.header.flags = flag::UPPER_BOUND;
         }
         output.send(Class::Jobs, &record);
     }
-    0
 }

@@ -30,10 +30,10 @@ fn probe(probe: &mut Probe) -> Probed {
         REQUEST,
     )?;
     hooks.function(kernel, Program::I915Interrupt, "signal_irq_work", &[])?;
-    hooks.tracepoint(kernel, Program::I915Settle, "i915_request_retire", REQUEST)?;
+    hooks.tracepoint(kernel, Program::I915Retire, "i915_request_retire", REQUEST)?;
     hooks.tracepoint(
         kernel,
-        Program::I915Settle,
+        Program::I915Signal,
         "dma_fence_signaled",
         &["dma_fence"],
     )?;
