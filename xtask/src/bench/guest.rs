@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::figures::{Row, Series, digits};
-use super::timed::recorded;
 use crate::apt::{Archive, Suite};
 use crate::command::{cargo, output, quote};
 use crate::guest::{Gpu, Guest, Kernel, Outcome};
@@ -74,12 +73,12 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         .timeout(Duration::from_secs(600) * bench.repeats)
         .run(script)?;
     for round in 0..bench.repeats {
-        recorded(
+        bench.recorded(
             &outcome.read(&format!("summary-stacks-{round}"))?,
             "samples",
         )?;
         for mode in ["plain", "stacked"] {
-            let count = recorded(
+            let count = bench.recorded(
                 &outcome.read(&format!("summary-{mode}-{round}"))?,
                 "GPU jobs",
             )?;

@@ -75,7 +75,7 @@ impl Bench {
         let theirs = runs[1].text.replace('(', "( ");
         let (theirs, ours) = (
             numbers_after(&theirs, "/perf (")?[0],
-            runs[2].recorded(counted)?,
+            self.recorded(&runs[2].text, counted)?,
         );
         ensure!(
             self.once || ours >= AS_MUCH * theirs,
@@ -146,7 +146,7 @@ pub fn start(bench: &Bench) -> Result<Vec<Row>> {
     let rounds = bench.rounds(|| {
         let perf = bench.shell(&format!("{PERF} -- true"), &"")?;
         let ours = bench.shell(&format!("{GPUTRACE} true"), &"")?;
-        ours.recorded("samples")?;
+        bench.recorded(&ours.text, "samples")?;
         Ok([perf.wall_s, ours.wall_s])
     })?;
     let wall = |index: usize| Series::of(&rounds, |round| round[index]);
@@ -166,7 +166,7 @@ pub fn frames(bench: &Bench) -> Result<Vec<Row>> {
     let rate = |tracer: &str| {
         let run = bench.shell(&format!("xvfb-run --auto-servernum {tracer} {work}"), &"")?;
         if !tracer.is_empty() {
-            run.recorded("samples")?;
+            bench.recorded(&run.text, "samples")?;
         }
         run.number_after("FrameTime:").map(|ms| 1e3 / ms)
     };
@@ -204,7 +204,7 @@ pub fn memory(bench: &Bench) -> Result<Vec<Row>> {
     );
     let watch = "while grep RssAnon /proc/$!/status; do sleep 0.1; done; wait $!";
     let run = bench.shell(&format!("{GPUTRACE} {work} & {watch}"), &program)?;
-    let events = run.recorded("scheduling events")?;
+    let events = bench.recorded(&run.text, "scheduling events")?;
     let looks = run
         .text
         .lines()

@@ -88,7 +88,7 @@ impl Bench {
     }
 }
 
-/// Prints a Markdown table. Fails if a run fails or loses events, never because of a time.
+/// Prints a Markdown table. Fails if a run fails or a measured one loses events, never because of a time.
 pub fn run(options: &Options) -> Result<()> {
     setup::install_packages(&[setup::Purpose::Host, setup::Purpose::Bench])?;
     let (profile, folder) = if options.once {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Bench;
 use crate::command::{not_started, tail};
 
 pub struct Timed {
@@ -53,23 +54,21 @@ impl Timed {
     pub fn number_after(&self, label: &str) -> Result<f64> {
         Ok(numbers_after(&self.text, label)?[0])
     }
-
-    /// The count before `noun` in gputrace's closing summary. Fails if the recording lost events.
-    pub fn recorded(&self, noun: &str) -> Result<f64> {
-        recorded(&self.text, noun)
-    }
 }
 
-pub fn recorded(summary: &str, noun: &str) -> Result<f64> {
-    ensure!(
-        summary.contains("nothing was lost"),
-        "a run that loses events does not count:\n{summary}"
-    );
-    let count = summary
-        .split_once(&format!(" {noun}"))
-        .and_then(|(before, _)| before.rsplit(' ').next());
-    let count = count.and_then(|count| count.replace(',', "").parse().ok());
-    count.with_context(|| format!("no count of {noun} in:\n{summary}"))
+impl Bench {
+    /// The count before `noun` in gputrace's closing summary. A measured run must lose no events.
+    pub(super) fn recorded(&self, summary: &str, noun: &str) -> Result<f64> {
+        ensure!(
+            self.once || summary.contains("nothing was lost"),
+            "a run that loses events does not count:\n{summary}"
+        );
+        let count = summary
+            .split_once(&format!(" {noun}"))
+            .and_then(|(before, _)| before.rsplit(' ').next());
+        let count = count.and_then(|count| count.replace(',', "").parse().ok());
+        count.with_context(|| format!("no count of {noun} in:\n{summary}"))
+    }
 }
 
 /// The numbers that follow the last `label` on its line; at least one.

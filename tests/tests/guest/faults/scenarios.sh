@@ -24,7 +24,7 @@ attempt() {
 
 # Counts our programs, and all kprobes: the mock has some of its own.
 leftovers() {
-    { grep -o 'bpf_prog_.*_on_.*' /proc/kallsyms || true; } | wc -l
+    { grep -E 'bpf_prog_[0-9a-f]{16}_on_' /proc/kallsyms || true; } | wc -l
     wc -l </sys/kernel/debug/kprobes/list
 }
 
