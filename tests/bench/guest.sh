@@ -68,6 +68,8 @@ programs() {
     echo 0 >/proc/sys/kernel/bpf_stats_enabled
 }
 
+# samply asks for this even as root.
+echo 1 >/proc/sys/kernel/perf_event_paranoid
 for ((round = 0; round < REPEATS; round++)); do
     stacks
     jobs_cost

@@ -121,8 +121,9 @@ fn linker() -> Result<PathBuf> {
         output(Command::new("sh").args(["-ec", script]).current_dir(stage)).map(drop)
     })?;
     let script = zig.join(format!("glibc-{major}.{minor}-cc"));
+    // This machine's liblzma needs a newer glibc; an older system brings its own.
     let command = format!(
-        "ZIG_GLOBAL_CACHE_DIR={0}/cache exec {0}/ziglang/zig cc -target x86_64-linux-gnu.{major}.{minor}",
+        "ZIG_GLOBAL_CACHE_DIR={0}/cache exec {0}/ziglang/zig cc -target x86_64-linux-gnu.{major}.{minor} -Wl,--allow-shlib-undefined",
         quote(&zig)
     );
     fs::write(&script, format!("#!/bin/sh\n{command} \"$@\"\n"))?;

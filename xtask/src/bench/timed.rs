@@ -64,7 +64,8 @@ impl Bench {
             "a run that loses events does not count:\n{summary}"
         );
         let count = summary
-            .split_once(&format!(" {noun}"))
+            .rsplit_once("gputrace: wrote")
+            .and_then(|(_, counts)| counts.split_once(&format!(" {noun}")))
             .and_then(|(before, _)| before.rsplit(' ').next());
         let count = count.and_then(|count| count.replace(',', "").parse().ok());
         count.with_context(|| format!("no count of {noun} in:\n{summary}"))
