@@ -2,7 +2,7 @@
 # Runs in a guest with the amdgpu mock, for `cargo xtask bench`.
 # Each measurement adds a line of numbers to a file in /out.
 set -euo pipefail
-: "${GPUTRACE:?}" "${SAMPLY:?}" "${NVTOP:?}" "${COMPUTE:?}" "${LOAD:?}"
+: "${GPUTRACE:?}" "${SAMPLY:?}" "${COMPUTE:?}" "${LOAD:?}"
 : "${REPEATS:?}" "${COMPUTE_MS:?}" "${JOBS:?}" "${PROCESSES:?}" "${WATCH_MS:?}"
 TIMEFORMAT='%3U %3S'
 export LC_ALL=C
@@ -46,12 +46,12 @@ jobs_cost() {
     record stacked -e cpu:off -- bash "$0" --jobs stacked
 }
 
-# watch_screen NAME COMMAND: its CPU time over WATCH_MS on a terminal, once it shows a GPU process.
+# watch_screen NAME COMMAND TEXT: its CPU time over WATCH_MS on a terminal, once it shows TEXT.
 watch_screen() {
     local pid before
     cpu_ns() { cat /proc/"$pid"/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
     tmux -u new-session -d -x 160 -y 50 "exec setpriv --reuid tester --regid tester --clear-groups $2"
-    until tmux capture-pane -p | grep -q "$client"; do sleep 1; done
+    until [[ $(tmux capture-pane -p) == *"$3"* ]]; do tmux has-session && sleep 1 || return; done
     pid=$(tmux display-message -p '#{pane_pid}')
     before=$(cpu_ns)
     sleep "${WATCH_MS}e-3"
@@ -76,14 +76,15 @@ for ((round = 0; round < REPEATS; round++)); do
 done
 programs
 
-cp "$GPUTRACE" "$NVTOP" "$LOAD" /tmp
+cp "$GPUTRACE" "$LOAD" /tmp
 mkfifo -m 666 /tmp/never
 runuser -u tester -- bash -c "for ((i = 0; i < $PROCESSES; i++)); do read -r <>/tmp/never & done"
 setpriv --reuid tester --regid tester --clear-groups /tmp/gpu-load --jobs 100000 --lengths-us 100000 &
 client=$!
 tmux start-server \; set-option -s exit-empty off
 for ((round = 0; round < REPEATS; round++)); do
-    watch_screen gputrace "/tmp/gputrace top -i 1s"
-    watch_screen nvtop "/tmp/nvtop --delay 10"
+    watch_screen gputrace "/tmp/gputrace top -i 1s" "$client"
+    # nvtop aborts on a GPU without hwmon, such as the mock.
+    watch_screen top "top -d 1" COMMAND
 done
 kill "$client"

@@ -55,8 +55,6 @@ fn apt_get_as_root() -> Result<Command> {
 pub enum Suite {
     /// Debian 12, through this machine's own sources.
     Bookworm,
-    /// Debian 12's contrib area, from the same mirror.
-    Contrib,
     /// Debian 12's backports, from the same mirror.
     Backports,
     /// Debian 13 and its backports, from the same mirror.
@@ -79,7 +77,6 @@ impl Archive {
         fs::create_dir_all(state.join("empty"))?;
         let own_sources: &[&str] = match suite {
             Suite::Bookworm => &[],
-            Suite::Contrib => &["bookworm contrib"],
             Suite::Backports => &["bookworm-backports main"],
             Suite::Trixie => &["trixie main", "trixie-backports main"],
         };

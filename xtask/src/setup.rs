@@ -55,7 +55,7 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     // Programs that the tests run.
     (Purpose::Guest, &["sudo", "linux-perf"]),
     // Peers, and what they need.
-    (Purpose::Bench, &["linux-perf", "trace-cmd", "time", "libncursesw6", "libdrm-amdgpu1"]),
+    (Purpose::Bench, &["linux-perf", "trace-cmd", "time", "procps"]),
 ];
 
 pub fn install_packages(purposes: &[Purpose]) -> Result<()> {

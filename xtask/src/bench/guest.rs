@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::figures::{Row, Series, digits};
-use crate::apt::{Archive, Suite};
 use crate::command::{cargo, output, quote};
 use crate::guest::{Gpu, Guest, Kernel, Outcome};
 use crate::workloads::compile;
@@ -39,11 +38,6 @@ fn samply() -> Result<PathBuf> {
     Ok(root.join("bin/samply"))
 }
 
-fn nvtop() -> Result<PathBuf> {
-    let unpack = |stage: &_| Archive::open(Suite::Contrib)?.unpack(&["nvtop".into()], stage);
-    Ok(cache::install_once("nvtop", unpack)?.join("usr/bin/nvtop"))
-}
-
 pub fn all(bench: &Bench) -> Result<Vec<Row>> {
     setup::install_packages(&[setup::Purpose::Boot, setup::Purpose::Guest])?;
     let (jobs, processes, watch_ms) = (
@@ -58,11 +52,10 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
     );
     let compute = compile("compute", &["compute.c"], &["-fomit-frame-pointer"]);
     let script = format!(
-        "GPUTRACE={} SAMPLY={} NVTOP={} COMPUTE={} LOAD={} REPEATS={} COMPUTE_MS={} JOBS={jobs} \
+        "GPUTRACE={} SAMPLY={} COMPUTE={} LOAD={} REPEATS={} COMPUTE_MS={} JOBS={jobs} \
          PROCESSES={processes} WATCH_MS={watch_ms} bash tests/bench/guest.sh",
         quote(bench.gputrace()),
         quote(samply()?),
-        quote(nvtop()?),
         quote(compute),
         quote(load),
         bench.repeats,
@@ -142,8 +135,8 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             &format!("emulated, `top` among {processes} processes"),
             "% of a CPU",
             top("gputrace")?,
-            "nvtop",
-            top("nvtop")?,
+            "top",
+            top("top")?,
         ),
     ];
     rows.extend(programs(&outcome)?);

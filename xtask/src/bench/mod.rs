@@ -35,7 +35,7 @@ pub enum Benchmark {
     Report,
     /// The SDK's scopes, beside microprofile and Tracy
     Scopes,
-    /// In a guest: samply, trace-cmd, nvtop, and each eBPF program's cost
+    /// In a guest: samply, trace-cmd, top, and each eBPF program's cost
     Guest,
 }
 

@@ -32,8 +32,9 @@ fn a_pid_takes_in_present_and_future_descendants_and_ends_with_its_process() -> 
         "select count(*) from thread where tid = {}",
         bystander.pid()
     );
+    // On a busy machine one of the two may never have to sleep.
     let wakers = "select count(*) from thread_state state join thread using (utid)
-        join thread waker on waker.utid = waker_utid where thread.name = 'pong' and waker.name = 'ping'";
+        join thread waker on waker.utid = waker_utid where thread.name || waker.name in ('pingpong', 'pongping')";
     let tables = query_clean(&place.trace, &[RAN, &outsider, wakers])?;
     assert_eq!(
         tables[0].column::<String>("name"),
