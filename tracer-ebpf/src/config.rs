@@ -81,6 +81,7 @@ pub struct Config {
     pub marker: MarkerLayout,
     pub calls: Calls,
     pub i915: I915Layout,
+    pub xe: XeLayout,
     pub virtio: VirtioLayout,
 }
 
@@ -211,6 +212,11 @@ layout! {
         request_engine, request_context, request_hwsp, context_gem, engine_name,
         engine_i915, i915_device,
     }
+}
+
+layout! {
+    /// The way from a job to the file that owns its address space.
+    XeLayout { job_queue, queue_vm, vm_file }
 }
 
 layout! {

@@ -46,6 +46,7 @@ programs! {
     JobRun = on_job_run,
     JobDone = on_job_done,
     AmdgpuUserJob = on_amdgpu_user_job,
+    XeUserJob = on_xe_user_job,
     I915Add = on_i915_add,
     I915AddAgain = on_i915_add_again,
     I915Await = on_i915_await,

@@ -93,6 +93,8 @@ pub mod flag {
     pub const COMPAT: u8 = 16;
     /// A job had finished by this time, but perhaps long before.
     pub const UPPER_BOUND: u8 = 32;
+    /// A job is called done, without an error, although the hardware never had a fence for it.
+    pub const NO_HARDWARE_FENCE: u8 = 1;
     /// The thread blocked inside a call that waits for the GPU.
     pub const IN_GPU_WAIT: u8 = 64;
     /// However this call returns, it meets a probe.

@@ -80,7 +80,7 @@ impl Prepared {
                 time,
                 traced_from: clock::now(),
                 device: Arc::new(device.into()),
-                marks_jobs: device.driver == "amdgpu" && self.is_running("amdgpu"),
+                marks_jobs: self.marking_drivers().contains(&&*device.driver),
             };
             producer.send(vec![Event::Gpu(Box::new(arrival))], None);
             let has_jobs = (self.running.iter()).any(|(source, _)| source.role == Role::Jobs);

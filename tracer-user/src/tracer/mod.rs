@@ -102,11 +102,7 @@ impl Prepared {
             frame_every: self.settings.frame_every,
             counters: std::mem::take(&mut self.counters),
             counter_interval: self.settings.counters.interval_ns(),
-            marking_drivers: self
-                .is_running("amdgpu")
-                .then_some("amdgpu")
-                .into_iter()
-                .collect(),
+            marking_drivers: self.marking_drivers(),
         };
         let pipeline = Pipeline::new(
             self.feed.clone(),

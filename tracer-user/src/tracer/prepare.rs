@@ -119,6 +119,12 @@ impl Prepared {
         self.running.iter().any(|(source, _)| source.name == name)
     }
 
+    /// The drivers whose source tells a program's jobs from the driver's own.
+    pub fn marking_drivers(&self) -> Vec<&'static str> {
+        let drivers = ["amdgpu", "xe"].into_iter();
+        drivers.filter(|name| self.is_running(name)).collect()
+    }
+
     pub fn state(&self, source: &Source) -> SourceState<'_> {
         let running = self.running.iter().find(|(own, _)| own.name == source.name);
         let skipped = self.skipped.iter().find(|(own, _)| own.name == source.name);

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use gputrace_ebpf::{
     program::Program,
-    record::{Fence, JobRecord, kind},
+    record::{Fence, JobRecord, flag, kind},
     tally::Class,
 };
 
@@ -96,22 +96,42 @@ fn on_job_done(ctx: RawTracePointContext) -> u32 {
     if record.error == 0 {
         record.error = read(at!(at!(pair, scheduler.fence_finished), fence.error));
     }
+    if hardware == 0 && record.error == 0 {
+        record.header.flags = flag::NO_HARDWARE_FENCE;
+    }
     output.send(Class::Jobs, &record);
     0
 }
 
-/// Tells a program's own job from the page-table updates that amdgpu queues on its behalf.
-/// An `amdgpu_job` begins with its scheduler job.
-#[raw_tracepoint]
-fn on_amdgpu_user_job(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = Output::open(Program::AmdgpuUserJob) else {
-        return 0;
-    };
+/// Tells a program's own job from the page-table updates that the driver queues on its behalf.
+/// Each driver's job begins with its scheduler job.
+#[inline(always)]
+fn mark_user_job(ctx: &RawTracePointContext, output: &mut Output) {
     send_fences(
-        &mut output,
+        output,
         kind::USER_JOB,
-        finished_fence(&ctx),
+        finished_fence(ctx),
         Fence::default(),
     );
+}
+
+#[raw_tracepoint]
+fn on_amdgpu_user_job(ctx: RawTracePointContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::AmdgpuUserJob) {
+        mark_user_job(&ctx, &mut output);
+    }
+    0
+}
+
+/// Binds, clears and moves run in the driver's own address space, which belongs to no file.
+#[raw_tracepoint]
+fn on_xe_user_job(ctx: RawTracePointContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::XeUserJob) {
+        let queue: u64 = read(at!(ctx.arg::<u64>(0), xe.job_queue));
+        let space: u64 = read(at!(queue, xe.queue_vm));
+        if read::<u64>(at!(space, xe.vm_file)) != 0 {
+            mark_user_job(&ctx, &mut output);
+        }
+    }
     0
 }

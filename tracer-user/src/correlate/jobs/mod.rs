@@ -1,7 +1,7 @@
 //! Joins a job's records by its fence, and works out when it started and what it waited for.
 //!
 //! The kernel sees a job handed to a queue, not started. It is taken to start once it is handed
-//! over, the previous job on that queue has finished, and its dependencies have ended.
+//! over, the jobs ahead of it on that queue have finished, and its dependencies have ended.
 
 mod queues;
 mod recent;
@@ -101,10 +101,16 @@ impl Jobs {
             return;
         }
         let engine = self.queues.get(&record.name, items).engine.clone();
+        let disturbed_at = self.disturbed_at;
         let open = self.entry(record, items);
         // A load-balanced job learns its engine only now.
         let previous = std::mem::replace(&mut open.queue, record.name);
         let repeated = open.job.handed.is_some();
+        // i915's execlists hand a job over again after each timeslice.
+        let is_preempted = engine.device.driver == "i915" && open.job.handed > Some(disturbed_at);
+        if is_preempted && previous == record.name {
+            return self.queues.get(&previous, items).resume(record.fence);
+        }
         if !open.begun {
             (open.job.engine, open.job.handed) = (engine, Some(record.header.time));
         } else if previous == record.name {
@@ -114,10 +120,7 @@ impl Jobs {
         if repeated {
             self.queues.get(&previous, items).withdraw(record.fence);
         }
-        self.queues
-            .get(&record.name, items)
-            .handed
-            .push_back(record.fence);
+        self.queues.get(&record.name, items).hand(record.fence);
     }
 
     pub fn finished(&mut self, record: &JobRecord, items: &mut Vec<Item>) {
@@ -128,6 +131,13 @@ impl Jobs {
         let job = &mut self.entry(record, items).job;
         if record.header.flags & flag::UPPER_BOUND != 0 {
             job.timing = Timing::UpperBound;
+        }
+        // Up to Linux 6.18, xe calls a long-running queue's job done as soon as it is handed over.
+        if record.header.flags & flag::NO_HARDWARE_FENCE != 0
+            && job.engine.device.driver == "xe"
+            && let Some(open) = self.open.remove(&record.fence)
+        {
+            return self.close_unseen(open, items);
         }
         self.end(record.fence, record.header.time, record.error);
     }
@@ -345,11 +355,7 @@ impl Jobs {
         for mut open in finished {
             self.give_up_overtaken(&open, items);
             self.place(&mut open, items);
-            let queue = self.queues.get(&open.queue, items);
-            queue.withdraw(open.job.fence);
-            if open.job.run_ns() > 0 {
-                queue.ran(&open.job);
-            }
+            self.queues.get(&open.queue, items).finished(&open.job);
             self.held.push_back(open.job);
         }
     }
@@ -372,7 +378,7 @@ impl Jobs {
             .handed
             .max(ready)
             .unwrap_or(self.start)
-            .max(queue.last_finish);
+            .max(queue.free_at(job.fence));
         let may_not_have_run =
             job.handed.is_none() && (job.error != 0 || job.timing == Timing::UpperBound);
         job.start = if may_not_have_run {
@@ -384,7 +390,7 @@ impl Jobs {
         job.end = job.end.max(job.start);
         drop_time_if_cancelled(job, self.disturbed_at);
         job.cut.start = submitted.is_none() || earliest < self.lost_until;
-        job.behind = ready.and_then(|ready| queue.occupant(ready));
+        job.behind = ready.and_then(|ready| queue.occupant(ready, job.start));
     }
 
     /// The dependency that ended last, if that was between the job's submission and its end.
@@ -411,7 +417,7 @@ impl Jobs {
 
     /// Jobs that were ahead of a finished one when records were lost must have finished unseen.
     fn give_up_overtaken(&mut self, finished: &Open, items: &mut Vec<Item>) {
-        while let Some(&head) = self.queues.get(&finished.queue, items).handed.front()
+        while let Some(head) = self.queues.get(&finished.queue, items).head()
             && self
                 .open
                 .get(&head)

@@ -1,4 +1,5 @@
-//! The hardware queues that jobs are handed to. Each runs its jobs one after another.
+//! The hardware queues that jobs are handed to. Each runs its jobs one after another, unless one
+//! overtakes or they take turns.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,21 +18,82 @@ const MAX_QUEUES: usize = 4096;
 pub struct Queue {
     pub engine: Arc<Engine>,
     /// Unfinished jobs, in the order of their hand-over.
-    pub handed: VecDeque<Fence>,
-    pub last_finish: u64,
+    handed: VecDeque<Place>,
+    /// It stands for several engines, so that only one context's jobs wait for each other.
+    is_balanced: bool,
+    last_finish: u64,
     /// A job whose hand-over was seen has finished, so all from before the recording have too.
     pub is_caught_up: bool,
     history: VecDeque<(JobRef, u64, u64)>,
 }
 
+struct Place {
+    fence: Fence,
+    /// It does not wait for the end of other contexts' jobs.
+    runs_alongside: bool,
+    /// The latest finish of a job that it waited for.
+    free_at: u64,
+}
+
 impl Queue {
-    pub fn withdraw(&mut self, fence: Fence) {
-        if let Some(index) = self.handed.iter().position(|&handed| handed == fence) {
-            self.handed.remove(index);
+    pub fn head(&self) -> Option<Fence> {
+        self.handed.front().map(|place| place.fence)
+    }
+
+    pub fn hand(&mut self, fence: Fence) {
+        self.handed.push_back(Place {
+            fence,
+            runs_alongside: self.is_balanced,
+            free_at: self.last_finish,
+        });
+    }
+
+    /// The job is known to have the engine.
+    pub fn promote(&mut self, fence: Fence) {
+        let place = self.take(fence).unwrap_or(Place {
+            fence,
+            runs_alongside: false,
+            free_at: self.last_finish,
+        });
+        self.handed.push_front(place);
+    }
+
+    /// The job was taken off the engine and put back, so it takes turns with the others.
+    pub fn resume(&mut self, fence: Fence) {
+        if let Some(index) = self.position(fence) {
+            self.handed[index].runs_alongside = true;
         }
     }
 
-    pub fn ran(&mut self, job: &Job) {
+    pub fn withdraw(&mut self, fence: Fence) {
+        self.take(fence);
+    }
+
+    /// When the jobs ahead of this one had finished.
+    pub fn free_at(&self, fence: Fence) -> u64 {
+        (self.position(fence)).map_or(self.last_finish, |index| self.handed[index].free_at)
+    }
+
+    fn position(&self, fence: Fence) -> Option<usize> {
+        self.handed.iter().position(|place| place.fence == fence)
+    }
+
+    fn take(&mut self, fence: Fence) -> Option<Place> {
+        self.handed.remove(self.position(fence)?)
+    }
+
+    pub fn finished(&mut self, job: &Job) {
+        // One whose hand-over was not seen was ahead of them all.
+        let position = self.position(job.fence).unwrap_or(0);
+        self.withdraw(job.fence);
+        if job.run_ns() == 0 {
+            return;
+        }
+        for behind in self.handed.range_mut(position..) {
+            if !behind.runs_alongside || behind.fence.context == job.fence.context {
+                behind.free_at = behind.free_at.max(job.end);
+            }
+        }
         self.is_caught_up |= job.handed.is_some();
         self.last_finish = self.last_finish.max(job.end);
         if self.history.len() == HISTORY {
@@ -41,15 +103,16 @@ impl Queue {
             .push_back((job.reference(), job.start, job.end));
     }
 
-    /// The job that had the queue for most of the time from `since` on.
-    pub fn occupant(&self, since: u64) -> Option<JobRef> {
+    /// The job that had the queue for most of the time between the two.
+    pub fn occupant(&self, since: u64, until: u64) -> Option<JobRef> {
         let overlapping = self
             .history
             .iter()
             .rev()
-            .take_while(|&&(_, _, end)| end > since);
-        overlapping
-            .max_by_key(|&&(_, start, end)| end - start.max(since))
+            .take_while(|&&(_, _, end)| end > since)
+            .map(|&(job, start, end)| (job, end.min(until).saturating_sub(start.max(since))));
+        (overlapping.filter(|entry| entry.1 > 0))
+            .max_by_key(|entry| entry.1)
             .map(|entry| entry.0)
     }
 }
@@ -76,10 +139,7 @@ impl Queues {
     }
 
     pub fn heads(&self) -> Vec<Fence> {
-        self.queues
-            .values()
-            .filter_map(|queue| queue.handed.front().copied())
-            .collect()
+        self.queues.values().filter_map(Queue::head).collect()
     }
 
     pub fn device(&mut self, name: &EngineName, items: &mut Vec<Item>) -> Arc<Device> {
@@ -93,10 +153,12 @@ impl Queues {
         }
         self.queues.entry(*name).or_insert_with(|| {
             let device = device(&mut self.devices, &kernel_text(&name.device), items);
-            let name = engine_name(&device.driver, &kernel_text(&name.engine)).into();
-            let engine = Arc::new(Engine { device, name });
+            let queue = kernel_text(&name.engine);
+            let is_balanced = balanced_class(&device.driver, &queue).is_some();
+            let name = engine_name(&device.driver, &queue).into();
             Queue {
-                engine,
+                engine: Arc::new(Engine { device, name }),
+                is_balanced,
                 handed: VecDeque::new(),
                 last_finish: 0,
                 is_caught_up: false,
@@ -129,6 +191,14 @@ pub fn engine_name<'a>(driver: &str, queue: &'a str) -> &'a str {
     if driver == "xe" {
         queue.trim_end_matches(|c: char| c.is_ascii_digit())
     } else {
-        queue
+        balanced_class(driver, queue).unwrap_or(queue)
     }
+}
+
+/// i915 names a virtual engine `vCLASSxCOUNT`. With GuC, the real one is never told.
+fn balanced_class(driver: &str, queue: &str) -> Option<&'static str> {
+    const CLASSES: [&str; 6] = ["rcs", "vcs", "vecs", "bcs", "other", "ccs"];
+    let (class, _) = queue.strip_prefix('v')?.split_once('x')?;
+    let class = CLASSES.get(class.parse::<usize>().ok()?)?;
+    (driver == "i915").then_some(class)
 }

@@ -53,9 +53,7 @@ impl Jobs {
         };
         // It may have hung since before the recording.
         let queue = self.entry(&seen, items).queue;
-        let queue = self.queues.get(&queue, items);
-        queue.withdraw(fence);
-        queue.handed.push_front(fence);
+        self.queues.get(&queue, items).promote(fence);
         if let Some(mut open) = self.open.remove(&fence) {
             if !open.begun {
                 (open.job.end, open.job.error) = (time, 0);

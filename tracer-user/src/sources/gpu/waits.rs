@@ -24,6 +24,9 @@ const CALLBACKS: [(&str, &str); 4] = [
         "dma_fence_default_wait_cb",
     ),
 ];
+/// Older kernels, such as 6.1, have no such wait.
+const EVENTFD_CALLBACK: (&str, &str) =
+    ("syncobj eventfd waits", "syncobj_eventfd_entry_fence_func");
 
 fn probe(probe: &mut Probe) -> Probed {
     let kernel = probe.kernel;
@@ -57,7 +60,10 @@ fn probe(probe: &mut Probe) -> Probed {
         types.check_first("i915_request.fence")?;
         hooks.tracepoint(kernel, Program::FenceWaitEnd, "i915_request_wait_end", &[])?;
     }
-    for (feature, callback) in CALLBACKS {
+    let eventfd = kernel
+        .defining(EVENTFD_CALLBACK.1)
+        .map(|_| EVENTFD_CALLBACK);
+    for (feature, callback) in CALLBACKS.into_iter().chain(eventfd) {
         hooks.optional(feature, |hooks| {
             hooks.function(kernel, Program::FenceCallback, callback, &["dma_fence"])?;
             hooks

@@ -1,6 +1,7 @@
 //! The job correlator against a simulated GPU, and against a capture from a real one.
 
 mod hangs;
+mod sharing;
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -287,27 +288,6 @@ fn a_cancelled_job_ends_with_its_error_and_takes_no_time() {
         (job.start, job.end, job.error, job.cut.any()),
         (40, 40, -libc::ESRCH, false)
     );
-}
-
-#[test]
-fn xe_queues_overlap_on_their_engine_class() {
-    let (one, other) = (fence(10, 1), fence(20, 1));
-    let mut correlators = correlators("xe");
-    play(
-        &mut correlators,
-        &[
-            (10, kind::JOB_HANDED, "rcs2", one),
-            (20, kind::JOB_HANDED, "rcs13", other),
-            (50, kind::JOB_FINISHED, "rcs2", one),
-            (60, kind::JOB_FINISHED, "rcs13", other),
-        ],
-    );
-    let jobs = finish(correlators, 100);
-    assert_eq!(
-        (&*jobs[&other].engine.name, jobs[&other].start),
-        ("rcs", 20)
-    );
-    assert_eq!(jobs[&one].engine, jobs[&other].engine);
 }
 
 /// SteamVR on real amdgpu hardware, from gpuvis's sample trace.
