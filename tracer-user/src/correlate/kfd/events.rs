@@ -33,6 +33,7 @@ pub struct Events {
     in_namespace: bool,
     open: VecDeque<(Key, Span)>,
     previous_read: u64,
+    fifo_bytes: usize,
 }
 
 enum Phase {
@@ -56,7 +57,9 @@ impl Words<'_> {
 }
 
 impl Events {
-    pub const FIFO_BYTES: usize = 1024;
+    /// As on Linux 7.3. 6.12 has the smaller size, and nothing tells which but a longer read.
+    pub const FIFO_BYTES: usize = 8192;
+    const SMALL_FIFO_BYTES: usize = 1024;
     pub const LOSS_CLASS: &str = "KFD events";
 
     pub fn new(nodes: Nodes, in_namespace: bool) -> Self {
@@ -65,6 +68,7 @@ impl Events {
             in_namespace,
             open: VecDeque::new(),
             previous_read: 0,
+            fifo_bytes: Self::SMALL_FIFO_BYTES,
         }
     }
 
@@ -74,8 +78,11 @@ impl Events {
 
     /// Takes all that was in a node's FIFO at `now`.
     pub fn read(&mut self, node: u32, bytes: &[u8], now: u64, items: &mut Vec<Item>) {
+        if bytes.len() > Self::SMALL_FIFO_BYTES {
+            self.fifo_bytes = Self::FIFO_BYTES;
+        }
         // KFD drops what does not fit, and keeps no count.
-        let mut lost = u64::from(bytes.len() + MAX_LINE_BYTES > Self::FIFO_BYTES);
+        let mut lost = u64::from(bytes.len() + MAX_LINE_BYTES > self.fifo_bytes);
         for line in String::from_utf8_lossy(bytes).lines() {
             lost += u64::from(self.line(node, line, now, items).is_none());
         }

@@ -78,6 +78,12 @@ fn a_full_fifo_is_a_loss_that_stretches_no_slice() {
     );
 }
 
+#[test]
+fn a_read_that_only_the_larger_fifo_can_give_is_no_loss_until_that_is_full() {
+    let is_lost = |lines| shown("2 10:3\n".repeat(lines).as_bytes()).contains(&"lost 1".into());
+    assert_eq!([200, 1000, 1170].map(is_lost), [false, false, true]);
+}
+
 proptest! {
     #![proptest_config(seeded(500))]
 

@@ -103,12 +103,7 @@ impl Running for Compute {
                 return Ok(());
             }
         };
-        let is_admin = caps::has_cap(
-            None,
-            caps::CapSet::Effective,
-            caps::Capability::CAP_SYS_ADMIN,
-        )?;
-        if !is_admin {
+        if !crate::kernel::privileges::has(caps::Capability::CAP_SYS_ADMIN) {
             self.notes
                 .push("no faults, migrations or evictions: they need CAP_SYS_ADMIN".into());
         }
