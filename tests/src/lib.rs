@@ -9,7 +9,7 @@ mod statistics;
 pub use xtask::command::quote;
 pub use xtask::guest::{Gpu, Guest, Kernel, Outcome};
 pub use xtask::perfetto::{Table, assert_clean, query, query_clean};
-pub use xtask::workloads::{compile, gputrace};
+pub use xtask::workloads::{compile, gpu_program, gputrace};
 
 pub use self::data::{shared_data, skip};
 pub use self::report::assert_report_matches_sql;

@@ -11,6 +11,7 @@ pub mod kernel;
 pub mod merge;
 pub mod perfetto;
 pub mod pipeline;
+pub mod process;
 pub mod report;
 pub mod sources;
 pub mod stacks;

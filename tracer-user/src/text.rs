@@ -1,6 +1,20 @@
-//! Text that a traced process chose, made safe to show.
+//! Text from outside: what a traced process chose, made safe to show, and the times that users type.
 
 use std::borrow::Cow;
+use std::time::Duration;
+
+/// A bare number is seconds.
+pub fn time(text: &str) -> Option<Duration> {
+    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
+    seconds().or_else(|| humantime::parse_duration(text).ok())
+}
+
+/// A [`time`] above zero.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let usable = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= u32::MAX.into();
+    (time(text).filter(usable))
+        .ok_or_else(|| "give a time above zero, such as 5s, 500ms or 2m".into())
+}
 
 /// Spells out control characters and direction overrides, which a terminal would obey.
 pub fn printable(text: &str) -> Cow<'_, str> {

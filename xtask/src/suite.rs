@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::command::{build_gputrace, cargo, is_root, output, run};
 use crate::steps::Steps;
-use crate::{bench, cache, ebpf, lint, paths, setup};
+use crate::{cache, ebpf, lint, paths, setup};
 
 /// With `quick`, leaves out the guests and the eBPF toolchain.
 pub fn test(quick: bool) -> Result<()> {
@@ -26,7 +26,7 @@ pub fn test(quick: bool) -> Result<()> {
         steps.run("eBPF clippy", ebpf::lint);
         steps.run("eBPF object", ebpf::verify);
         steps.run("guest tests", || run(&mut end_to_end_tests("guest")));
-        steps.run("benchmarks, once", || bench::run(&bench::Options::once()));
+        steps.run("benchmarks, once", benchmarks);
     }
     steps.finish()
 }
@@ -77,12 +77,21 @@ fn end_to_end_tests(binary: &str) -> Command {
     command
 }
 
-/// Tracing needs root, so for any other user these run through sudo.
 fn host_tests() -> Result<()> {
-    let mut tests = end_to_end_tests("host");
-    tests.arg("--lib");
+    as_root(end_to_end_tests("host").arg("--lib"), &[])
+}
+
+fn benchmarks() -> Result<()> {
+    as_root(
+        cargo().args(["run", "--quiet", "--package", "xtask"]),
+        &["bench", "--once"],
+    )
+}
+
+/// Tracing needs root, so for any other user cargo runs its programs through sudo.
+fn as_root(cargo: &mut Command, arguments: &[&str]) -> Result<()> {
     if is_root()? {
-        return run(&mut tests);
+        return run(cargo.arg("--").args(arguments));
     }
     // Without sudo's variables, the tests behave as they do in a root shell.
     let runner = "sudo --preserve-env env -u SUDO_UID -u SUDO_GID -u SUDO_USER";
@@ -90,9 +99,11 @@ fn host_tests() -> Result<()> {
     let kept =
         ["HOME", "PATH"].map(|name| format!("{name}={}", std::env::var(name).unwrap_or_default()));
     let runner = serde_json::to_string(&runner.chain(kept).collect::<Vec<_>>())?;
-    let result = run(tests
+    let result = run(cargo
         .arg("--config")
-        .arg(format!("target.'cfg(unix)'.runner={runner}")));
+        .arg(format!("target.'cfg(unix)'.runner={runner}"))
+        .arg("--")
+        .args(arguments));
     // What the tests built and cached must not stay root's.
     let user = std::fs::metadata("/proc/self")?;
     run(Command::new("sudo")

@@ -32,6 +32,17 @@ pub fn compile(name: &str, sources: &[&str], flags: &[&str]) -> PathBuf {
     }
 }
 
+/// One of `tests/workloads/gpu/programs/`, with the library of drivers beside that folder.
+#[track_caller]
+pub fn gpu_program(name: &str) -> PathBuf {
+    let flags = [
+        "-I/usr/include/libdrm",
+        "-Itests/workloads/gpu",
+        "-fomit-frame-pointer",
+    ];
+    compile(name, &[&format!("gpu/programs/{name}.c"), "gpu"], &flags)
+}
+
 fn try_compile(name: &str, sources: &[&str], flags: &[&str]) -> Result<PathBuf> {
     let files = source_files(sources)?;
     let is_cpp = files

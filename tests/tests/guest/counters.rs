@@ -6,18 +6,15 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use gputrace_tests::{Gpu, Guest, Kernel, Outcome, compile, gputrace, query_clean, quote};
+use gputrace_tests::{
+    Gpu, Guest, Kernel, Outcome, compile, gpu_program, gputrace, query_clean, quote,
+};
 use xtask::command::output;
 
 static RUN: LazyLock<Outcome> = LazyLock::new(|| {
     gputrace();
-    let sources = ["gpu/programs/gpu-load.c", "gpu"];
     let arguments = [
-        compile(
-            "gpu-load",
-            &sources,
-            &["-I/usr/include/libdrm", "-Itests/workloads/gpu"],
-        ),
+        gpu_program("gpu-load"),
         compile("ibs-load", &["ibs-load.c"], &[]),
         xtask::guest::build_module(Kernel::V6_12, "tests/mocks/ibs").unwrap(),
     ];

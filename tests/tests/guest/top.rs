@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use gputrace_tests::{
-    Gpu, Guest, Kernel, Outcome, assert_near, compile, gputrace, median, prometheus, quote,
+    Gpu, Guest, Kernel, Outcome, assert_near, gpu_program, gputrace, median, prometheus, quote,
 };
 use serde_json::Value;
 
@@ -124,11 +124,7 @@ fn check(what: String, shown: f64, recorded: f64, tolerance: f64) {
 #[test]
 fn two_loads_show_their_shares_and_latencies_with_root_and_without() -> Result<()> {
     gputrace();
-    let load = compile(
-        "gpu-load",
-        &["gpu/programs/gpu-load.c", "gpu"],
-        &["-I/usr/include/libdrm", "-Itests/workloads/gpu"],
-    );
+    let load = gpu_program("gpu-load");
     let guest = Guest::new(Kernel::V6_1).gpu(Gpu::MockAmdgpu);
     let outcome = guest.run(format!("LOAD={}\n{SCRIPT}", quote(load)))?;
 

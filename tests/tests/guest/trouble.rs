@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
 use gputrace_tests::{
-    Gpu, Guest, Kernel, Outcome, Table, compile, gputrace, median, query, query_clean, quote,
+    Gpu, Guest, Kernel, Outcome, Table, gpu_program, gputrace, median, query, query_clean, quote,
 };
 
 const MS: i64 = 1_000_000;
@@ -122,14 +122,7 @@ fn memory_trouble_and_markers_show_with_their_process() -> Result<()> {
     };
     let has_i915 = kernel != Kernel::V7;
     gputrace();
-    let [load, markers] = ["gpu-load", "markers"].map(|name| {
-        let flags = ["-I/usr/include/libdrm", "-Itests/workloads/gpu"];
-        quote(compile(
-            name,
-            &[&format!("gpu/programs/{name}.c"), "gpu"],
-            &flags,
-        ))
-    });
+    let [load, markers] = ["gpu-load", "markers"].map(|name| quote(gpu_program(name)));
     let mut guest = Guest::new(kernel)
         .gpu(Gpu::MockAmdgpu)
         .gpu(Gpu::MockScheduler);

@@ -60,13 +60,10 @@ fn rank(folder: &Path, host: &str, uptime: u64, kernel_ms: u64) {
         .unwrap();
 }
 
-fn varint(mut value: u64) -> Vec<u8> {
+fn varint(value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    [bytes, vec![value as u8]].concat()
+    prost::encoding::encode_varint(value, &mut bytes);
+    bytes
 }
 
 fn number(field: u64, value: u64) -> Vec<u8> {

@@ -6,12 +6,13 @@ mod hosts;
 mod import;
 mod manuals;
 mod merge;
-pub mod open;
-pub mod record;
+mod open;
+mod record;
 mod report;
 mod top;
 mod why;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -19,7 +20,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand, error::ErrorKind};
 use log::LevelFilter;
 
-use crate::text::printable;
+use crate::process::say;
 use crate::vendor::{self, Library};
 
 const WRONG_USAGE: u8 = 2;
@@ -104,32 +105,35 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(args) => runtime()?.block_on(args.run()),
         Command::Report(args) => args.run(),
-        Command::Why(args) => args.run(),
+        Command::Why(args) => until_closed(args.run()),
         Command::Open(args) => runtime()?.block_on(args.run()),
         Command::Top(args) => runtime()?.block_on(args.run()).map(|()| ExitCode::SUCCESS),
-        Command::Counters(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::Counters(args) => until_closed(args.run().map(|()| ExitCode::SUCCESS)),
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Merge(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::VendorHelper { name, path } => {
             vendor::serve(name, path.as_deref()).map(|()| ExitCode::SUCCESS)
         }
-        Command::Doctor(args) => args.run(),
+        Command::Doctor(args) => until_closed(args.run()),
         Command::Manuals(args) => args.run().map(|()| ExitCode::SUCCESS),
     }
 }
 
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
 }
 
-/// One line on standard error, which may be closed.
-pub fn say(message: impl AsRef<str>) {
-    use std::io::Write;
-    let _ = writeln!(
-        std::io::stderr(),
-        "gputrace: {}",
-        printable(message.as_ref())
-    );
+/// For output that is only read: a reader that has had enough, such as `head`, is no failure.
+fn until_closed(result: Result<ExitCode>) -> Result<ExitCode> {
+    let is_closed = |error: &anyhow::Error| {
+        let kind = (error.downcast_ref().map(io::Error::kind))
+            .or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind());
+        kind == Some(io::ErrorKind::BrokenPipe)
+    };
+    match result {
+        Err(error) if is_closed(&error) => Ok(ExitCode::SUCCESS),
+        result => result,
+    }
 }

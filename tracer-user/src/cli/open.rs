@@ -17,8 +17,8 @@ use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use super::record::command::invoking_user;
 use super::say;
+use crate::process::{invoking_user, token};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 /// For the last chunk to leave, whatever other connections are doing.
@@ -143,13 +143,6 @@ fn open(path: &Path) -> Result<(File, u64)> {
     ensure!(metadata.is_file(), "it is not a plain file; name a trace");
     ensure!(metadata.len() > 0, "the file is empty; record it again");
     Ok((File::open(path)?, metadata.len()))
-}
-
-/// For an address that nobody can guess.
-pub fn token() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes)?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
 /// The UI's title for the trace, with nothing that a URL would have to escape.

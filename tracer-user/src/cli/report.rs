@@ -4,7 +4,6 @@ use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
@@ -107,11 +106,7 @@ pub struct Args {
 }
 
 fn offset(text: &str) -> Result<u64, &'static str> {
-    let duration = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    (duration.and_then(|duration| duration.as_nanos().try_into().ok()))
+    (crate::text::time(text).and_then(|duration| duration.as_nanos().try_into().ok()))
         .ok_or("give a time from the start of the recording, such as 1.5 or 1500ms")
 }
 

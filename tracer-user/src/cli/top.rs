@@ -66,7 +66,7 @@ pub struct Args {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let interval = super::record::duration(text).ok();
+    let interval = crate::text::duration(text).ok();
     (interval.filter(|&interval| interval >= SHORTEST_INTERVAL))
         .ok_or_else(|| "give a time of 10ms or more, such as 1s or 250ms".into())
 }

@@ -1,6 +1,6 @@
 //! `gputrace why`: streams a trace through the explainer, and prints what comes out.
 
-use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufRead, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -50,16 +50,8 @@ impl Args {
             self.file != *"-" || !io::stdin().is_terminal(),
             "standard input is a terminal; pipe a trace in, or name a file"
         );
-        let result = self.explain(Opened::new(&self.file)?.reader(self.host.as_deref())?);
-        // A reader that has had enough, such as `head`, is no failure.
-        let closed = |error: &anyhow::Error| {
-            (error.downcast_ref::<io::Error>())
-                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-        };
-        match result {
-            Err(error) if !closed(&error) => Err(error),
-            _ => Ok(ExitCode::SUCCESS),
-        }
+        self.explain(Opened::new(&self.file)?.reader(self.host.as_deref())?)?;
+        Ok(ExitCode::SUCCESS)
     }
 
     fn explain(&self, mut reader: Reader<impl BufRead>) -> Result<()> {

@@ -15,6 +15,12 @@ pub struct Event {
     pub config: u32,
 }
 
+impl Event {
+    pub fn is_hardware(self) -> bool {
+        self.pmu_type != sys::PERF_TYPE_SOFTWARE
+    }
+}
+
 const fn hardware(config: u32) -> Event {
     let pmu_type = sys::PERF_TYPE_HARDWARE;
     Event { pmu_type, config }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{Catalogue, SampleType, Selection};
 
@@ -45,7 +45,7 @@ impl Options {
 
 /// Reads a sampling interval such as `10ms`.
 pub fn parse_interval(text: &str) -> Result<Duration> {
-    let interval = humantime::parse_duration(text)?;
+    let interval = crate::text::time(text).context("give a time such as 10ms or 1s")?;
     let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
     ensure!(allowed.contains(&interval), "it must be between 1ms and 1h");
     Ok(interval)

@@ -77,7 +77,10 @@ impl Gate {
 
     pub fn is_asleep(&self) -> bool {
         let status = sysfs::text(self.card.join("device/power/runtime_status"));
-        matches!(status.as_deref(), Some("suspended" | "suspending"))
+        matches!(
+            status.as_deref(),
+            Some("suspended" | "suspending" | "resuming")
+        )
     }
 
     /// `None` where the GPU would not suspend anyway.

@@ -130,11 +130,7 @@ impl<'a> Tables<'a> {
         let next = self.mappings.len() as u64 + 1;
         let id = *self.mappings.entry(module).or_insert(next);
         if id == next {
-            let build_id: String = module
-                .build_id
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect();
+            let build_id = hex::encode(&module.build_id);
             let (filename, build_id) = (self.string(&module.path), self.string(&build_id));
             self.profile.mapping.push(Mapping {
                 id,

@@ -29,7 +29,11 @@ struct Sampler {
 }
 
 fn probe(probe: &mut Probe) -> Probed {
+    let mut counted = probe.counters.iter().flat_map(|chosen| chosen.cpu_events());
+    let pmu_is_shared = counted.any(|(_, event)| event.is_hardware());
     let events: &[_] = match probe.arguments.first().map(String::as_str) {
+        // The kernel would give the sampler only turns on the PMU, and count no loss between them.
+        None if pmu_is_shared => &[CLOCK],
         None => &[CYCLES, CLOCK],
         Some("cycles") => &[CYCLES],
         Some("cpu-clock") => &[CLOCK],

@@ -107,11 +107,6 @@ pub trait Running {
         Ok(())
     }
 
-    /// What it needs while it runs, beyond what every recording keeps.
-    fn capabilities(&self) -> &'static [caps::Capability] {
-        &[]
-    }
-
     /// Delivers what it still has.
     fn stop(&mut self) {}
 

@@ -18,13 +18,11 @@ impl Tracer {
             // Mapped files are opened through map_files, and symbol files with their user's rights.
             needed.extend([CAP_CHECKPOINT_RESTORE, CAP_SETUID, CAP_SETGID]);
         }
-        let sources = || prepared.running.iter();
-        let awaits_driver = sources().all(|(source, _)| source.role != Role::Jobs);
+        let awaits_driver = (prepared.running.iter()).all(|(source, _)| source.role != Role::Jobs);
         let probes = prepared.programs.has_user_probes() && UserProbe::may_need_admin();
         if probes || awaits_driver || privileges::is_perf_restricted() {
             needed.push(CAP_SYS_ADMIN);
         }
-        needed.extend(sources().flat_map(|(_, source)| source.capabilities()));
         needed
     }
 }

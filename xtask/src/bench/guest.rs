@@ -11,7 +11,7 @@ use super::Bench;
 use super::figures::{Row, Series, digits};
 use crate::command::{cargo, output, quote};
 use crate::guest::{Gpu, Guest, Kernel, Outcome};
-use crate::workloads::compile;
+use crate::workloads::{compile, gpu_program};
 use crate::{cache, setup};
 
 const SAMPLY: &str = "0.13.1";
@@ -45,11 +45,7 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         bench.scaled(1000),
         bench.scaled(6000).max(1500),
     );
-    let load = compile(
-        "gpu-load",
-        &["gpu/programs/gpu-load.c", "gpu"],
-        &["-I/usr/include/libdrm", "-fomit-frame-pointer"],
-    );
+    let load = gpu_program("gpu-load");
     let compute = compile("compute", &["compute.c"], &["-fomit-frame-pointer"]);
     let script = format!(
         "GPUTRACE={} SAMPLY={} COMPUTE={} LOAD={} REPEATS={} COMPUTE_MS={} JOBS={jobs} \

@@ -124,22 +124,7 @@ pub fn stacks(bench: &Bench) -> Result<Vec<Row>> {
         format!("{GPUTRACE} {work}"),
     ];
     let rounds = bench.rounds(|| bench.round(&commands, &program, "samples"))?;
-    let mut rows = Vec::from(bench.cost_rows("stacks", &rounds));
-    // The program runs for a fixed CPU time, so what the interrupts take shows in its work.
-    let done = |run: &Timed| run.number_after("work done:");
-    let done = rounds
-        .iter()
-        .map(|round| round.runs.iter().map(done).collect());
-    let done: Vec<Vec<f64>> = done.collect::<Result<_>>()?;
-    let slowed = |index: usize| Series::of(&done, |done| 100.0 * (1.0 - done[index] / done[0]));
-    rows.push(Row::versus(
-        "stacks: work lost to the interrupts",
-        "%",
-        slowed(2),
-        "perf",
-        slowed(1),
-    ));
-    Ok(rows)
+    Ok(bench.cost_rows("stacks", &rounds).into())
 }
 
 pub fn start(bench: &Bench) -> Result<Vec<Row>> {

@@ -9,12 +9,12 @@ mod timed;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use self::figures::Row;
 pub use self::scopes::scopes_cargo;
-use crate::command::{cargo, run as run_command};
+use crate::command::{cargo, is_root, run as run_command};
 use crate::{paths, setup};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -51,16 +51,6 @@ pub struct Options {
     benchmarks: Vec<Benchmark>,
 }
 
-impl Options {
-    pub fn once() -> Self {
-        Self {
-            repeats: 1,
-            once: true,
-            benchmarks: Vec::new(),
-        }
-    }
-}
-
 struct Bench {
     /// Where cargo put the profile's programs.
     built: PathBuf,
@@ -90,6 +80,7 @@ impl Bench {
 
 /// Prints a Markdown table. Fails if a run fails or a measured one loses events, never because of a time.
 pub fn run(options: &Options) -> Result<()> {
+    ensure!(is_root()?, "the benchmarks trace, so they need root");
     setup::install_packages(&[setup::Purpose::Host, setup::Purpose::Bench])?;
     let (profile, folder) = if options.once {
         ("dev", "debug")

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use gputrace_tests::{
-    Gpu, Guest, Kernel, Outcome, Table, assert_near, compile, gputrace, query, query_clean, quote,
+    Gpu, Guest, Kernel, Outcome, Table, assert_near, compile, gpu_program, gputrace, query,
+    query_clean, quote,
 };
 use serde_json::Value;
 use xtask::{command::output, guest::build_module, paths};
@@ -13,8 +14,7 @@ use xtask::{command::output, guest::build_module, paths};
 const KERNEL: Kernel = Kernel::V6_12;
 
 static OUTCOME: LazyLock<Outcome> = LazyLock::new(|| {
-    let flags = ["-I/usr/include/libdrm", "-Itests/workloads/gpu"];
-    let load = compile("gpu-load", &["gpu/programs/gpu-load.c", "gpu"], &flags);
+    let load = gpu_program("gpu-load");
     let driver = build_module(KERNEL, paths::workspace().join("tests/mocks/scheduler"));
     let script = format!(
         "GPUTRACE={} STORM={} LOAD={} LATE_DRIVER={} bash tests/tests/guest/faults/scenarios.sh",

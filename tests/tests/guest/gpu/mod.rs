@@ -8,7 +8,9 @@ mod virtio;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use gputrace_tests::{Gpu, Guest, Kernel, Outcome, compile, gputrace, query_clean, quote};
+use gputrace_tests::{
+    Gpu, Guest, Kernel, Outcome, compile, gpu_program, gputrace, query_clean, quote,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -163,14 +165,7 @@ struct Boot {
 
 impl Boot {
     fn new(kernel: Kernel, gpus: &[Gpu], drivers: &'static [&'static str]) -> Self {
-        let program = |name: &str| {
-            let flags = ["-I/usr/include/libdrm", "-fomit-frame-pointer"];
-            quote(compile(
-                name,
-                &[&format!("gpu/programs/{name}.c"), "gpu"],
-                &flags,
-            ))
-        };
+        let program = |name| quote(gpu_program(name));
         let script = format!(
             "GPUTRACE={} LOAD={} CALLERS={} VULKAN={} bash tests/tests/guest/gpu/scenarios.sh {}",
             quote(gputrace()),

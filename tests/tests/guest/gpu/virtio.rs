@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use gputrace_tests::{Gpu, Guest, Kernel, gputrace, quote};
+use gputrace_tests::{Gpu, Guest, Kernel, Outcome, gputrace, query, quote};
 
 use super::{Fence, Trace};
 
@@ -11,6 +11,8 @@ use super::{Fence, Trace};
 const TRACED: &str = "cd /sys/kernel/tracing
     echo boot > trace_clock
     echo 1 > events/dma_fence/dma_fence_emit/enable
+    echo 1 > events/drm/drm_vblank_event/enable
+    echo 1 > events/drm/drm_vblank_event_delivered/enable
     glmark2-es2-drm --visual-config alpha=0 -b build:duration=3
     sleep 0.5
     echo 0 > tracing_on
@@ -26,8 +28,36 @@ fn fence(line: &str) -> Option<Fence> {
     Some((context.parse().ok()?, seqno.trim().parse().ok()?))
 }
 
+/// The kernel's own commits deliver their events to no file. Only Linux 7's device has vblanks.
+fn check_display(outcome: &Outcome, kernel: Kernel) -> Result<()> {
+    let ftrace = outcome.read("ftrace.txt")?;
+    let is_flip = |line: &&str| {
+        line.contains("drm_vblank_event_delivered:") && !line.contains("file=0000000000000000")
+    };
+    let sequence = |line: &str| {
+        let fields = line.split_once("drm_vblank_event:")?.1;
+        fields.split_once("seq=")?.1.split(',').next()?.parse().ok()
+    };
+    let flips = ftrace.lines().filter(is_flip).count();
+    let vblanks: BTreeSet<u64> = ftrace.lines().filter_map(sequence).collect();
+    let queries = [
+        "select count(*) from slice where category = 'display.flip'",
+        "select extract_arg(arg_set_id, 'debug.sequence') from slice where category = 'display.vblank'",
+    ];
+    let tables = query(outcome.path("gl.pftrace"), &queries)?;
+    println!(
+        "{kernel}: {flips} flips and {} vblanks in ftrace",
+        vblanks.len()
+    );
+    assert!(flips > 0 && (kernel != Kernel::V7 || !vblanks.is_empty()));
+    assert_eq!(tables[0].scalar::<usize>(), flips, "{kernel}");
+    let traced = tables[1].rows::<(u64,)>().into_iter().map(|row| row.0);
+    assert!(vblanks.is_subset(&traced.collect()), "{kernel}");
+    Ok(())
+}
+
 #[test]
-fn glmark2s_jobs_are_the_fences_that_ftrace_saw() -> Result<()> {
+fn glmark2s_jobs_flips_and_vblanks_are_those_that_ftrace_saw() -> Result<()> {
     for kernel in Kernel::ALL {
         let script = format!(
             "{} record -F 49 -o /out/gl.pftrace -- bash -ec {}",
@@ -60,6 +90,7 @@ fn glmark2s_jobs_are_the_fences_that_ftrace_saw() -> Result<()> {
             trace.waits.iter().any(|wait| wait.flow_job.is_some()),
             "{kernel}"
         );
+        check_display(&outcome, kernel)?;
     }
     Ok(())
 }

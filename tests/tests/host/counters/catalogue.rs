@@ -299,3 +299,19 @@ fn gpuperfapi_counters_have_no_live_source_but_run_on_saved_values() -> Result<(
     );
     Ok(())
 }
+
+#[test]
+fn a_reader_that_has_had_enough_is_no_failure() -> Result<()> {
+    for arguments in [
+        &["counters", "list", "--all"][..],
+        &["counters", "list", "--json"],
+        &["doctor"],
+    ] {
+        let (reader, writer) = std::io::pipe()?;
+        drop(reader);
+        let mut command = std::process::Command::new(gputrace_tests::gputrace());
+        let output = command.args(arguments).stdout(writer).output()?;
+        assert!(output.status.success(), "{arguments:?}: {output:?}");
+    }
+    Ok(())
+}

@@ -16,10 +16,9 @@ const INTERNED_DATA: usize = 12;
 const COMPRESSED_PACKETS: usize = 50;
 
 fn varint(number: usize) -> Vec<u8> {
-    match number {
-        0..0x80 => vec![number as u8],
-        _ => [vec![number as u8 | 0x80], varint(number >> 7)].concat(),
-    }
+    let mut bytes = Vec::new();
+    prost::encoding::encode_varint(number as u64, &mut bytes);
+    bytes
 }
 
 fn integer(number: usize, value: usize) -> Vec<u8> {

@@ -1,47 +1,27 @@
 //! Runs the command of `record -- COMMAND` as the user who asked, in that user's environment.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{self, Gid, Pid, Uid};
+use nix::unistd::{self, Pid};
 use tokio::process::Child;
 
-use super::Interrupts;
+use crate::process::{Interrupts, groups, invoking_user, original_file_limit};
 use crate::sources::{process::snapshot, sdk};
 
 /// Ctrl-C reaches the command too, which has this long to end in its own way.
 const GRACE: Duration = Duration::from_millis(300);
 /// sudo sets these for root. The user's own are wanted.
 const REPLACED_BY_SUDO: [&str; 6] = ["HOME", "LOGNAME", "MAIL", "PATH", "SHELL", "USER"];
-
-static ORIGINAL_FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
-
-/// The tracer holds a descriptor for every file that a target maps, and several for each CPU.
-pub fn raise_file_limit() -> nix::Result<()> {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let &(_, hard) = ORIGINAL_FILE_LIMIT.get_or_init(|| limit);
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
-}
-
-/// The user who ran sudo, if we are root through it.
-pub fn invoking_user() -> Option<(Uid, Gid)> {
-    let id = |name| std::env::var(name).ok()?.parse::<u32>().ok();
-    Some((
-        Uid::from_raw(id("SUDO_UID")?),
-        Gid::from_raw(id("SUDO_GID")?),
-    ))
-    .filter(|_| unistd::geteuid().is_root())
-}
 
 pub struct Command {
     program: PathBuf,
@@ -80,7 +60,7 @@ impl Command {
     /// With `divert`, its output goes to standard error, as standard output carries the trace.
     pub fn spawn(&mut self, divert: bool) -> Result<()> {
         let user = invoking_user().map(|(uid, gid)| (uid, gid, groups(uid, gid)));
-        let file_limit = ORIGINAL_FILE_LIMIT.get().copied();
+        let file_limit = original_file_limit();
         let mut command = tokio::process::Command::new(&self.program);
         command
             .arg0(&self.words[0])
@@ -153,15 +133,6 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
             .or(status.signal().map(|signal| 128 + signal))
             .unwrap_or(1) as u8,
     )
-}
-
-pub fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
-    let name = unistd::User::from_uid(uid)
-        .ok()
-        .flatten()
-        .and_then(|user| CString::new(user.name).ok());
-    name.and_then(|name| unistd::getgrouplist(&name, gid).ok())
-        .unwrap_or_else(|| vec![gid])
 }
 
 /// Ours, with what sudo took out put back: a Mesa developer's LD_LIBRARY_PATH decides which driver

@@ -46,10 +46,13 @@ pub struct Args {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    (parse_size::parse_size(text).ok())
-        .filter(|&bytes| bytes >= SMALLEST_WINDOW)
-        .map(|bytes| bytes as usize)
-        .ok_or("give a size of 1MiB or more, such as 128MiB")
+    (parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .ok())
+    .filter(|&bytes| bytes >= SMALLEST_WINDOW)
+    .map(|bytes| bytes as usize)
+    .ok_or("give a size of 1MiB or more, such as 128MiB")
 }
 
 impl Args {

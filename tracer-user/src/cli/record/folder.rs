@@ -11,7 +11,7 @@ use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::unistd::geteuid;
 
-use super::command::invoking_user;
+use crate::process::invoking_user;
 
 /// As the kernel's limit.
 const MAX_LINKS: usize = 40;

@@ -1,6 +1,6 @@
 //! `gputrace record`: chooses the target, and runs a recording until something ends it.
 
-pub mod command;
+mod command;
 mod elevate;
 mod flight;
 mod folder;
@@ -19,16 +19,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use caps::Capability::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub use self::command::raise_file_limit;
 use self::{
     flight::Flight, output::Output, selection::Selection, status::StatusLine, stream::Stream,
 };
 use super::say;
 use crate::kernel;
 use crate::perfetto::Writer;
+use crate::process::{Interrupts, raise_file_limit};
 use crate::sources::Settings;
+use crate::text::duration;
 use crate::timeline::Sink;
 use crate::tracer::{Prepared, Tracer};
 use crate::why::Explaining;
@@ -54,38 +54,6 @@ pub struct Args {
     settings: Settings,
     #[command(flatten)]
     flight: flight::Args,
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    let duration = seconds().or_else(|| humantime::parse_duration(text).ok());
-    let usable = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= u32::MAX.into();
-    duration
-        .filter(usable)
-        .ok_or_else(|| "give a time above zero, such as 5s, 500ms or 2m".into())
-}
-
-/// The signals that ask for the recording to be finished.
-pub struct Interrupts([Signal; 3]);
-
-impl Interrupts {
-    pub fn listen() -> std::io::Result<Self> {
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    }
 }
 
 fn drop_privileges(tracer: &Tracer, selection: &Selection, writes_later: bool) -> Result<()> {
@@ -139,7 +107,7 @@ impl Args {
         }
         kernel::check_privileges()?;
         let (mut output, file) = Output::create(&self.output)?;
-        command::raise_file_limit()?;
+        raise_file_limit()?;
         self.settings.system_wide = matches!(selection, Selection::All);
         self.settings.launches =
             matches!(selection, Selection::Command(_) | Selection::Launcher(_));

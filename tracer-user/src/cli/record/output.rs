@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::{command::invoking_user, folder};
-use crate::cli::say;
+use super::folder;
+use crate::process::{invoking_user, say};
 use crate::stacks::descriptor_path;
 
 pub struct Output {

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::setfsuid;
 
-use super::command::{Command, invoking_user};
+use super::command::Command;
 use super::output::Output;
 use crate::cli::{import, say};
 use crate::import::Import;
 use crate::perfetto::{Reader, Writer};
+use crate::process::invoking_user;
 use crate::timeline::Item;
 
 const PROGRAM: &str = "rocprofv3";

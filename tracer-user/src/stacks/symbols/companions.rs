@@ -92,7 +92,7 @@ fn open_all(rights: &Rights, paths: Vec<PathBuf>) -> Vec<(File, PathBuf)> {
 
 fn by_build_id(id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = id.split_first()?;
-    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    let rest = hex::encode(rest);
     Some(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into())
 }
 

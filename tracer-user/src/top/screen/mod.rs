@@ -21,7 +21,7 @@ use self::terminal::Terminal;
 use super::Watch;
 use super::recorder::Recorder;
 use super::view::View;
-use crate::cli::say;
+use crate::process::say;
 use crate::text::printable;
 
 /// Moves a recording's clock on between intervals.

@@ -19,8 +19,8 @@ use tokio::sync::Mutex;
 
 pub use self::recent::Recent;
 use super::Watch;
-use crate::cli::{open::token, say};
 use crate::flight::Excerpt;
+use crate::process::{say, token};
 use crate::report::html::{self, Model};
 use crate::sources::sdk::{Switch, Switches};
 
