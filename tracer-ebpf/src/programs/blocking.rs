@@ -18,7 +18,7 @@ use crate::{
     output::Output,
     sched::Cpu,
     stack::{self, Slot},
-    task::{Task, is_target},
+    task::{Task, TypedTask, is_target},
     threads::{self, known_thread},
     wait::in_wait_ioctl,
 };
@@ -50,13 +50,14 @@ pub struct Thread {
 #[inline(always)]
 pub fn thread(
     output: &mut Output,
-    task: Task,
+    task: impl Fn() -> Task,
     global: u32,
     since: u64,
 ) -> Option<&'static mut Thread> {
     if let Some(thread) = known_thread(global) {
         return Some(thread);
     }
+    let task = task();
     if !is_target(task.pid()) || task.is_kernel_thread() {
         return None;
     }
@@ -93,7 +94,7 @@ impl Budget {
 }
 
 #[inline(always)]
-pub fn leave(output: &mut Output, thread: &mut Thread, task: Task, global: u32, state: u16) {
+pub fn leave(output: &mut Output, thread: &mut Thread, global: u32, state: u16) {
     thread.blocked_since = if state & SLEEPING != 0 {
         output.time
     } else {
@@ -102,6 +103,7 @@ pub fn leave(output: &mut Output, thread: &mut Thread, task: Task, global: u32, 
     let waiting = thread.blocked_since != 0 && (thread.in_fence_wait != 0 || in_wait_ioctl());
     thread.announced = waiting.into();
     if waiting {
+        let task = Task::current();
         // Sent now, because a thread that waits for a hung GPU never resumes.
         let record = FenceRecord {
             header: output.header(kind::WAIT_BEGUN, 0, task.local_tid(global)),
@@ -138,14 +140,9 @@ fn waits_for_gpu(thread: &Thread) -> bool {
 }
 
 #[inline(always)]
-pub fn wake(
-    ctx: &RawTracePointContext,
-    output: &mut Output,
-    cpu: &Cpu,
-    (woken, global): (Task, u32),
-    waker: u32,
-) {
-    let Some(thread) = thread(output, woken, global, BEFORE_RECORDING) else {
+pub fn wake(ctx: &impl EbpfContext, output: &mut Output, cpu: &Cpu, woken: TypedTask, waker: u32) {
+    let global = woken.global_tid();
+    let Some(thread) = thread(output, || woken.untyped(), global, BEFORE_RECORDING) else {
         return;
     };
     thread.waker = waker;
@@ -154,6 +151,7 @@ pub fn wake(
     }
     if config!(handoffs) != 0 && waker != 0 && thread.wakes_without_job < WAKES_WITHOUT_JOB {
         thread.wakes_without_job += 1;
+        let woken = woken.untyped();
         let (pid, tid) = (woken.pid(), woken.local_tid(global));
         if tid != pid && pid == Task::current().pid() && !waits_for_gpu(thread) {
             stack::send(ctx, output, Slot::Handoff, tid);

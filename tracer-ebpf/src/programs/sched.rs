@@ -3,9 +3,9 @@
 
 use aya_ebpf::{
     EbpfContext,
-    macros::{map, raw_tracepoint},
+    macros::{btf_tracepoint, map},
     maps::PerCpuArray,
-    programs::RawTracePointContext,
+    programs::BtfTracePointContext,
 };
 use gputrace_ebpf::{
     config::sched,
@@ -17,7 +17,7 @@ use crate::{
     blocking::{self, Budget},
     kernel::read,
     output::Output,
-    task::{Task, is_target},
+    task::{Task, TypedTask, is_target},
     threads::known_thread,
 };
 
@@ -79,7 +79,7 @@ fn shown_tid(task: impl Fn() -> Task, global: u32, is_known: impl Fn() -> bool) 
 
 /// As `__trace_sched_switch_state` in include/trace/events/sched.h.
 #[inline(always)]
-fn reported_state(task: Task, preempted: bool, state: u32) -> u16 {
+fn reported_state(preempted: bool, state: u32) -> u16 {
     const UNINTERRUPTIBLE: u32 = 0x2;
     const REPORTED: u32 = 0x7f;
     const DEAD: u32 = 0x80;
@@ -89,31 +89,28 @@ fn reported_state(task: Task, preempted: bool, state: u32) -> u16 {
         _ if preempted => 0x100,
         _ if state & IDLE == IDLE => 0x80,
         _ if state & RTLOCK_WAIT_OR_FROZEN != 0 => UNINTERRUPTIBLE,
-        _ if state & DEAD != 0 => read::<u32>(at!(task.0, task.exit_state)) & REPORTED,
+        _ if state & DEAD != 0 => read::<u32>(at!(Task::current().0, task.exit_state)) & REPORTED,
         _ => state & REPORTED,
     };
     state as u16
 }
 
-#[raw_tracepoint]
-fn on_switch(ctx: RawTracePointContext) -> u32 {
+#[btf_tracepoint]
+fn on_switch(ctx: BtfTracePointContext) -> u32 {
     let (Some(mut output), Some(cpu)) = (Output::open(Program::Switch), Cpu::this()) else {
         return 0;
     };
-    let (previous, next) = (Task(ctx.arg(1)), Task(ctx.arg(2)));
-    let (previous_global, next_global) = (ctx.pid(), next.global_tid());
-    let state = reported_state(
-        previous,
-        ctx.arg::<u64>(0) as u8 != 0,
-        ctx.arg::<u64>(3) as u32,
-    );
+    let next = TypedTask::argument(&ctx, 2);
+    let previous_global = TypedTask::argument(&ctx, 1).global_tid();
+    let next_global = next.global_tid();
+    let state = reported_state(ctx.arg::<u64>(0) as u8 != 0, ctx.arg::<u64>(3) as u32);
     cpu.signalling = Fence::default();
 
     let mut known = [false; 2];
     if config!(blocks) != 0 {
-        if let Some(thread) = blocking::thread(&mut output, previous, previous_global, 0) {
+        if let Some(thread) = blocking::thread(&mut output, Task::current, previous_global, 0) {
             known[0] = true;
-            blocking::leave(&mut output, thread, previous, previous_global, state);
+            blocking::leave(&mut output, thread, previous_global, state);
         }
         cpu.report_block = false;
         if let Some(thread) = known_thread(next_global) {
@@ -123,8 +120,8 @@ fn on_switch(ctx: RawTracePointContext) -> u32 {
     }
     if config!(sched) != sched::NONE {
         let (from, to) = (
-            shown_tid(|| previous, previous_global, || known[0]),
-            shown_tid(|| next, next_global, || known[1]),
+            shown_tid(Task::current, previous_global, || known[0]),
+            shown_tid(|| next.untyped(), next_global, || known[1]),
         );
         if from != 0 || to != 0 || cpu.showing_thread {
             cpu.showing_thread = to != 0;
@@ -142,14 +139,14 @@ fn on_switch(ctx: RawTracePointContext) -> u32 {
 }
 
 #[inline(always)]
-fn wake(ctx: &RawTracePointContext, program: Program) {
+fn wake(ctx: &BtfTracePointContext, program: Program) {
     let (Some(mut output), Some(cpu)) = (Output::open(program), Cpu::this()) else {
         return;
     };
-    let woken = Task(ctx.arg(0));
+    let woken = TypedTask::argument(ctx, 0);
     let woken_global = woken.global_tid();
     let subject = shown_tid(
-        || woken,
+        || woken.untyped(),
         woken_global,
         || known_thread(woken_global).is_some(),
     );
@@ -165,24 +162,24 @@ fn wake(ctx: &RawTracePointContext, program: Program) {
             header: output.header(kind::WAKING, flags, running),
             subject,
             priority: woken.priority(),
-            detail: read::<u32>(at!(woken.0, task.cpu)) as u16,
+            detail: woken.cpu(),
         };
         cpu.send(&mut output, record);
     }
     if config!(blocks) != 0 && program == Program::Waking {
         let waker = if interrupt { 0 } else { running };
-        blocking::wake(ctx, &mut output, cpu, (woken, woken_global), waker);
+        blocking::wake(ctx, &mut output, cpu, woken, waker);
     }
 }
 
-#[raw_tracepoint]
-fn on_waking(ctx: RawTracePointContext) -> u32 {
+#[btf_tracepoint]
+fn on_waking(ctx: BtfTracePointContext) -> u32 {
     wake(&ctx, Program::Waking);
     0
 }
 
-#[raw_tracepoint]
-fn on_waking_new(ctx: RawTracePointContext) -> u32 {
+#[btf_tracepoint]
+fn on_waking_new(ctx: BtfTracePointContext) -> u32 {
     wake(&ctx, Program::WakingNew);
     0
 }

@@ -7,6 +7,7 @@ use aya_ebpf::{
     },
     macros::map,
     maps::HashMap,
+    programs::BtfTracePointContext,
 };
 use gputrace_ebpf::config::{OUTSIDE_NAMESPACE, target};
 
@@ -69,13 +70,46 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn priority(self) -> i16 {
-        read::<i32>(at!(self.0, task.prio)) as i16
+    pub fn is_kernel_thread(self) -> bool {
+        read::<u32>(at!(self.0, task.flags)) & PF_KTHREAD != 0
+    }
+}
+
+/// A task whose type the verifier knows, so that a field is one load and not a helper call.
+#[derive(Clone, Copy)]
+pub struct TypedTask(u64);
+
+impl TypedTask {
+    #[inline(always)]
+    pub fn argument(ctx: &BtfTracePointContext, index: usize) -> Self {
+        Self(ctx.arg(index))
+    }
+
+    /// The same address as a plain number, which functions that are verified on their own take.
+    #[inline(always)]
+    pub fn untyped(self) -> Task {
+        Task(read(&raw const self.0 as u64))
     }
 
     #[inline(always)]
-    pub fn is_kernel_thread(self) -> bool {
-        read::<u32>(at!(self.0, task.flags)) & PF_KTHREAD != 0
+    pub fn global_tid(self) -> u32 {
+        Self::load(at!(self.0, task.pid))
+    }
+
+    #[inline(always)]
+    pub fn priority(self) -> i16 {
+        Self::load(at!(self.0, task.prio)) as i16
+    }
+
+    #[inline(always)]
+    pub fn cpu(self) -> u16 {
+        Self::load(at!(self.0, task.cpu)) as u16
+    }
+
+    #[inline(always)]
+    fn load(field: u64) -> u32 {
+        // SAFETY: the verifier refuses an offset that is not a field's, and the load cannot fault.
+        unsafe { core::ptr::read_volatile(field as *const u32) }
     }
 }
 

@@ -44,7 +44,7 @@ pub fn in_wait_ioctl() -> bool {
 #[raw_tracepoint]
 fn on_fence_wait_begin(ctx: RawTracePointContext) -> u32 {
     if let Some(mut output) = Output::open(Program::FenceWaitBegin)
-        && let Some(thread) = blocking::thread(&mut output, Task::current(), ctx.pid(), 0)
+        && let Some(thread) = blocking::thread(&mut output, Task::current, ctx.pid(), 0)
     {
         thread.in_fence_wait = 1;
         thread.fence = fence::identify(ctx.arg(0));

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy};
 use aya::programs::{Program as Loaded, ProgramError};
-use aya::{Ebpf, EbpfLoader};
+use aya::{Btf, Ebpf, EbpfLoader};
 use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS};
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::record::SchedRecord;
@@ -96,6 +96,8 @@ pub struct Programs {
     config: Config,
     /// Objects with an older `config`, whose programs go on running.
     earlier: Vec<Ebpf>,
+    /// aya's own reading of the kernel's BTF. It is large, so it goes as the recording starts.
+    types: Option<Btf>,
     has_user_probes: bool,
     links: FxHashMap<Hook, Weak<dyn Any>>,
     rings: Vec<(RingKind, String)>,
@@ -158,6 +160,7 @@ impl Programs {
             ebpf,
             config: config.0,
             earlier: Vec::new(),
+            types: None,
             has_user_probes: false,
             links: FxHashMap::default(),
             rings,
@@ -194,17 +197,22 @@ impl Programs {
         if let Some(link) = self.links.get(hook).and_then(Weak::upgrade) {
             return Ok(link);
         }
-        let link: Result<Link, ProgramError> = match (self.verified(hook.program)?, &hook.point) {
-            (Loaded::RawTracePoint(program), Point::Tracepoint(name)) => program
-                .attach(name)
-                .and_then(|id| program.take_link(id))
-                .map(|link| Rc::new(link) as Link),
-            (Loaded::KProbe(program), Point::Function(name)) => program
-                .attach(name, 0)
-                .and_then(|id| program.take_link(id))
-                .map(|link| Rc::new(link) as Link),
-            _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
-        };
+        let link: Result<Link, ProgramError> =
+            match (self.verified(hook.program, hook.name())?, &hook.point) {
+                (Loaded::RawTracePoint(program), Point::Tracepoint(name)) => program
+                    .attach(name)
+                    .and_then(|id| program.take_link(id))
+                    .map(|link| Rc::new(link) as Link),
+                (Loaded::BtfTracePoint(program), Point::Tracepoint(_)) => program
+                    .attach()
+                    .and_then(|id| program.take_link(id))
+                    .map(|link| Rc::new(link) as Link),
+                (Loaded::KProbe(program), Point::Function(name)) => program
+                    .attach(name, 0)
+                    .and_then(|id| program.take_link(id))
+                    .map(|link| Rc::new(link) as Link),
+                _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
+            };
         let link = link.with_context(|| format!("cannot attach to {}", hook.name()))?;
         log::debug!("attached {} to {}", hook.program.name(), hook.name());
         self.links.insert(hook.clone(), Rc::downgrade(&link));
@@ -219,7 +227,7 @@ impl Programs {
         cpu: u32,
         hertz: u64,
     ) -> Result<Link> {
-        let Loaded::PerfEvent(sampler) = self.verified(program)? else {
+        let Loaded::PerfEvent(sampler) = self.verified(program, "")? else {
             bail!("{} is not written for a perf event", program.name());
         };
         let id = sampler.attach(
@@ -270,6 +278,7 @@ impl Programs {
     }
 
     pub fn set_recording(&mut self, recording: bool) -> Result<()> {
+        self.types = None;
         let mut gate: Array<_, u32> = self
             .ebpf
             .map_mut("RECORDING")
@@ -296,7 +305,7 @@ impl Programs {
     }
 
     pub fn kernel_names(&mut self) -> Result<KernelNames> {
-        let program = self.verified(Program::NameAddress)?.fd()?;
+        let program = self.verified(Program::NameAddress, "")?.fd()?;
         Ok(KernelNames {
             program: program.as_fd().try_clone_to_owned()?,
             text: duplicate(&mut self.ebpf, "SYMBOL_TEXT", Map::Array)?,
@@ -328,11 +337,16 @@ impl Programs {
         objects.flat_map(Ebpf::programs).filter_map(skipped).sum()
     }
 
-    fn verified(&mut self, name: Program) -> Result<&mut Loaded> {
+    /// A program with typed arguments is verified for the one `tracepoint`.
+    fn verified(&mut self, name: Program, tracepoint: &str) -> Result<&mut Loaded> {
         let program = self.ebpf.program_mut(name.name()).context(MISSING)?;
         let result = match program {
             _ if program.fd().is_ok() => Ok(()),
             Loaded::RawTracePoint(program) => program.load(),
+            Loaded::BtfTracePoint(program) => {
+                let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
+                program.load(tracepoint, self.types.insert(types))
+            }
             Loaded::KProbe(program) => program.load(),
             Loaded::PerfEvent(program) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
