@@ -148,7 +148,7 @@ impl Machine {
                     priority: 120,
                     detail,
                 };
-                events.extend(Event::decode(bytes_of(&record)));
+                events.push(Event::Sched(record));
             }
             cpu.running = subject;
             if self.stacks > 0 && before / SAMPLE_NS != cpu.time / SAMPLE_NS {

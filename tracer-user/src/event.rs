@@ -72,7 +72,6 @@ impl Event {
     /// Decodes a ring's record.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         Some(match split::<Header>(bytes)?.0.kind {
-            kind::SWITCH | kind::WAKING => Self::Sched(split(bytes)?.0),
             kind::COUNTS => {
                 let mut record: Box<CountsRecord> = Box::new(bytemuck::Zeroable::zeroed());
                 bytemuck::bytes_of_mut(&mut *record)
@@ -109,8 +108,17 @@ impl Event {
     }
 
     /// Its place in the order. A stack goes just before the record that it belongs to.
-    #[inline]
+    #[inline(always)]
     pub fn time(&self) -> u64 {
+        // Most events are these, and a sort should not jump through a table for each comparison.
+        match self {
+            Self::Sched(record) => record.header.time,
+            _ => self.time_of_any(),
+        }
+    }
+
+    #[inline(never)]
+    fn time_of_any(&self) -> u64 {
         match self {
             Self::Sched(record) => record.header.time,
             Self::Task(task) => task.0.header.time,

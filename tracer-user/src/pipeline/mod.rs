@@ -121,16 +121,14 @@ impl Pipeline {
 
     fn release(&mut self, time: u64) -> Result<()> {
         /// Keeps the items between correlators and sink in the cache.
-        const BATCH: usize = 4096;
-        let mut events = self.window.take_until(time).into_iter();
-        while events.len() > 0 {
-            events
-                .by_ref()
-                .take(BATCH)
-                .for_each(|event| self.correlate(event));
-            self.deliver()?;
+        const BATCH: usize = 512;
+        while let Some(event) = self.window.take_until(time) {
+            self.correlate(event);
+            if self.correlators.items.len() >= BATCH {
+                self.deliver()?;
+            }
         }
-        Ok(())
+        self.deliver()
     }
 
     #[inline]

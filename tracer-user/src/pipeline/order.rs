@@ -1,17 +1,23 @@
 //! Puts events from several producers in time order, holding a bounded window of them.
 
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
 use rustc_hash::FxHashMap;
 
 use crate::event::Event;
 
 /// Past this, the older half goes on without waiting for a slow producer.
 const MAX_BYTES: usize = 24 << 20;
-/// Sorting is done at most this often.
+/// Events are released at most this often.
 const STEP_NS: u64 = 20_000_000;
 
+/// Batches are sorted as they come and merged as they leave, so a waiting event is never moved.
 #[derive(Default)]
 pub struct Window {
-    events: Vec<Event>,
+    batches: BinaryHeap<Batch>,
+    added: u64,
     bytes: usize,
     /// For each producer, a time before which it has nothing more.
     watermarks: FxHashMap<usize, u64>,
@@ -20,14 +26,46 @@ pub struct Window {
     pub late: u64,
 }
 
+/// Never empty. The greatest is the one whose next event is the earliest.
+struct Batch {
+    /// That event's time, and the batch's number.
+    next: (u64, u64),
+    events: std::vec::IntoIter<Event>,
+}
+
+impl Ord for Batch {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.next.cmp(&self.next)
+    }
+}
+
+impl PartialOrd for Batch {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Batch {
+    fn eq(&self, other: &Self) -> bool {
+        self.next == other.next
+    }
+}
+
+impl Eq for Batch {}
+
 impl Window {
     /// A watermark of `u64::MAX` retires the producer.
-    pub fn add(&mut self, producer: usize, events: Vec<Event>, watermark: u64) {
-        for event in &events {
-            self.bytes += event.bytes();
-            self.late += u64::from(event.time() < self.released);
+    pub fn add(&mut self, producer: usize, mut events: Vec<Event>, watermark: u64) {
+        events.sort_by_key(Event::time);
+        self.bytes += events.iter().map(Event::bytes).sum::<usize>();
+        self.late += events.partition_point(|event| event.time() < self.released) as u64;
+        if let Some(first) = events.first() {
+            self.added += 1;
+            self.batches.push(Batch {
+                next: (first.time(), self.added),
+                events: events.into_iter(),
+            });
         }
-        self.events.extend(events);
         if watermark == u64::MAX {
             self.watermarks.remove(&producer);
         } else {
@@ -37,10 +75,15 @@ impl Window {
     }
 
     /// The time up to which events should be taken now, if any.
-    pub fn due(&mut self) -> Option<u64> {
+    pub fn due(&self) -> Option<u64> {
         if self.bytes > MAX_BYTES {
-            self.events.sort_by_key(Event::time);
-            return Some(self.events[self.events.len() / 2].time().max(self.released));
+            let events = self
+                .batches
+                .iter()
+                .flat_map(|batch| batch.events.as_slice());
+            let mut times: Vec<u64> = events.map(Event::time).collect();
+            let middle = times.len() / 2;
+            return Some(self.released.max(*times.select_nth_unstable(middle).1));
         }
         self.watermarks
             .values()
@@ -49,15 +92,18 @@ impl Window {
             .filter(|&time| time >= self.released + STEP_NS)
     }
 
-    /// Events of one time keep the order in which they came.
-    pub fn take_until(&mut self, time: u64) -> Vec<Event> {
-        self.events.sort_by_key(Event::time);
-        let later = self
-            .events
-            .split_off(self.events.partition_point(|event| event.time() <= time));
-        self.bytes = later.iter().map(Event::bytes).sum();
+    /// The earliest event, unless it is after `time`. Those of one time keep the order in which they came.
+    #[inline]
+    pub fn take_until(&mut self, time: u64) -> Option<Event> {
         self.released = time;
-        std::mem::replace(&mut self.events, later)
+        let mut batch = (self.batches.peek_mut()).filter(|batch| batch.next.0 <= time)?;
+        let event = batch.events.next()?;
+        match batch.events.as_slice().first() {
+            Some(next) => batch.next.0 = next.time(),
+            None => drop(PeekMut::pop(batch)),
+        }
+        self.bytes -= event.bytes();
+        Some(event)
     }
 }
 
@@ -73,9 +119,13 @@ mod tests {
     }
 
     fn take(window: &mut Window) -> Vec<u64> {
-        window.due().map_or_else(Vec::new, |time| {
-            window.take_until(time).iter().map(Event::time).collect()
-        })
+        (window.due()).map_or_else(Vec::new, |time| times_until(window, time))
+    }
+
+    fn times_until(window: &mut Window, time: u64) -> Vec<u64> {
+        std::iter::from_fn(|| window.take_until(time))
+            .map(|event| event.time())
+            .collect()
     }
 
     proptest! {
@@ -94,7 +144,7 @@ mod tests {
                 sent.extend(times);
                 taken.extend(take(&mut window));
             }
-            taken.extend(window.take_until(u64::MAX).iter().map(Event::time));
+            taken.extend(times_until(&mut window, u64::MAX));
             sent.sort_unstable();
             prop_assert_eq!((taken, window.late), (sent, 0));
         }

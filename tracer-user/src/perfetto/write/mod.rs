@@ -33,7 +33,8 @@ const SEQUENCE: u32 = 1;
 pub struct Writer<W> {
     output: W,
     written: Arc<AtomicU64>,
-    compressor: ZlibEncoder<Vec<u8>>,
+    /// By [`Pace`].
+    compressors: [ZlibEncoder<Vec<u8>>; 2],
     session: Session,
     chunk: Chunk,
     tracks: Tracks,
@@ -43,6 +44,13 @@ pub struct Writer<W> {
     begun_lanes: FxHashMap<JobId, usize>,
     flushed_at: u64,
     segment_start: u64,
+}
+
+/// A chunk that fills before it is due comes from a storm, when CPU time matters more than size.
+#[derive(Clone, Copy)]
+enum Pace {
+    Calm,
+    Storm,
 }
 
 /// Packets that await compression.
@@ -95,7 +103,7 @@ impl<W: Write> Writer<W> {
         Self {
             output,
             written: Arc::default(),
-            compressor: ZlibEncoder::new(Vec::new(), Compression::new(2)),
+            compressors: [2, 1].map(|level| ZlibEncoder::new(Vec::new(), Compression::new(level))),
             session: Session::default(),
             chunk: Chunk::default(),
             tracks: Tracks::default(),
@@ -120,7 +128,7 @@ impl<W: Write> Writer<W> {
                 self.write_packets(session::opening(session))?;
             }
             Item::End(end) => {
-                self.flush()?;
+                self.flush(Pace::Calm)?;
                 self.write_packets([session::closing(&self.session, end)])?;
             }
             Item::Device(device) => self.tracks.declare(&mut self.chunk, device),
@@ -157,7 +165,7 @@ impl<W: Write> Writer<W> {
         if self.chunk.interner.bytes() > SEGMENT_INTERNED_BYTES {
             self.end_segment()?;
         } else if self.chunk.bytes.len() + self.bundles.estimated_bytes() > CHUNK_BYTES {
-            self.flush()?;
+            self.flush(Pace::Storm)?;
         }
         Ok(())
     }
@@ -193,7 +201,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn end_segment(&mut self) -> io::Result<()> {
-        self.flush()?;
+        self.flush(Pace::Calm)?;
         self.chunk.interner = Interner::default();
         self.chunk.in_segment = false;
         self.tracks.end_segment();
@@ -202,14 +210,15 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    fn flush(&mut self, pace: Pace) -> io::Result<()> {
         self.bundles.drain_into(&mut self.chunk);
         if self.chunk.bytes.is_empty() {
             return Ok(());
         }
-        self.compressor.write_all(&self.chunk.bytes)?;
+        let compressor = &mut self.compressors[pace as usize];
+        compressor.write_all(&self.chunk.bytes)?;
         self.chunk.bytes.clear();
-        let data = Some(Data::CompressedPackets(self.compressor.reset(Vec::new())?));
+        let data = Some(Data::CompressedPackets(compressor.reset(Vec::new())?));
         self.write_packets([TracePacket {
             data,
             ..TracePacket::default()
@@ -244,7 +253,7 @@ impl<W: Write + Send> Sink for Writer<W> {
         if segment_over {
             self.end_segment()
         } else {
-            self.flush()
+            self.flush(Pace::Calm)
         }
         .context(WRITE_FAILED)
     }
