@@ -31,6 +31,12 @@ impl Tasks {
             tid: header.tid,
         };
         if header.kind == kind::EXIT {
+            // It may have been there from before the start, and gone before /proc was read.
+            if !self.has_thread(id) {
+                let mut seen = *record;
+                seen.header.kind = kind::SEEN;
+                self.record(&seen, &[], items);
+            }
             let last_thread = header.flags & flag::LAST_THREAD != 0;
             self.threads.remove(&id);
             if last_thread {
@@ -107,5 +113,30 @@ impl Tasks {
             }
             _ => Some(fresh()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+    use crate::event::kernel_buffer;
+
+    #[test]
+    fn a_thread_that_is_first_seen_as_it_exits_is_named() {
+        let mut exit = TaskRecord {
+            pid: 7,
+            thread_name: kernel_buffer(b"sleep"),
+            process_name: kernel_buffer(b"sleep"),
+            ..TaskRecord::zeroed()
+        };
+        (exit.header.kind, exit.header.tid) = (kind::EXIT, 7);
+        let mut items = Vec::new();
+        Tasks::default().record(&exit, &[], &mut items);
+        let [Item::Process(process), Item::Thread(thread), Item::Exit(_)] = &items[..] else {
+            panic!("{items:?}");
+        };
+        assert_eq!((&*process.name, &*thread.name), ("sleep", "sleep"));
     }
 }

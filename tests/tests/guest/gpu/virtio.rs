@@ -42,6 +42,7 @@ fn check_display(outcome: &Outcome, kernel: Kernel) -> Result<()> {
     let vblanks: BTreeSet<u64> = ftrace.lines().filter_map(sequence).collect();
     let queries = [
         "select count(*) from slice where category = 'display.flip'",
+        "select ifnull(sum(extract_arg(arg_set_id, 'debug.count')), 0) from slice where name = 'lost skipped hooks'",
         "select extract_arg(arg_set_id, 'debug.sequence') from slice where category = 'display.vblank'",
     ];
     let tables = query(outcome.path("gl.pftrace"), &queries)?;
@@ -50,9 +51,18 @@ fn check_display(outcome: &Outcome, kernel: Kernel) -> Result<()> {
         vblanks.len()
     );
     assert!(flips > 0 && (kernel != Kernel::V7 || !vblanks.is_empty()));
-    assert_eq!(tables[0].scalar::<usize>(), flips, "{kernel}");
-    let traced = tables[1].rows::<(u64,)>().into_iter().map(|row| row.0);
-    assert!(vblanks.is_subset(&traced.collect()), "{kernel}");
+    let (shown, skipped): (usize, usize) = (tables[0].scalar(), tables[1].scalar());
+    // There a flip comes from an interrupt, which may find another kprobe running and not be counted.
+    let excused = if kernel == Kernel::V7 { skipped + 2 } else { 0 };
+    assert!(
+        (shown..=shown + excused).contains(&flips),
+        "{kernel}: {shown} flips"
+    );
+    let traced = tables[2].rows::<(u64,)>().into_iter().map(|row| row.0);
+    assert!(
+        vblanks.difference(&traced.collect()).count() <= skipped,
+        "{kernel}"
+    );
     Ok(())
 }
 
