@@ -1,6 +1,7 @@
 //! Walks a copied stack with each file's unwind tables. The result has addresses, not yet names.
 
 mod dwarf;
+mod recent;
 mod state;
 mod untabled;
 mod windows;
@@ -12,6 +13,7 @@ use gputrace_ebpf::record::{StackRecord, flag};
 use rustc_hash::FxHashMap;
 
 pub use self::dwarf::CallFrames;
+use self::recent::RecentFrames;
 use self::state::{Cut, IP, Registers, SP, StackCopy, Step};
 pub use self::windows::FunctionTable;
 use super::binary::Binary;
@@ -36,6 +38,9 @@ pub struct Unwinder {
     mode: u32,
     /// By image, address and whether the frame was interrupted there.
     rules: FxHashMap<(u64, u64, bool), Option<Rule>>,
+    recent: RecentFrames,
+    /// The stack being walked, kept for its capacity.
+    walked: Vec<Frame>,
     kernel: Arc<Module>,
     unmapped: Arc<Module>,
 }
@@ -86,6 +91,8 @@ impl Unwinder {
             spaces: Spaces::new(files),
             mode,
             rules: FxHashMap::default(),
+            recent: RecentFrames::new(),
+            walked: Vec::new(),
             kernel: Module::pseudo(Module::KERNEL),
             unmapped: Module::pseudo("[unknown]"),
         }
@@ -95,12 +102,13 @@ impl Unwinder {
         let (kernel, user) = data
             .split_at_checked(record.kernel_bytes as usize)
             .unwrap_or_default();
+        let mut frames = std::mem::take(&mut self.walked);
         let in_kernel = |address| Frame {
             module: self.kernel.clone(),
             address,
             symbol: Err(Unresolved::NotLookedUp),
         };
-        let mut frames: Vec<Frame> = addresses(kernel).map(in_kernel).collect();
+        frames.extend(addresses(kernel).map(in_kernel));
         let space = self.spaces.get(record.pid);
         match self.mode {
             _ if record.ip == 0 => {}
@@ -118,7 +126,9 @@ impl Unwinder {
             }
             _ => frames.push(self.frame(&space, record.ip)),
         }
-        Stack::new(frames.into_iter().rev().map(Arc::new).collect())
+        self.walked = frames;
+        let from_root = self.walked.drain(..).rev();
+        Stack::new(from_root.map(|frame| self.recent.share(frame)).collect())
     }
 
     /// A stack of the one frame that holds this instruction.
