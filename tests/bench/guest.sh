@@ -34,6 +34,15 @@ stacks() {
         -- "$COMPUTE" "$COMPUTE_MS" 2>&1; } 2>>/out/stacks-samply
 }
 
+# record_jobs NAME OPTION...: a run in which the kernel skipped a hook does not count.
+record_jobs() {
+    for retries in 2 1 0; do
+        record "$@" -e cpu:off -- bash "$0" --jobs "$1"
+        if ((retries == 0)) || grep -q 'nothing was lost' "/out/summary-$1-$round"; then return; fi
+        sed -i '$d' "/out/jobs-$1"
+    done
+}
+
 jobs_cost() {
     local events=(
         sched:sched_switch sched:sched_process_{fork,exec,exit} drm:drm_vblank_event
@@ -42,8 +51,8 @@ jobs_cost() {
     )
     bash "$0" --jobs untraced
     trace-cmd record -o /tmp/trace.dat --compression none "${events[@]/#/-e}" bash "$0" --jobs trace-cmd
-    record plain -e cpu:off --call-graph none -- bash "$0" --jobs plain
-    record stacked -e cpu:off -- bash "$0" --jobs stacked
+    record_jobs plain --call-graph none
+    record_jobs stacked
 }
 
 # watch_screen NAME COMMAND TEXT: its CPU time over WATCH_MS on a terminal, once it shows TEXT.

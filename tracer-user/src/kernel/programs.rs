@@ -278,7 +278,11 @@ impl Programs {
     }
 
     pub fn set_recording(&mut self, recording: bool) -> Result<()> {
-        self.types = None;
+        if self.types.take().is_some() {
+            // Its many small pieces would stay resident.
+            // SAFETY: the call has no preconditions.
+            unsafe { libc::malloc_trim(0) };
+        }
         let mut gate: Array<_, u32> = self
             .ebpf
             .map_mut("RECORDING")
