@@ -1,4 +1,4 @@
-//! Replayed events, for the causes that no mock can make.
+//! Replayed events, above all for the causes that no mock can make.
 
 mod replay;
 
@@ -64,6 +64,28 @@ fn a_job_queues_behind_another_process() {
         queue_behind_ffmpeg,
         Cause::GpuContention,
         BEHIND_FFMPEG,
+    );
+}
+
+#[test]
+fn a_task_that_takes_the_cpu_is_blamed() {
+    let preempted = |replay: &mut Replay| {
+        replay.items.push(Item::Switch(Switch {
+            time: replay.now + 1,
+            cpu: 0,
+            previous_state: Switch::PREEMPTED,
+            next: OTHER,
+            priority: 120,
+        }));
+        replay.now += 20 * MS;
+        replay.switch(GAME.tid);
+        replay.draw_normally();
+    };
+    check(
+        Replay::draw_normally,
+        preempted,
+        Cause::Preempted,
+        "36.0 ms (usually 16.0). 20.0 ms of the excess: thread 4411 had its CPU",
     );
 }
 
