@@ -9,7 +9,7 @@ static volatile int total;
 
 static inline __attribute__((always_inline)) void integrate(void)
 {
-	for (int turn = 0; turn < 60000000; turn++)
+	for (int turn = 0; turn < 150000000; turn++)
 		total += turn;
 }
 
@@ -24,7 +24,7 @@ KEPT __declspec(dllexport) void physics(volatile char *scratch)
 
 KEPT __declspec(dllexport) void system_calls(void)
 {
-	for (int turn = 0; turn < 20000; turn++)
+	for (int turn = 0; turn < 200000; turn++)
 		SwitchToThread();
 	Sleep(20);
 	total++;
