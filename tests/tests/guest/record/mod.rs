@@ -81,9 +81,10 @@ fn wakers_agree_with_ftrace_and_an_interrupted_task_is_never_blamed() -> Result<
 
 #[test]
 fn a_system_wide_trace_names_every_thread_that_ran() -> Result<()> {
-    let unnamed =
-        "select distinct tid from sched join thread using (utid) left join process using (upid)
-        where tid != 0 and (ifnull(thread.name, '') = '' or process.name is null)";
+    // A task that was past its exit hook at the start has only its last switches to show.
+    let unnamed = "select tid from sched join thread using (utid) left join process using (upid)
+        where tid != 0 and (ifnull(thread.name, '') = '' or process.name is null)
+        group by utid having not (max(end_state in ('Z', 'X')) and max(ts) < trace_start() + 3e8)";
     let sampled = "select count(*) from perf_sample join thread using (utid) where name = 'bash'";
     let tables = query_clean(OUTCOME.path("all.pftrace"), &[unnamed, sampled])?;
     assert_eq!(tables[0].rows::<(u32,)>(), []);
