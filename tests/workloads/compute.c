@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
-/* compute MILLISECONDS: sorts and formats numbers for that much CPU time, and prints how many. */
+/* compute MILLISECONDS: sorts and formats numbers for that much CPU time. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,13 +33,12 @@ static __attribute__((noipa)) int format(const uint32_t *numbers)
 int main(int argc, char **argv)
 {
 	static uint32_t numbers[COUNT];
-	long rounds = 0, milliseconds = argc > 1 ? atol(argv[1]) : 1000;
+	long milliseconds = argc > 1 ? atol(argv[1]) : 1000;
 
-	for (; clock() < milliseconds * (CLOCKS_PER_SEC / 1000); rounds++) {
+	while (clock() < milliseconds * (CLOCKS_PER_SEC / 1000)) {
 		shuffle(numbers);
 		qsort(numbers, COUNT, sizeof(*numbers), compare);
 		format(numbers);
 	}
-	printf("work done: %ld\n", rounds);
 	return 0;
 }

@@ -1,7 +1,15 @@
-//! Text from outside: what a traced process chose, made safe to show, and the times that users type.
+//! Text from outside: what a traced process chose, made safe to show, and the times and sizes that users type.
 
 use std::borrow::Cow;
 use std::time::Duration;
+
+/// In bytes. `1M` is 1 MiB.
+pub fn size(text: &str) -> Option<u64> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .ok()
+}
 
 /// A bare number is seconds.
 pub fn time(text: &str) -> Option<Duration> {

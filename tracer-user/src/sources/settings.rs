@@ -141,11 +141,7 @@ impl FromStr for Request {
 }
 
 fn bytes(text: &str, least: u32, most: u32) -> Result<u32, String> {
-    let size = parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .ok();
-    let size = size
+    let size = crate::text::size(text)
         .and_then(|size| u32::try_from(size).ok())
         .filter(|size| (least..=most).contains(size));
     size.ok_or_else(|| format!("give a size from {least} to {most} bytes, such as 16K"))

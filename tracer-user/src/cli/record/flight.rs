@@ -46,13 +46,10 @@ pub struct Args {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    (parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .ok())
-    .filter(|&bytes| bytes >= SMALLEST_WINDOW)
-    .map(|bytes| bytes as usize)
-    .ok_or("give a size of 1MiB or more, such as 128MiB")
+    crate::text::size(text)
+        .filter(|&bytes| bytes >= SMALLEST_WINDOW)
+        .map(|bytes| bytes as usize)
+        .ok_or("give a size of 1MiB or more, such as 128MiB")
 }
 
 impl Args {
