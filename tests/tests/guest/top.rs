@@ -57,6 +57,7 @@ fn rows(outcome: &Outcome, name: &str) -> Result<Vec<Vec<u64>>> {
     Ok(outcome.read(name)?.lines().skip(1).map(row).collect())
 }
 
+const THREAD: usize = 1;
 const SUBMITTED: usize = 5;
 const START: usize = 6;
 const END: usize = 7;
@@ -77,7 +78,18 @@ impl Steady {
     fn new(json: &str, name: &str, jobs: &[Vec<u64>]) -> Self {
         const MARGIN: u64 = 1_000_000_000;
         let first = jobs.iter().map(|job| job[START]).min().unwrap();
-        let last = jobs.iter().map(|job| job[END]).max().unwrap();
+        // A thread that is done closes its handle, and the driver runs a job of its own for that.
+        let done = |thread| {
+            jobs.iter()
+                .filter(move |job| job[THREAD] == thread)
+                .map(|job| job[END])
+                .max()
+        };
+        let last = jobs
+            .iter()
+            .filter_map(|job| done(job[THREAD]))
+            .min()
+            .unwrap();
         let row = |line| {
             let interval: Value = serde_json::from_str(line).unwrap();
             assert_eq!(interval["lost"], serde_json::json!({}));
