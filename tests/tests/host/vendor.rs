@@ -45,6 +45,17 @@ fn sample(command: &mut Command, names: &str, count: &str) -> (Vec<Value>, Strin
     )
 }
 
+/// The host has no GPU to test.
+#[test]
+fn a_closed_pipe_leaves_doctors_status_as_it_is() {
+    for (arguments, status) in [(&[][..], 0), (&["--self-test"], 1)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut doctor = Command::new(gputrace());
+        let ended = doctor.arg("doctor").args(arguments).stdout(closed).output();
+        assert_eq!(ended.unwrap().status.code(), Some(status), "{arguments:?}");
+    }
+}
+
 #[test]
 fn doctor_names_a_real_library_a_missing_symbol_a_version_and_no_library() {
     let real = setup::smi().unwrap().join("usr/lib/librocm_smi64.so.1.0");

@@ -165,11 +165,11 @@ impl Args {
             passed = tested.map(|test| findings.self_test.insert(test).has_passed());
         }
         let mut out = io::stdout().lock();
-        if self.json {
-            writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?;
-        } else {
-            print(&mut out, &findings)?;
-        }
+        let printed = match self.json {
+            true => writeln!(out, "{}", serde_json::to_string_pretty(&findings)?),
+            false => print(&mut out, &findings),
+        };
+        super::until_closed(printed.map_err(Into::into))?;
         Ok(match passed.context("the self-test cannot run")? {
             true => ExitCode::SUCCESS,
             false => ExitCode::FAILURE,

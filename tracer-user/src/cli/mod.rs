@@ -105,16 +105,16 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(args) => runtime()?.block_on(args.run()),
         Command::Report(args) => args.run(),
-        Command::Why(args) => until_closed(args.run()),
+        Command::Why(args) => until_closed(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Open(args) => runtime()?.block_on(args.run()),
         Command::Top(args) => runtime()?.block_on(args.run()).map(|()| ExitCode::SUCCESS),
-        Command::Counters(args) => until_closed(args.run().map(|()| ExitCode::SUCCESS)),
+        Command::Counters(args) => until_closed(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Merge(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::VendorHelper { name, path } => {
             vendor::serve(name, path.as_deref()).map(|()| ExitCode::SUCCESS)
         }
-        Command::Doctor(args) => until_closed(args.run()),
+        Command::Doctor(args) => args.run(),
         Command::Manuals(args) => args.run().map(|()| ExitCode::SUCCESS),
     }
 }
@@ -126,14 +126,14 @@ fn runtime() -> io::Result<tokio::runtime::Runtime> {
 }
 
 /// For output that is only read: a reader that has had enough, such as `head`, is no failure.
-fn until_closed(result: Result<ExitCode>) -> Result<ExitCode> {
+fn until_closed(result: Result<()>) -> Result<()> {
     let is_closed = |error: &anyhow::Error| {
         let kind = (error.downcast_ref().map(io::Error::kind))
             .or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind());
         kind == Some(io::ErrorKind::BrokenPipe)
     };
     match result {
-        Err(error) if is_closed(&error) => Ok(ExitCode::SUCCESS),
+        Err(error) if is_closed(&error) => Ok(()),
         result => result,
     }
 }

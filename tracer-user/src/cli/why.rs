@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
@@ -45,13 +44,13 @@ pub(super) fn budget(text: &str) -> Result<u64, &'static str> {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<()> {
         ensure!(
             self.file != *"-" || !io::stdin().is_terminal(),
             "standard input is a terminal; pipe a trace in, or name a file"
         );
         self.explain(Opened::new(&self.file)?.reader(self.host.as_deref())?)?;
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     fn explain(&self, mut reader: Reader<impl BufRead>) -> Result<()> {
