@@ -15,6 +15,7 @@ use crate::top::{Options, Watch, batch, screen, web};
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("probing").args(["functions", "usdt"]).multiple(true).requires("pid"))]
 pub struct Args {
     /// Show and trace only these processes and their descendants, until they exit
     #[arg(short, long, value_name = "PID", value_delimiter = ',')]
@@ -31,6 +32,8 @@ pub struct Args {
     /// Start with only these groups or categories of SDK scopes on; -NAME leaves one out
     #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
     groups: Option<crate::sources::sdk::Switches>,
+    #[command(flatten)]
+    probes: crate::sources::calls::Options,
     /// Print text rather than draw a screen, as for a pipe
     #[arg(short, long)]
     batch: bool,
@@ -115,6 +118,7 @@ impl Args {
             count: self.count,
             frames: self.frames.map(|frames| frames as usize),
             switches: self.groups.unwrap_or_default(),
+            probes: self.probes,
             counters: self.counters,
             definitions: self.definitions,
             metrics: self.listen.map(|_| metrics.clone()),

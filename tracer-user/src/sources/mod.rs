@@ -2,7 +2,7 @@
 //! come from the table here, so a new source is a new module and one row.
 
 mod blocking;
-mod calls;
+pub mod calls;
 mod counters;
 mod cpu;
 mod display;

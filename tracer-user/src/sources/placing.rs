@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -29,7 +29,7 @@ pub trait Placer: Send + 'static {
     fn follows(&self, pid: u32) -> bool;
     /// A record from the source's ring.
     fn record(&mut self, bytes: &[u8]);
-    /// Lines for the closing summary.
+    /// Lines for the user, as of now.
     fn notes(&self) -> Vec<String>;
 }
 
@@ -38,6 +38,8 @@ pub struct Placing {
     worker: Option<Worker<Box<dyn Placer>>>,
     /// Kept after the thread has stopped, so that detaching does not hold up the trace.
     stopped: Option<Box<dyn Placer>>,
+    /// As of the thread's last round of work.
+    notes: Arc<Mutex<Vec<String>>>,
 }
 
 impl Placing {
@@ -54,6 +56,8 @@ impl Placing {
             }
         });
         let mut placer: Box<dyn Placer> = Box::new(placer);
+        let notes = Arc::<Mutex<_>>::default();
+        let board = notes.clone();
         let worker = Worker::spawn(name, move |waiter| {
             // SAFETY: the call takes no pointer. On Linux it affects this thread alone.
             unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
@@ -61,7 +65,9 @@ impl Placing {
             waiter.watch(ring.as_fd())?;
             let (mut forks, mut tick) = (Forks::default(), Duration::ZERO);
             while waiter.wait(tick) {
+                let mut has_worked = false;
                 for change in changes.try_iter() {
+                    has_worked = true;
                     match change {
                         Change::Mapped(file) => placer.mapped(&file),
                         Change::Forked { parent, child } => forks.note(parent, child, &*placer),
@@ -70,7 +76,11 @@ impl Placing {
                     }
                 }
                 while let Some(record) = ring.next() {
+                    has_worked = true;
                     placer.record(&record);
+                }
+                if has_worked {
+                    *board.lock().unwrap_or_else(PoisonError::into_inner) = placer.notes();
                 }
                 tick = forks.follow(&files);
             }
@@ -83,6 +93,7 @@ impl Placing {
         Ok(Self {
             worker: Some(worker),
             stopped: None,
+            notes,
         })
     }
 
@@ -95,7 +106,10 @@ impl Placing {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        self.stopped.iter().flat_map(|p| p.notes()).collect()
+        match &self.stopped {
+            Some(placer) => placer.notes(),
+            None => (self.notes.lock().unwrap_or_else(PoisonError::into_inner)).clone(),
+        }
     }
 }
 

@@ -45,6 +45,7 @@ fn write(view: &View, every_process: bool, out: &mut impl Write) -> io::Result<(
         Some(losses) => writeln!(out, "  {losses}")?,
         None => writeln!(out)?,
     }
+    (view.probe_notes.iter()).try_for_each(|note| writeln!(out, "{note}"))?;
     for (index, gpu) in view.gpus.iter().enumerate() {
         let title = format!("GPU {index}  {}  {}  {}", gpu.name, gpu.driver, gpu.bus_id);
         writeln!(out, "{title}")?;

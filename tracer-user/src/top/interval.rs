@@ -27,6 +27,8 @@ pub struct Interval {
     pub not_measurable: BTreeSet<u32>,
     /// How many processes this user may not look into.
     pub hidden_processes: usize,
+    /// Why a function that was asked for is not, or no longer, timed.
+    pub probe_notes: Vec<String>,
     #[serde(skip)]
     pub gpu_users: BTreeSet<u32>,
     #[serde(skip)]

@@ -8,6 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::task::JoinHandle;
 
+use crate::sources::calls;
+
 /// A recording that is forgotten, or whose screen is killed, must not fill the disk.
 const LIMIT_SECONDS: u64 = 30;
 
@@ -21,13 +23,14 @@ pub struct Recorder {
 
 impl Recorder {
     /// With `narrow`, other processes' switches are left out, as they are from the screen.
-    pub fn start(pid: u32, narrow: bool) -> Result<Self> {
+    pub fn start(pid: u32, narrow: bool, probes: &calls::Options) -> Result<Self> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let file = format!("gputrace-{pid}-{}.pftrace", time.replace(['-', ':'], ""));
         let child = tokio::process::Command::new(std::env::current_exe()?)
             .args(["record", "-p", &pid.to_string(), "-o", &file])
             .args(["-d", &LIMIT_SECONDS.to_string()])
             .args(["--sched", if narrow { "target" } else { "all" }])
+            .args(probes.arguments())
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())

@@ -22,6 +22,7 @@ pub struct View {
     /// Since the start, by class.
     pub lost: BTreeMap<String, u64>,
     pub hidden_processes: usize,
+    pub probe_notes: Vec<String>,
     /// The report's tables of scopes and of programs' counters.
     pub scopes: String,
 }
@@ -114,6 +115,7 @@ impl View {
             processes: processes.map(|p| Process::new(p, interval)).collect(),
             lost: interval.lost_so_far.clone(),
             hidden_processes: interval.hidden_processes,
+            probe_notes: interval.probe_notes.iter().map(|note| safe(note)).collect(),
             scopes: scope_tables(summary),
         }
     }

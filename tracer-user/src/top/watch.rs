@@ -5,7 +5,7 @@ use std::future::pending;
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use caps::Capability::{self, CAP_DAC_READ_SEARCH, CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_PTRACE};
 use tokio::sync::mpsc;
 
@@ -18,7 +18,7 @@ use crate::counters::{Catalogue, Monitor};
 use crate::devices::{self, Device};
 use crate::kernel::{self, Kallsyms, clock, privileges};
 use crate::process::{Interrupts, raise_file_limit};
-use crate::sources::{Role, Sched, Settings, Source, sdk::Switches};
+use crate::sources::{Role, Sched, Settings, Source, calls, sdk::Switches};
 use crate::summary::{self, Snapshot, Summary};
 use crate::timeline::{Item, Sink, ThreadId};
 use crate::tracer::{Prepared, Target, Tracer};
@@ -43,6 +43,7 @@ pub struct Options {
     /// How many frames the figures of scopes cover, if not the interval's.
     pub frames: Option<usize>,
     pub switches: Switches,
+    pub probes: calls::Options,
     pub counters: Vec<String>,
     pub definitions: Vec<PathBuf>,
     pub sysfs: PathBuf,
@@ -94,6 +95,7 @@ impl Watch {
                 let warnings = prepared.warnings().join(". ");
                 (Some(prepared), Some(warnings).filter(|w| !w.is_empty()))
             }
+            Err(remark) if !options.probes.is_empty() => bail!("probes need tracing. {remark}"),
             Err(remark) if !gpus.is_empty() => (None, Some(remark)),
             Err(remark) => (None, Some(format!("No GPU was found. {remark}"))),
         };
@@ -170,6 +172,10 @@ impl Watch {
     /// Of the groups of scopes.
     pub fn switches(&self) -> Switches {
         self.options.switches.clone()
+    }
+
+    pub fn probes(&self) -> &calls::Options {
+        &self.options.probes
     }
 
     pub fn host(&self) -> &str {
@@ -270,6 +276,9 @@ impl Watch {
         Interval {
             boottime_ns: end,
             unix_ms: time.as_millis() as u64,
+            probe_notes: (self.tracer.iter())
+                .flat_map(|tracer| tracer.notes(&calls::SOURCE))
+                .collect(),
             lost_so_far: self.lost.clone(),
             ..Interval::new(summary, reading, self.scope)
         }
@@ -307,13 +316,16 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
                 groups: Some(options.switches.clone()),
                 sched: if narrowed { Sched::Target } else { Sched::All },
                 system_wide: !narrowed,
+                calls: options.probes.clone(),
                 ..Settings::default()
             };
             (settings, &PROCESS_SOURCES[..])
         }
     };
     let wanted = |source: &Source| {
-        matches!(source.role, Role::Required | Role::Jobs) || extras.contains(&source.name)
+        matches!(source.role, Role::Required | Role::Jobs)
+            || extras.contains(&source.name)
+            || settings.asks_for(source)
     };
     let prepared = raise_file_limit().map_err(anyhow::Error::from);
     (prepared.and_then(|()| Prepared::with(&settings, wanted)))

@@ -21,7 +21,7 @@ pub use self::prepare::{Prepared, SourceState};
 use crate::correlate::Setup;
 use crate::kernel::clock;
 use crate::pipeline::{self, Drained, Pipeline, Progress, Worker};
-use crate::sources::Sched;
+use crate::sources::{Sched, Source};
 use crate::timeline::{End, Item, Loss, Session, Sink};
 
 /// A program that passed the gate just before it shut has this long to write its record.
@@ -135,6 +135,14 @@ impl Prepared {
 impl Tracer {
     pub fn progress(&self) -> Arc<Progress> {
         self.prepared.feed.progress().clone()
+    }
+
+    /// What a source has to say so far.
+    pub fn notes(&self, source: &Source) -> Vec<String> {
+        match self.prepared.state(source) {
+            SourceState::Running(notes) => notes,
+            SourceState::Skipped(_) | SourceState::Off => Vec::new(),
+        }
     }
 
     /// Adds processes to the target, with their descendants.

@@ -2,6 +2,7 @@
 
 mod figures;
 mod metrics;
+mod probes;
 mod screen;
 
 use std::fs;

@@ -97,7 +97,7 @@ impl Running for Calls {
     }
 }
 
-/// What the user is told at the end, each line once.
+/// What the user is told, each line once.
 #[derive(Default)]
 struct Notes {
     lines: BTreeSet<String>,

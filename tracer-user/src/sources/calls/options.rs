@@ -24,6 +24,14 @@ impl Options {
     pub fn is_empty(&self) -> bool {
         self.functions.is_empty() && self.usdt.is_empty()
     }
+
+    /// What asks another gputrace for the same.
+    pub fn arguments(&self) -> Vec<String> {
+        let functions = (self.functions.iter()).map(|wanted| format!("--probe={}", wanted.text));
+        let statics = (self.usdt.iter()).map(|probe| format!("--usdt={}", probe.wanted.text));
+        let limit = format!("--probe-limit={}", self.probe_limit);
+        functions.chain(statics).chain([limit]).collect()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -111,7 +111,9 @@ fn remarks(state: &State) -> Vec<Line<'static>> {
         (state.message.clone(), NOTICE),
     ];
     let styled = |(text, style): (Option<String>, _)| Some(Line::styled(text?, style));
-    lines.into_iter().filter_map(styled).collect()
+    let notes = view.iter().flat_map(|view| &view.probe_notes);
+    let notes = notes.map(|note| (Some(note.clone()), NOTICE));
+    lines.into_iter().chain(notes).filter_map(styled).collect()
 }
 
 fn draw_body(frame: &mut Frame, area: Rect, state: &State) {

@@ -105,7 +105,7 @@ impl Screen {
         match (&self.recorder, self.state.selected_pid()) {
             (Some(recorder), _) => recorder.stop(),
             (None, Some(pid)) if self.state.traced() => {
-                match Recorder::start(pid, watch.is_narrowed()) {
+                match Recorder::start(pid, watch.is_narrowed(), watch.probes()) {
                     Ok(recorder) => self.recorder = Some(recorder),
                     Err(error) => self.tell(Err(error)),
                 }

@@ -72,7 +72,7 @@ impl Page {
         frame.render_widget(Paragraph::new(line).wrap(Wrap { trim: true }), top);
 
         let tables = match tables {
-            "" => "\nNo scopes in this interval. They come from programs built with the SDK.",
+            "" => "\nNo scopes in this interval. They come from the SDK, or from --probe.",
             tables => tables,
         };
         let hidden = tables.lines().count().saturating_sub(rest.height.into());

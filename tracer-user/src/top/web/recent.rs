@@ -85,11 +85,13 @@ impl Recent {
                 .push("The tables are of the last interval.".into());
             return Ok(Some((model, None)));
         }
+        let probe_notes = latest.probe_notes.clone();
         let end = state.trace.settled();
         let excerpt = state.trace.excerpt(end.saturating_sub(SHOWN_NS)..end)?;
         // The recording goes on while the excerpt is read.
         drop(state);
         let (mut model, origin) = draw(&excerpt)?;
+        model.notes.extend(probe_notes);
         model.counters.splice(..0, self.state().plots(origin));
         Ok(Some((model, Some(excerpt))))
     }
