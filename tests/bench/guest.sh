@@ -68,22 +68,12 @@ watch_screen() {
     tmux kill-session
 }
 
-programs() {
-    echo 1 >/proc/sys/kernel/bpf_stats_enabled
-    # shellcheck disable=SC2016 # The traced shell expands these.
-    record programs -F 99 -- bash -c '"$LOAD" --jobs "$JOBS" --lengths-us 500 --in-flight 4
-        grep -h -E "^(prog_tag|run_time_ns|run_cnt|verified_insns)" /proc/$PPID/fdinfo/* >/out/programs
-        tail -n 1000 /proc/kallsyms | grep bpf_prog_ >/out/program-names'
-    echo 0 >/proc/sys/kernel/bpf_stats_enabled
-}
-
 # samply asks for this even as root.
 echo 1 >/proc/sys/kernel/perf_event_paranoid
 for ((round = 0; round < REPEATS; round++)); do
     stacks
     jobs_cost
 done
-programs
 
 cp "$GPUTRACE" "$LOAD" /tmp
 mkfifo -m 666 /tmp/never

@@ -5,6 +5,7 @@ pub mod prometheus;
 mod report;
 mod shapes;
 mod statistics;
+mod steal;
 
 pub use xtask::command::quote;
 pub use xtask::guest::{Gpu, Guest, Kernel, Outcome};
@@ -15,3 +16,4 @@ pub use self::data::{shared_data, skip};
 pub use self::report::assert_report_matches_sql;
 pub use self::shapes::check_shapes;
 pub use self::statistics::{assert_near, median, percentile};
+pub use self::steal::with_stolen_ns;

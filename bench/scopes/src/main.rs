@@ -96,14 +96,14 @@ fn attach(gputrace: &str) -> Child {
     tracer
 }
 
-/// A dropped scope is cheaper than a recorded one, so a loss voids the figures.
-fn detach(tracer: Child) {
+/// Returns what the tracer printed.
+fn detach(tracer: Child) -> String {
     // SAFETY: the call takes no pointer, and the child is not yet reaped.
     unsafe { libc::kill(tracer.id() as i32, libc::SIGINT) };
     let output = tracer.wait_with_output().expect("the tracer is our child");
-    let messages = String::from_utf8_lossy(&output.stderr);
-    assert!(messages.contains("nothing was lost"), "{messages}");
+    assert!(output.status.success(), "{output:?}");
     assert!(!gputrace_sdk::is_active());
+    String::from_utf8_lossy(&output.stderr).into()
 }
 
 fn main() {
@@ -125,11 +125,18 @@ fn main() {
         sleep(FRAME);
     };
     let mut results = BTreeMap::new();
-    for _ in 0..repeats.parse().expect("REPEATS is a number") {
+    let repeats: u32 = repeats.parse().expect("REPEATS is a number");
+    for _ in 0..repeats {
         repeat(&WITHOUT_TRACER, IDLE, || {}, &mut results);
         let tracer = attach(gputrace);
         repeat(&WITH_TRACER, RECORDED, end_frame, &mut results);
-        detach(tracer);
+        let messages = detach(tracer);
+        // A dropped scope is cheaper than a recorded one, so a loss voids the figures. A single
+        // round only shows that the benchmark runs, and may be on a busy machine.
+        assert!(
+            repeats == 1 || messages.contains("nothing was lost"),
+            "{messages}"
+        );
     }
     println!("{results:?}");
 }

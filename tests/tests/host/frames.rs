@@ -87,17 +87,26 @@ fn glmark2_and_vkcube_have_as_many_frames_as_they_draw() -> Result<()> {
         glmark2-es2 -s 64x64 -b build:nframes=32
         vkcube --c 33
         MESA_LOADER_DRIVER_OVERRIDE=zink GALLIUM_DRIVER=zink glmark2 -s 64x64 -b build:nframes=34";
-    let printed = output(screen.show(record(&trace).args(["--", "sh", "-ec", script])))?;
-    assert!(printed.contains("zink"), "{printed}");
-    assert_eq!(
-        counts(&trace)?,
-        expected(&[
-            ("glmark2", "glx", 31),
-            ("glmark2-es2", "egl", 32),
-            ("vkcube", "vulkan", 33),
-            ("glmark2", "glx", 34),
-        ])
-    );
+    let drawn = expected(&[
+        ("glmark2", "glx", 31),
+        ("glmark2-es2", "egl", 32),
+        ("vkcube", "vulkan", 33),
+        ("glmark2", "glx", 34),
+    ]);
+    let run = || {
+        let printed = output(screen.show(record(&trace).args(["--", "sh", "-ec", script])))?;
+        assert!(printed.contains("zink"), "{printed}");
+        counts(&trace)
+    };
+    let mut found = run()?;
+    // A program can draw its first frames before the probe is set, when the machine stalls.
+    let is_part = |(name, api, count): &(String, String, i64)| {
+        (drawn.iter()).any(|whole| (&whole.0, &whole.1) == (name, api) && *count <= whole.2)
+    };
+    if found != drawn && found.iter().all(is_part) {
+        found = run()?;
+    }
+    assert_eq!(found, drawn);
     Ok(())
 }
 

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../probed.h"
 #include "swap.h"
 
 static void draw(void *library, int frames)
@@ -16,6 +17,7 @@ static void draw(void *library, int frames)
 
 	if (!swap)
 		errx(1, "%s", dlerror());
+	await_probe(swap);
 	/* As long as a real driver takes to set up. */
 	usleep(300000);
 	for (int frame = 0; frame < frames; frame++) {

@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../probed.h"
 #include "swap.h"
 
 static long now(void)
@@ -41,10 +42,7 @@ int main(int argc, char **argv)
 
 	if (argc > 4)
 		prctl(PR_SET_NAME, argv[4]);
-	/* A probe is a breakpoint. Waiting for it loses no first frames on a busy machine. */
-	for (int tries = 0; tries < 2000 && *(volatile unsigned char *)eglSwapBuffers != 0xcc;
-	     tries++)
-		usleep(10000);
+	await_probe(eglSwapBuffers);
 	long last = now();
 	for (int frame = 0; !spikes || frame < spikes * every + every / 2; frame++) {
 		simulate();

@@ -36,7 +36,9 @@ troubles() {
 
 	start generic "$scheduler" --jobs 2 --in-flight 2 --lengths-us hang,50000
 	if [ -n "${i915:-}" ]; then
-		echo 100 | tee /sys/class/drm/"$i915"/device/drm/card*/engine/rcs0/heartbeat_interval_ms
+		# Early in a recording, a job is written as begun only behind one that was seen whole.
+		run first "$i915" --jobs 1
+		echo 200 | tee /sys/class/drm/"$i915"/device/drm/card*/engine/rcs0/heartbeat_interval_ms
 		start intel "$i915" --jobs 2 --in-flight 2 --lengths-us hang,5000
 	fi
 	run soft "$amdgpu" --jobs 2 --in-flight 2 --lengths-us hang,50000

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../probed.h"
 #include "runtime.h"
 
 #define LAUNCHES 20
@@ -58,9 +59,8 @@ int main(void)
 	kernels = create("kernel_trace", "Agent_Id,Queue_Id,Dispatch_Id,Kernel_Name");
 	counters = create("counter_collection",
 			  "Agent_Id,Queue_Id,Dispatch_Id,Kernel_Name,Counter_Name,Counter_Value");
-	// A child of unshare is not held while its probes go in. A probe is a breakpoint.
-	for (int i = 0; i < 2000 && *(volatile unsigned char *)hipLaunchKernel != 0xcc; i++)
-		usleep(10000);
+	// A child of unshare is not held while its probes go in.
+	await_probe(hipLaunchKernel);
 	usleep(200000);
 	static char names[][8] = { "first", "second" };
 	for (int i = 0; i < 2; i++) {

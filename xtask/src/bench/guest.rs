@@ -1,6 +1,5 @@
 //! Benchmarks that need a GPU driver or a kernel setting. Their times are emulated.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -8,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::Bench;
-use super::figures::{Row, Series, digits};
+use super::figures::{Row, Series};
 use crate::command::{cargo, output, quote};
 use crate::guest::{Gpu, Guest, Kernel, Outcome};
 use crate::workloads::{compile, gpu_program};
@@ -105,7 +104,7 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         let share = |[before, after]: &[f64; 2]| (after - before) / watch_ms as f64 / 1e4;
         Ok(Series::of(&pairs(&outcome, &format!("top-{name}"))?, share))
     };
-    let mut rows = vec![
+    Ok(vec![
         Row::versus(
             "emulated, stacks: added CPU time",
             "s",
@@ -134,9 +133,7 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             "top",
             top("top")?,
         ),
-    ];
-    rows.extend(programs(&outcome)?);
-    Ok(rows)
+    ])
 }
 
 /// The two numbers on each line of a result file.
@@ -147,42 +144,4 @@ fn pairs(outcome: &Outcome, name: &str) -> Result<Vec<[f64; 2]>> {
         .map(str::parse)
         .collect::<Result<_, _>>()?;
     Ok(numbers.as_chunks().0.to_vec())
-}
-
-/// From the kernel's own statistics, in each program's fdinfo.
-fn programs(outcome: &Outcome) -> Result<Vec<Row>> {
-    let (names, infos) = (outcome.read("program-names")?, outcome.read("programs")?);
-    let mut rows = BTreeMap::new();
-    for info in infos.split("prog_tag:") {
-        let words: Vec<&str> = info.split_whitespace().collect();
-        let [
-            tag,
-            "run_time_ns:",
-            time,
-            "run_cnt:",
-            runs,
-            "verified_insns:",
-            verified,
-        ] = words[..]
-        else {
-            continue;
-        };
-        let name = names
-            .split(&format!("bpf_prog_{tag}_"))
-            .nth(1)
-            .and_then(|rest| rest.split_whitespace().next());
-        let each = match (time.parse::<f64>()?, runs.parse::<f64>()?) {
-            (_, 0.0) => "did not run".to_owned(),
-            (time, runs) => format!("{} µs a run", digits(time / runs / 1e3)),
-        };
-        rows.insert(
-            name.unwrap_or(tag),
-            format!("{each}; {verified} instructions verified"),
-        );
-    }
-    ensure!(rows.contains_key("on_switch"), "no statistics in:\n{infos}");
-    Ok(rows
-        .into_iter()
-        .map(|(name, shown)| Row::alone(&format!("emulated, `{name}`"), shown))
-        .collect())
 }

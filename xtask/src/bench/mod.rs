@@ -3,6 +3,7 @@
 mod figures;
 mod guest;
 mod host;
+mod programs;
 mod replay;
 mod scopes;
 mod timed;
@@ -35,8 +36,10 @@ pub enum Benchmark {
     Report,
     /// The SDK's scopes, beside microprofile and Tracy
     Scopes,
-    /// In a guest: samply, trace-cmd, top, and each eBPF program's cost
+    /// In a guest: samply, trace-cmd and top
     Guest,
+    /// In guests: each eBPF program's run time and size
+    Programs,
 }
 
 #[derive(clap::Args)]
@@ -118,6 +121,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Report => replay::report(&bench),
             Benchmark::Scopes => scopes::scopes(&bench),
             Benchmark::Guest => guest::all(&bench),
+            Benchmark::Programs => programs::all(&bench),
         };
         rows?.iter().for_each(|row| println!("{row}"));
     }

@@ -61,6 +61,7 @@ unshare --time --boottime 1000000 --monotonic 500000 --fork "$GPUTRACE" record -
     --counters cpu.page_faults -o changes.pftrace -- bash "$OLDPWD/$0" --traced 2>/out/changes.txt
 wait $TOP
 cp changes.pftrace top.json /out/
+echo voluntary >/sys/kernel/debug/sched/preempt
 
 "$LOAD" --node /dev/dri/renderD128 --jobs 10000 --lengths-us 60000 --period-us 100000 &
 load=$!

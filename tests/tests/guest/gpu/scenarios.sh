@@ -56,7 +56,7 @@ cat /sys/kernel/debug/mock_amdgpu/jobs >/out/amdgpu-mock.tsv
 # The engines are full from before this recording until after it.
 loads=()
 for driver; do
-    (until [ -e /tmp/recorded ]; do load "$driver" cut --jobs 10 --lengths-us 700000 --in-flight 3; done) &
+    (until [ -e /tmp/recorded ]; do load "$driver" cut --jobs 10 --lengths-us 600000 --in-flight 3; done) &
     (sleep 2; until [ -e /tmp/recorded ]; do load "$driver" cut --jobs 4 --lengths-us 300000 --in-flight 2; done) &
     loads+=($!)
 done

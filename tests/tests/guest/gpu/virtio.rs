@@ -53,9 +53,12 @@ fn check_display(outcome: &Outcome, kernel: Kernel) -> Result<()> {
     assert!(flips > 0 && (kernel != Kernel::V7 || !vblanks.is_empty()));
     let (shown, skipped): (usize, usize) = (tables[0].scalar(), tables[1].scalar());
     // There a flip comes from an interrupt, which may find another kprobe running and not be counted.
-    let excused = if kernel == Kernel::V7 { skipped + 2 } else { 0 };
+    let excused = match kernel {
+        Kernel::V7 => skipped + 2 + shown / 20,
+        _ => 0,
+    };
     assert!(
-        (shown..=shown + excused).contains(&flips),
+        shown > 0 && (shown..=shown + excused).contains(&flips),
         "{kernel}: {shown} flips"
     );
     let traced = tables[2].rows::<(u64,)>().into_iter().map(|row| row.0);

@@ -1,7 +1,7 @@
 //! The figures in a trace, against what the workload and the kernel counted.
 
 use anyhow::Result;
-use gputrace_tests::{assert_near, compile, query_clean, quote};
+use gputrace_tests::{assert_near, compile, query_clean, quote, with_stolen_ns};
 
 use super::{Place, succeeded, text};
 
@@ -24,12 +24,9 @@ fn a_known_split_shows_by_name_and_running_time_matches_the_cpu_clock() -> Resul
         ("fp", "-fno-omit-frame-pointer"),
     ] {
         let (place, program) = (Place::new(), compile("split", &["split.c"], &[flag]));
-        let output = succeeded(
-            place
-                .record(&["--call-graph", mode, "--"])
-                .arg(program)
-                .output()?,
-        );
+        let mut record = place.record(&["--call-graph", mode, "--"]);
+        let (output, stolen) = with_stolen_ns(|| record.arg(program).output());
+        let output = succeeded(output?);
         let queries = [
             &*samples_in("heavy_part"),
             &samples_in("light_part"),
@@ -40,7 +37,8 @@ fn a_known_split_shows_by_name_and_running_time_matches_the_cpu_clock() -> Resul
             .iter()
             .map(|table| table.scalar())
             .collect();
-        let running = figures[3] / text(&output.stdout).trim().parse::<f64>()?;
+        let clock: f64 = text(&output.stdout).trim().parse()?;
+        let running = figures[3] / clock;
         println!(
             "{mode}: {:.1} % and {:.1} %; running time is {running:.4} of the CPU clock",
             figures[0], figures[1]
@@ -48,7 +46,11 @@ fn a_known_split_shows_by_name_and_running_time_matches_the_cpu_clock() -> Resul
         assert_near("heavy_part", figures[0], 70.0, 3.0);
         assert_near("light_part", figures[1], 30.0, 3.0);
         assert_near("main", figures[2], 100.0, 3.0);
-        assert_near("running time", running, 1.0, 0.05);
+        let allowed = 0.95..=1.05 + stolen / clock;
+        assert!(
+            allowed.contains(&running),
+            "{running} is not in {allowed:?}"
+        );
     }
     Ok(())
 }

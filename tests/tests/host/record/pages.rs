@@ -100,7 +100,7 @@ fn status(server: &str, path: &str, host: &str) -> Result<String> {
 #[test]
 fn the_live_page_freezes_captures_and_switches_groups() -> Result<()> {
     let quietly = |command: &mut Command| Guarded::spawn(command.stdout(Stdio::null()));
-    let mut game = quietly(Command::new(spiky()).args(["0", "50", "300", NAME]));
+    let mut game = quietly(Command::new(spiky()).args(["0", "20", "300", NAME]));
     let scoped = compile("lifecycle", &["sdk/lifecycle.c"], &[]);
     let mut scoped = quietly(Command::new(scoped).arg("forever"));
     let pids = format!("{},{}", game.pid(), scoped.pid());

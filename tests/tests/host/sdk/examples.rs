@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use gputrace_tests::{median, query_clean};
+use gputrace_tests::{median, query_clean, with_stolen_ns};
 use serde_json::json;
 use xtask::command::output;
 
@@ -29,7 +29,8 @@ const REST: &str = "
       and state.ts < slice.ts + slice.dur and slice.ts < state.ts + state.dur";
 
 fn check_game(trace: &Trace, program: &Path) -> Result<()> {
-    let printed = output(&mut trace.run(program, &[]))?;
+    let (printed, stolen) = with_stolen_ns(|| output(&mut trace.run(program, &[])));
+    let printed = printed?;
     let tables = query_clean(&trace.path, &[NESTING, STEPS, TOTALS, REST])?;
     let main = program.file_name().unwrap().to_str().unwrap();
     let expected = [
@@ -64,9 +65,12 @@ fn check_game(trace: &Trace, program: &Path) -> Result<()> {
         ("draw", 1.0),
         ("pass 1", 0.5),
     ] {
-        // Time that the host takes from a virtual CPU is not on the thread's own clock.
-        let share = number(&scope(name)["cpu_ns"]) / (FRAMES * ms * MS);
-        assert!((0.9..1.4).contains(&share), "{name}: {share}");
+        let (shown, spun) = (number(&scope(name)["cpu_ns"]), FRAMES * ms * MS);
+        let allowed = 0.9 * spun..1.4 * spun + stolen;
+        assert!(
+            allowed.contains(&shown),
+            "{name}: {shown} is not in {allowed:?}"
+        );
         let parts = ["cpu_ns", "runnable_ns", "blocked_ns"].map(|part| number(&scope(name)[part]));
         assert_eq!(parts.iter().sum::<f64>(), number(&scope(name)["total_ns"]));
     }

@@ -99,8 +99,8 @@ fn names_outlast_their_files_and_processes() {
         .add("second", "nested.c", &["-DVARIANT=_two"]);
     scene.record(
         "",
-        "cp first deleted; ./deleted 50 deleted
-        cp first renamed; ./renamed 50; cp second new; mv new renamed; ./renamed 50
+        "cp first deleted; ./deleted 400 deleted
+        cp first renamed; ./renamed 400; cp second new; mv new renamed; ./renamed 50
         cp first rewritten; ./rewritten 50; sleep 1; cp second rewritten; ./rewritten 50
         for turn in {1..10}; do cp first brief; ./brief 10; rm brief; done",
     );
@@ -135,7 +135,7 @@ fn a_container_is_seen_through_its_own_root_and_ids() {
     // Each container has ended, and its /tmp with it, before its last frames are named.
     let printed = scene.record(
         "",
-        r#"for command in '/by-id 50' '/opt/by-link 50' /generated; do
+        r#"for command in '/by-id 400' '/opt/by-link 400' /generated; do
             unshare --mount --pid --fork sh -c "mount -t tmpfs none root/tmp && exec chroot root $command"
         done"#,
     );

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
-use gputrace_tests::{assert_near, compile, shared_data};
+use gputrace_tests::{compile, shared_data, with_stolen_ns};
 use serde_json::{Value, json};
 
 use super::{Machine, Running, intervals, text, top};
@@ -158,7 +158,8 @@ fn a_pid_is_shown_alone_with_its_cpu_time_whether_traced_or_not() {
     let pid = target.0.id();
     for (option, traced) in [("", true), ("--no-trace", false)] {
         let mut top = top(&format!("-p {pid} -n 1 -i 2s {option}"));
-        let (intervals, account) = with_cpu_account(pid, || intervals(&mut top));
+        let ((intervals, account), stolen) =
+            with_stolen_ns(|| with_cpu_account(pid, || intervals(&mut top)));
         let [interval] = &intervals[..] else {
             panic!("{intervals:?}");
         };
@@ -179,7 +180,8 @@ fn a_pid_is_shown_alone_with_its_cpu_time_whether_traced_or_not() {
             figure(&process["cpu_ns"]),
             used_by(end) - used_by(end - length),
         );
-        assert_near("the CPU share", shown / length, kernel / length, 0.04);
+        let (excess, allowed) = ((shown - kernel) / length, -0.04..=0.04 + stolen / length);
+        assert!(allowed.contains(&excess), "{excess} is not in {allowed:?}");
     }
 }
 

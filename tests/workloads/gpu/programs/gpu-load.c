@@ -195,16 +195,21 @@ static void wait_for(struct gpu_job **jobs, uint32_t index)
 		gpu_wait(jobs[index], path);
 }
 
+/* Keeps the threads' periods in step, however long each takes to open the device. */
+static pthread_barrier_t opened;
+
 static void *run_load(void *unused)
 {
 	struct gpu *gpu = gpu_open(options.node);
 	struct list buffers = create_buffers(gpu);
 	struct gpu_job **jobs = calloc(options.jobs, sizeof(*jobs));
-	uint64_t first_ns = gpu_now_ns() + options.delay_us * NS_PER_US;
+	uint64_t first_ns;
 	uint32_t waited = 0;
 
 	if (!jobs)
 		err(1, "calloc");
+	pthread_barrier_wait(&opened);
+	first_ns = gpu_now_ns() + options.delay_us * NS_PER_US;
 	for (uint32_t i = 0; i < options.jobs; i++) {
 		if (i == 0 ? options.delay_us : options.period_us)
 			gpu_sleep_until(first_ns + i * NS_PER_US * options.period_us);
@@ -231,6 +236,7 @@ int main(int argc, char **argv)
 	pthread_t threads[MAX_THREADS];
 
 	parse_options(argc, argv);
+	pthread_barrier_init(&opened, NULL, options.threads ? options.threads : 1);
 	if (!options.threads)
 		run_load(NULL);
 	for (uint32_t i = 0; i < options.threads; i++)

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "../../frames/swap.h"
+#include "../../probed.h"
 #include "../backend.h"
 
 /* Tests look for these functions in stacks. */
@@ -259,6 +260,7 @@ int main(int argc, char **argv)
 		errx(1, "pthread_create");
 	pin(0);
 	gpu = gpu_open(NODE);
+	await_probe(eglSwapBuffers);
 	/* As long as a real driver takes to set up. */
 	usleep(500000);
 
