@@ -4,7 +4,7 @@ use gputrace_ebpf::config::{blocks, call_graph};
 use gputrace_ebpf::program::Program;
 
 use super::{Probe, Probed, Role, Source, sched};
-use crate::kernel::{Kallsyms, Point, Unavailable};
+use crate::kernel::{Point, Unavailable};
 
 pub const SOURCE: Source = Source {
     name: "blocking",
@@ -19,10 +19,10 @@ fn probe(probe: &mut Probe) -> Probed {
     if probe.kernel.types().has("btf_trace_sched_exit_tp") {
         hooks.add(Program::Resume, Point::Tracepoint("sched_exit_tp"));
     } else {
-        let function = Kallsyms::get().entry_of("finish_task_switch");
+        let function = probe.kernel.symbols.entry_of("finish_task_switch");
         let function = function
             .ok_or_else(|| Unavailable::unknown_kernel("no hook where a thread resumes"))?;
-        hooks.add(Program::ResumeProbe, Point::Function(function.into()));
+        hooks.add(Program::ResumeProbe, Point::Function(function));
     }
     probe.config.blocks = match probe.settings.gpu_waits_only {
         true => blocks::GPU,

@@ -6,7 +6,7 @@ use gputrace_ebpf::config::MarkerLayout;
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe, Probed, Role, Source};
-use crate::kernel::{Kallsyms, Unavailable};
+use crate::kernel::Unavailable;
 
 pub const SOURCE: Source = Source {
     name: "markers",
@@ -37,7 +37,8 @@ fn probe(probe: &mut Probe) -> Probed {
         operations_write: types.field::<u64>("file_operations.write")?,
         ..MarkerLayout::default()
     };
-    probe.config.symbols.marker_write = Kallsyms::get().address_of(HANDLER).ok_or_else(|| {
+    let handler = probe.kernel.symbols.address_of(HANDLER);
+    probe.config.symbols.marker_write = handler.ok_or_else(|| {
         Unavailable::absent(
             format!("/proc/kallsyms has no address for {HANDLER}"),
             "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_TRACING",

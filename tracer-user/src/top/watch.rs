@@ -16,7 +16,7 @@ use super::tasks::{self, Tasks};
 use super::web::Recent;
 use crate::counters::{Catalogue, Monitor};
 use crate::devices::{self, Device};
-use crate::kernel::{self, Kallsyms, clock, privileges};
+use crate::kernel::{self, clock, privileges};
 use crate::process::{Interrupts, raise_file_limit};
 use crate::sources::{Role, Sched, Settings, Source, calls, sdk::Switches};
 use crate::summary::{self, Snapshot, Summary};
@@ -235,7 +235,6 @@ impl Watch {
         }
         self.summaries.close();
         self.tracer.take().map(Tracer::finish).transpose()?;
-        Kallsyms::forget();
         *self = Self {
             remaining: self.remaining,
             lost: std::mem::take(&mut self.lost),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Prepared, Tracer};
 use crate::devices::{self, Device};
 use crate::event::{Arrival, Event};
-use crate::kernel::{Cpus, Kallsyms, Kernel, clock};
+use crate::kernel::{Cpus, Kernel, clock};
 use crate::sources::{Probe, Role, Start};
 use crate::timeline::{Item, Loss};
 
@@ -98,7 +98,6 @@ impl Prepared {
 
     /// Tries again the sources that found no driver, and returns the names of those that now run.
     fn start_absent_sources(&mut self, new: &[Device]) -> Result<Vec<&'static str>> {
-        Kallsyms::forget();
         let (kernel, mut config) = (Kernel::load()?, self.programs.config());
         let mut counters = self.settings.counters.select()?;
         counters.retain(|chosen| chosen.scope.device.iter().any(|own| new.contains(own)));

@@ -49,7 +49,7 @@ fn probe(probe: &mut Probe) -> Probed {
             .map(drop)
     });
     hooks.optional("jobs from before the start", |_| {
-        probe.config.symbols.i915_fence_ops = fence_ops("i915_fence_ops")?;
+        probe.config.symbols.i915_fence_ops = fence_ops(probe.kernel, "i915_fence_ops")?;
         Ok(())
     });
 

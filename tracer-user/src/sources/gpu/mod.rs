@@ -15,7 +15,7 @@ use gputrace_ebpf::config::FenceLayout;
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe};
-use crate::kernel::{Kallsyms, Kernel, Unavailable};
+use crate::kernel::{Kernel, Unavailable};
 
 /// Checks that a driver is in the kernel, by one of its tracepoints.
 fn require_driver(probe: &Probe, module: &str, tracepoint: &str) -> Result<(), Unavailable> {
@@ -78,8 +78,8 @@ fn add_submit_call(hooks: &mut Hooks, probe: &Probe, ioctl: &str) {
 }
 
 /// The address of a table of fence callbacks, which tells a fence's kind.
-fn fence_ops(name: &str) -> Result<u64, Unavailable> {
-    Kallsyms::get().address_of(name).ok_or_else(|| {
+fn fence_ops(kernel: &Kernel, name: &str) -> Result<u64, Unavailable> {
+    kernel.symbols.address_of(name).ok_or_else(|| {
         Unavailable::new(
             format!("/proc/kallsyms has no address for {name}"),
             "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_KALLSYMS_ALL",

@@ -29,7 +29,7 @@ fn probe(probe: &mut Probe) -> Probed {
         "dma_fence_signaled",
         &["dma_fence"],
     )?;
-    probe.config.symbols.virtio_fence_ops = fence_ops("virtio_gpu_fence_ops")?;
+    probe.config.symbols.virtio_fence_ops = fence_ops(probe.kernel, "virtio_gpu_fence_ops")?;
 
     let types = kernel.tracepoint("virtio_gpu_cmd_queue", &[])?;
     types.check_first("virtio_gpu_fence.f")?;

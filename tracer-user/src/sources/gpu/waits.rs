@@ -74,8 +74,8 @@ fn probe(probe: &mut Probe) -> Probed {
     hooks.optional("jobs behind timeline points and merged fences", |_| {
         kernel.types().check_first("dma_fence_chain.base")?;
         kernel.types().check_first("dma_fence_array.base")?;
-        probe.config.symbols.chain_fence_ops = fence_ops("dma_fence_chain_ops")?;
-        probe.config.symbols.array_fence_ops = fence_ops("dma_fence_array_ops")?;
+        probe.config.symbols.chain_fence_ops = fence_ops(kernel, "dma_fence_chain_ops")?;
+        probe.config.symbols.array_fence_ops = fence_ops(kernel, "dma_fence_array_ops")?;
         Ok(())
     });
     hooks.into_source()

@@ -20,6 +20,8 @@ use crate::timeline::Symbol;
 
 /// A file with more is named from its symbol table.
 const MAX_DWARF_BYTES: u64 = 2 << 30;
+/// Inflating is slow for the first 32 KiB of each piece, which refer to the one before.
+const COPY_BYTES: usize = 512 << 10;
 const MAX_INLINED: usize = 64;
 const BUILD_ID: &str = ".note.gnu.build-id";
 const SECTIONS: [&str; 11] = [
@@ -111,7 +113,7 @@ impl Extract {
     fn of(file: &File) -> Option<Self> {
         untrusted::parse(file, |parsed| {
             let mut extract = Self {
-                output: BufWriter::new(memory_file()?),
+                output: BufWriter::with_capacity(COPY_BYTES, memory_file()?),
                 headers: vec![zeroed()],
                 names: vec![0],
                 base: parsed.relative_address_base(),
