@@ -53,10 +53,20 @@ impl PartialEq for Batch {
 
 impl Eq for Batch {}
 
+/// A batch is a sorted run from each CPU. Merging is quicker for a few runs, and radix for many.
+fn sort(events: &mut [Event]) {
+    const MANY_RUNS: usize = 12;
+    let mut run_ends = (events.array_windows()).filter(|[one, next]| next.time() < one.time());
+    match run_ends.nth(MANY_RUNS) {
+        Some(_) => radsort::sort_by_key(events, Event::time),
+        None => events.sort_by_key(Event::time),
+    }
+}
+
 impl Window {
     /// A watermark of `u64::MAX` retires the producer.
     pub fn add(&mut self, producer: usize, mut events: Vec<Event>, watermark: u64) {
-        events.sort_by_key(Event::time);
+        sort(&mut events);
         self.bytes += events.iter().map(Event::bytes).sum::<usize>();
         self.late += events.partition_point(|event| event.time() < self.released) as u64;
         if let Some(first) = events.first() {
@@ -147,6 +157,19 @@ mod tests {
             taken.extend(times_until(&mut window, u64::MAX));
             sent.sort_unstable();
             prop_assert_eq!((taken, window.late), (sent, 0));
+        }
+
+        #[test]
+        fn events_of_one_time_keep_their_order(times in prop::collection::vec(0..9u64, 0..80)) {
+            let mut sent: Vec<(u64, u32)> = times.iter().map(|time| time << 30).zip(0..).collect();
+            let mut window = Window::default();
+            window.add(0, sent.iter().map(|&(time, pid)| Event::Unmapped { time, pid }).collect(), 0);
+            let taken = std::iter::from_fn(|| match window.take_until(u64::MAX)? {
+                Event::Unmapped { time, pid } => Some((time, pid)),
+                _ => None,
+            });
+            sent.sort_unstable();
+            prop_assert_eq!(taken.collect::<Vec<_>>(), sent);
         }
     }
 
