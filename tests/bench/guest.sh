@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs in a guest with the amdgpu mock, for `cargo xtask bench`.
+# Runs in a guest, for `cargo xtask bench`: once without a GPU and once with the amdgpu mock.
 # Each measurement adds a line of numbers to a file in /out.
 set -euo pipefail
 : "${GPUTRACE:?}" "${SAMPLY:?}" "${COMPUTE:?}" "${LOAD:?}"
@@ -72,8 +72,9 @@ watch_screen() {
 echo 1 >/proc/sys/kernel/perf_event_paranoid
 for ((round = 0; round < REPEATS; round++)); do
     stacks
-    jobs_cost
+    if [ -e /dev/dri/renderD128 ]; then jobs_cost; fi
 done
+[ -e /dev/dri/renderD128 ] || exit 0
 
 cp "$GPUTRACE" "$LOAD" /tmp
 mkfifo -m 666 /tmp/never

@@ -56,15 +56,14 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         bench.repeats,
         bench.scaled(3000),
     );
-    let guest = Guest::new(Kernel::V6_12).gpu(Gpu::MockAmdgpu).name("bench");
-    let outcome = guest
-        .timeout(Duration::from_secs(600) * bench.repeats)
-        .run(script)?;
+    let guest = || Guest::new(Kernel::V6_12).timeout(Duration::from_secs(600) * bench.repeats);
+    let without_gpu = guest().name("bench-without-gpu").run(script.clone())?;
+    let outcome = guest().gpu(Gpu::MockAmdgpu).name("bench").run(script)?;
     for round in 0..bench.repeats {
-        bench.recorded(
-            &outcome.read(&format!("summary-stacks-{round}"))?,
-            "samples",
-        )?;
+        for outcome in [&without_gpu, &outcome] {
+            let summary = outcome.read(&format!("summary-stacks-{round}"))?;
+            bench.recorded(&summary, "samples")?;
+        }
         for mode in ["plain", "stacked"] {
             let count = bench.recorded(
                 &outcome.read(&format!("summary-{mode}-{round}"))?,
@@ -74,44 +73,28 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         }
     }
 
-    let added =
-        |name: &str, untraced: &str, figure: fn([f64; 2]) -> f64, scale: f64| -> Result<Series> {
-            let rounds: Vec<_> = pairs(&outcome, name)?
-                .into_iter()
-                .zip(pairs(&outcome, untraced)?)
-                .collect();
-            Ok(Series::of(&rounds, |&(own, base)| {
-                (figure(own) - figure(base)) * scale
-            }))
-        };
-    let stacks = |name| {
-        added(
-            &format!("stacks-{name}"),
-            "stacks-untraced",
-            |[user, system]| user + system,
-            1.0,
-        )
+    let stacks = |figure, outcome| -> Result<Row> {
+        let time = |name| added(outcome, "stacks", name, |[user, system]| user + system);
+        Ok(Row::versus(
+            figure,
+            "s",
+            time("gputrace")?,
+            "samply",
+            time("samply")?,
+        ))
     };
     let job = |name| {
-        added(
-            &format!("jobs-{name}"),
-            "jobs-untraced",
-            |[before, after]| after - before,
-            1e6 / jobs as f64,
-        )
+        added(&outcome, "jobs", name, |[before, after]| {
+            (after - before) * 1e6 / jobs as f64
+        })
     };
     let top = |name| -> Result<Series> {
         let share = |[before, after]: &[f64; 2]| (after - before) / watch_ms as f64 / 1e4;
         Ok(Series::of(&pairs(&outcome, &format!("top-{name}"))?, share))
     };
     Ok(vec![
-        Row::versus(
-            "emulated, stacks: added CPU time",
-            "s",
-            stacks("gputrace")?,
-            "samply",
-            stacks("samply")?,
-        ),
+        stacks("emulated, stacks: added CPU time", &without_gpu)?,
+        stacks("emulated, stacks with a GPU's hooks on too", &outcome)?,
         Row::versus(
             "emulated, a GPU job: added CPU time",
             "µs",
@@ -134,6 +117,23 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             top("top")?,
         ),
     ])
+}
+
+/// What a tracer added to some work's figure, in each round.
+fn added(
+    outcome: &Outcome,
+    work: &str,
+    tracer: &str,
+    figure: impl Fn([f64; 2]) -> f64,
+) -> Result<Series> {
+    let results = |name| pairs(outcome, &format!("{work}-{name}"));
+    let rounds: Vec<_> = results(tracer)?
+        .into_iter()
+        .zip(results("untraced")?)
+        .collect();
+    Ok(Series::of(&rounds, |&(own, base)| {
+        figure(own) - figure(base)
+    }))
 }
 
 /// The two numbers on each line of a result file.
