@@ -53,20 +53,10 @@ impl PartialEq for Batch {
 
 impl Eq for Batch {}
 
-/// A batch is a sorted run from each CPU. Merging is quicker for a few runs, and radix for many.
-fn sort(events: &mut [Event]) {
-    const MANY_RUNS: usize = 12;
-    let mut run_ends = (events.array_windows()).filter(|[one, next]| next.time() < one.time());
-    match run_ends.nth(MANY_RUNS) {
-        Some(_) => radsort::sort_by_key(events, Event::time),
-        None => events.sort_by_key(Event::time),
-    }
-}
-
 impl Window {
     /// A watermark of `u64::MAX` retires the producer.
     pub fn add(&mut self, producer: usize, mut events: Vec<Event>, watermark: u64) {
-        sort(&mut events);
+        events.sort_by_key(Event::time);
         self.bytes += events.iter().map(Event::bytes).sum::<usize>();
         self.late += events.partition_point(|event| event.time() < self.released) as u64;
         if let Some(first) = events.first() {
