@@ -277,12 +277,16 @@ impl Programs {
             .map(|(hook, _)| hook)
     }
 
-    pub fn set_recording(&mut self, recording: bool) -> Result<()> {
+    /// Frees what only loading needs, which takes some milliseconds.
+    pub fn forget_types(&mut self) {
         if self.types.take().is_some() {
             // Its many small pieces would stay resident.
             // SAFETY: the call has no preconditions.
             unsafe { libc::malloc_trim(0) };
         }
+    }
+
+    pub fn set_recording(&mut self, recording: bool) -> Result<()> {
         let mut gate: Array<_, u32> = self
             .ebpf
             .map_mut("RECORDING")

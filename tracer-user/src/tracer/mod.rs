@@ -69,10 +69,8 @@ impl Prepared {
         let drain = pipeline::drain(&mut self.programs, &self.feed)?;
         let machine = changes::Machine::watch()?;
         let system = nix::sys::utsname::uname()?;
+        self.programs.forget_types();
         let session = Session {
-            realtime: clock::read(ClockId::CLOCK_REALTIME),
-            monotonic: clock::read(ClockId::CLOCK_MONOTONIC),
-            start: clock::now(),
             host: system.nodename().to_string_lossy().into(),
             kernel: system.release().to_string_lossy().into(),
             cpus: aya::util::nr_cpus().map_err(|(_, error)| error)? as u32,
@@ -83,6 +81,10 @@ impl Prepared {
                 .map(|(source, _)| source.name.to_owned())
                 .collect(),
             sample_hz: self.sample_hz,
+            realtime: clock::read(ClockId::CLOCK_REALTIME),
+            monotonic: clock::read(ClockId::CLOCK_MONOTONIC),
+            // Last, since events are missed from this time until the next line has run.
+            start: clock::now(),
         };
         self.programs.set_recording(true)?;
         self.running
