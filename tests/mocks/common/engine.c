@@ -9,18 +9,18 @@ static struct mock_work *running_work(struct mock_engine *engine)
 	return list_first_entry_or_null(&engine->queue, struct mock_work, link);
 }
 
-/* Times follow from the script alone, so a late timer delays the interrupt but not the work. */
-static void start(struct mock_engine *engine, struct mock_work *work, u64 free_since_ns)
+/* The work is due as if no timer before it had been late, so that lateness does not add up. */
+static void start(struct mock_engine *engine, struct mock_work *work, u64 now_ns)
 {
-	struct mock_record *record = &work->record;
+	u64 planned_ns = max(work->record.handed_ns, engine->due_ns);
 
-	record->start_ns = max(record->handed_ns, free_since_ns);
+	work->record.start_ns = now_ns;
 	if (work->duration_us == MOCK_HANG) {
-		record->end_ns = U64_MAX;
+		engine->due_ns = U64_MAX;
 		return;
 	}
-	record->end_ns = record->start_ns + (u64)work->duration_us * NSEC_PER_USEC;
-	hrtimer_start(&engine->timer, record->end_ns, HRTIMER_MODE_ABS_HARD);
+	engine->due_ns = planned_ns + (u64)work->duration_us * NSEC_PER_USEC;
+	hrtimer_start(&engine->timer, engine->due_ns, HRTIMER_MODE_ABS_HARD);
 }
 
 static void report(const struct mock_work *work)
@@ -43,9 +43,10 @@ static void finish_due_work(struct mock_engine *engine)
 {
 	struct mock_work *work;
 
-	while ((work = running_work(engine)) && work->record.end_ns <= ktime_get_boottime_ns()) {
-		u64 end_ns = work->record.end_ns;
+	while ((work = running_work(engine)) && engine->due_ns <= ktime_get_boottime_ns()) {
+		u64 end_ns = ktime_get_boottime_ns();
 
+		work->record.end_ns = end_ns;
 		list_del(&work->link);
 		report(work);
 		engine->finish(engine, work);
@@ -76,19 +77,16 @@ void mock_engine_push(struct mock_engine *engine, struct mock_work *work)
 	work->record.handed_ns = ktime_get_boottime_ns();
 	list_add_tail(&work->link, &engine->queue);
 	if (running_work(engine) == work)
-		start(engine, work, 0);
+		start(engine, work, work->record.handed_ns);
 	spin_unlock_irqrestore(&engine->lock, flags);
 }
 
 void mock_engine_abort(struct mock_engine *engine)
 {
-	struct mock_work *work;
 	unsigned long flags;
 
 	spin_lock_irqsave(&engine->lock, flags);
-	work = running_work(engine);
-	if (work)
-		work->record.end_ns = min(work->record.end_ns, ktime_get_boottime_ns());
+	engine->due_ns = min(engine->due_ns, ktime_get_boottime_ns());
 	finish_due_work(engine);
 	spin_unlock_irqrestore(&engine->lock, flags);
 }
@@ -116,6 +114,7 @@ void mock_engine_init(struct mock_engine *engine, const char *device, const char
 	engine->device = device;
 	engine->name = name;
 	engine->finish = finish;
+	engine->due_ns = 0;
 	spin_lock_init(&engine->lock);
 	INIT_LIST_HEAD(&engine->queue);
 #if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 13, 0)

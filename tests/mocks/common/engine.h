@@ -32,6 +32,7 @@ struct mock_engine {
 	spinlock_t lock;
 	struct list_head queue; /* the first is running */
 	struct hrtimer timer;
+	u64 due_ns; /* of the running work, or else of the last */
 };
 
 void mock_engine_init(struct mock_engine *engine, const char *device, const char *name,

@@ -7,7 +7,7 @@ use gputrace_tests::{assert_near, gputrace, median};
 use serde::Deserialize;
 use xtask::command::output;
 
-use super::{each_driver, record};
+use super::{TrueJob, each_driver, record};
 
 #[derive(Debug, Deserialize)]
 struct TrueWait {
@@ -133,16 +133,17 @@ fn the_gpu_flame_graph_splits_time_by_caller_also_through_a_helper_thread() {
                     .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
                     .sum()
             };
-            let [scene, overlay] = ["draw_scene", "draw_overlay"]
-                .map(|function| 100.0 * weight(function) / weight(""));
-            println!("{label}, {mode}: {scene:.1} % and {overlay:.1} %");
-            assert_near(&format!("{label}, {mode}, draw_scene"), scene, 75.0, 2.0);
-            assert_near(
-                &format!("{label}, {mode}, draw_overlay"),
-                overlay,
-                25.0,
-                2.0,
-            );
+            // The two take turns. A busy host lengthens their jobs, and so moves the scripted 75/25.
+            let length = |job: &TrueJob| (job.end_ns - job.start_ns) as f64;
+            let total: f64 = truth.iter().map(length).sum();
+            for (turn, function) in ["draw_scene", "draw_overlay"].into_iter().enumerate() {
+                let own: f64 = truth.iter().skip(turn).step_by(2).map(length).sum();
+                let (shown, recorded) =
+                    (100.0 * weight(function) / weight(""), 100.0 * own / total);
+                let what = format!("{label}, {mode}, {function}");
+                println!("{what}: {shown:.1} %, recorded {recorded:.1} %");
+                assert_near(&what, shown, recorded, 2.0);
+            }
         }
     }
 }

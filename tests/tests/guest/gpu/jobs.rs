@@ -41,7 +41,7 @@ fn check(boot: &Boot, truth: &[TrueJob], label: &str) {
     assert_eq!(own.count(), truth.len(), "{label}");
 }
 
-fn check_times(boot: &Boot, truth: &[TrueJob], limit_ns: i64, label: &str) {
+fn check_times(boot: &Boot, truth: &[TrueJob], label: &str) {
     let start = median(
         truth
             .iter()
@@ -56,7 +56,10 @@ fn check_times(boot: &Boot, truth: &[TrueJob], limit_ns: i64, label: &str) {
         "{label}: {} jobs, median error {start} ns at the start, {end} ns at the end",
         truth.len()
     );
-    assert!(start.max(end) < limit_ns, "{label}: {start} and {end} ns");
+    assert!(
+        start.max(end) < MAX_MEDIAN_ERROR_NS,
+        "{label}: {start} and {end} ns"
+    );
 }
 
 #[test]
@@ -65,7 +68,7 @@ fn two_processes_jobs_each_appear_once_at_their_true_times() {
         let truth = boot.truth(driver, "mixed");
         assert_eq!(truth.len(), 550);
         check(boot, &truth, &label);
-        check_times(boot, &truth, MAX_MEDIAN_ERROR_NS, &label);
+        check_times(boot, &truth, &label);
     }
 }
 
@@ -75,9 +78,7 @@ fn jobs_that_nobody_waits_for_end_on_time() {
     for (boot, driver, label) in each_driver() {
         let truth = boot.truth(driver, "unwatched");
         check(boot, &truth, &label);
-        // The others' ends come from an emulated interrupt, and one stall moves so short a run's median.
-        let limit_ns = MAX_MEDIAN_ERROR_NS * if driver == "i915" { 1 } else { 4 };
-        check_times(boot, &truth, limit_ns, &format!("{label}, unwatched"));
+        check_times(boot, &truth, &format!("{label}, unwatched"));
     }
 }
 
