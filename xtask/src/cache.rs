@@ -69,9 +69,9 @@ impl Key {
         self
     }
 
-    /// Adds a file's content, or the names and contents of all the files under a folder.
+    /// Adds a file's content, or the names and contents of all the files under a folder and its links.
     pub fn path(mut self, path: &Path) -> Result<Self> {
-        for file in files_under(path)? {
+        for file in walk(path, true)? {
             let content =
                 fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
             self = self
@@ -88,14 +88,18 @@ impl Key {
 
 /// Every file at or under `path`, sorted. Links to folders are not entered.
 pub fn files_under(path: &Path) -> Result<Vec<PathBuf>> {
+    walk(path, false)
+}
+
+fn walk(path: &Path, enters_links: bool) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
     let mut files = Vec::new();
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            files.extend(files_under(&entry.path())?);
+        if entry.file_type()?.is_dir() || (enters_links && entry.path().is_dir()) {
+            files.extend(walk(&entry.path(), enters_links)?);
         } else if entry.path().is_file() {
             files.push(entry.path());
         }
@@ -154,6 +158,18 @@ mod tests {
         for (name, content) in [("a", "bd"), ("b", "bc"), ("ab", "c")] {
             assert_ne!(key("a", "bc")?, key(name, content)?);
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_key_follows_what_a_linked_folder_holds() -> Result<()> {
+        let (root, common) = (tempfile::tempdir()?, tempfile::tempdir()?);
+        std::os::unix::fs::symlink(common.path(), root.path().join("common"))?;
+        let key = |content: &str| {
+            fs::write(common.path().join("engine.c"), content)?;
+            Key::default().path(root.path()).map(Key::finish)
+        };
+        assert_ne!(key("old")?, key("new")?);
         Ok(())
     }
 }
