@@ -141,6 +141,8 @@ impl Watch {
         });
         let tracer = prepared.map(|prepared| prepared.start(&target, blank.target.clone(), sink));
         let tracer = tracer.transpose()?;
+        // A traced interval's times count from the recording's own start.
+        let start = tracer.as_ref().map_or(start, Tracer::start_time);
         privileges::keep_only(
             tracer
                 .as_ref()

@@ -135,6 +135,10 @@ impl Prepared {
 }
 
 impl Tracer {
+    pub fn start_time(&self) -> u64 {
+        self.start
+    }
+
     pub fn progress(&self) -> Arc<Progress> {
         self.prepared.feed.progress().clone()
     }
