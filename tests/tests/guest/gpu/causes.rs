@@ -136,13 +136,14 @@ fn the_gpu_flame_graph_splits_time_by_caller_also_through_a_helper_thread() {
             // The two take turns. A busy host lengthens their jobs, and so moves the scripted 75/25.
             let length = |job: &TrueJob| (job.end_ns - job.start_ns) as f64;
             let total: f64 = truth.iter().map(length).sum();
-            for (turn, function) in ["draw_scene", "draw_overlay"].into_iter().enumerate() {
+            for (turn, function, asked) in [(0, "draw_scene", 75.0), (1, "draw_overlay", 25.0)] {
                 let own: f64 = truth.iter().skip(turn).step_by(2).map(length).sum();
                 let (shown, recorded) =
                     (100.0 * weight(function) / weight(""), 100.0 * own / total);
                 let what = format!("{label}, {mode}, {function}");
                 println!("{what}: {shown:.1} %, recorded {recorded:.1} %");
                 assert_near(&what, shown, recorded, 2.0);
+                assert_near("the share that was asked for", recorded, asked, 8.0);
             }
         }
     }
