@@ -3,7 +3,7 @@
 
 use std::{env, fs, process};
 
-use gputrace::counters::definitions::Definitions;
+use gputrace_counters::definitions::Definitions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((format, content)) = bytes.split_first() else {

@@ -1,7 +1,7 @@
 //! A DRM client's fdinfo.
 #![no_main]
 
-use gputrace::devices::fdinfo::FdInfo;
+use gputrace_record::devices::fdinfo::FdInfo;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Some(info) = FdInfo::parse(text) {

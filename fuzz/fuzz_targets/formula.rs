@@ -1,7 +1,7 @@
 //! A formula in each of the three notations, evaluated on awkward values.
 #![no_main]
 
-use gputrace::counters::{Value, formula::Formula};
+use gputrace_counters::{Value, formula::Formula};
 
 const VALUES: [Value; 5] = [
     Value::Int(u64::MAX),

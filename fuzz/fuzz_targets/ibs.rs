@@ -1,7 +1,7 @@
 //! An IBS sample from a perf ring.
 #![no_main]
 
-use gputrace::counters::ibs::{Sample, Unit};
+use gputrace_counters::ibs::{Sample, Unit};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for unit in Unit::ALL {

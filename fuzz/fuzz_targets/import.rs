@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use gputrace::import::Import;
-use gputrace::perfetto::{Reader, Writer};
+use gputrace_analysis::import::Import;
+use gputrace_trace::perfetto::{Reader, Writer};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut import, mut trace) = (Import::default(), Vec::new());

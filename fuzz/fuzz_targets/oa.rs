@@ -1,7 +1,7 @@
 //! What i915's OA stream gives to a read. The first bytes choose the format and the clocks.
 #![no_main]
 
-use gputrace::counters::oa::report::{Anchor, Decoder, Format};
+use gputrace_counters::oa::report::{Anchor, Decoder, Format};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&[format, rate, interval, ticks], records)) = bytes.split_first_chunk() else {

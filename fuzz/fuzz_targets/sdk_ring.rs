@@ -2,5 +2,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    gputrace::sources::sdk::parse_untrusted(bytes);
+    gputrace_record::sources::sdk::parse_untrusted(bytes);
 });

@@ -3,10 +3,10 @@
 
 use std::io::sink;
 
-use gputrace::perfetto::Reader;
-use gputrace::report::{flame, html, text};
-use gputrace::summary::{Options, Summary, profile::Weight};
-use gputrace::why::Explainer;
+use gputrace_analysis::report::{flame, html, text};
+use gputrace_analysis::summary::{Options, Summary, profile::Weight};
+use gputrace_analysis::why::Explainer;
+use gputrace_trace::perfetto::Reader;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(reader) = Reader::new(bytes) else {

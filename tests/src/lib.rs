@@ -1,18 +1,17 @@
 //! Shared by the end-to-end tests. Whatever cannot be prepared is a panic, and so a failed test.
 
-mod data;
 pub mod prometheus;
 mod report;
 mod shapes;
 mod statistics;
 mod steal;
 
+pub use gputrace_testing::{shared_data, skip};
 pub use xtask::command::quote;
 pub use xtask::guest::{Gpu, Guest, Kernel, Outcome};
 pub use xtask::perfetto::{Table, assert_clean, query, query_clean};
 pub use xtask::workloads::{compile, gpu_program, gputrace};
 
-pub use self::data::{shared_data, skip};
 pub use self::report::assert_report_matches_sql;
 pub use self::shapes::check_shapes;
 pub use self::statistics::{assert_near, median, percentile};

@@ -10,15 +10,16 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use clap::Parser;
-use gputrace::correlate::Setup;
-use gputrace::event::{Event, kernel_buffer};
-use gputrace::perfetto::Writer;
-use gputrace::pipeline::{Feed, Pipeline};
-use gputrace::stacks::{Backing, Mapping};
-use gputrace::timeline::{End, Module, Session};
-use gputrace::why::Explaining;
+use gputrace_analysis::why::Explaining;
+use gputrace_correlate::Setup;
 use gputrace_ebpf::config::call_graph;
 use gputrace_ebpf::record::{Header, SchedRecord, StackRecord, TaskRecord, kind};
+use gputrace_record::event::Event;
+use gputrace_record::pipeline::{Feed, Pipeline};
+use gputrace_stacks::{Backing, Mapping};
+use gputrace_trace::perfetto::Writer;
+use gputrace_trace::text::kernel_buffer;
+use gputrace_trace::{End, Module, Session};
 
 const START: u64 = 1_000_000_000;
 /// As often as the rings are drained.

@@ -1,3 +1,8 @@
+//! The `gputrace` command. `docs/architecture.md` is the map.
+
+mod cli;
+mod top;
+
 fn main() -> std::process::ExitCode {
-    gputrace::cli::main()
+    cli::main()
 }

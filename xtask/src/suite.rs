@@ -37,14 +37,9 @@ fn build() -> Result<()> {
     output(unit_tests().arg("--no-run")).map(drop)
 }
 
-/// These need a second build of the library, which takes a third of the time unoptimised.
 fn unit_tests() -> Command {
     let mut command = crate_tests();
-    command.args([
-        "--lib",
-        "--config",
-        "profile.test.package.gputrace.opt-level=0",
-    ]);
+    command.args(["--lib", "--bins"]);
     command
 }
 

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use gputrace::import::Import;
-use gputrace::perfetto::Writer;
-use gputrace::timeline::{End, Item, Session, Sink};
+use gputrace_analysis::import::Import;
 use gputrace_tests::{gputrace, query_clean};
+use gputrace_trace::perfetto::Writer;
+use gputrace_trace::{End, Item, Session, Sink};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use xtask::command::output;

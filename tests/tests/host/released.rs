@@ -6,7 +6,10 @@ use xtask::{cache, paths};
 #[test]
 fn a_trace_of_each_format_still_reads_whole() {
     let traces = cache::files_under(&paths::workspace().join("tests/released")).unwrap();
-    assert_eq!(traces.len() as i64, gputrace::perfetto::FORMAT_VERSION);
+    assert_eq!(
+        traces.len() as i64,
+        gputrace_trace::perfetto::FORMAT_VERSION
+    );
     for trace in traces {
         assert_report_matches_sql(&trace);
     }

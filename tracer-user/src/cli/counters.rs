@@ -8,9 +8,9 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-
-use crate::counters::{Catalogue, Kind};
-use crate::text::printable;
+use gputrace_counters::Kind;
+use gputrace_record::sensors::Catalogue;
+use gputrace_trace::text::printable;
 
 /// List, explain, sample and decode counters
 #[derive(clap::Args, Debug)]

@@ -8,15 +8,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use gputrace_record::kernel::Unavailable;
+use gputrace_record::sensors::Options;
+use gputrace_record::sources::{SOURCES, Sched, Settings, Source};
+use gputrace_record::tracer::{Prepared, SourceState};
+use gputrace_record::vendor::Library;
+use gputrace_trace::text::printable;
 use serde::Serialize;
 
 use self::self_test::SelfTest;
-use crate::counters::Options;
-use crate::kernel::Unavailable;
-use crate::sources::{SOURCES, Sched, Settings, Source};
-use crate::text::printable;
-use crate::tracer::{Prepared, SourceState};
-use crate::vendor::Library;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ struct SourceFinding {
 
 impl SourceFinding {
     fn of_library(&library: &Library) -> Self {
-        let (notes, reason) = match library.find() {
+        let (notes, reason) = match gputrace_record::vendor::find(library) {
             Ok(found) => {
                 let version = found.version.map(|version| format!(", version {version}"));
                 let passed_over = found
@@ -130,7 +130,7 @@ impl Args {
                 .as_ref()
                 .map_or_else(SourceState::Skipped, |prepared| prepared.state(source))
         };
-        let devices = crate::devices::discover(Path::new("/sys")).into_iter();
+        let devices = gputrace_record::devices::discover(Path::new("/sys")).into_iter();
         let mut findings = Findings {
             version: env!("CARGO_PKG_VERSION"),
             kernel: nix::sys::utsname::uname()?

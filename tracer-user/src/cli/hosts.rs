@@ -5,13 +5,13 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use gputrace_analysis::report;
+use gputrace_analysis::summary::{Options, Summary, hosts::Fleet};
+use gputrace_trace::Item;
+use gputrace_trace::merge::{self, Hosts};
+use gputrace_trace::perfetto::Reader;
 
 use super::say;
-use crate::merge::{self, Hosts};
-use crate::perfetto::Reader;
-use crate::report;
-use crate::summary::{Options, Summary, hosts::Fleet};
-use crate::timeline::Item;
 
 type Input = BufReader<Box<dyn io::Read>>;
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use gputrace_analysis::import::Import;
+use gputrace_trace::perfetto::{Reader, Writer};
 
 use super::record::output::Output;
 use super::say;
-use crate::import::Import;
-use crate::perfetto::{Reader, Writer};
 
 #[derive(clap::Args)]
 #[group(skip)]

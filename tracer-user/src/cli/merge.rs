@@ -33,7 +33,7 @@ impl Args {
             );
             Ok(BufReader::with_capacity(1 << 16, File::open(path)?))
         };
-        let notes = crate::merge::merge(&names, open, file)?;
+        let notes = gputrace_trace::merge::merge(&names, open, file)?;
         output.commit()?;
         notes.iter().for_each(say);
         output.announce();

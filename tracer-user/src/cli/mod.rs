@@ -18,10 +18,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand, error::ErrorKind};
+use gputrace_record::process::say;
+use gputrace_record::vendor::{self, Library};
 use log::LevelFilter;
-
-use crate::process::say;
-use crate::vendor::{self, Library};
 
 const WRONG_USAGE: u8 = 2;
 

@@ -14,11 +14,11 @@ use axum::body::Body;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use gputrace_record::process::{invoking_user, token};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::say;
-use crate::process::{invoking_user, token};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 /// For the last chunk to leave, whatever other connections are doing.

@@ -6,18 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use gputrace_analysis::report::compare::{self, Comparison};
+use gputrace_analysis::report::{self, csv, flame, hosts, html, pprof, text};
+use gputrace_analysis::summary::profile::{Profile, Profiles, Weight};
+use gputrace_analysis::summary::{Options, Snapshot, Summary};
+use gputrace_stacks::SymbolFolders;
+use gputrace_trace::Item;
+use gputrace_trace::perfetto::Reader;
+use gputrace_trace::units;
 use serde::Serialize;
 
 use super::hosts::Opened;
 use super::record::output::Output;
 use super::say;
-use crate::perfetto::Reader;
-use crate::report::compare::{self, Comparison};
-use crate::report::{self, csv, flame, hosts, html, pprof, text};
-use crate::stacks::SymbolFolders;
-use crate::summary::profile::{Profile, Profiles, Weight};
-use crate::summary::{Options, Snapshot, Summary, units};
-use crate::timeline::Item;
 
 /// A comparison needs the functions that were cold in one of the two traces too.
 const COMPARED_FUNCTIONS: usize = 1000;
@@ -106,7 +107,7 @@ pub struct Args {
 }
 
 fn offset(text: &str) -> Result<u64, &'static str> {
-    (crate::text::time(text).and_then(|duration| duration.as_nanos().try_into().ok()))
+    (gputrace_trace::text::time(text).and_then(|duration| duration.as_nanos().try_into().ok()))
         .ok_or("give a time from the start of the recording, such as 1.5 or 1500ms")
 }
 

@@ -31,9 +31,9 @@ pub struct Args {
     frames: Option<u32>,
     /// Start with only these groups or categories of SDK scopes on; -NAME leaves one out
     #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
-    groups: Option<crate::sources::sdk::Switches>,
+    groups: Option<gputrace_record::sources::sdk::Switches>,
     #[command(flatten)]
-    probes: crate::sources::calls::Options,
+    probes: gputrace_record::sources::calls::Options,
     /// Print text rather than draw a screen, as for a pipe
     #[arg(short, long)]
     batch: bool,
@@ -69,7 +69,7 @@ pub struct Args {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let interval = crate::text::duration(text).ok();
+    let interval = gputrace_trace::text::duration(text).ok();
     (interval.filter(|&interval| interval >= SHORTEST_INTERVAL))
         .ok_or_else(|| "give a time of 10ms or more, such as 1s or 250ms".into())
 }

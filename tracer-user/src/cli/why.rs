@@ -4,13 +4,13 @@ use std::io::{self, BufRead, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use gputrace_analysis::why::view::{Groups, Json, Single, Totals, View};
+use gputrace_analysis::why::{Explainer, Options};
+use gputrace_trace::perfetto::Reader;
+use gputrace_trace::{Item, Presented};
 
 use super::hosts::Opened;
 use super::say;
-use crate::perfetto::Reader;
-use crate::timeline::{Item, Presented};
-use crate::why::view::{Groups, Json, Single, Totals, View};
-use crate::why::{Explainer, Options};
 
 #[derive(clap::Args)]
 #[group(skip)]

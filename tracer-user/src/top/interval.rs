@@ -5,12 +5,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use gputrace_analysis::summary::snapshot::{Device, Engine, Process, Snapshot};
+use gputrace_record::devices::clients::{Engines, ProcessUsage, busiest};
+use gputrace_record::devices::power::Power;
 use serde::Serialize;
 
 use super::readings::Reading;
-use crate::devices::clients::{Engines, ProcessUsage, busiest};
-use crate::devices::power::Power;
-use crate::summary::snapshot::{Device, Engine, Process, Snapshot};
 
 /// One line of `--json`: the summary, and what only a live view has.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use gputrace_analysis::summary;
+use gputrace_trace::Job;
 use tokio::net::TcpListener;
 
 use super::Watch;
 use super::interval::Interval;
-use crate::summary;
-use crate::timeline::Job;
 
 /// Some drivers name an engine after each queue. A GPU's further engines count as `other`.
 const MAX_ENGINES: usize = 64;
@@ -242,7 +242,7 @@ impl Page {
 
     fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
         let label = |(name, value): &(&str, &str)| {
-            let value = crate::text::printable(value).replace('\\', r"\\");
+            let value = gputrace_trace::text::printable(value).replace('\\', r"\\");
             format!(r#"{name}="{}""#, value.replace('"', r#"\""#))
         };
         let labels = match Vec::from_iter(labels.iter().map(label)).join(",") {

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use gputrace_record::kernel::clock;
+use gputrace_record::sensors;
+use gputrace_record::sensors::Monitor;
 use tokio::sync::mpsc;
 
 use super::tasks::{Task, Tasks};
-use crate::counters::{self, Monitor};
-use crate::kernel::clock;
 
 pub struct Reading {
     pub time: u64,
-    pub gpus: counters::Snapshot,
+    pub gpus: sensors::Snapshot,
     /// Every process, or under `-p` the family. Empty where nothing needs them.
     pub tasks: BTreeMap<u32, Task>,
 }

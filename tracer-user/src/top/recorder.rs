@@ -4,11 +4,10 @@ use std::process::Stdio;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use gputrace_record::sources::calls;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::task::JoinHandle;
-
-use crate::sources::calls;
 
 /// A recording that is forgotten, or whose screen is killed, must not fill the disk.
 const LIMIT_SECONDS: u64 = 30;

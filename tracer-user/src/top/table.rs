@@ -2,11 +2,11 @@
 
 use std::cmp::Ordering;
 
+use gputrace_record::devices::power::Power;
+use gputrace_trace::text::shorten;
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
-use unicode_width::UnicodeWidthStr;
 
 use super::view::{Gpu, Process};
-use crate::devices::power::Power;
 
 const UNKNOWN: &str = "-";
 const NOT_MEASURABLE: &str = "not measurable (KFD queues)";
@@ -161,14 +161,9 @@ impl Table {
 
 /// Pads or shortens text to exactly `width` terminal cells.
 pub fn fit(text: &str, width: usize, alignment: Alignment) -> String {
-    let shortened;
-    let text = if text.width() > width && width > 0 {
-        shortened = format!("{}…", text.unicode_truncate(width - 1).0);
-        &shortened
-    } else {
-        text
-    };
-    text.unicode_pad(width, alignment, true).into()
+    shorten(text, width)
+        .unicode_pad(width, alignment, true)
+        .into()
 }
 
 /// The engines that the process used, the busiest first.
@@ -255,10 +250,11 @@ fn short(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use gputrace_testing::seeded;
     use proptest::prelude::*;
+    use unicode_width::UnicodeWidthStr;
 
     use super::*;
-    use crate::testing::seeded;
 
     #[test]
     fn figures_keep_their_width_where_they_round_up() {

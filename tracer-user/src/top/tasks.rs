@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gputrace_record::devices::activity::{Activity, CpuClocks};
+use gputrace_record::devices::sysfs;
 use procfs::FromRead;
 use procfs::process::Stat;
-
-use crate::devices::activity::{Activity, CpuClocks};
-use crate::devices::sysfs;
 
 #[derive(Clone, Debug, Default)]
 pub struct Task {

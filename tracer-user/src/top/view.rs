@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use gputrace_analysis::summary::snapshot::{self, Percentiles};
+use gputrace_record::devices::power::Power;
+use gputrace_trace::text::printable;
+
 use super::interval::Interval;
-use crate::devices::power::Power;
-use crate::summary::snapshot::{self, Percentiles};
-use crate::text::printable;
 
 /// Past this many, a list that is being added up loses its smallest entries.
 const MAX_ENTRIES: usize = 512;
@@ -85,7 +86,7 @@ pub struct Thread {
 fn scope_tables(summary: &snapshot::Snapshot) -> String {
     const ROWS: usize = 50;
     let mut text = Vec::new();
-    for table in crate::report::scopes::tables(summary, ROWS) {
+    for table in gputrace_analysis::report::scopes::tables(summary, ROWS) {
         table.write(&mut text).expect("a vector takes every write");
     }
     String::from_utf8_lossy(&text).into()

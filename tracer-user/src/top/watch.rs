@@ -7,6 +7,14 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail};
 use caps::Capability::{self, CAP_DAC_READ_SEARCH, CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_PTRACE};
+use gputrace_analysis::summary::{self, Snapshot, Summary};
+use gputrace_record::devices::{self, Device};
+use gputrace_record::kernel::{self, clock, privileges};
+use gputrace_record::process::{Interrupts, raise_file_limit};
+use gputrace_record::sensors::{Catalogue, Monitor};
+use gputrace_record::sources::{Role, Sched, Settings, Source, calls, sdk::Switches};
+use gputrace_record::tracer::{Prepared, Target, Tracer};
+use gputrace_trace::{Item, Sink, ThreadId};
 use tokio::sync::mpsc;
 
 use super::interval::{Interval, Scope};
@@ -14,14 +22,6 @@ use super::metrics::Metrics;
 use super::readings::{self, Reading};
 use super::tasks::{self, Tasks};
 use super::web::Recent;
-use crate::counters::{Catalogue, Monitor};
-use crate::devices::{self, Device};
-use crate::kernel::{self, clock, privileges};
-use crate::process::{Interrupts, raise_file_limit};
-use crate::sources::{Role, Sched, Settings, Source, calls, sdk::Switches};
-use crate::summary::{self, Snapshot, Summary};
-use crate::timeline::{Item, Sink, ThreadId};
-use crate::tracer::{Prepared, Target, Tracer};
 
 /// What the process table needs beside jobs. No other source runs, as this may go on for days.
 const PROCESS_SOURCES: [&str; 7] = [

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use gputrace::correlate::rocm::{APIS, Parameter, Role};
+use gputrace_correlate::rocm::{APIS, Parameter, Role};
 use gputrace_tests::{compile, query_clean};
 use xtask::command::output;
 

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use gputrace::flight::Window;
-use gputrace::perfetto::Reader;
-use gputrace::timeline::{Item, Sink};
+use gputrace_analysis::flight::Window;
 use gputrace_tests::{compile, gputrace, query_clean};
+use gputrace_trace::perfetto::Reader;
+use gputrace_trace::{Item, Sink};
 use xtask::command::output;
 
 use super::{Guarded, Place, succeeded, text, wait_until};

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use gputrace::kernel::clock;
-use gputrace::perfetto::Reader;
-use gputrace::timeline::Item;
 use gputrace_tests::{compile, gputrace, query_clean, quote};
+use gputrace_trace::Item;
+use gputrace_trace::perfetto::Reader;
+use nix::time::ClockId;
 
 use super::{Guarded, Place, succeeded, text, wait_until};
 
@@ -73,7 +73,7 @@ fn one_of_two_tracers_is_killed_and_leaves_all_but_its_last_second() -> Result<(
     // Just after a flush would prove nothing, so the kill comes between two.
     wait_until(|| samples(&killed.trace).len() > 200);
     std::thread::sleep(std::time::Duration::from_millis(300));
-    let killed_at = clock::now();
+    let killed_at = boot_time();
     victim.signal(libc::SIGKILL);
     victim.finish();
     wait_until(|| samples(&kept.trace).iter().any(|&time| time > killed_at));
@@ -157,4 +157,8 @@ fn a_name_of_bad_bytes_and_escapes_can_be_recorded_and_stays_text() -> Result<()
         );
     }
     Ok(())
+}
+
+fn boot_time() -> u64 {
+    Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap()).as_nanos() as u64
 }

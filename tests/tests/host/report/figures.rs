@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gputrace::summary::snapshot::{self, Function};
-use gputrace::summary::{Options, Snapshot, Summary};
-use gputrace::timeline::*;
+use gputrace_analysis::summary::snapshot::{self, Function};
+use gputrace_analysis::summary::{Options, Snapshot, Summary};
+use gputrace_trace::*;
 
 use super::scene::{Dice, GAME, HELPER, MS, OTHER, Scene, at, game, stack};
 

@@ -5,8 +5,8 @@ use std::io::BufWriter;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use gputrace::perfetto::Writer;
-use gputrace::timeline::Sink;
+use gputrace_trace::Sink;
+use gputrace_trace::perfetto::Writer;
 use serde_json::Value;
 
 use super::scene::{Dice, GAME, Scene, at, game};

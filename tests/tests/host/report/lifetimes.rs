@@ -1,7 +1,7 @@
 //! Ids that outlive their process, and waits that outlast their interval.
 
-use gputrace::summary::{Options, Summary};
-use gputrace::timeline::{Cut, Exit, Item, Process, Thread, Wait};
+use gputrace_analysis::summary::{Options, Summary};
+use gputrace_trace::{Cut, Exit, Item, Process, Thread, Wait};
 
 use super::scene::{GAME, MS, OTHER, Scene, at};
 use super::{json, report};

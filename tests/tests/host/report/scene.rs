@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gputrace::perfetto::Writer;
-use gputrace::summary::{Options, Snapshot, Summary};
-use gputrace::timeline::*;
+use gputrace_analysis::summary::{Options, Snapshot, Summary};
+use gputrace_trace::perfetto::Writer;
+use gputrace_trace::*;
 use tempfile::NamedTempFile;
 
 pub const MS: u64 = 1_000_000;

@@ -1,4 +1,4 @@
-//! `--json` and `--batch`. The arithmetic on fdinfo has its own tests, in `tracer-user/tests/`.
+//! `--json` and `--batch`. The arithmetic on fdinfo has its own tests, in `crates/record/tests/`.
 
 use std::fs;
 use std::io::{BufRead, BufReader};

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gputrace_counters::definitions::{Definitions, read_text};
+use gputrace_counters::gpu_metrics::Table;
+use gputrace_counters::{Value, portable_counters};
 
 use super::Output;
-use crate::counters::definitions::{Definitions, read_text};
-use crate::counters::gpu_metrics::Table;
-use crate::counters::{Value, portable_counters};
 
 pub fn run(file: &Path, raw: bool, definitions: &[PathBuf], output: &mut Output) -> Result<()> {
     let mut units = BTreeMap::new();

@@ -1,12 +1,13 @@
 //! `counters list` and `counters info`.
 
 use anyhow::{Result, ensure};
+use gputrace_counters::lookup::{self, Pattern};
+use gputrace_counters::{Counter, DataType, Kind, SampleType, Scope};
+use gputrace_record::sensors::Catalogue;
 use serde::Serialize;
 use serde_json::json;
 
 use super::Output;
-use crate::counters::lookup::{self, Pattern};
-use crate::counters::{Catalogue, Counter, DataType, Kind, SampleType, Scope};
 
 #[derive(Serialize)]
 struct Description<'a> {

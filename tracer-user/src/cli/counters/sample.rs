@@ -5,13 +5,14 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use gputrace_counters::SampleType;
+use gputrace_record::devices::power::Power;
+use gputrace_record::kernel::clock;
+use gputrace_record::sensors::{Catalogue, Sampler, parse_interval};
 use serde_json::json;
 
 use super::Output;
 use crate::cli::say;
-use crate::counters::{Catalogue, SampleType, Sampler, parse_interval};
-use crate::devices::power::Power;
-use crate::kernel::clock;
 
 /// The OA unit closes an interval at its next report, and the kernel hands that over a little later.
 const STREAM_DELAY_NS: u64 = 150_000_000;

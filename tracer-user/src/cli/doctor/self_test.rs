@@ -7,15 +7,15 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use gputrace_analysis::summary::{Options, Snapshot, Summary, snapshot};
+use gputrace_record::kernel::privileges;
+use gputrace_record::sources::{Role, Sched, Settings};
+use gputrace_record::tracer::{Prepared, Target};
+use gputrace_trace::text::printable;
+use gputrace_trace::{Item, Sink};
 use serde::Serialize;
 
 use crate::cli::say;
-use crate::kernel::privileges;
-use crate::sources::{Role, Sched, Settings};
-use crate::summary::{Options, Snapshot, Summary, snapshot};
-use crate::text::printable;
-use crate::timeline::{Item, Sink};
-use crate::tracer::{Prepared, Target};
 
 const LENGTH: Duration = Duration::from_secs(3);
 /// In a recording it comes from amdgpu's firmware or from Intel's PMU, never from fdinfo or jobs.

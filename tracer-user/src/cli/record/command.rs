@@ -10,13 +10,12 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gputrace_record::process::{Interrupts, groups, invoking_user, original_file_limit};
+use gputrace_record::sources::{process::snapshot, sdk};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, Pid};
 use tokio::process::Child;
-
-use crate::process::{Interrupts, groups, invoking_user, original_file_limit};
-use crate::sources::{process::snapshot, sdk};
 
 /// Ctrl-C reaches the command too, which has this long to end in its own way.
 const GRACE: Duration = Duration::from_millis(300);

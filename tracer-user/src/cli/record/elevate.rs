@@ -12,6 +12,7 @@ use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use gputrace_record::sources::process::snapshot;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
@@ -20,7 +21,6 @@ use tokio::sync::{Notify, watch};
 
 use super::command::{Command, exit_code};
 use super::{Interrupts, flight::Requests, output::Output};
-use crate::sources::process::snapshot;
 
 pub async fn record(
     command: &mut Command,

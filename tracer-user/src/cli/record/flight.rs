@@ -9,13 +9,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use gputrace_analysis::flight::{Excerpt, Limits, Notice, Options, Recorder, Trigger};
+use gputrace_record::kernel::clock;
+use gputrace_trace::units;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 
 use super::output::Output;
-use crate::flight::{Excerpt, Limits, Notice, Options, Recorder, Trigger};
-use crate::kernel::clock;
-use crate::summary::units;
 
 const SMALLEST_WINDOW: u64 = 1 << 20;
 /// Writing a trace must not cause the next spike.
@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    crate::text::size(text)
+    gputrace_trace::text::size(text)
         .filter(|&bytes| bytes >= SMALLEST_WINDOW)
         .map(|bytes| bytes as usize)
         .ok_or("give a size of 1MiB or more, such as 128MiB")

@@ -19,19 +19,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use caps::Capability::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
+use gputrace_analysis::why::Explaining;
+use gputrace_record::kernel;
+use gputrace_record::process::{Interrupts, raise_file_limit};
+use gputrace_record::sources::Settings;
+use gputrace_record::tracer::{Prepared, Tracer};
+use gputrace_trace::Sink;
+use gputrace_trace::perfetto::Writer;
+use gputrace_trace::text::duration;
 
 use self::{
     flight::Flight, output::Output, selection::Selection, status::StatusLine, stream::Stream,
 };
 use super::say;
-use crate::kernel;
-use crate::perfetto::Writer;
-use crate::process::{Interrupts, raise_file_limit};
-use crate::sources::Settings;
-use crate::text::duration;
-use crate::timeline::Sink;
-use crate::tracer::{Prepared, Tracer};
-use crate::why::Explaining;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -71,8 +71,10 @@ impl Args {
         if !self.rocprof || self.target.is_empty() {
             return self.record().await;
         }
-        let counters =
-            crate::counters::dispatch::take_hardware_counters(&mut self.settings.counters)?;
+        let counters = gputrace_counters::dispatch::take_hardware_counters(
+            &mut self.settings.counters.names,
+            &self.settings.counters.definitions,
+        )?;
         // The process that started us runs the command, and imports.
         if self.target.launcher.is_some() {
             return self.record().await;
@@ -95,7 +97,9 @@ impl Args {
         let mut requests = self.flight.listen()?;
         let mut selection = Selection::resolve(&self.target)?;
         let mut interrupts = Interrupts::listen()?;
-        let sdk = self.settings.request(&crate::sources::sdk::SOURCE);
+        let sdk = self
+            .settings
+            .request(&gputrace_record::sources::sdk::SOURCE);
         if let Selection::Command(command) = &mut selection
             && sdk.is_none_or(|request| !request.is_off())
         {

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use gputrace_record::process::{invoking_user, say};
+use gputrace_stacks::descriptor_path;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::folder;
-use crate::process::{invoking_user, say};
-use crate::stacks::descriptor_path;
 
 pub struct Output {
     /// `None` for standard output.
@@ -70,7 +70,7 @@ impl Output {
         let partial = finished.with_file_name(format!(
             ".gputrace-{}-{}.partial",
             std::process::id(),
-            crate::kernel::clock::now()
+            gputrace_record::kernel::clock::now()
         ));
         let file = OpenOptions::new()
             .write(true)

@@ -6,15 +6,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use gputrace_analysis::import::Import;
+use gputrace_record::process::invoking_user;
+use gputrace_trace::Item;
+use gputrace_trace::perfetto::{Reader, Writer};
 use nix::unistd::setfsuid;
 
 use super::command::Command;
 use super::output::Output;
 use crate::cli::{import, say};
-use crate::import::Import;
-use crate::perfetto::{Reader, Writer};
-use crate::process::invoking_user;
-use crate::timeline::Item;
 
 const PROGRAM: &str = "rocprofv3";
 const OPTIONS: &str =
@@ -40,7 +40,9 @@ impl Rocprof {
             "--rocprof adds to the trace after the run, so it must be a file; name one with -o"
         );
         let target = Command::new(command)?.to_string();
-        let installed = crate::vendor::rocm_folder().join("bin").join(PROGRAM);
+        let installed = gputrace_record::vendor::rocm_folder()
+            .join("bin")
+            .join(PROGRAM);
         let program = ([PROGRAM.into(), installed.into_os_string()].into_iter())
             .find(|program| Command::new(std::slice::from_ref(program)).is_ok())
             .context(

@@ -9,13 +9,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use gputrace_record::sources::process::snapshot;
+use gputrace_record::tracer::Target;
 use tokio::io::unix::AsyncFd;
 
 use super::{Interrupts, command::Command, elevate, output::Output};
 use crate::cli::say;
-use crate::sources::process::snapshot;
 use crate::top::process_of;
-use crate::tracer::Target;
 
 const NAME_POLL: Duration = Duration::from_millis(25);
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use gputrace_record::pipeline::Progress;
+use gputrace_record::tracer::Outcome;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 
 use super::selection::Selection;
 use crate::cli::say;
-use crate::pipeline::Progress;
-use crate::tracer::Outcome;
 
 /// Drawn only on a terminal.
 pub struct StatusLine {

@@ -1,5 +1,6 @@
 //! A card for each GPU, or a line where cards do not fit.
 
+use gputrace_record::devices::power::Power;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
@@ -7,7 +8,6 @@ use ratatui::widgets::Paragraph;
 
 use super::state::State;
 use super::style::{self, GPU, MEMORY, NOTICE, PLAIN, QUIET, STRONG, bar, left, right};
-use crate::devices::power::Power;
 use crate::top::table::{self, number};
 use crate::top::view::Gpu;
 

@@ -14,6 +14,8 @@ use std::future::pending;
 use std::time::Duration;
 
 use anyhow::Result;
+use gputrace_record::process::say;
+use gputrace_trace::text::printable;
 use ratatui::crossterm::event::Event;
 
 use self::state::{Request, State};
@@ -21,8 +23,6 @@ use self::terminal::Terminal;
 use super::Watch;
 use super::recorder::Recorder;
 use super::view::View;
-use crate::process::say;
-use crate::text::printable;
 
 /// Moves a recording's clock on between intervals.
 const TICK: Duration = Duration::from_secs(1);

@@ -1,5 +1,7 @@
 //! The page of scopes: a switch for each group, and the report's tables for the interval.
 
+use gputrace_record::sources::sdk::Switches;
+use gputrace_trace::text::printable;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -7,8 +9,6 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
 use super::style::{GPU, PLAIN, QUIET, STRONG};
-use crate::sources::sdk::Switches;
-use crate::text::printable;
 
 const PAGE: usize = 10;
 

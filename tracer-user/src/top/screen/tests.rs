@@ -1,11 +1,11 @@
+use gputrace_analysis::summary::Snapshot;
+use gputrace_analysis::summary::snapshot::{CostlyStack, Device, Engine, Function, Process};
+use gputrace_testing::seeded;
 use proptest::prelude::*;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode::{self, *};
 
 use super::state::State;
-use crate::summary::Snapshot;
-use crate::summary::snapshot::{CostlyStack, Device, Engine, Function, Process};
-use crate::testing::seeded;
 use crate::top::interval::Interval;
 use crate::top::view::View;
 

@@ -13,16 +13,16 @@ use axum::http::{StatusCode, header, uri::Authority};
 use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
+use gputrace_analysis::flight::Excerpt;
+use gputrace_analysis::report::html::{self, Model};
+use gputrace_record::process::{say, token};
+use gputrace_record::sources::sdk::{Switch, Switches};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
 pub use self::recent::Recent;
 use super::Watch;
-use crate::flight::Excerpt;
-use crate::process::{say, token};
-use crate::report::html::{self, Model};
-use crate::sources::sdk::{Switch, Switches};
 
 /// So many views back can be captured, for pages that are frozen while others are not.
 const KEPT_VIEWS: usize = 4;

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use gputrace_analysis::flight::{Excerpt, Window};
+use gputrace_analysis::report::html::{Collector, Model, Plot};
+use gputrace_analysis::summary::profile::Weight;
+use gputrace_analysis::summary::{Options, Summary};
+use gputrace_record::sensors::Catalogue;
 
-use crate::counters::Catalogue;
-use crate::flight::{Excerpt, Window};
-use crate::report::html::{Collector, Model, Plot};
-use crate::summary::profile::Weight;
-use crate::summary::{Options, Summary};
 use crate::top::interval::Interval;
 
 const SHOWN_NS: u64 = 10_000_000_000;

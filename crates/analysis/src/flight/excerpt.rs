@@ -1,0 +1,240 @@
+//! A stretch of a window, made into the items of a recording that began and ended there.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use gputrace_trace::perfetto::{Reader, Writer};
+use gputrace_trace::{Cut, End, Item, Job, Presented, Session, Sink, Span, Switch, Value, Wait};
+
+use super::state::State;
+use crate::why::Explaining;
+
+pub(super) struct Segment {
+    pub trace: Box<[u8]>,
+    pub before: State,
+    /// None of its items ends later.
+    pub latest: u64,
+}
+
+impl Segment {
+    pub fn bytes(&self) -> usize {
+        self.trace.len() + self.before.bytes()
+    }
+}
+
+/// Shares its bytes with the window, which may move on meanwhile.
+pub struct Excerpt {
+    pub(super) session: Session,
+    pub(super) before: State,
+    pub(super) segments: Vec<Arc<Segment>>,
+    pub time: Range<u64>,
+    /// The window's limit on bytes made it begin later than was asked.
+    pub shortened: bool,
+}
+
+/// From an item's start to its end. One that has no time counts as the earliest.
+#[inline]
+pub(super) fn extent(item: &Item) -> Range<u64> {
+    let time = match item {
+        Item::Switch(switch) => switch.time,
+        Item::Wakeup(wakeup) => wakeup.time,
+        Item::Sample(sample) => sample.time,
+        Item::Process(process) => process.time,
+        Item::Thread(thread) => thread.time,
+        Item::Exit(exit) => exit.time,
+        Item::Counter(counter) => counter.time,
+        Item::JobBegun(job) => job.start,
+        Item::Job(job) => return job.start..job.end,
+        Item::Submission(submission) => return submission.start..submission.end,
+        Item::Block(block) => return block.start..block.end,
+        Item::Wait(wait) => return wait.start..wait.end,
+        Item::Span(span) => return span.start..span.end,
+        Item::Loss(loss) => return loss.start..loss.end,
+        Item::Session(_) | Item::Device(_) | Item::End(_) => 0,
+    };
+    time..time
+}
+
+impl Excerpt {
+    /// Writes a whole trace, with its late frames explained.
+    pub fn write(&self, output: impl Write + Send) -> Result<()> {
+        let mut sink = Explaining::new(Writer::new(output));
+        self.replay(|item| sink.item(item))
+    }
+
+    pub fn replay(&self, mut take: impl FnMut(Item) -> Result<()>) -> Result<()> {
+        let (state, edges) = self.survey()?;
+        let start = edges.first();
+        let passed = start.saturating_sub(self.session.start);
+        take(Item::Session(Box::new(Session {
+            start,
+            realtime: self.session.realtime + passed,
+            monotonic: self.session.monotonic + passed,
+            ..self.session.clone()
+        })))?;
+
+        let Range { start, end } = self.time;
+        let mut open = State::default();
+        let mut pass = |item: Item| {
+            let item = edges.clip(item);
+            item.iter().for_each(|item| open.add(item));
+            match item {
+                // It comes whole, or is closed below.
+                None | Some(Item::JobBegun(_)) => Ok(()),
+                Some(item) => take(item),
+            }
+        };
+        state.restate(start).into_iter().try_for_each(&mut pass)?;
+        self.each(|item| match extent(&item).end >= start {
+            true => pass(item),
+            false => Ok(()),
+        })?;
+
+        for switch in open.busy_cpus() {
+            take(Item::Switch(Switch {
+                time: end,
+                previous_state: Switch::PREEMPTED,
+                next: 0,
+                ..*switch
+            }))?;
+        }
+        for job in open.begun_jobs() {
+            let unended = Job {
+                end: u64::MAX,
+                ..job.clone()
+            };
+            take(Item::Job(edges.job(Box::new(unended))))?;
+        }
+        take(Item::End(Box::new(End {
+            time: end,
+            ..End::default()
+        })))
+    }
+
+    /// The first pass: how things stand as the excerpt begins.
+    fn survey(&self) -> Result<(State, Edges)> {
+        let (mut state, mut earlier_starts) = (self.before.clone(), BTreeSet::new());
+        self.each(|item| {
+            let time = extent(&item);
+            if time.end < self.time.start {
+                state.add(&item);
+            } else if time.start < self.time.start {
+                earlier_starts.insert(time.start);
+            }
+            Ok(())
+        })?;
+        let edges = Edges {
+            time: self.time.clone(),
+            earlier_starts: earlier_starts.into_iter().collect(),
+        };
+        Ok((state, edges))
+    }
+
+    fn each(&self, mut take: impl FnMut(Item) -> Result<()>) -> Result<()> {
+        for segment in &self.segments {
+            for item in Reader::new(&segment.trace[..])? {
+                match item? {
+                    Item::Session(_) | Item::End(_) => {}
+                    item => take(item)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Edges {
+    time: Range<u64>,
+    /// Of the slices that cross the start, in order.
+    earlier_starts: Vec<u64>,
+}
+
+impl Edges {
+    fn first(&self) -> u64 {
+        self.start(0)
+    }
+
+    /// Slices that cross the start stay a nanosecond apart, or Perfetto would nest them wrongly.
+    fn start(&self, start: u64) -> u64 {
+        if start >= self.time.start {
+            return start.min(self.time.end);
+        }
+        let earlier = self.earlier_starts.partition_point(|&other| other < start);
+        (self.time.start).saturating_sub((self.earlier_starts.len() - earlier) as u64)
+    }
+
+    fn trim(&self, start: &mut u64, end: &mut u64) -> Cut {
+        let cut = Cut {
+            start: *start < self.time.start,
+            end: *end > self.time.end,
+        };
+        (*start, *end) = (self.start(*start), (*end).min(self.time.end));
+        cut
+    }
+
+    /// For an item that does not end before the start, or that is still in force there.
+    fn clip(&self, item: Item) -> Option<Item> {
+        let begins = match &item {
+            Item::Job(job) | Item::JobBegun(job) => job.submitted.map_or(job.start, |(_, at)| at),
+            // A job goes by the same time, so that neither comes without the other.
+            Item::Submission(submission) => submission.end,
+            other => extent(other).start,
+        };
+        if begins > self.time.end {
+            return None;
+        }
+        Some(match item {
+            Item::Job(job) => Item::Job(self.job(job)),
+            Item::Wait(wait) => Item::Wait(self.wait(wait)),
+            Item::Span(span) => Item::Span(self.span(span)?),
+            Item::Block(mut block) => {
+                if self.trim(&mut block.start, &mut block.end).end {
+                    block.waker = None;
+                }
+                Item::Block(block)
+            }
+            Item::Loss(mut loss) => {
+                self.trim(&mut loss.start, &mut loss.end);
+                Item::Loss(loss)
+            }
+            other => other,
+        })
+    }
+
+    fn job(&self, mut job: Box<Job>) -> Box<Job> {
+        let cut = self.trim(&mut job.start, &mut job.end);
+        job.cut.start |= cut.start;
+        if cut.end {
+            (job.cut.end, job.waiters, job.error) = (true, 0, 0);
+        }
+        job
+    }
+
+    fn wait(&self, mut wait: Box<Wait>) -> Box<Wait> {
+        let cut = self.trim(&mut wait.start, &mut wait.end);
+        wait.cut.start |= cut.start;
+        wait.cut.end |= cut.end;
+        wait.waiter = wait.waiter.filter(|_| !cut.end);
+        if let Some(waiter) = &mut wait.waiter {
+            waiter.job_start = self.start(waiter.job_start);
+        }
+        wait
+    }
+
+    fn span(&self, mut span: Box<Span>) -> Option<Box<Span>> {
+        let cut = self.trim(&mut span.start, &mut span.end);
+        if cut.any() && &*span.category == Presented::CATEGORY {
+            if cut.end {
+                return None;
+            }
+            span.start = span.end;
+        }
+        if cut.any() && span.argument("cut").is_none() {
+            span.arguments.push(("cut".into(), Value::Flag(true)));
+        }
+        Some(span)
+    }
+}

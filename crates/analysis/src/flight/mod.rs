@@ -1,0 +1,161 @@
+//! The flight recorder: keeps the last seconds of a recording in memory, and gives out an excerpt
+//! around each trigger. `docs/flight.md` describes it.
+
+mod excerpt;
+mod schedule;
+mod spikes;
+mod state;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
+
+use anyhow::Result;
+use gputrace_trace::{Item, Owner, Sink, Span, Value};
+
+pub use self::excerpt::Excerpt;
+pub use self::schedule::{Kind, Limits, Trigger};
+pub use self::window::Window;
+use self::{schedule::Schedule, spikes::Spikes};
+
+/// The category of the instant that asks for a dump, and of those that mark why one was written.
+pub const TRIGGER: &str = "trigger";
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub keep_ns: u64,
+    pub max_bytes: usize,
+    pub spike_ns: Option<u64>,
+    pub limits: Limits,
+}
+
+pub enum Notice {
+    Dump(Excerpt, Trigger),
+    /// The first trigger of its kind that the limit on the number of dumps turned away.
+    Exhausted(Kind),
+    /// The window as the recording ends.
+    Last(Excerpt),
+}
+
+pub struct Recorder {
+    window: Window,
+    keep_ns: u64,
+    spikes: Option<Spikes>,
+    schedule: Schedule,
+    /// The times at which the user asked for a dump.
+    requests: Receiver<u64>,
+    notices: SyncSender<Notice>,
+    /// Waits here while the one before it is written.
+    unsent: Option<Notice>,
+}
+
+impl Recorder {
+    pub fn new(options: Options, requests: Receiver<u64>, notices: SyncSender<Notice>) -> Self {
+        Self {
+            window: Window::new(options.keep_ns, options.max_bytes),
+            keep_ns: options.keep_ns,
+            spikes: options.spike_ns.map(Spikes::new),
+            schedule: Schedule::new(options.keep_ns, options.limits),
+            requests,
+            notices,
+            unsent: None,
+        }
+    }
+
+    fn trigger_in(&mut self, item: &Item) -> Option<Trigger> {
+        let spike = self.spikes.as_mut().and_then(|spikes| spikes.add(item));
+        let Item::Span(span) = item else {
+            return spike;
+        };
+        let (kind, reason) = match (&*span.category, &*span.name) {
+            (TRIGGER, name) => (Kind::Program, format!("the program asked: {name}")),
+            ("gpu.reset", "timeout") => (Kind::Timeout, "a GPU job timed out".into()),
+            _ => return spike,
+        };
+        Some(Trigger {
+            kind,
+            time: self.window.plausible(span.end),
+            reason,
+        })
+    }
+
+    fn pull(&mut self, trigger: Trigger) -> Result<()> {
+        // A program's own request is in the trace already.
+        if trigger.kind != Kind::Program {
+            self.window.item(Item::Span(Box::new(Span {
+                owner: Owner::System,
+                category: TRIGGER.into(),
+                name: trigger.kind.name().into(),
+                start: trigger.time,
+                end: trigger.time,
+                arguments: vec![("reason".into(), Value::Text((&*trigger.reason).into()))],
+                stack: None,
+            })))?;
+        }
+        self.schedule.add(trigger);
+        Ok(())
+    }
+
+    fn take_requests(&mut self) -> Result<()> {
+        while let Ok(time) = self.requests.try_recv() {
+            self.pull(Trigger {
+                kind: Kind::Signal,
+                time,
+                reason: "SIGUSR1".into(),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The next notice, for a window that is whole up to `settled`.
+    fn due(&mut self, settled: u64) -> Result<Option<Notice>> {
+        if let Some(notice) = self.unsent.take() {
+            return Ok(Some(notice));
+        }
+        let Some((time, trigger)) = self.schedule.take_due(settled) else {
+            return Ok(self.schedule.exhausted.pop().map(Notice::Exhausted));
+        };
+        Ok(Some(Notice::Dump(self.window.excerpt(time)?, trigger)))
+    }
+
+    fn finish(&mut self, end: u64) -> Result<()> {
+        self.take_requests()?;
+        while let Some(notice) = self.due(u64::MAX)? {
+            let _ = self.notices.send(notice);
+        }
+        let last = self.window.excerpt(end.saturating_sub(self.keep_ns)..end)?;
+        let _ = self.notices.send(Notice::Last(last));
+        Ok(())
+    }
+}
+
+impl Sink for Recorder {
+    fn item(&mut self, item: Item) -> Result<()> {
+        if let Some(trigger) = self.trigger_in(&item) {
+            self.pull(trigger)?;
+        }
+        let end = match &item {
+            Item::End(end) => Some(end.time),
+            _ => None,
+        };
+        self.window.item(item)?;
+        end.map_or(Ok(()), |end| self.finish(end))
+    }
+
+    fn progress(&mut self, time: u64) -> Result<()> {
+        self.take_requests()?;
+        self.window.needed_from = self.schedule.needed_from();
+        self.window.progress(time)?;
+        if let Some(notice) = self.due(self.window.settled())?
+            && let Err(TrySendError::Full(notice)) = self.notices.try_send(notice)
+        {
+            self.unsent = Some(notice);
+        }
+        Ok(())
+    }
+
+    fn stacks_delivered(&mut self) {
+        self.window.stacks_delivered();
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds frames that took too long: from present to present, or on one of the GPU's engines.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use gputrace_trace::units::milliseconds;
+use gputrace_trace::{Engine, Item, Job, Presented};
+use rustc_hash::FxHashMap;
+
+use super::{Kind, Trigger};
+
+/// A job is reported 250 ms after its end. This covers that at 4,000 frames a second.
+const MAX_FRAMES: usize = 1024;
+const MAX_PROCESSES: usize = 1024;
+
+pub struct Spikes {
+    limit_ns: u64,
+    processes: FxHashMap<u32, Process>,
+}
+
+#[derive(Default)]
+struct Process {
+    frames: VecDeque<Frame>,
+    /// Of the jobs that were submitted since the last present.
+    unpresented: GpuTime,
+}
+
+struct Frame {
+    presented: Presented,
+    gpu: GpuTime,
+    reported: bool,
+}
+
+/// The run time of the jobs that a frame submitted, by engine.
+#[derive(Default)]
+struct GpuTime {
+    engines: Vec<(Arc<Engine>, u64)>,
+    last_end: u64,
+}
+
+impl GpuTime {
+    fn add(&mut self, job: &Job) {
+        self.last_end = self.last_end.max(job.end);
+        match self.engines.iter_mut().find(|(own, _)| *own == job.engine) {
+            Some((_, ns)) => *ns += job.run_ns(),
+            None => self.engines.push((job.engine.clone(), job.run_ns())),
+        }
+    }
+}
+
+impl Spikes {
+    pub fn new(limit_ns: u64) -> Self {
+        Self {
+            limit_ns,
+            processes: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, item: &Item) -> Option<Trigger> {
+        let limit_ns = self.limit_ns;
+        let frame = match item {
+            Item::Span(span) => self.presented(Presented::of(span)?),
+            Item::Job(job) => self.ran(job),
+            Item::Exit(exit) if exit.last_thread => {
+                self.processes.remove(&exit.thread.pid);
+                None
+            }
+            _ => None,
+        };
+        frame?.judge(limit_ns)
+    }
+
+    fn presented(&mut self, presented: Presented) -> Option<&mut Frame> {
+        // Only exits that were lost can fill the table.
+        if self.processes.len() > MAX_PROCESSES {
+            self.processes.clear();
+        }
+        let process = self.processes.entry(presented.thread.pid).or_default();
+        if process.frames.len() == MAX_FRAMES {
+            process.frames.pop_front();
+        }
+        process.frames.push_back(Frame {
+            presented,
+            gpu: std::mem::take(&mut process.unpresented),
+            reported: false,
+        });
+        process.frames.back_mut()
+    }
+
+    fn ran(&mut self, job: &Job) -> Option<&mut Frame> {
+        let (thread, time) = job.submitted?;
+        let process = self.processes.get_mut(&thread.pid)?;
+        let position = (process.frames).partition_point(|frame| frame.presented.end < time);
+        let Some(frame) = process.frames.get_mut(position) else {
+            process.unpresented.add(job);
+            return None;
+        };
+        (frame.presented.start <= time).then(|| {
+            frame.gpu.add(job);
+            frame
+        })
+    }
+}
+
+impl Frame {
+    fn judge(&mut self, limit_ns: u64) -> Option<Trigger> {
+        let frame = &self.presented;
+        if frame.cut || self.reported {
+            return None;
+        }
+        // A timer's frames all have the same length.
+        let (time, what) = if frame.duration() > limit_ns && &*frame.api != Presented::TIMER {
+            (frame.end, format!("{} ms", milliseconds(frame.duration())))
+        } else {
+            let (engine, ns) = self.gpu.engines.iter().find(|(_, ns)| *ns > limit_ns)?;
+            let what = format!("{} ms on the GPU's {}", milliseconds(*ns), engine.name);
+            (frame.end.max(self.gpu.last_end), what)
+        };
+        self.reported = true;
+        let (index, pid) = (frame.index, frame.thread.pid);
+        Some(Trigger {
+            kind: Kind::Spike,
+            time,
+            reason: format!("frame {index} of pid {pid} took {what}"),
+        })
+    }
+}

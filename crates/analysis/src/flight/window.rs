@@ -1,0 +1,202 @@
+//! The last seconds of a recording, as a ring of small compressed traces.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use gputrace_trace::perfetto::Writer;
+use gputrace_trace::{Item, Session, Sink};
+
+use super::excerpt::{Excerpt, Segment, extent};
+use super::state::State;
+use crate::summary::SETTLE_NS;
+
+/// Each segment names its stacks anew, so there are few.
+const SEGMENTS: u64 = 4;
+const SEGMENT_NS: Range<u64> = 500_000_000..10_000_000_000;
+/// How far from the pipeline's progress an item's time, and so a trigger's, may be.
+const SLACK_NS: u64 = 2_000_000_000;
+/// Stacks that take longer than this to be named are not waited for.
+const NAMING_NS: u64 = 15_000_000_000;
+
+pub struct Window {
+    keep_ns: u64,
+    max_bytes: usize,
+    /// Kept even if it is older than the window, as far as the bytes allow.
+    pub(super) needed_from: Option<u64>,
+    session: Session,
+    state: State,
+    closed: VecDeque<Arc<Segment>>,
+    open: Option<Open>,
+    /// Items before this time may have been dropped.
+    whole_from: u64,
+    time: u64,
+    stacks_until: u64,
+    ended: bool,
+}
+
+struct Open {
+    writer: Writer<Buffer>,
+    buffer: Buffer,
+    before: State,
+    opened: u64,
+    latest: u64,
+}
+
+#[derive(Clone, Default)]
+struct Buffer(Arc<Mutex<Vec<u8>>>);
+
+impl Buffer {
+    fn with<T>(&self, action: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl io::Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.with(|buffer| buffer.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Window {
+    pub fn new(keep_ns: u64, max_bytes: usize) -> Self {
+        Self {
+            keep_ns,
+            max_bytes,
+            needed_from: None,
+            session: Session::default(),
+            state: State::default(),
+            closed: VecDeque::new(),
+            open: None,
+            whole_from: 0,
+            time: 0,
+            stacks_until: 0,
+            ended: false,
+        }
+    }
+
+    /// What ends before this time has come.
+    pub fn settled(&self) -> u64 {
+        let named = self.stacks_until.max(self.time.saturating_sub(NAMING_NS));
+        named.min(self.time.saturating_sub(SETTLE_NS))
+    }
+
+    /// A traced process chooses the times of its own spans.
+    pub(super) fn plausible(&self, time: u64) -> u64 {
+        time.clamp(self.time.saturating_sub(SLACK_NS), self.time + SLACK_NS)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let closed: usize = self.closed.iter().map(|segment| segment.bytes()).sum();
+        closed + self.open_bytes()
+    }
+
+    /// As much of `time` as is held.
+    pub fn excerpt(&mut self, time: Range<u64>) -> Result<Excerpt> {
+        self.close()?;
+        let end = time.end.min(if self.ended { self.time } else { u64::MAX });
+        let start = time.start.max(self.whole_from).min(end);
+        let segments = self.closed.iter().skip_while(|s| s.latest < start);
+        let segments: Vec<_> = segments.cloned().collect();
+        Ok(Excerpt {
+            session: self.session.clone(),
+            time: start..end,
+            shortened: start > time.start.max(self.session.start),
+            before: (segments.first().map_or(&self.state, |first| &first.before)).clone(),
+            segments,
+        })
+    }
+
+    fn open_bytes(&self) -> usize {
+        (self.open.as_ref()).map_or(0, |open| open.buffer.with(|bytes| bytes.len()))
+    }
+
+    fn open(&mut self) -> Result<&mut Open> {
+        if self.open.is_none() {
+            let buffer = Buffer::default();
+            let mut writer = Writer::new(buffer.clone());
+            writer.item(Item::Session(Box::new(Session {
+                start: self.time,
+                ..Session::default()
+            })))?;
+            self.open = Some(Open {
+                writer,
+                buffer,
+                before: self.state.clone(),
+                opened: self.time,
+                latest: 0,
+            });
+        }
+        Ok(self.open.as_mut().expect("it has just been opened"))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if let Some(mut open) = self.open.take() {
+            open.writer.item(Item::End(Box::default()))?;
+            self.closed.push_back(Arc::new(Segment {
+                trace: open.buffer.with(std::mem::take).into(),
+                before: open.before,
+                latest: open.latest.min(self.time + SLACK_NS),
+            }));
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self) {
+        let wanted_from = (self.settled().saturating_sub(self.keep_ns + SLACK_NS))
+            .min(self.needed_from.unwrap_or(u64::MAX));
+        let mut bytes = self.bytes();
+        while let Some(oldest) =
+            (self.closed).pop_front_if(|s| s.latest < wanted_from || bytes > self.max_bytes)
+        {
+            bytes -= oldest.bytes();
+            self.whole_from = self.whole_from.max(oldest.latest + 1);
+        }
+    }
+}
+
+impl Sink for Window {
+    #[inline]
+    fn item(&mut self, item: Item) -> Result<()> {
+        match item {
+            Item::Session(session) => {
+                (self.time, self.whole_from) = (session.start, session.start);
+                self.session = *session;
+            }
+            Item::End(end) => (self.time, self.ended) = (end.time, true),
+            item => {
+                let end = extent(&item).end;
+                // Only these come in order from the thread that names them.
+                if matches!(item, Item::Sample(_)) {
+                    self.stacks_until = self.stacks_until.max(end);
+                }
+                let open = self.open()?;
+                open.latest = open.latest.max(end);
+                self.state.add(&item);
+                self.open()?.writer.item(item)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn progress(&mut self, time: u64) -> Result<()> {
+        self.time = self.time.max(time);
+        let length = (self.keep_ns / SEGMENTS).clamp(SEGMENT_NS.start, SEGMENT_NS.end);
+        let is_old = (self.open.as_ref()).is_some_and(|open| self.time - open.opened >= length);
+        if is_old || self.open_bytes() > self.max_bytes / 16 {
+            self.close()?;
+        }
+        self.forget();
+        Ok(())
+    }
+
+    fn stacks_delivered(&mut self) {
+        self.stacks_until = self.stacks_until.max(self.time);
+    }
+}

@@ -1,0 +1,215 @@
+//! Linked rows as timeline items.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use gputrace_counters::{self as counters, definitions::Definitions, dispatch};
+use gputrace_trace::Fence;
+use gputrace_trace::{
+    Counter, CounterTrack, Cut, Device, Engine, Imported, Item, Job, JobId, Owner, Sink, Span,
+    Submission, Text, ThreadId, Timing, Value, WorkKind,
+};
+use rustc_hash::FxHashMap;
+
+use super::rows::{AgentId, Call, Work};
+use super::{DRIVER, Import, run::Run};
+
+/// What the trace holds before the imported rows.
+#[derive(Default)]
+pub struct Destination {
+    pub start: u64,
+    pub last_job: JobId,
+    pub devices: Vec<Arc<Device>>,
+    /// Its threads have slices, which a range that another thread stopped might cross.
+    pub is_recording: bool,
+}
+
+impl Destination {
+    /// The recording's own description of the GPU, where it has one.
+    fn device(&self, run: &Run, agent: AgentId) -> Arc<Device> {
+        let mut recorded = self.devices.iter().filter(|gpu| gpu.driver == DRIVER);
+        if let Some(device) = run.device(agent) {
+            let same = recorded.find(|own| own.bus_id == device.bus_id);
+            return same.cloned().unwrap_or(device);
+        }
+        let bus_id = match (agent, recorded.next(), recorded.next()) {
+            (AgentId::Cpu, ..) => "host".into(),
+            (_, Some(only), None) => return only.clone(),
+            (AgentId::Node(node), ..) => format!("agent {node}"),
+            (AgentId::Gpu(index), ..) => format!("number {index}"),
+        };
+        Arc::new(Device {
+            bus_id,
+            name: "AMD GPU".into(),
+            driver: DRIVER.into(),
+        })
+    }
+}
+
+impl Import {
+    pub(super) fn emit(
+        &self,
+        destination: &Destination,
+        definitions: &Definitions,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let mut works = Vec::new();
+        for run in self.runs.values() {
+            for call in run.calls.iter().zip(off_thread(run, destination)) {
+                if !call.0.recorded {
+                    sink.item(span(call.0, call.1))?;
+                }
+            }
+            for agent in run.agents.iter().filter(|agent| agent.device.is_some()) {
+                let agent = AgentId::Node(agent.logical_node);
+                sink.item(Item::Device(destination.device(run, agent)))?;
+            }
+            works.extend(run.works.iter().map(|work| (run, work)));
+        }
+        works.sort_by_key(|(_, work)| work.time.as_ref().map(|time| time.start));
+        for (position, (run, work)) in (0..).zip(works) {
+            let device = destination.device(run, work.agent);
+            let launch = work.launch.map(|launch| &run.calls[launch]);
+            let mut job = job(work, launch, device.clone(), destination.start + position);
+            job.id = destination.last_job + position + 1;
+            for (name, value) in counter_values(work, definitions) {
+                let track = Arc::new(CounterTrack {
+                    owner: Owner::Device(device.clone()),
+                    unit: dispatch::unit(&name, definitions).into(),
+                    name: name.into(),
+                });
+                let (time, value) = (job.start, value.as_f64());
+                if let Some(imported) = &mut job.imported {
+                    (imported.arguments).push((track.name.clone(), Value::Number(value)));
+                }
+                sink.item(Item::Counter(Counter { time, track, value }))?;
+            }
+            // An instant, as a call may launch thousands of kernels and slices nest only so deep.
+            if let Some(call) = launch {
+                sink.item(Item::Submission(Box::new(Submission {
+                    job: job.id,
+                    thread: call.thread,
+                    start: call.time.start,
+                    end: call.time.start,
+                    stack: call.stack.clone(),
+                    origin: None,
+                })))?;
+            }
+            sink.item(Item::Job(Box::new(job)))?;
+        }
+        Ok(())
+    }
+}
+
+/// A dispatch without times is an instant at `placeholder`, and cut at both ends.
+fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64) -> Job {
+    let time = work.time.clone().unwrap_or(placeholder..placeholder);
+    let details = work.details.iter().copied();
+    let details = details.chain([("correlation", work.correlation as i64)]);
+    let name = match work.kind {
+        WorkKind::Kernel => format!("queue {}", work.queue).into(),
+        WorkKind::Copy => "copies".into(),
+    };
+    Job {
+        id: 0,
+        engine: Arc::new(Engine { device, name }),
+        name: work.name.clone(),
+        fence: Fence {
+            context: work.queue,
+            seqno: work.dispatch,
+        },
+        submitted: launch.map(|call| (call.thread, call.time.start)),
+        handed: None,
+        ready: None,
+        start: time.start,
+        end: time.end,
+        timing: Timing::Measured,
+        cut: Cut {
+            start: work.time.is_none(),
+            end: work.time.is_none(),
+        },
+        internal: false,
+        error: 0,
+        depends_on: None,
+        behind: None,
+        waiters: 0,
+        imported: Some(Box::new(Imported {
+            kind: work.kind,
+            thread: Some(work.thread).filter(|thread| thread.pid != 0),
+            arguments: details
+                .map(|(name, value)| (name.into(), Value::Integer(value)))
+                .collect(),
+        })),
+    }
+}
+
+/// The dispatch's counters, each summed over its instances, and those that follow from them.
+fn counter_values(work: &Work, definitions: &Definitions) -> BTreeMap<String, counters::Value> {
+    let mut values = BTreeMap::new();
+    // A ratio of rocprofv3's own is `nan` where it divides by zero.
+    for (name, value) in work.counters.iter().filter(|(_, value)| value.is_finite()) {
+        let sum = values.entry(name.to_string());
+        let sum = sum.or_insert(counters::Value::Int(0));
+        *sum = counters::Value::Float(sum.as_f64() + value);
+    }
+    if !values.is_empty() {
+        definitions.derive(DRIVER, &mut values);
+    }
+    values
+}
+
+/// Which calls need a row of their own, as slices on a thread must nest. Of two that cross, a
+/// marker gives way.
+fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
+    const MAX_DEPTH: usize = 200;
+    let mut off = vec![false; run.calls.len()];
+    let mut open: FxHashMap<ThreadId, Vec<usize>> = FxHashMap::default();
+    for (position, call) in run.calls.iter().enumerate() {
+        if call.thread.tid == 0 || (call.is_marker() && destination.is_recording) {
+            off[position] = true;
+            continue;
+        }
+        let stack = open.entry(call.thread).or_default();
+        while let Some(&top) = stack.last() {
+            let outer = &run.calls[top];
+            if outer.time.end > call.time.start {
+                let crosses = outer.time.end < call.time.end;
+                if !(crosses && outer.is_marker()) {
+                    off[position] = crosses || stack.len() >= MAX_DEPTH;
+                    break;
+                }
+                off[top] = true;
+            }
+            stack.pop();
+        }
+        if !off[position] {
+            stack.push(position);
+        }
+    }
+    off
+}
+
+fn span(call: &Call, off_thread: bool) -> Item {
+    let group = |name: &str| (Text::from(name), Value::Text(call.group.clone()));
+    let mut arguments = vec![
+        group("group"),
+        (
+            "correlation".into(),
+            Value::Integer(call.correlation as i64),
+        ),
+    ];
+    arguments.extend(off_thread.then(|| group(Span::ROW)));
+    Item::Span(Box::new(Span {
+        owner: match call.thread.tid {
+            0 => Owner::Process(call.thread.pid),
+            _ => Owner::Thread(call.thread),
+        },
+        category: if call.is_marker() { "scope" } else { "api" }.into(),
+        name: call.name.clone(),
+        start: call.time.start,
+        end: call.time.end,
+        arguments,
+        stack: None,
+    }))
+}

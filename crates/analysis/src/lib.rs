@@ -1,0 +1,8 @@
+//! The analyses: timeline items in, figures, explanations and views out. They run on any system,
+//! and give the same answer for a live recording as for its file.
+
+pub mod flight;
+pub mod import;
+pub mod report;
+pub mod summary;
+pub mod why;

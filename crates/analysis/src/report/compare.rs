@@ -1,0 +1,339 @@
+//! What changed between two recordings. Processes are matched by name, as their ids differ.
+//!
+//! Recordings differ in length and a slower program gets less done, so a program that uses the GPU
+//! is judged by its costs per job. Any other can be judged only by its total.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use gputrace_trace::text::printable;
+use gputrace_trace::units;
+use serde::Serialize;
+
+use super::table::Table;
+use crate::summary::Snapshot;
+use crate::summary::snapshot::{Percentiles, Process, VERSION};
+
+/// A rise fails the gate only if it adds up to this much, and to a hundredth of the process's work.
+const NOISE_NS: f64 = 1e6;
+const NOISE_SHARE: f64 = 0.01;
+
+pub const CSV_COLUMNS: &str = "kind subject figure old new change_percent gated failed";
+
+#[derive(Serialize)]
+pub struct Comparison {
+    version: u32,
+    old_duration_ns: u64,
+    new_duration_ns: u64,
+    complete: bool,
+    fail_above_percent: Option<f64>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Engine,
+    Process,
+    Function,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    kind: Kind,
+    subject: String,
+    /// In nanoseconds if it ends in `_ns`.
+    figure: &'static str,
+    old: Option<u64>,
+    new: Option<u64>,
+    change_percent: Option<f64>,
+    /// Whether the gate looks at it.
+    pub gated: bool,
+    pub failed: bool,
+}
+
+impl Change {
+    fn new(kind: Kind, subject: &str, figure: &'static str, [old, new]: [Option<u64>; 2]) -> Self {
+        let change_percent = match old.zip(new) {
+            Some((old, new)) if old == new => Some(0.0),
+            Some((old @ 1.., new)) => Some(100.0 * (new as f64 - old as f64) / old as f64),
+            _ => None,
+        };
+        Self {
+            kind,
+            subject: subject.into(),
+            figure,
+            old,
+            new,
+            change_percent,
+            gated: false,
+            failed: false,
+        }
+    }
+
+    /// The figure's name, its old and new values, and the change.
+    fn cells(&self) -> [String; 4] {
+        let show = |value| match self.figure.ends_with("_ns") {
+            true => units::duration(value),
+            false => units::count(value),
+        };
+        let name = self.figure.trim_end_matches("_ns").replace('_', " ");
+        [
+            name.replace("gpu", "GPU").replace("cpu", "CPU"),
+            show(self.old),
+            show(self.new),
+            self.change_percent
+                .map_or("-".into(), |percent| format!("{percent:+.1} %")),
+        ]
+    }
+
+    pub fn describe(&self) -> String {
+        let [figure, old, new, change] = self.cells();
+        format!(
+            "{}: {figure} rose from {old} to {new} ({change})",
+            self.subject
+        )
+    }
+}
+
+/// The processes of one name in one recording.
+#[derive(Default)]
+struct Group<'a>(Vec<&'a Process>);
+
+impl Group<'_> {
+    fn sum(&self, figure: impl Fn(&Process) -> Option<u64>) -> Option<u64> {
+        self.0
+            .iter()
+            .filter_map(|process| figure(process))
+            .reduce(u64::saturating_add)
+    }
+
+    fn mean(&self, times: fn(&Process) -> Option<Percentiles>) -> Option<u64> {
+        let total = self
+            .sum(|process| times(process).map(|times| times.mean_ns.saturating_mul(times.count)));
+        total?.checked_div(self.sum(|process| Some(times(process)?.count))?)
+    }
+
+    /// The program's own whole jobs, without the driver's.
+    fn jobs(&self) -> Option<u64> {
+        self.sum(|process| Some(process.run?.count))
+    }
+
+    fn per_job(&self, total: Option<u64>) -> Option<u64> {
+        total?.checked_div(self.jobs()?)
+    }
+
+    fn cpu_ns(&self, sample_hz: Option<u64>) -> Option<u64> {
+        self.sum(|process| {
+            process
+                .cpu_ns
+                .or_else(|| sampled_ns(process.samples?, sample_hz))
+        })
+    }
+
+    fn is_target(&self) -> bool {
+        self.0.iter().any(|process| process.is_target())
+    }
+}
+
+fn sampled_ns(samples: u64, sample_hz: Option<u64>) -> Option<u64> {
+    Some(samples.saturating_mul(1_000_000_000 / sample_hz?))
+}
+
+impl Comparison {
+    /// `rows` limits the functions.
+    pub fn new(sides: [&Snapshot; 2], fail_above_percent: Option<f64>, rows: usize) -> Self {
+        let mut comparison = Self {
+            version: VERSION,
+            old_duration_ns: sides[0].duration_ns,
+            new_duration_ns: sides[1].duration_ns,
+            complete: sides[0].complete && sides[1].complete,
+            fail_above_percent,
+            changes: Vec::new(),
+        };
+        comparison.add_engines(sides);
+        let mut groups: BTreeMap<&str, [Group; 2]> = BTreeMap::new();
+        for (side, snapshot) in sides.into_iter().enumerate() {
+            for process in &snapshot.processes {
+                groups.entry(&process.name).or_default()[side]
+                    .0
+                    .push(process);
+            }
+        }
+        for (name, groups) in &groups {
+            if groups
+                .iter()
+                .any(|group| group.is_target() || group.jobs().is_some())
+            {
+                comparison.add_process(name, groups, sides);
+            }
+        }
+        comparison.add_functions(sides, rows);
+        comparison
+    }
+
+    fn add_engines(&mut self, sides: [&Snapshot; 2]) {
+        let engines = sides.iter().flat_map(|snapshot| &snapshot.engines);
+        for key in engines
+            .map(|engine| (&engine.device, &engine.name))
+            .collect::<BTreeSet<_>>()
+        {
+            let pair = sides.map(|side| {
+                side.engines
+                    .iter()
+                    .find(|engine| (&engine.device, &engine.name) == key)
+            });
+            let figures = [
+                ("jobs", pair.map(|engine| engine?.jobs)),
+                ("busy_ns", pair.map(|engine| engine?.busy_ns)),
+                ("run_p50_ns", pair.map(|engine| Some(engine?.run?.p50_ns))),
+                ("run_p99_ns", pair.map(|engine| Some(engine?.run?.p99_ns))),
+                (
+                    "queue_p50_ns",
+                    pair.map(|engine| Some(engine?.queue?.p50_ns)),
+                ),
+                (
+                    "queue_p99_ns",
+                    pair.map(|engine| Some(engine?.queue?.p99_ns)),
+                ),
+            ];
+            let subject = format!("{} {}", key.0, key.1);
+            let known = figures
+                .into_iter()
+                .filter(|(_, values)| *values != [None; 2]);
+            self.changes.extend(
+                known.map(|(figure, values)| Change::new(Kind::Engine, &subject, figure, values)),
+            );
+        }
+    }
+
+    fn add_process(&mut self, name: &str, groups: &[Group; 2], sides: [&Snapshot; 2]) {
+        let both = |figure: &dyn Fn(&Group) -> Option<u64>| groups.each_ref().map(figure);
+        let cpu = [0, 1].map(|side| groups[side].cpu_ns(sides[side].sample_hz));
+        let gpu = both(&|group| group.jobs().and(group.sum(|process| process.gpu_ns)));
+        let jobs = both(&|group| group.jobs());
+        let per_job = jobs[0].and(jobs[1]);
+        // The last column is how many times a gated figure is paid.
+        let figures = [
+            ("cpu_time_ns", cpu, per_job.is_none().then_some(1)),
+            ("gpu_time_ns", gpu, None),
+            ("jobs", jobs, None),
+            (
+                "run_per_job_ns",
+                both(&|group| group.mean(|process| process.run)),
+                per_job,
+            ),
+            (
+                "queue_per_job_ns",
+                both(&|group| group.mean(|process| process.queue)),
+                per_job,
+            ),
+            (
+                "gpu_wait_per_job_ns",
+                both(&|group| group.per_job(group.sum(|process| process.gpu_wait_ns))),
+                per_job,
+            ),
+            (
+                "cpu_per_job_ns",
+                [0, 1].map(|side| groups[side].per_job(cpu[side])),
+                per_job,
+            ),
+        ];
+        let is_judged = groups[1].is_target() || !sides[1].processes.iter().any(Process::is_target);
+        let work = cpu[1].unwrap_or(0) as f64 + gpu[1].unwrap_or(0) as f64;
+        for (figure, values, times) in figures.into_iter().filter(|figure| figure.1 != [None; 2]) {
+            let mut change = Change::new(Kind::Process, name, figure, values);
+            if let ([Some(old), Some(new)], Some(times), true) = (values, times, is_judged) {
+                let rise = new.saturating_sub(old) as f64;
+                change.gated = true;
+                change.failed = rise * times as f64 >= NOISE_NS.max(NOISE_SHARE * work)
+                    && (self.fail_above_percent)
+                        .is_some_and(|limit| 100.0 * rise > limit * old as f64);
+            }
+            self.changes.push(change);
+        }
+    }
+
+    fn add_functions(&mut self, sides: [&Snapshot; 2], rows: usize) {
+        let mut functions: BTreeMap<(&str, &str), [Option<u64>; 2]> = BTreeMap::new();
+        for (side, snapshot) in sides.into_iter().enumerate() {
+            for process in &snapshot.processes {
+                for function in &process.functions {
+                    let time = &mut functions
+                        .entry((&process.name, &function.name))
+                        .or_default()[side];
+                    *time = sampled_ns(function.self_samples, snapshot.sample_hz)
+                        .map(|ns| ns.saturating_add(time.unwrap_or(0)));
+                }
+            }
+        }
+        let difference =
+            |[old, new]: &[Option<u64>; 2]| old.unwrap_or(0).abs_diff(new.unwrap_or(0));
+        let mut functions: Vec<_> = functions
+            .into_iter()
+            .filter(|(_, times)| difference(times) > 0)
+            .collect();
+        functions.sort_by_key(|(_, times)| std::cmp::Reverse(difference(times)));
+        self.changes.extend(functions.into_iter().take(rows).map(
+            |((process, function), times)| {
+                Change::new(
+                    Kind::Function,
+                    &format!("{process}: {function}"),
+                    "self_ns",
+                    times,
+                )
+            },
+        ));
+    }
+
+    pub fn write_text(&self, sides: [&Snapshot; 2], output: &mut dyn Write) -> io::Result<()> {
+        for (side, snapshot) in ["Old", "New"].into_iter().zip(sides) {
+            writeln!(
+                output,
+                "{side}: {}",
+                printable(&super::text::heading(snapshot))
+            )?;
+        }
+        let of = |kind| {
+            self.changes
+                .iter()
+                .filter(move |change| change.kind == kind)
+        };
+        for (title, kind) in [("Engines", Kind::Engine), ("Processes", Kind::Process)] {
+            let mut previous = None;
+            let rows = of(kind).map(|change| {
+                let repeated = previous.replace(&change.subject) == Some(&change.subject);
+                let [figure, old, new, percent] = change.cells();
+                let verdict = match self.fail_above_percent {
+                    Some(_) if change.failed => "FAILED",
+                    Some(_) if change.gated => "passed",
+                    _ => "",
+                };
+                [
+                    if repeated { "" } else { &change.subject }.into(),
+                    figure,
+                    old,
+                    new,
+                    percent,
+                    verdict.into(),
+                ]
+            });
+            Table::new(
+                title,
+                &["name", "figure", ">old", ">new", ">change", "gate"],
+            )
+            .rows(usize::MAX, rows)
+            .write(output)?;
+        }
+        let rows = of(Kind::Function).map(|change| {
+            let [_, old, new, percent] = change.cells();
+            [old, new, percent, change.subject.clone()]
+        });
+        Table::new(
+            "Functions whose own time changed most",
+            &[">old", ">new", ">change", "function"],
+        )
+        .rows(usize::MAX, rows)
+        .write(output)
+    }
+}

@@ -1,0 +1,242 @@
+//! The slices under the frames. Where there are too many for a page, those around late frames stay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use gputrace_trace::{Item, Owner, Presented, Span, Stack, Switch, Text};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::{microseconds, plain};
+
+/// In the page, and while the trace is read.
+const MAX_DRAWN: usize = 120_000;
+const MAX_HELD: usize = 1_000_000;
+const MAX_TEXTS: usize = 1 << 15;
+const MAX_THREADS: usize = 1 << 18;
+/// Slices are kept or dropped by stretches of this length.
+const STRETCH_NS: u64 = 25_000_000;
+/// Of a longer frame, the end is kept.
+const MAX_STRETCHES: usize = 400;
+const CALLERS: usize = 4;
+
+/// The numbers are those of `page/timeline.js`.
+#[derive(Clone, Copy)]
+enum Kind {
+    /// `lane` is a CPU, and `owner` a thread.
+    Run = 0,
+    /// `owner` is a thread.
+    Block = 1,
+    Wait = 2,
+    /// `lane` is a text, and `owner` a process or 0.
+    Job = 3,
+    Span = 4,
+    /// `lane` is a text, and `owner` a thread.
+    ThreadSpan = 5,
+}
+
+struct Slice {
+    kind: Kind,
+    lane: u32,
+    owner: u32,
+    label: u32,
+    time: Range<u64>,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    slices: Vec<Slice>,
+    /// From 1; 0 is the empty text.
+    texts: FxHashMap<String, u32>,
+    threads: FxHashMap<u32, (u32, Text)>,
+    running: FxHashMap<u16, Switch>,
+    /// Before this stretch, only those in `whole` have all their slices.
+    thinned_until: u64,
+    whole: BTreeSet<u64>,
+}
+
+#[derive(Serialize)]
+pub struct Drawn {
+    /// Kind, lane, owner, label, start and length.
+    slices: Vec<[u64; 6]>,
+    texts: Vec<String>,
+    threads: BTreeMap<u32, (u32, String)>,
+    /// The times for which slices are left out.
+    gaps: Vec<[u64; 2]>,
+}
+
+fn callers(what: &str, stack: Option<&Stack>) -> String {
+    let frames = stack.iter().flat_map(|stack| stack.frames().iter().rev());
+    let names = frames.filter(|frame| !frame.is_kernel()).take(CALLERS);
+    match Vec::from_iter(names.map(|frame| frame.name())).join(" < ") {
+        names if names.is_empty() => what.into(),
+        names => format!("{what} in {names}"),
+    }
+}
+
+impl Timeline {
+    #[inline]
+    pub fn add(&mut self, item: &Item, chosen: &Range<u64>) {
+        let slice = self.slice(item);
+        self.slices
+            .extend(slice.filter(|s| s.time.end >= chosen.start && s.time.start <= chosen.end));
+    }
+
+    fn slice(&mut self, item: &Item) -> Option<Slice> {
+        let (kind, lane, owner, label, time) = match item {
+            Item::Thread(thread) if self.threads.len() < MAX_THREADS => {
+                (self.threads).insert(thread.id.tid, (thread.id.pid, thread.name.clone()));
+                return None;
+            }
+            Item::Switch(switch) => {
+                let previous = self.running.insert(switch.cpu, *switch);
+                let ran = previous.filter(|previous| previous.next != 0)?;
+                (
+                    Kind::Run,
+                    ran.cpu.into(),
+                    ran.next,
+                    0,
+                    ran.time..switch.time,
+                )
+            }
+            Item::Block(block) => {
+                let label = self.text(&callers("blocked", block.stack.as_ref()));
+                (
+                    Kind::Block,
+                    0,
+                    block.thread.tid,
+                    label,
+                    block.start..block.end,
+                )
+            }
+            Item::Wait(wait) => {
+                let label = self.text(&callers("waits for the GPU", wait.stack.as_ref()));
+                (Kind::Wait, 0, wait.thread.tid, label, wait.start..wait.end)
+            }
+            Item::Job(job) => {
+                let engine = &job.engine;
+                let lane = self.text(&format!("{} {}", engine.name, engine.device.bus_id));
+                let (pid, label) = (job.pid().unwrap_or(0), self.text(&job.name));
+                (Kind::Job, lane, pid, label, job.start..job.end)
+            }
+            Item::Loss(loss) => {
+                let (lane, label) = (self.text("lost events"), self.text(&loss.class));
+                (Kind::Span, lane, 0, label, loss.start..loss.end)
+            }
+            Item::Span(span) if &*span.category != Presented::CATEGORY => self.span(span),
+            _ => return None,
+        };
+        Some(Slice {
+            kind,
+            lane,
+            owner,
+            label,
+            time: time.start..time.end.max(time.start),
+        })
+    }
+
+    fn span(&mut self, span: &Span) -> (Kind, u32, u32, u32, Range<u64>) {
+        let (kind, owner) = match span.owner {
+            Owner::Thread(thread) => (Kind::ThreadSpan, thread.tid),
+            Owner::Process(pid) => (Kind::Span, pid),
+            _ => (Kind::Span, 0),
+        };
+        let (lane, label) = (self.text(&span.category), self.text(&span.name));
+        (kind, lane, owner, label, span.start..span.end)
+    }
+
+    fn text(&mut self, text: &str) -> u32 {
+        match self.texts.get(text) {
+            Some(&id) => id,
+            None if self.texts.len() >= MAX_TEXTS => 0,
+            None => {
+                let id = self.texts.len() as u32 + 1;
+                *self.texts.entry(text.into()).or_insert(id)
+            }
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.slices.len() >= MAX_HELD
+    }
+
+    /// Spares the newer half, whose frames may be yet to be judged.
+    pub fn make_room(&mut self, late: Vec<Range<u64>>) {
+        let middle = self.slices.len() / 2;
+        let (_, median, _) = (self.slices).select_nth_unstable_by_key(middle, |s| s.time.end);
+        let until = median.time.end / STRETCH_NS + 1;
+        self.thin(late, until);
+    }
+
+    /// Leaves at most [`MAX_DRAWN`] slices that end before the stretch `until`.
+    fn thin(&mut self, late: Vec<Range<u64>>, until: u64) {
+        let mut sizes: BTreeMap<u64, usize> = BTreeMap::new();
+        let ends = self.slices.iter().map(|slice| slice.time.end / STRETCH_NS);
+        (ends.filter(|&end| end < until)).for_each(|end| *sizes.entry(end).or_default() += 1);
+        if sizes.values().sum::<usize>() <= MAX_DRAWN {
+            return;
+        }
+        let stretches = |time: &Range<u64>| time.start / STRETCH_NS..=time.end / STRETCH_NS;
+        let around_late = (late.iter()).flat_map(|time| stretches(time).rev().take(MAX_STRETCHES));
+        let (mut whole, mut room) = (BTreeSet::new(), MAX_DRAWN);
+        for stretch in around_late.chain(sizes.keys().copied()) {
+            let is_whole = stretch >= self.thinned_until || self.whole.contains(&stretch);
+            if is_whole && stretch < until && !whole.contains(&stretch) {
+                let Some(left) = room.checked_sub(sizes.get(&stretch).copied().unwrap_or(0)) else {
+                    break;
+                };
+                room = left;
+                whole.insert(stretch);
+            }
+        }
+        self.slices.retain(|slice| {
+            slice.time.end / STRETCH_NS >= until
+                || whole.range(stretches(&slice.time)).next().is_some()
+        });
+        // Only a file whose slices overlap as no recording's do can still have too many.
+        self.slices.truncate(MAX_HELD * 3 / 4);
+        (self.whole, self.thinned_until) = (whole, self.thinned_until.max(until));
+    }
+
+    pub fn finish(mut self, late: Vec<Range<u64>>, origin: u64) -> Drawn {
+        self.thin(late, u64::MAX / STRETCH_NS);
+        self.slices
+            .sort_by_key(|slice| (slice.time.start, std::cmp::Reverse(slice.time.end)));
+        let mut texts = vec![String::new(); self.texts.len() + 1];
+        for (text, id) in self.texts {
+            texts[id as usize] = plain(&text);
+        }
+        let owners: BTreeSet<_> = self.slices.iter().map(|slice| slice.owner).collect();
+        let named = self.threads.iter().filter(|(tid, _)| owners.contains(tid));
+        let time = |stretch: u64| microseconds(stretch.saturating_mul(STRETCH_NS), origin);
+        let gap_starts = [0]
+            .into_iter()
+            .chain(self.whole.iter().map(|stretch| stretch + 1));
+        let gaps = gap_starts.zip(self.whole.iter().chain([&self.thinned_until]));
+        let draw = |slice: &Slice| {
+            let [start, end] = [slice.time.start, slice.time.end].map(|t| microseconds(t, origin));
+            let Slice {
+                lane, owner, label, ..
+            } = *slice;
+            [
+                slice.kind as u64,
+                lane.into(),
+                owner.into(),
+                label.into(),
+                start,
+                end - start,
+            ]
+        };
+        Drawn {
+            slices: self.slices.iter().map(draw).collect(),
+            texts,
+            threads: named
+                .map(|(&tid, (pid, name))| (tid, (*pid, plain(name))))
+                .collect(),
+            gaps: gaps
+                .map(|(start, &end)| [time(start), time(end)])
+                .filter(|[start, end]| start < end)
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Stacks in one line each. Their innermost frames are a driver's or a wrapper's and the same
+//! everywhere, so a line skips to where its stack parts from the others.
+
+use gputrace_trace::Frame;
+
+use super::profile::{HAND_OFF, is_system};
+
+const SHOWN: usize = 4;
+/// Each stack is compared with only this many of the first.
+const MAX_RIVALS: usize = 32;
+
+/// Each path runs from the leaf to the root.
+pub fn briefs(paths: &[Vec<&Frame>]) -> Vec<String> {
+    let paths: Vec<&[&Frame]> = paths.iter().map(|path| application(path)).collect();
+    let brief = |path: &&[&Frame]| {
+        let rivals = paths.iter().take(MAX_RIVALS);
+        let parting = rivals
+            .filter_map(|rival| path.iter().zip(*rival).position(|(a, b)| a != b))
+            .max();
+        let mut names: Vec<_> = path.iter().map(|frame| frame.name()).collect();
+        if let Some(parting @ SHOWN..) = parting {
+            names.splice(1..parting - 1, ["…".into()]);
+        }
+        names.truncate(SHOWN + usize::from(parting >= Some(SHOWN)));
+        names.join(" < ")
+    };
+    paths.iter().map(brief).collect()
+}
+
+/// Leaves out a helper thread, and then the libraries that the program called.
+fn application<'a>(path: &'a [&'a Frame]) -> &'a [&'a Frame] {
+    let origin = path.iter().position(|frame| frame.name() == HAND_OFF);
+    let path = origin
+        .filter(|at| at + 1 < path.len())
+        .map_or(path, |at| &path[at + 1..]);
+    &path[path.iter().position(|frame| !is_system(frame)).unwrap_or(0)..]
+}

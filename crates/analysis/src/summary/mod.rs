@@ -1,0 +1,496 @@
+//! The one place where figures are computed: timeline items in, a [`Snapshot`] out, in bounded
+//! memory. `report` asks for one window of a file, and `top` for one interval after another.
+//!
+//! A duration is clipped to each window that it touches. A count goes to the window of its end.
+
+mod brief;
+mod coverage;
+mod distribution;
+mod frames;
+pub mod hosts;
+mod instructions;
+mod jobs;
+mod kernels;
+mod processes;
+pub mod profile;
+mod scopes;
+mod series;
+pub mod snapshot;
+mod submissions;
+mod tasks;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use gputrace_trace::{
+    Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, Session, Span, Stack, Switch, Text,
+    ThreadId, VBLANK,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::jobs::queue_and_run_ns;
+use self::profile::{CallPath, Profiles, Weight};
+pub use self::snapshot::Snapshot;
+use self::submissions::{Run, Submissions};
+use self::{scopes::Scopes, tasks::Tasks, window::Window};
+
+/// A job is reported as begun after 400 ms, or else 250 ms after its end. So this long after an
+/// interval, every job that ran in it is known.
+pub const SETTLE_NS: u64 = 700_000_000;
+/// No machine has more devices, engines or running jobs; a file that does has the rest ignored.
+const MAX_HARDWARE: usize = 4096;
+/// Stands for whatever did not fit a table.
+const OTHERS: &str = "[others]";
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The window, from the start of the recording.
+    pub from_ns: Option<u64>,
+    pub to_ns: Option<u64>,
+    /// Only these processes' jobs, samples and waits count; if empty, everyone's.
+    pub pids: Vec<u32>,
+    /// The length of each list of longest jobs, functions and stacks.
+    pub rows: usize,
+    /// Keeps these stacks, and no others.
+    pub profiles: Vec<Weight>,
+    /// Keeps a function's source lines apart in those profiles.
+    pub source_lines: bool,
+    /// Scopes count only in this many of each process's last frames.
+    pub frames: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            from_ns: None,
+            to_ns: None,
+            pids: Vec::new(),
+            rows: 20,
+            profiles: vec![Weight::Cpu, Weight::Gpu, Weight::Wait],
+            source_lines: false,
+            frames: None,
+        }
+    }
+}
+
+/// What outlasts a window.
+#[derive(Default)]
+struct Known {
+    session: Session,
+    devices: BTreeSet<Arc<Device>>,
+    engines: FxHashSet<Arc<Engine>>,
+    tasks: Tasks,
+}
+
+/// Which figures the recording's sources give.
+#[derive(Clone, Copy)]
+struct Recorded {
+    sched: bool,
+    samples: bool,
+    jobs: bool,
+    waits: bool,
+    blocks: bool,
+}
+
+impl Known {
+    fn recorded(&self) -> Recorded {
+        let has = |name: &str| self.session.sources.iter().any(|source| source == name);
+        Recorded {
+            sched: has("sched"),
+            samples: self.session.sample_hz > 0,
+            jobs: !self.engines.is_empty() || gputrace_trace::JOB_SOURCES.into_iter().any(has),
+            waits: has("gpu-wait"),
+            blocks: has("blocking"),
+        }
+    }
+}
+
+pub struct Summary {
+    options: Options,
+    interval_ns: Option<u64>,
+    /// Consecutive, and never empty.
+    windows: VecDeque<Window>,
+    known: Known,
+    /// Each CPU's last switch.
+    running: FxHashMap<u16, Switch>,
+    begun: BTreeMap<JobId, Job>,
+    open_waits: Vec<(ThreadId, u64)>,
+    submissions: Submissions,
+    scopes: Scopes,
+    latest: u64,
+    end: Option<End>,
+}
+
+impl Summary {
+    /// One window, which [`Self::finish`] gives.
+    pub fn new(options: Options) -> Self {
+        Self {
+            windows: [Window::new(0..u64::MAX, &options)].into(),
+            scopes: Scopes::new(&options, Some(0..u64::MAX)),
+            options,
+            interval_ns: None,
+            known: Known::default(),
+            running: FxHashMap::default(),
+            begun: BTreeMap::new(),
+            open_waits: Vec::new(),
+            submissions: Submissions::default(),
+            latest: 0,
+            end: None,
+        }
+    }
+
+    /// Consecutive windows from the start of the recording, which [`Self::next_interval`] gives.
+    pub fn every(interval_ns: u64, options: Options) -> Self {
+        Self {
+            interval_ns: Some(interval_ns.max(1)),
+            ..Self::new(options)
+        }
+    }
+
+    pub fn add(&mut self, item: &Item) {
+        self.scopes.add(item, self.latest);
+        match item {
+            Item::Session(session) => self.begin(session),
+            Item::Device(device) => self.device(device),
+            Item::Process(process) => {
+                for window in &mut self.windows {
+                    window.processes.make_way(process);
+                }
+                self.known.tasks.name_process(process);
+                self.refresh(ThreadId {
+                    pid: process.pid,
+                    tid: process.pid,
+                });
+            }
+            Item::Thread(thread) => {
+                self.known.tasks.name_thread(thread);
+                self.refresh(thread.id);
+            }
+            Item::Exit(exit) => {
+                self.known.tasks.exit(*exit);
+                self.refresh(exit.thread);
+            }
+            Item::Switch(switch) => self.switch(switch),
+            Item::Sample(sample) => {
+                self.mark_target(sample.thread);
+                self.at(Some(sample.thread.pid), sample.time, |window, tasks| {
+                    window.sample(sample.thread, &sample.stack, tasks);
+                });
+            }
+            Item::Block(block) => {
+                self.blocked(block.thread, block.start..block.end, false, &block.stack)
+            }
+            Item::Wait(wait) => self.blocked(wait.thread, wait.start..wait.end, true, &wait.stack),
+            Item::Submission(submission) => {
+                if submission.stack.is_some() {
+                    self.mark_target(submission.thread);
+                }
+                let joined = self.submissions.submitted(submission);
+                self.gpu_time(joined);
+            }
+            Item::JobBegun(job) => self.job_begun(job),
+            Item::Job(job) => self.job(job),
+            Item::Span(span) => self.span(span),
+            Item::Counter(counter) => self.counter(counter),
+            Item::Loss(loss) => self.loss(loss),
+            Item::End(end) => self.end = Some((**end).clone()),
+            _ => {}
+        }
+    }
+
+    /// The oldest interval, if it is whole by `time`, which is a [`gputrace_trace::Sink`]'s progress.
+    pub fn next_interval(&mut self, time: u64) -> Option<Snapshot> {
+        self.interval_ns?;
+        let end = self.windows[0].range.end;
+        if time < end.saturating_add(SETTLE_NS) {
+            return None;
+        }
+        self.extend_to(end);
+        let (mut snapshot, _) =
+            (self.close(end, false)).finish(&self.known, self.options.rows, end);
+        self.scopes.finish(Some(end), &self.known, &mut snapshot);
+        Some(snapshot)
+    }
+
+    /// Lets an interval count its part of the waits that outlast it.
+    pub fn set_open_waits(&mut self, waits: impl Iterator<Item = (ThreadId, u64)>) {
+        self.open_waits.clear();
+        self.open_waits.extend(waits);
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.known.session
+    }
+
+    /// How long the recording is, as far as it has been read.
+    pub fn length_ns(&self) -> u64 {
+        self.end_time().saturating_sub(self.known.session.start)
+    }
+
+    pub fn finish(self) -> Snapshot {
+        self.finish_with_profiles().0
+    }
+
+    pub fn finish_with_profiles(mut self) -> (Snapshot, Profiles) {
+        let end = self.end_time();
+        let (figures, profiles) =
+            (self.close(end, true)).finish(&self.known, self.options.rows, end);
+        let mut snapshot = Snapshot {
+            complete: self.end.is_some(),
+            thinned_blocks: self
+                .end
+                .and_then(|end| end.stats.get("thinned_blocks").copied()),
+            ..figures
+        };
+        self.scopes.finish(None, &self.known, &mut snapshot);
+        (snapshot, profiles)
+    }
+
+    fn end_time(&self) -> u64 {
+        self.end.as_ref().map_or(self.latest, |end| end.time)
+    }
+
+    /// Takes the oldest window, with whatever is still running taken to run until `time`.
+    fn close(&mut self, time: u64, is_last: bool) -> Window {
+        let mut window = self.windows.pop_front().expect("there is always a window");
+        let tasks = &self.known.tasks;
+        for switch in self.running.values().filter(|switch| switch.next != 0) {
+            let thread = tasks.thread_id(switch.next);
+            if self.wants(Some(thread.pid)) {
+                window.running(thread, &(switch.time..time), tasks);
+            }
+        }
+        for &(thread, start) in &self.open_waits {
+            if self.wants(Some(thread.pid)) {
+                window.blocked(thread, &(start..time), true, &None, tasks);
+            }
+        }
+        let ends_here = is_last && window.range.contains(&time);
+        for job in self.begun.values().filter(|job| self.wants(job.pid())) {
+            let job = Job {
+                end: time.max(job.start),
+                cut: Cut {
+                    end: true,
+                    ..job.cut
+                },
+                ..job.clone()
+            };
+            window.job(&job, ends_here, self.options.rows, tasks);
+            if let Some(pid) = job.pid() {
+                window.gpu_time(
+                    pid,
+                    &self.submissions.path(job.id),
+                    &(job.start..job.end),
+                    tasks,
+                );
+            }
+        }
+        for Run { pid, span } in self.submissions.unclaimed(time) {
+            if self.wants(Some(pid)) {
+                window.gpu_time(pid, &CallPath::default(), &span, tasks);
+            }
+        }
+        window
+    }
+
+    fn begin(&mut self, session: &Session) {
+        let offset = |ns: u64| session.start.saturating_add(ns);
+        self.windows[0].range = match self.interval_ns {
+            Some(interval) => session.start..offset(interval),
+            None => {
+                self.options.from_ns.map_or(0, offset)..self.options.to_ns.map_or(u64::MAX, offset)
+            }
+        };
+        let window = (self.interval_ns.is_none()).then(|| self.windows[0].range.clone());
+        self.scopes = Scopes::new(&self.options, window);
+        self.latest = session.start;
+        self.known.session = session.clone();
+    }
+
+    fn device(&mut self, device: &Arc<Device>) {
+        if self.known.devices.len() < MAX_HARDWARE {
+            self.known.devices.insert(device.clone());
+        }
+    }
+
+    fn admit_engine(&mut self, engine: &Arc<Engine>) -> bool {
+        if self.known.engines.contains(engine) {
+            return true;
+        }
+        self.device(&engine.device);
+        self.known.engines.len() < MAX_HARDWARE && self.known.engines.insert(engine.clone())
+    }
+
+    fn switch(&mut self, switch: &Switch) {
+        self.latest = self.latest.max(switch.time);
+        let previous = self.running.insert(switch.cpu, *switch);
+        (self.scopes.activity).switch(previous.map_or(0, |previous| previous.next), switch);
+        let Some(previous) = previous.filter(|previous| previous.next != 0) else {
+            return;
+        };
+        let thread = self.known.tasks.thread_id(previous.next);
+        if !std::mem::replace(&mut self.known.tasks.process_mut(thread.pid).has_run, true) {
+            self.refresh(thread);
+        }
+        let span = previous.time..switch.time;
+        self.during(Some(thread.pid), &span, |window, _, tasks| {
+            window.running(thread, &span, tasks)
+        });
+    }
+
+    fn blocked(&mut self, thread: ThreadId, span: Range<u64>, on_gpu: bool, stack: &Option<Stack>) {
+        self.mark_target(thread);
+        self.during(Some(thread.pid), &span, |window, _, tasks| {
+            window.blocked(thread, &span, on_gpu, stack, tasks);
+        });
+    }
+
+    fn span(&mut self, span: &Span) {
+        let time = span.start..span.end;
+        if &*span.category == VBLANK {
+            return self.each(&time, |window, _, _| window.refreshes.add(span));
+        }
+        if self.wants(series::span_pid(span)) {
+            self.scopes.span(span, &self.known.tasks);
+        }
+        self.during(series::span_pid(span), &time, |window, ends_here, tasks| {
+            let ns = window.overlap(&time);
+            if let Some(pid) = series::compute_pid(span) {
+                window.processes.process(pid, tasks).computes = true;
+            }
+            if (ns > 0 || ends_here) && !window.frame(span, ns, ends_here, tasks) {
+                window.spans.add(span, ns, ends_here, tasks);
+                window.instructions.add(span, tasks);
+            }
+        });
+    }
+
+    fn counter(&mut self, counter: &Counter) {
+        if series::owner_pid(&counter.track.owner).is_none_or(|pid| self.wants(Some(pid))) {
+            self.each(&(counter.time..counter.time), |window, ends_here, _| {
+                if ends_here {
+                    window.counters.add(counter);
+                }
+            });
+        }
+    }
+
+    /// Intervals must add up, while a lone window must own up to any loss that touches it.
+    fn loss(&mut self, loss: &Loss) {
+        let (alone, time) = (self.interval_ns.is_none(), loss.start..loss.end);
+        self.each(&time, |window, ends_here, _| {
+            if ends_here || (alone && window.overlap(&time) > 0) {
+                window.lose(&loss.class, loss.count);
+            }
+        });
+    }
+
+    fn job_begun(&mut self, job: &Job) {
+        if self.admit_engine(&job.engine) && self.begun.len() < MAX_HARDWARE {
+            self.latest = self.latest.max(job.start);
+            self.begun.insert(job.id, job.clone());
+        }
+    }
+
+    fn job(&mut self, job: &Job) {
+        self.begun.remove(&job.id);
+        if !self.admit_engine(&job.engine) {
+            return;
+        }
+        let (span, rows) = (job.start..job.end, self.options.rows);
+        self.during(job.pid(), &span, |window, ends_here, tasks| {
+            window.job(job, ends_here, rows, tasks)
+        });
+        let joined = job
+            .pid()
+            .and_then(|pid| self.submissions.ran(job.id, Run { pid, span }));
+        self.gpu_time(joined);
+    }
+
+    fn gpu_time(&mut self, joined: Option<(Run, CallPath)>) {
+        if let Some((Run { pid, span }, path)) = joined {
+            self.during(Some(pid), &span, |window, _, tasks| {
+                window.gpu_time(pid, &path, &span, tasks)
+            });
+        }
+    }
+
+    fn mark_target(&mut self, thread: ThreadId) {
+        if !std::mem::replace(
+            &mut self.known.tasks.process_mut(thread.pid).is_target,
+            true,
+        ) {
+            self.refresh(thread);
+        }
+    }
+
+    fn refresh(&mut self, thread: ThreadId) {
+        for window in &mut self.windows {
+            window.processes.refresh(thread, &self.known.tasks);
+        }
+    }
+
+    fn wants(&self, pid: Option<u32>) -> bool {
+        self.options.pids.is_empty() || pid.is_some_and(|pid| self.options.pids.contains(&pid))
+    }
+
+    fn at(&mut self, pid: Option<u32>, time: u64, mut tally: impl FnMut(&mut Window, &Tasks)) {
+        self.during(pid, &(time..time), |window, ends_here, tasks| {
+            if ends_here {
+                tally(window, tasks);
+            }
+        });
+    }
+
+    fn during(
+        &mut self,
+        pid: Option<u32>,
+        span: &Range<u64>,
+        tally: impl FnMut(&mut Window, bool, &Tasks),
+    ) {
+        self.latest = self.latest.max(span.end);
+        if self.wants(pid) {
+            self.each(span, tally);
+        }
+    }
+
+    /// Visits each window that `span` may touch, and says whether it ends there.
+    fn each(&mut self, span: &Range<u64>, mut tally: impl FnMut(&mut Window, bool, &Tasks)) {
+        self.latest = self.latest.max(span.end);
+        self.extend_to(span.end);
+        // What comes after its interval was given out still counts, in the next.
+        let end = match self.interval_ns {
+            Some(_) => span.end.max(self.windows[0].range.start),
+            None => span.end,
+        };
+        let first = self
+            .windows
+            .partition_point(|window| window.range.end <= span.start.min(end));
+        for window in self
+            .windows
+            .range_mut(first..)
+            .take_while(|window| window.range.start <= end)
+        {
+            tally(window, window.range.contains(&end), &self.known.tasks);
+        }
+    }
+
+    fn extend_to(&mut self, time: u64) {
+        while let Some(interval) = self.interval_ns
+            && let Some(end) = self.windows.back().map(|window| window.range.end)
+            && end <= time
+            && end < u64::MAX
+        {
+            self.windows.push_back(Window::new(
+                end..end.saturating_add(interval),
+                &self.options,
+            ));
+        }
+    }
+}
+
+fn name_or_unknown(name: Option<Text>) -> String {
+    name.as_deref().unwrap_or("[unknown]").into()
+}

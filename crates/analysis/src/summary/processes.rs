@@ -1,0 +1,209 @@
+//! Tallies of processes and their threads.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use gputrace_trace::{Engine, Text, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::distribution::Distribution;
+use super::frames::{FrameTally, Refreshes};
+use super::jobs::{EngineTally, Queueing};
+use super::tasks::{self, Tasks};
+use super::{OTHERS, Recorded, name_or_unknown, snapshot};
+
+/// Further processes count as process 0, and further threads as their process's thread 0.
+const MAX_PROCESSES: usize = 1 << 15;
+const MAX_THREADS: usize = 1 << 17;
+
+#[derive(Default)]
+pub struct ThreadTally {
+    name: Option<Text>,
+    pub cpu_ns: u64,
+    pub samples: u64,
+    pub jobs: u64,
+    pub wait_ns: u64,
+    pub blocked_ns: u64,
+}
+
+#[derive(Default)]
+pub struct ProcessTally {
+    /// A copy, for when [`Tasks`] has forgotten the process.
+    task: tasks::Process,
+    key: u32,
+    threads: FxHashMap<u32, ThreadTally>,
+    pub engines: FxHashMap<Arc<Engine>, EngineTally>,
+    pub queueing: Queueing,
+    pub frames: FrameTally,
+    /// Its GPU work goes to user-mode queues, where only rocprofv3 sees it.
+    pub computes: bool,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    tallies: FxHashMap<u32, ProcessTally>,
+    /// Processes whose id has a new owner, and those ids.
+    replaced: Vec<(u32, ProcessTally)>,
+    reused: FxHashSet<u32>,
+    threads: usize,
+}
+
+impl Processes {
+    /// The [`snapshot::Process::key`] of the process that `pid` counts as.
+    pub fn admit(&mut self, pid: u32, tasks: &Tasks) -> u32 {
+        self.process(pid, tasks).key
+    }
+
+    /// Closes the tally of an earlier process with the same id.
+    pub fn make_way(&mut self, process: &gputrace_trace::Process) {
+        if let Entry::Occupied(tally) = self.tallies.entry(process.pid)
+            && tally.get().task.is_replaced_by(process)
+        {
+            self.replaced.push(tally.remove_entry());
+            self.reused.insert(process.pid);
+        }
+    }
+
+    pub fn process(&mut self, pid: u32, tasks: &Tasks) -> &mut ProcessTally {
+        self.entry(pid, tasks).1
+    }
+
+    fn entry(&mut self, pid: u32, tasks: &Tasks) -> (u32, &mut ProcessTally) {
+        let count = self.tallies.len() + self.replaced.len();
+        let fits = count < MAX_PROCESSES || self.tallies.contains_key(&pid);
+        let pid = if fits { pid } else { 0 };
+        let tally = self.tallies.entry(pid).or_insert_with(|| {
+            let mut task = tasks.process(pid).cloned().unwrap_or_default();
+            if !fits {
+                task.name = Some(OTHERS.into());
+            }
+            let is_reused = self.reused.contains(&pid);
+            ProcessTally {
+                task,
+                key: if is_reused { !(count as u32) } else { pid },
+                ..ProcessTally::default()
+            }
+        });
+        (pid, tally)
+    }
+
+    pub fn thread(&mut self, id: ThreadId, tasks: &Tasks) -> &mut ThreadTally {
+        let pid = self.entry(id.pid, tasks).0;
+        let threads = &mut self.tallies.entry(pid).or_default().threads;
+        let fits = pid == id.pid && (self.threads < MAX_THREADS || threads.contains_key(&id.tid));
+        threads
+            .entry(if fits { id.tid } else { 0 })
+            .or_insert_with(|| {
+                self.threads += 1;
+                let name = if fits {
+                    tasks.thread_name(id.tid)
+                } else {
+                    Some(OTHERS.into())
+                };
+                ThreadTally {
+                    name,
+                    ..ThreadTally::default()
+                }
+            })
+    }
+
+    /// Takes up what [`Tasks`] now knows of a thread and its process.
+    pub fn refresh(&mut self, id: ThreadId, tasks: &Tasks) {
+        if let Some(tally) = self.tallies.get_mut(&id.pid) {
+            if let Some(task) = tasks.process(id.pid) {
+                tally.task = task.clone();
+            }
+            if let Some(thread) = tally.threads.get_mut(&id.tid) {
+                thread.name = tasks.thread_name(id.tid).or(thread.name.take());
+            }
+        }
+    }
+
+    pub fn finish(self, recorded: Recorded, refreshes: &Refreshes) -> Vec<snapshot::Process> {
+        let replaced = self.replaced.into_iter().map(|tally| (tally, true));
+        (replaced.chain(self.tallies.into_iter().map(|tally| (tally, false))))
+            .map(|((pid, mut tally), is_replaced)| {
+                let frames = std::mem::take(&mut tally.frames);
+                let mut process = tally.finish(pid, recorded);
+                process.is_replaced = is_replaced;
+                process.frames = frames.finish(&process, refreshes);
+                process
+            })
+            .collect()
+    }
+}
+
+impl ProcessTally {
+    fn finish(self, pid: u32, recorded: Recorded) -> snapshot::Process {
+        let is_target = self.task.is_target;
+        let sum = |figure: fn(&ThreadTally) -> u64| {
+            self.threads
+                .values()
+                .map(figure)
+                .fold(0, u64::saturating_add)
+        };
+        // A figure is known if it was being recorded, which anything but zero proves.
+        let known = |recorded: bool, figure: fn(&ThreadTally) -> u64| {
+            Some(sum(figure)).filter(|&sum| recorded || sum > 0)
+        };
+        let cpu_ns = known(recorded.sched && (is_target || self.task.has_run), |t| {
+            t.cpu_ns
+        });
+        let samples = known(recorded.samples && is_target, |t| t.samples);
+        let has_own_jobs = self.engines.values().any(|engine| engine.has_own_jobs);
+        let gpu_jobs = known(recorded.jobs || !self.engines.is_empty(), |t| t.jobs)
+            .filter(|_| has_own_jobs || !self.computes);
+        let gpu_wait_ns = known(recorded.waits && is_target, |t| t.wait_ns);
+        let blocked_ns = known(recorded.blocks && is_target, |t| t.blocked_ns);
+
+        let mut threads: Vec<_> = (self.threads.into_iter())
+            .map(|(tid, thread)| snapshot::Thread {
+                tid,
+                name: name_or_unknown(thread.name),
+                cpu_ns: cpu_ns.and(Some(thread.cpu_ns)),
+                samples: samples.and(Some(thread.samples)),
+                gpu_jobs: gpu_jobs.and(Some(thread.jobs)),
+                gpu_wait_ns: gpu_wait_ns.and(Some(thread.wait_ns)),
+                blocked_ns: blocked_ns.and(Some(thread.blocked_ns)),
+            })
+            .collect();
+        threads.sort_by_key(|thread| {
+            (
+                std::cmp::Reverse((thread.cpu_ns, thread.samples)),
+                thread.tid,
+            )
+        });
+
+        let (mut queue, mut run) = (Distribution::default(), Distribution::default());
+        let engines: Vec<_> = (BTreeMap::from_iter(self.engines).into_iter())
+            .map(|(engine, tally)| {
+                queue.merge(&tally.queue);
+                run.merge(&tally.run);
+                tally.finish(&engine)
+            })
+            .collect();
+        let gpu_ns = engines
+            .iter()
+            .filter_map(|engine| engine.busy_ns)
+            .fold(0, u64::saturating_add);
+        let queue = queue.percentiles();
+        snapshot::Process {
+            pid,
+            key: self.key,
+            name: name_or_unknown(self.task.name),
+            cpu_ns,
+            samples,
+            gpu_jobs,
+            gpu_ns: gpu_jobs.and(Some(gpu_ns)),
+            gpu_wait_ns,
+            blocked_ns,
+            queue,
+            run: run.percentiles(),
+            queueing: queue.map(|_| self.queueing.finish()),
+            engines,
+            threads,
+            ..snapshot::Process::default()
+        }
+    }
+}

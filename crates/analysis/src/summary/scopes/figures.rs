@@ -1,0 +1,203 @@
+//! The figures of a scope or a group, from single calls up to a [`super::super::Snapshot`]'s rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gputrace_trace::Text;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+/// Further counts of one scope are left out.
+const MAX_COUNTS: usize = 16;
+
+/// A scope, a probed function or an API call of one process; with no `name`, a group of them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Scope {
+    pub pid: u32,
+    pub process: String,
+    /// `scope`, `function`, `api`, `gpu.scope`, or `span` for one that crosses threads.
+    pub kind: String,
+    pub category: Option<String>,
+    pub group: Option<String>,
+    pub name: Option<String>,
+    pub color: Option<String>,
+    pub calls: u64,
+    /// Calls whose true end was not seen.
+    pub cut_calls: u64,
+    /// Without excluded ranges. Time inside another call of the same scope or group counts once.
+    pub total_ns: u64,
+    /// Without the calls of the same kind inside it.
+    pub exclusive_ns: u64,
+    pub per_call_ns: u64,
+    /// `None` for a process without frames.
+    pub per_frame: Option<PerFrame>,
+    /// The parts of `total_ns`, as far as the thread's switches were recorded.
+    pub cpu_ns: Option<u64>,
+    pub runnable_ns: Option<u64>,
+    pub blocked_ns: Option<u64>,
+    /// The run time of the jobs that were submitted inside it.
+    pub gpu_ns: Option<u64>,
+    pub counts: BTreeMap<String, i64>,
+}
+
+/// A frame in which the scope did not run counts as zero.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct PerFrame {
+    pub frames: u64,
+    pub average_ns: u64,
+    pub min_ns: u64,
+    pub max_ns: u64,
+    /// The maximum as a percentage of the average.
+    pub spike_percent: Option<f64>,
+    pub exclusive_ns: u64,
+    pub exclusive_max_ns: u64,
+    pub calls: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub kind: &'static str,
+    pub group: Option<Text>,
+    /// `None` for the group as a whole.
+    pub name: Option<Text>,
+}
+
+/// Nanoseconds: in all, on the CPU, runnable, blocked, and of the GPU jobs submitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Times(pub [u64; 5]);
+
+impl Times {
+    pub fn wall(ns: u64) -> Self {
+        Self([ns, 0, 0, 0, 0])
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|i| {
+            self.0[i].saturating_add(other.0[i])
+        }))
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|i| {
+            self.0[i].saturating_sub(other.0[i])
+        }))
+    }
+
+    /// `part` is at most `whole`, which is not zero.
+    pub fn share(self, part: u64, whole: u64) -> Self {
+        Self((self.0).map(|ns| (u128::from(ns) * u128::from(part) / u128::from(whole)) as u64))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Sums {
+    pub times: Times,
+    pub exclusive_ns: u64,
+    pub calls: u64,
+    pub cut_calls: u64,
+    pub counts: Vec<(Text, i64)>,
+}
+
+impl Sums {
+    pub fn add(&mut self, other: &Self) {
+        self.times = self.times.plus(other.times);
+        self.exclusive_ns = self.exclusive_ns.saturating_add(other.exclusive_ns);
+        self.calls += other.calls;
+        self.cut_calls += other.cut_calls;
+        for (name, amount) in &other.counts {
+            match self.counts.iter().position(|own| own.0 == *name) {
+                Some(index) => self.counts[index].1 = self.counts[index].1.saturating_add(*amount),
+                None if self.counts.len() < MAX_COUNTS => self.counts.push((name.clone(), *amount)),
+                None => {}
+            }
+        }
+    }
+}
+
+pub type Rows = FxHashMap<Arc<Key>, Sums>;
+
+/// One process's rows, over any number of frames.
+#[derive(Default)]
+pub struct Tally {
+    frames: u64,
+    rows: FxHashMap<Arc<Key>, Row>,
+}
+
+#[derive(Default)]
+struct Row {
+    all: Sums,
+    in_frames: Sums,
+    frames: u64,
+    min_ns: u64,
+    max_ns: u64,
+    exclusive_max_ns: u64,
+}
+
+impl Tally {
+    pub fn add_frame(&mut self, frame: &Rows) {
+        self.frames += 1;
+        for (key, sums) in frame {
+            let (row, ns) = (self.rows.entry(key.clone()).or_default(), sums.times.0[0]);
+            row.all.add(sums);
+            row.in_frames.add(sums);
+            row.min_ns = if row.frames == 0 {
+                ns
+            } else {
+                row.min_ns.min(ns)
+            };
+            row.max_ns = row.max_ns.max(ns);
+            row.exclusive_max_ns = row.exclusive_max_ns.max(sums.exclusive_ns);
+            row.frames += 1;
+        }
+    }
+
+    pub fn add_outside_frames(&mut self, key: &Arc<Key>, sums: &Sums) {
+        self.rows.entry(key.clone()).or_default().all.add(sums);
+    }
+
+    /// The rows lack their process, category and colour.
+    pub fn finish(self, jobs_recorded: bool) -> impl Iterator<Item = (Arc<Key>, Scope)> {
+        let frames = self.frames;
+        self.rows.into_iter().map(move |(key, row)| {
+            let [total_ns, cpu_ns, runnable_ns, blocked_ns, gpu_ns] = row.all.times.0;
+            let state = |ns| (cpu_ns | runnable_ns | blocked_ns != 0).then_some(ns);
+            let is_on_thread = !matches!(key.kind, super::SPAN | super::GPU_SCOPE);
+            let counts = row.all.counts.iter();
+            let scope = Scope {
+                kind: key.kind.into(),
+                group: key.group.as_deref().map(Into::into),
+                name: key.name.as_deref().map(Into::into),
+                calls: row.all.calls,
+                cut_calls: row.all.cut_calls,
+                total_ns,
+                exclusive_ns: row.all.exclusive_ns,
+                per_call_ns: total_ns / row.all.calls.max(1),
+                per_frame: (frames > 0).then(|| row.per_frame(frames)),
+                cpu_ns: state(cpu_ns),
+                runnable_ns: state(runnable_ns),
+                blocked_ns: state(blocked_ns),
+                gpu_ns: (jobs_recorded && is_on_thread).then_some(gpu_ns),
+                counts: counts.map(|(name, sum)| (name.to_string(), *sum)).collect(),
+                ..Scope::default()
+            };
+            (key, scope)
+        })
+    }
+}
+
+impl Row {
+    fn per_frame(&self, frames: u64) -> PerFrame {
+        let total_ns = self.in_frames.times.0[0];
+        PerFrame {
+            frames,
+            average_ns: total_ns / frames,
+            min_ns: if self.frames < frames { 0 } else { self.min_ns },
+            max_ns: self.max_ns,
+            spike_percent: (total_ns > 0)
+                .then(|| 100.0 * self.max_ns as f64 * frames as f64 / total_ns as f64),
+            exclusive_ns: self.in_frames.exclusive_ns / frames,
+            exclusive_max_ns: self.exclusive_max_ns,
+            calls: self.in_frames.calls as f64 / frames as f64,
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! Scopes, probed functions and API calls, per frame. A call waits until its thread's switches and
+//! jobs have come, is measured against them, and is then counted in its frame.
+
+mod activity;
+mod covered;
+mod figures;
+mod frames;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gputrace_trace::scope::{self, GPU_SCOPE, NESTING};
+use gputrace_trace::{Exit, Item, Owner, Presented, Span, Text, Value};
+use rustc_hash::FxHashMap;
+
+use self::figures::{Key, Sums, Times};
+pub use self::figures::{PerFrame, Scope};
+use self::{activity::Activity, covered::Covered, frames::Call, frames::Framed};
+use super::series::owner_pid;
+use super::{Known, OTHERS, Options, Snapshot, name_or_unknown, tasks::Tasks};
+
+/// The kind of a scope that is on no thread's stack.
+const SPAN: &str = "span";
+/// In a file, whatever bears on a call comes within this time of it.
+const LAG_NS: u64 = 15_000_000_000;
+/// A scope around a frame mark ends within this time of it.
+const GRACE_NS: u64 = 200_000_000;
+/// Past this many waiting calls or switches, the older ones are measured with what is known.
+const MAX_WAITING: usize = 1 << 20;
+const CHECK_EVERY: usize = 1 << 16;
+/// Further names count as one.
+const MAX_NAMES: usize = 1 << 14;
+const MAX_PROCESSES: usize = 1 << 12;
+/// Past this many remembered calls, time inside them is counted again in their parents.
+const MAX_COVERED: usize = 1 << 21;
+
+struct Name {
+    key: Arc<Key>,
+    group: Option<Arc<Key>>,
+    category: Option<Text>,
+    color: Option<Text>,
+    is_excluded: bool,
+}
+
+/// Where calls nest: a process, a thread or a GPU queue in it, and a kind.
+type StackId = (u32, Result<u32, Text>, &'static str);
+
+struct Waiting {
+    span: Range<u64>,
+    pid: u32,
+    /// A thread, or else a GPU queue's row.
+    place: Result<u32, Text>,
+    name: Arc<Name>,
+    cut: bool,
+    counts: Box<[(Text, i64)]>,
+}
+
+#[derive(Default)]
+struct Stack {
+    all: Covered<16384>,
+    excluded: Covered<4096>,
+    groups: FxHashMap<Arc<Key>, Covered<16384>>,
+    names: FxHashMap<Arc<Key>, Covered<256>>,
+}
+
+#[derive(Default)]
+pub struct Scopes {
+    pub activity: Activity,
+    /// A file's window, or `None` for intervals.
+    window: Option<Range<u64>>,
+    last_frames: Option<usize>,
+    names: FxHashMap<Key, Arc<Name>>,
+    waiting: Vec<Waiting>,
+    stacks: FxHashMap<StackId, Stack>,
+    processes: FxHashMap<u32, (Option<Text>, Framed)>,
+    exits: Vec<Exit>,
+    unchecked: usize,
+    settled: u64,
+}
+
+impl Scopes {
+    pub fn new(options: &Options, window: Option<Range<u64>>) -> Self {
+        Self {
+            window,
+            last_frames: options.frames,
+            ..Self::default()
+        }
+    }
+
+    /// Takes every item, besides [`Self::span`]. `latest` is the latest time in any so far.
+    #[inline]
+    pub fn add(&mut self, item: &Item, latest: u64) {
+        match item {
+            Item::Wakeup(wakeup) => self.activity.wakeup(wakeup),
+            Item::Submission(submission) => self.activity.submission(submission),
+            Item::Job(job) => self.activity.job(job),
+            Item::Exit(exit) if !self.processes.is_empty() => self.exits.push(*exit),
+            _ => {}
+        }
+        self.unchecked += 1;
+        if self.unchecked == CHECK_EVERY {
+            self.unchecked = 0;
+            self.catch_up(latest);
+        }
+    }
+
+    pub fn span(&mut self, span: &Span, tasks: &Tasks) {
+        let Some(pid) = owner_pid(&span.owner) else {
+            return;
+        };
+        if let Some(&kind) = NESTING.iter().find(|&&kind| kind == &*span.category) {
+            if self.process(pid, tasks).is_some() {
+                self.call(pid, kind, span);
+            }
+        } else if let Some(frame) = Presented::of(span).filter(|frame| !frame.cut)
+            && (self.window.as_ref()).is_none_or(|w| w.start <= frame.start && frame.end < w.end)
+            && let Some(framed) = self.process(pid, tasks)
+        {
+            framed.add_frame(frame.start..frame.end);
+        }
+    }
+
+    fn process(&mut self, pid: u32, tasks: &Tasks) -> Option<&mut Framed> {
+        let fits = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid);
+        let new = || (tasks.process_name(pid), Framed::new(self.last_frames));
+        fits.then(|| &mut self.processes.entry(pid).or_insert_with(new).1)
+    }
+
+    fn call(&mut self, pid: u32, kind: &'static str, span: &Span) {
+        let (kind, place) = match (&span.owner, span.row()) {
+            (Owner::Thread(thread), None) => (kind, Ok(thread.tid)),
+            (_, row) => (
+                if kind == GPU_SCOPE { kind } else { SPAN },
+                Err(row.cloned().unwrap_or_default()),
+            ),
+        };
+        if let Ok(tid) = place {
+            self.activity.follow(tid);
+        }
+        let counts = span.arguments.iter().filter_map(|argument| match argument {
+            (name, Value::Integer(amount)) => {
+                Some((name.strip_prefix(scope::COUNT_PREFIX)?.into(), *amount))
+            }
+            _ => None,
+        });
+        let name = self.name(kind, span);
+        self.waiting.push(Waiting {
+            span: span.start..span.end.max(span.start),
+            pid,
+            place,
+            name,
+            cut: span.argument("cut").is_some(),
+            counts: counts.collect(),
+        });
+    }
+
+    fn name(&mut self, kind: &'static str, span: &Span) -> Arc<Name> {
+        let mut key = Key {
+            kind,
+            group: span.text(scope::GROUP).cloned(),
+            name: Some(span.name.clone()),
+        };
+        if self.names.len() >= MAX_NAMES && !self.names.contains_key(&key) {
+            key.name = Some(OTHERS.into());
+            key.group.take_if(|_| self.names.len() >= 2 * MAX_NAMES);
+        }
+        let name = self.names.entry(key).or_insert_with_key(|key| {
+            let whole = Key {
+                name: None,
+                ..key.clone()
+            };
+            Arc::new(Name {
+                key: Arc::new(key.clone()),
+                group: key.group.is_some().then(|| Arc::new(whole)),
+                category: span.text(scope::CATEGORY).cloned(),
+                color: span.text(scope::COLOR).cloned(),
+                is_excluded: span.argument(scope::EXCLUDED).is_some(),
+            })
+        });
+        name.clone()
+    }
+
+    /// Keeps the memory bounded.
+    fn catch_up(&mut self, latest: u64) {
+        let mut time = latest.saturating_sub(LAG_NS);
+        if self.waiting.len() + self.activity.waiting() >= MAX_WAITING {
+            let middle = self.waiting.get(self.waiting.len() / 2);
+            let is_calls = self.waiting.len() >= MAX_WAITING / 2;
+            time = match middle.filter(|_| is_calls) {
+                Some(call) => call.span.end,
+                None => self.settled.midpoint(latest),
+            };
+        } else if time < self.settled.saturating_add(LAG_NS / 4) {
+            return;
+        }
+        self.measure_until(time);
+        if self.window.is_some() {
+            for (_, framed) in self.processes.values_mut() {
+                framed.close_frames(time.saturating_sub(GRACE_NS));
+                framed.give_up(time.saturating_sub(LAG_NS));
+            }
+        }
+    }
+
+    fn measure_until(&mut self, time: u64) {
+        self.settled = self.settled.max(time);
+        self.activity.settle(time);
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_by_key(|call| call.span.end);
+        let due = waiting.partition_point(|call| call.span.end <= time);
+        waiting.drain(..due).for_each(|call| self.measure(call));
+        self.waiting = waiting;
+        self.activity.thin();
+
+        let is_settled = |exit: &mut Exit| exit.time.saturating_add(GRACE_NS) < time;
+        let mut ended = Vec::from_iter(
+            self.exits
+                .extract_if(.., is_settled)
+                .map(|exit| exit.thread.tid),
+        );
+        ended.sort_unstable();
+        ended.iter().for_each(|&tid| self.activity.forget(tid));
+        self.stacks
+            .retain(|id, _| !matches!(id.1, Ok(tid) if ended.binary_search(&tid).is_ok()));
+        if self.stacks.values().map(Stack::entries).sum::<usize>() > MAX_COVERED {
+            self.stacks.clear();
+        }
+    }
+
+    fn measure(&mut self, call: Waiting) {
+        let Waiting { span, name, .. } = call;
+        let wall = Times::wall(span.end - span.start);
+        let (mut own, mut of_group, mut exclusive) = (wall, wall, wall);
+        if name.key.kind != SPAN {
+            let times =
+                (call.place.as_ref()).map_or(wall, |&tid| self.activity.measure(tid, &span));
+            let stack = (self.stacks.entry((call.pid, call.place, name.key.kind))).or_default();
+            let times = match name.is_excluded {
+                true => stack.excluded.add(span.clone(), times),
+                false => times.minus(stack.excluded.since(span.start)),
+            };
+            exclusive = stack.all.add(span.clone(), wall);
+            own = (stack.names.entry(name.key.clone()).or_default()).add(span.clone(), times);
+            if let Some(group) = &name.group {
+                of_group =
+                    (stack.groups.entry(group.clone()).or_default()).add(span.clone(), times);
+            }
+        }
+        let middle = span.start.midpoint(span.end);
+        if self
+            .window
+            .as_ref()
+            .is_none_or(|window| window.contains(&middle))
+            && let Some((_, framed)) = self.processes.get_mut(&call.pid)
+        {
+            framed.add(Call {
+                middle,
+                key: name.key.clone(),
+                sums: Sums {
+                    times: own,
+                    exclusive_ns: exclusive.0[0],
+                    calls: 1,
+                    cut_calls: call.cut.into(),
+                    counts: call.counts.into(),
+                },
+                group: name.group.clone().map(|group| (group, of_group)),
+            });
+        }
+    }
+
+    /// Gives `snapshot` all that has not been given out, up to the end of an interval or else all.
+    pub(super) fn finish(&mut self, end: Option<u64>, known: &Known, snapshot: &mut Snapshot) {
+        let (has_jobs, tasks) = (known.recorded().jobs, &known.tasks);
+        let last = self.waiting.iter().map(|call| call.span.end).max();
+        self.measure_until(end.map_or(last.unwrap_or(0), |end| end.saturating_add(GRACE_NS)));
+        let mut labels = FxHashMap::default();
+        for name in self.names.values() {
+            labels.insert(&name.key, (&name.category, &name.color));
+            labels.extend(
+                name.group
+                    .iter()
+                    .map(|group| (group, (&name.category, &None))),
+            );
+        }
+        self.processes.retain(|&pid, (process, framed)| {
+            let time = end.unwrap_or(u64::MAX);
+            framed.close_frames(time);
+            let presenting = framed
+                .presented()
+                .filter(|&last| last > time.saturating_sub(LAG_NS));
+            framed.give_up(end.and(presenting).map_or(time, |last| last.min(time)));
+            *process = tasks.process_name(pid).or(process.take());
+            for (key, row) in framed.take().finish(has_jobs) {
+                let (category, color) = labels.get(&key).copied().unwrap_or((&None, &None));
+                let row = Scope {
+                    pid,
+                    process: name_or_unknown(process.clone()),
+                    category: category.as_deref().map(Into::into),
+                    color: color.as_deref().map(Into::into),
+                    ..row
+                };
+                match key.name {
+                    Some(_) => snapshot.scopes.push(row),
+                    None => snapshot.groups.push(row),
+                }
+            }
+            presenting.is_some()
+                || !framed.is_idle()
+                || self.waiting.iter().any(|call| call.pid == pid)
+        });
+        for rows in [&mut snapshot.scopes, &mut snapshot.groups] {
+            rows.sort_by_cached_key(|row| {
+                let size = std::cmp::Reverse((row.total_ns, row.calls));
+                (
+                    row.pid,
+                    row.kind.clone(),
+                    size,
+                    row.group.clone(),
+                    row.name.clone(),
+                )
+            });
+        }
+        // Names made at run time would otherwise fill the table of a `top` that runs for days.
+        if self.names.len() >= MAX_NAMES / 2 {
+            self.names.clear();
+        }
+    }
+}
+
+impl Stack {
+    fn entries(&self) -> usize {
+        let groups = self.groups.values().map(Covered::entries);
+        let names = self.names.values().map(Covered::entries);
+        self.all.entries() + self.excluded.entries() + groups.chain(names).sum::<usize>()
+    }
+}

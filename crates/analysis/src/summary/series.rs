@@ -1,0 +1,174 @@
+//! Tallies of counters and of spans.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use gputrace_counters::{self as counters, cpu, definitions::Definitions};
+use gputrace_trace::scope::LIMIT_SUFFIX;
+use gputrace_trace::{Counter, CounterTrack, Owner, Span, Text, Value};
+use rustc_hash::FxHashMap;
+
+use super::snapshot;
+use super::tasks::Tasks;
+
+/// Further counter tracks are left out, and further kinds of span count under their category alone.
+const MAX_ROWS: usize = 1 << 14;
+const MAX_HISTORY: u64 = 128;
+
+pub fn owner_pid(owner: &Owner) -> Option<u32> {
+    match owner {
+        Owner::Process(pid) => Some(*pid),
+        Owner::Thread(thread) => Some(thread.pid),
+        Owner::System | Owner::Device(_) => None,
+    }
+}
+
+/// A span on a device's track names its process in an argument.
+pub fn span_pid(span: &Span) -> Option<u32> {
+    owner_pid(&span.owner).or_else(|| integer(span, "pid")?.try_into().ok())
+}
+
+/// The process, if the span is its call to a compute runtime or to KFD.
+pub fn compute_pid(span: &Span) -> Option<u32> {
+    let is_compute = &*span.category == "api"
+        && matches!(span.argument("group"), Some(Value::Text(group)) if ["hip", "hsa", "kfd"].contains(&&**group));
+    owner_pid(&span.owner).filter(|_| is_compute)
+}
+
+fn integer(span: &Span, name: &str) -> Option<u64> {
+    span.arguments.iter().find_map(|(key, value)| match value {
+        Value::Integer(number) if &**key == name => (*number).try_into().ok(),
+        _ => None,
+    })
+}
+
+#[derive(Default)]
+pub struct Counters(FxHashMap<Arc<CounterTrack>, snapshot::Counter>);
+
+impl Counters {
+    pub fn add(
+        &mut self,
+        &Counter {
+            ref track,
+            value,
+            time,
+        }: &Counter,
+    ) {
+        if !value.is_finite() || (self.0.len() >= MAX_ROWS && !self.0.contains_key(track)) {
+            return;
+        }
+        let row = self
+            .0
+            .entry(track.clone())
+            .or_insert_with(|| snapshot::Counter {
+                name: track.name.to_string(),
+                unit: track.unit.to_string(),
+                device: match &track.owner {
+                    Owner::Device(device) => Some(device.bus_id.clone()),
+                    _ => None,
+                },
+                pid: owner_pid(&track.owner),
+                tid: match track.owner {
+                    Owner::Thread(thread) => Some(thread.tid),
+                    _ => None,
+                },
+                min: value,
+                max: value,
+                ..snapshot::Counter::default()
+            });
+        if row.unit == cpu::UNIT && row.tid.is_some() {
+            *row.total.get_or_insert(0.0) += value;
+        }
+        if let Owner::Process(_) = track.owner {
+            remember(row, time, value);
+        }
+        row.readings += 1;
+        row.mean += (value - row.mean) / row.readings as f64;
+        (row.min, row.max, row.last) = (row.min.min(value), row.max.max(value), value);
+    }
+
+    /// `start` is the recording's.
+    pub fn finish(self, start: u64) -> Vec<snapshot::Counter> {
+        let mut rows: Vec<_> = self.0.into_values().collect();
+        let is_limit = |row: &mut snapshot::Counter| row.name.ends_with(LIMIT_SUFFIX);
+        let limits = rows.extract_if(.., is_limit);
+        let limits = BTreeMap::from_iter(limits.map(|row| ((row.pid, row.name), row.last)));
+        for row in rows.iter_mut().filter(|row| !row.history.is_empty()) {
+            row.limit = limits
+                .get(&(row.pid, row.name.clone() + LIMIT_SUFFIX))
+                .copied();
+            (row.history.iter_mut()).for_each(|point| point.0 = point.0.saturating_sub(start));
+        }
+        rows.sort_by_cached_key(|row| (row.pid, row.tid, row.device.clone(), row.name.clone()));
+        rows.chunk_by_mut(|a, b| (a.pid, a.tid) == (b.pid, b.tid))
+            .for_each(derive_totals);
+        rows
+    }
+}
+
+/// Keeps every reading, then every second, every fourth and so on.
+fn remember(row: &mut snapshot::Counter, time: u64, value: f64) {
+    let step = (row.readings / MAX_HISTORY + 1).next_power_of_two();
+    if row.readings.is_multiple_of(step) {
+        if row.history.len() as u64 == MAX_HISTORY {
+            row.history = row.history.iter().copied().step_by(2).collect();
+        }
+        row.history.push((time, value));
+    }
+}
+
+/// Gives one thread's built-in ratios, such as IPC, their value from its sums.
+fn derive_totals(rows: &mut [snapshot::Counter]) {
+    static BUILT_IN: LazyLock<Definitions> = LazyLock::new(Definitions::built_in);
+    let sum =
+        |row: &snapshot::Counter| Some((row.name.clone(), counters::Value::Float(row.total?)));
+    let mut totals: BTreeMap<_, _> = rows.iter().filter_map(sum).collect();
+    if !totals.is_empty() {
+        BUILT_IN.derive("", &mut totals);
+        for row in rows {
+            row.total = totals.get(&row.name).map(|total| total.as_f64());
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Spans(FxHashMap<(Text, Text, Option<u32>), snapshot::Spans>);
+
+impl Spans {
+    /// `ns` is the span's part of the window.
+    pub fn add(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) {
+        let mut key = (span.category.clone(), span.name.clone(), span_pid(span));
+        if self.0.len() >= MAX_ROWS && !self.0.contains_key(&key) {
+            (key.1, key.2) = (super::OTHERS.into(), None);
+            if self.0.len() >= 2 * MAX_ROWS {
+                key.0 = key.1.clone();
+            }
+        }
+        let row = self
+            .0
+            .entry(key)
+            .or_insert_with_key(|(category, name, pid)| snapshot::Spans {
+                category: category.to_string(),
+                name: name.to_string(),
+                pid: *pid,
+                process: pid.and_then(|pid| Some(tasks.process_name(pid)?.to_string())),
+                ..snapshot::Spans::default()
+            });
+        row.total_ns = row.total_ns.saturating_add(ns);
+        if ends_here {
+            row.count += 1;
+            if let Some(bytes) = integer(span, "bytes") {
+                row.bytes = Some(row.bytes.unwrap_or(0).saturating_add(bytes));
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<snapshot::Spans> {
+        let mut rows: Vec<_> = self.0.into_values().collect();
+        rows.sort_by_cached_key(|row| {
+            let size = std::cmp::Reverse((row.total_ns, row.bytes, row.count));
+            (row.category.clone(), size, row.name.clone(), row.pid)
+        });
+        rows
+    }
+}

@@ -1,0 +1,330 @@
+//! The figures of one stretch of time. Their JSON is a public interface: see `docs/report.md`.
+//! `None` means unknown, never zero. Names are as the traced programs chose them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use super::scopes::{PerFrame, Scope};
+
+/// Rises only when a field is removed or changes its meaning.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Snapshot {
+    pub version: u32,
+    pub host: String,
+    pub kernel: String,
+    pub target: String,
+    /// From the start of the recording.
+    pub from_ns: u64,
+    pub duration_ns: u64,
+    /// False for a file that was cut.
+    pub complete: bool,
+    pub sample_hz: Option<u64>,
+    pub lost: BTreeMap<String, u64>,
+    pub devices: Vec<Device>,
+    pub engines: Vec<Engine>,
+    /// Those that did something, by GPU time and then by CPU time.
+    pub processes: Vec<Process>,
+    pub longest_jobs: Vec<Job>,
+    /// Imported kernels and copies, by time.
+    pub kernels: Vec<Kernel>,
+    pub counters: Vec<Counter>,
+    pub spans: Vec<Spans>,
+    /// Each by process, by kind and then by time.
+    pub scopes: Vec<Scope>,
+    pub groups: Vec<Scope>,
+    /// The functions with the most IBS samples, for each unit.
+    pub instructions: Vec<Instructions>,
+    pub stack_frames: StackFrames,
+    /// Short blocks that the whole recording left out, so that `blocked_ns` lacks them.
+    pub thinned_blocks: Option<u64>,
+}
+
+impl Snapshot {
+    pub fn empty(duration_ns: u64) -> Self {
+        Self {
+            version: VERSION,
+            duration_ns,
+            complete: true,
+            ..Self::default()
+        }
+    }
+
+    /// `ns` as a percentage of the duration.
+    pub fn percent(&self, ns: u64) -> f64 {
+        100.0 * ns as f64 / self.duration_ns.max(1) as f64
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Device {
+    pub bus_id: String,
+    pub name: String,
+    pub driver: String,
+    /// The mean of each counter's readings.
+    pub counters: BTreeMap<String, f64>,
+}
+
+/// The jobs of an engine, or one process's part of them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Engine {
+    /// A device's `bus_id`.
+    pub device: String,
+    pub name: String,
+    /// Jobs count where they end.
+    pub jobs: Option<u64>,
+    /// The time in which at least one job ran.
+    pub busy_ns: Option<u64>,
+    /// From submission to start.
+    pub queue: Option<Percentiles>,
+    pub run: Option<Percentiles>,
+    /// Jobs whose start was inferred from the job before.
+    pub estimated_jobs: Option<u64>,
+    /// Jobs that may have finished well before their recorded end.
+    pub upper_bound_jobs: Option<u64>,
+    pub failed_jobs: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Percentiles {
+    pub count: u64,
+    pub mean_ns: u64,
+    pub p50_ns: u64,
+    pub p90_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    /// What a profile calls it: its pid, unless an earlier process had that too.
+    #[serde(skip)]
+    pub key: u32,
+    /// A later process has its pid.
+    #[serde(skip)]
+    pub is_replaced: bool,
+    pub name: String,
+    pub cpu_ns: Option<u64>,
+    pub samples: Option<u64>,
+    pub gpu_jobs: Option<u64>,
+    /// The sum of `busy_ns` over its engines.
+    pub gpu_ns: Option<u64>,
+    /// Blocked on the GPU, summed over its threads.
+    pub gpu_wait_ns: Option<u64>,
+    /// Blocked on anything else.
+    pub blocked_ns: Option<u64>,
+    /// Known only live, from fdinfo.
+    pub vram_bytes: Option<u64>,
+    pub gtt_bytes: Option<u64>,
+    pub queue: Option<Percentiles>,
+    pub run: Option<Percentiles>,
+    pub queueing: Option<Queueing>,
+    /// `None` for a process that presented nothing.
+    pub frames: Option<Frames>,
+    pub engines: Vec<Engine>,
+    pub threads: Vec<Thread>,
+    /// The hottest by self samples, then any others among the hottest by total.
+    pub functions: Vec<Function>,
+    /// The costliest, by the GPU time of their jobs.
+    pub submit_stacks: Vec<CostlyStack>,
+    /// The costliest, by time blocked on the GPU.
+    pub wait_stacks: Vec<CostlyStack>,
+}
+
+impl Process {
+    /// Whether more than its jobs and its switches was recorded.
+    pub fn is_target(&self) -> bool {
+        self.samples
+            .or(self.blocked_ns)
+            .or(self.gpu_wait_ns)
+            .is_some()
+    }
+}
+
+/// `docs/frames.md` defines these.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Frames {
+    pub count: u64,
+    pub fps: Option<f64>,
+    pub low_1_percent_fps: Option<f64>,
+    pub time: Option<Percentiles>,
+    pub flips: Option<u64>,
+    pub bound: Option<Bound>,
+}
+
+impl Frames {
+    pub const HEADINGS: [&str; 8] = [
+        "process", ">frames", ">fps", ">1 % low", ">p50", ">p99", ">flips", "limit",
+    ];
+
+    pub fn line(&self) -> String {
+        let [_, _, fps, low, p50, p99, _, bound] = self.row(String::new());
+        let line = format!("{fps} fps, 1 % low {low}, p50 {p50}, p99 {p99}");
+        match self.bound {
+            Some(_) => format!("{line}, {bound}"),
+            None => line,
+        }
+    }
+
+    /// A row for people, under [`Self::HEADINGS`].
+    pub fn row(&self, process: String) -> [String; 8] {
+        let rate = |fps: Option<f64>| fps.map_or("-".into(), |fps| format!("{fps:.1}"));
+        let bound = match self.bound {
+            Some(Bound::Cpu) => "CPU-bound",
+            Some(Bound::Gpu) => "GPU-bound",
+            Some(Bound::Display) => "display-limited",
+            None => "-",
+        };
+        [
+            process,
+            self.count.to_string(),
+            rate(self.fps),
+            rate(self.low_1_percent_fps),
+            gputrace_trace::units::duration(self.time.map(|time| time.p50_ns)),
+            gputrace_trace::units::duration(self.time.map(|time| time.p99_ns)),
+            gputrace_trace::units::count(self.flips),
+            bound.into(),
+        ]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bound {
+    Cpu,
+    Gpu,
+    Display,
+}
+
+/// Why a process's jobs waited to start, summed over them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Queueing {
+    pub dependency_ns: u64,
+    pub engine_ns: u64,
+    /// Whose jobs they depended on.
+    pub depended_on: Vec<Cause>,
+    /// Whose jobs had the engine.
+    pub behind: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Cause {
+    /// `None` for a job whose submitter is not known.
+    pub pid: Option<u32>,
+    pub name: String,
+    pub ns: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: String,
+    pub cpu_ns: Option<u64>,
+    pub samples: Option<u64>,
+    pub gpu_jobs: Option<u64>,
+    pub gpu_wait_ns: Option<u64>,
+    pub blocked_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Function {
+    pub name: String,
+    pub module: String,
+    pub self_samples: u64,
+    pub total_samples: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct CostlyStack {
+    pub ns: u64,
+    /// Jobs, or waits.
+    pub count: u64,
+    /// From the root to the leaf, without the kernel's frames.
+    pub frames: Vec<String>,
+    /// One line, with the frames that tell it from the process's other stacks.
+    pub brief: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Job {
+    pub id: u64,
+    pub device: String,
+    pub engine: String,
+    pub pid: Option<u32>,
+    pub name: String,
+    /// From the start of the recording.
+    pub start_ns: u64,
+    pub run_ns: u64,
+    pub queue_ns: Option<u64>,
+    /// The recording missed its start or its end.
+    pub cut: bool,
+    pub error: i32,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Kernel {
+    pub name: String,
+    /// `kernel` or `copy`.
+    pub kind: &'static str,
+    pub count: u64,
+    pub total_ns: Option<u64>,
+    pub run: Option<Percentiles>,
+    /// The mean of each counter over its dispatches.
+    pub counters: BTreeMap<String, f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Counter {
+    pub name: String,
+    pub unit: String,
+    pub device: Option<String>,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub readings: u64,
+    pub mean: f64,
+    pub min: f64,
+    pub max: f64,
+    pub last: f64,
+    /// For a thread's CPU counter, its value over the whole time: a sum, or a ratio of sums.
+    pub total: Option<f64>,
+    /// These two are for a program's own counter. The history is evenly chosen readings, each with
+    /// its time from the start of the recording.
+    pub limit: Option<f64>,
+    pub history: Vec<(u64, f64)>,
+}
+
+/// The IBS samples of one function.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Instructions {
+    /// `op` or `fetch`.
+    pub unit: String,
+    pub pid: u32,
+    pub process: String,
+    pub module: String,
+    pub function: String,
+    /// The events that at least one sample met. A latency is the sum of its samples' cycles.
+    pub events: BTreeMap<String, u64>,
+}
+
+/// The slices of one category, name and process, such as a process's evictions.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Spans {
+    pub category: String,
+    pub name: String,
+    pub pid: Option<u32>,
+    pub process: Option<String>,
+    pub count: u64,
+    pub total_ns: u64,
+    pub bytes: Option<u64>,
+}
+
+/// The frames of every sample, submission and wait.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct StackFrames {
+    pub total: u64,
+    /// By reason.
+    pub unresolved: BTreeMap<String, u64>,
+}

@@ -1,0 +1,265 @@
+//! Everything that is tallied for one stretch of time.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use gputrace_trace::{Engine, FLIP, Job, Presented, Span, Stack, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::frames::Refreshes;
+use super::instructions::Instructions;
+use super::jobs::{EngineTally, Longest};
+use super::kernels::Kernels;
+use super::processes::Processes;
+use super::profile::{CallPath, Profile, Profiles, Weight};
+use super::series::{Counters, Spans, span_pid};
+use super::snapshot::{self, Snapshot};
+use super::tasks::Tasks;
+use super::{Known, Options};
+
+/// Further classes of loss count as one.
+const MAX_LOSS_CLASSES: usize = 256;
+
+pub struct Window {
+    pub range: Range<u64>,
+    pub processes: Processes,
+    pub counters: Counters,
+    pub spans: Spans,
+    pub instructions: Instructions,
+    pub refreshes: Refreshes,
+    lost: BTreeMap<String, u64>,
+    engines: FxHashMap<Arc<Engine>, EngineTally>,
+    longest: Longest,
+    kernels: Kernels,
+    /// By [`Weight`].
+    profiles: [Option<Profile>; 4],
+}
+
+impl Window {
+    pub fn new(range: Range<u64>, options: &Options) -> Self {
+        let profile = |weight| {
+            let wanted = options.profiles.contains(&weight);
+            wanted.then(|| Profile::new(options.source_lines))
+        };
+        Self {
+            range,
+            processes: Processes::default(),
+            counters: Counters::default(),
+            spans: Spans::default(),
+            instructions: Instructions::default(),
+            refreshes: Refreshes::default(),
+            lost: BTreeMap::new(),
+            engines: FxHashMap::default(),
+            longest: Longest::default(),
+            kernels: Kernels::default(),
+            profiles: Weight::ALL.map(profile),
+        }
+    }
+
+    /// The part of `span` that is in the window; it may be empty.
+    pub fn clip(&self, span: &Range<u64>) -> Range<u64> {
+        let start = span.start.max(self.range.start);
+        start..span.end.min(self.range.end).max(start)
+    }
+
+    pub fn overlap(&self, span: &Range<u64>) -> u64 {
+        let part = self.clip(span);
+        part.end - part.start
+    }
+
+    pub fn lose(&mut self, class: &str, count: u64) {
+        let fits = self.lost.len() < MAX_LOSS_CLASSES || self.lost.contains_key(class);
+        let lost = self
+            .lost
+            .entry(if fits { class } else { super::OTHERS }.into())
+            .or_default();
+        *lost = lost.saturating_add(count);
+    }
+
+    pub fn running(&mut self, thread: ThreadId, span: &Range<u64>, tasks: &Tasks) {
+        let ns = self.overlap(span);
+        if ns > 0 {
+            let tally = self.processes.thread(thread, tasks);
+            tally.cpu_ns = tally.cpu_ns.saturating_add(ns);
+        }
+    }
+
+    pub fn sample(&mut self, thread: ThreadId, stack: &Stack, tasks: &Tasks) {
+        self.processes.thread(thread, tasks).samples += 1;
+        self.charge(
+            Weight::Cpu,
+            thread.pid,
+            || Some(stack.clone()).into(),
+            1,
+            tasks,
+        );
+    }
+
+    pub fn blocked(
+        &mut self,
+        thread: ThreadId,
+        span: &Range<u64>,
+        on_gpu: bool,
+        stack: &Option<Stack>,
+        tasks: &Tasks,
+    ) {
+        let ns = self.overlap(span);
+        if ns == 0 {
+            return;
+        }
+        let tally = self.processes.thread(thread, tasks);
+        let total = if on_gpu {
+            &mut tally.wait_ns
+        } else {
+            &mut tally.blocked_ns
+        };
+        *total = total.saturating_add(ns);
+        self.charge(
+            Weight::OffCpu,
+            thread.pid,
+            || stack.clone().into(),
+            ns,
+            tasks,
+        );
+        if on_gpu {
+            self.charge(Weight::Wait, thread.pid, || stack.clone().into(), ns, tasks);
+        }
+    }
+
+    pub fn job(&mut self, job: &Job, ends_here: bool, rows: usize, tasks: &Tasks) {
+        let ran = self.clip(&(job.start..job.end));
+        if ran.is_empty() && !ends_here {
+            return;
+        }
+        self.engines
+            .entry(job.engine.clone())
+            .or_default()
+            .add(job, ran.clone(), ends_here);
+        self.longest.add(job, rows);
+        self.kernels.add(job, ran.end - ran.start, ends_here);
+        let Some(thread) = job.thread() else {
+            return;
+        };
+        self.processes.thread(thread, tasks).jobs += u64::from(ends_here);
+        let process = self.processes.process(thread.pid, tasks);
+        process
+            .engines
+            .entry(job.engine.clone())
+            .or_default()
+            .add(job, ran, ends_here);
+        if ends_here {
+            process.queueing.add(job, tasks);
+        }
+    }
+
+    /// Returns whether the frame figures say all there is to say of the span.
+    pub fn frame(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) -> bool {
+        if let Some(frame) = Presented::of(span) {
+            // A timer's frames have no rate worth knowing.
+            if &*frame.api != Presented::TIMER {
+                let process = self.processes.process(frame.thread.pid, tasks);
+                process.frames.add(&frame, ns, ends_here);
+            }
+            return span.argument("cause").is_none();
+        }
+        if let Some(pid) = span_pid(span).filter(|_| &*span.category == FLIP) {
+            self.processes.process(pid, tasks).frames.flips += u64::from(ends_here);
+        }
+        false
+    }
+
+    pub fn gpu_time(&mut self, pid: u32, path: &CallPath, span: &Range<u64>, tasks: &Tasks) {
+        let ns = self.overlap(span);
+        if ns > 0 {
+            self.charge(Weight::Gpu, pid, || path.clone(), ns, tasks);
+        }
+    }
+
+    fn charge(
+        &mut self,
+        weight: Weight,
+        pid: u32,
+        path: impl FnOnce() -> CallPath,
+        amount: u64,
+        tasks: &Tasks,
+    ) {
+        if let Some(profile) = &mut self.profiles[weight as usize] {
+            profile.add(self.processes.admit(pid, tasks), path(), amount);
+        }
+    }
+
+    /// `end` is where the recording ends, as far as is known.
+    pub fn finish(mut self, known: &Known, rows: usize, end: u64) -> (Snapshot, Profiles) {
+        let session = &known.session;
+        let start = self.range.start.max(session.start);
+        let counters = self.counters.finish(session.start);
+        let devices = known.devices.iter().map(|device| snapshot::Device {
+            bus_id: device.bus_id.clone(),
+            name: device.name.clone(),
+            driver: device.driver.clone(),
+            counters: (counters.iter())
+                .filter(|counter| counter.device.as_ref() == Some(&device.bus_id))
+                .map(|counter| (counter.name.clone(), counter.mean))
+                .collect(),
+        });
+        let mut engines: Vec<_> = known.engines.iter().collect();
+        engines.sort();
+        let engines = engines.into_iter().map(|engine| {
+            self.engines
+                .remove(engine)
+                .unwrap_or_default()
+                .finish(engine)
+        });
+        let mut snapshot = Snapshot {
+            host: session.host.clone(),
+            kernel: session.kernel.clone(),
+            target: session.target.clone(),
+            from_ns: start - session.start,
+            sample_hz: Some(session.sample_hz).filter(|&hz| hz > 0),
+            lost: self.lost,
+            devices: devices.collect(),
+            engines: engines.collect(),
+            processes: self.processes.finish(known.recorded(), &self.refreshes),
+            longest_jobs: self.longest.finish(session.start),
+            kernels: self.kernels.finish(),
+            counters,
+            spans: self.spans.finish(),
+            instructions: self.instructions.finish(rows),
+            ..Snapshot::empty(self.range.end.min(end).saturating_sub(start))
+        };
+        snapshot.processes.sort_by_key(|process| {
+            let costs = [process.gpu_ns, process.cpu_ns, process.samples];
+            (Reverse(costs.map(|cost| cost.unwrap_or(0))), process.pid)
+        });
+        for weight in [Weight::Cpu, Weight::Gpu, Weight::Wait] {
+            if let Some(profile) = &self.profiles[weight as usize] {
+                add_stacks(&mut snapshot, weight, profile, rows);
+            }
+        }
+        let profiles = Weight::ALL.into_iter().zip(self.profiles);
+        (
+            snapshot,
+            profiles
+                .filter_map(|(weight, profile)| Some((weight, profile?)))
+                .collect(),
+        )
+    }
+}
+
+fn add_stacks(snapshot: &mut Snapshot, weight: Weight, profile: &Profile, rows: usize) {
+    /// Bounds the names that a snapshot copies.
+    const MAX_DETAILED_PROCESSES: usize = 1024;
+    profile.count_frames(&mut snapshot.stack_frames);
+    let stacks = profile.stacks_by_process();
+    let processes = (snapshot.processes.iter_mut())
+        .filter_map(|process| Some((stacks.get(&process.key)?, process)));
+    for (stacks, process) in processes.take(MAX_DETAILED_PROCESSES) {
+        match weight {
+            Weight::Cpu => process.functions = profile.hottest(stacks, rows),
+            Weight::Gpu => process.submit_stacks = profile.costliest(stacks, rows),
+            _ => process.wait_stacks = profile.costliest(stacks, rows),
+        }
+    }
+}

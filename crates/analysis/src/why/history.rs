@@ -1,0 +1,252 @@
+//! The last seconds of a timeline, indexed for walking a critical path.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gputrace_trace::{
+    CounterTrack, Engine, FLIP, Item, Job, JobId, Owner, Span, Stack, Switch, Text, VBLANK, Waker,
+};
+use rustc_hash::FxHashMap;
+
+use super::series::{Interval, Series};
+
+/// A bystander's exit may go unseen. Past this many, names are forgotten.
+const MAX_NAMES: usize = 1 << 18;
+/// Without events of these classes, the path itself is in doubt and not just a name on it.
+const PATH_CLASSES: [&str; 3] = ["sched", "jobs", "blocks"];
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub cpu: u16,
+    /// As [`Switch::previous_state`].
+    pub left_as: u16,
+}
+
+pub enum Pause {
+    Block { waker: Option<u32> },
+    Wait { job: Option<JobId> },
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub runs: Series<Run>,
+    pub wakeups: Series<Waker>,
+    pub pauses: Series<(Pause, Option<Stack>)>,
+    pub samples: Series<Stack>,
+}
+
+#[derive(Default)]
+pub struct Cpu {
+    /// Since when, and which thread.
+    pub current: Option<(u64, u32)>,
+    pub runs: Series<u32>,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Nothing but names is kept until there is a frame to explain.
+    pub wanted: bool,
+    pub sample_period: Option<u64>,
+    pub threads: FxHashMap<u32, Thread>,
+    pub cpus: FxHashMap<u16, Cpu>,
+    pub jobs: BTreeMap<JobId, Job>,
+    pub engines: FxHashMap<Arc<Engine>, Series<JobId>>,
+    pub jobs_of: FxHashMap<u32, Series<JobId>>,
+    /// When each job was submitted, and by which code.
+    pub submissions: BTreeMap<JobId, (u64, Option<Stack>)>,
+    /// With the process that asked for each.
+    pub flips: Series<Option<u32>>,
+    /// With the CRTC and the sequence number.
+    pub vblanks: Series<(i64, i64)>,
+    pub moved_bytes: Series<u64>,
+    pub counters: FxHashMap<Arc<CounterTrack>, Series<f64>>,
+    pub losses: Series<Text>,
+    pub scopes: super::scopes::Stacks,
+    /// Roughly how much all of the above holds.
+    pub entries: usize,
+    thread_names: FxHashMap<u32, (u32, Text)>,
+    process_names: FxHashMap<u32, Text>,
+    exits: Series<(u32, Option<u32>)>,
+}
+
+impl History {
+    #[inline]
+    pub fn add(&mut self, item: &Item) {
+        self.entries += 1;
+        match item {
+            Item::Session(session) => {
+                self.sample_period = 1_000_000_000u64.checked_div(session.sample_hz);
+            }
+            Item::Process(process) => {
+                if self.process_names.len() >= MAX_NAMES {
+                    self.process_names.clear();
+                }
+                self.process_names.insert(process.pid, process.name.clone());
+            }
+            Item::Thread(thread) => {
+                if self.thread_names.len() >= MAX_NAMES {
+                    self.thread_names.clear();
+                }
+                let name = (thread.id.pid, thread.name.clone());
+                self.thread_names.insert(thread.id.tid, name);
+            }
+            Item::Exit(exit) => {
+                let ended = (exit.thread.tid, exit.last_thread.then_some(exit.thread.pid));
+                self.exits.insert(exit.time..exit.time, ended);
+            }
+            Item::Switch(switch) => self.switch(switch),
+            _ if self.wanted => self.add_detail(item),
+            _ => {}
+        }
+    }
+
+    fn add_detail(&mut self, item: &Item) {
+        match item {
+            Item::Wakeup(wakeup) => {
+                let wakeups = &mut self.thread(wakeup.tid).wakeups;
+                wakeups.insert(wakeup.time..wakeup.time, wakeup.waker);
+            }
+            Item::Sample(sample) => {
+                let samples = &mut self.thread(sample.thread.tid).samples;
+                samples.insert(sample.time..sample.time, sample.stack.clone());
+            }
+            Item::Block(block) => {
+                let pause = (Pause::Block { waker: block.waker }, block.stack.clone());
+                (self.thread(block.thread.tid).pauses).insert(block.start..block.end, pause);
+            }
+            Item::Wait(wait) => {
+                let pause = (Pause::Wait { job: wait.job }, wait.stack.clone());
+                (self.thread(wait.thread.tid).pauses).insert(wait.start..wait.end, pause);
+            }
+            Item::Submission(submission) => {
+                let stack = submission.origin.clone().or(submission.stack.clone());
+                self.submissions
+                    .insert(submission.job, (submission.end, stack));
+            }
+            Item::Job(job) => {
+                let on_engine = self.engines.entry(job.engine.clone()).or_default();
+                on_engine.insert(job.start..job.end, job.id);
+                if let Some(pid) = job.pid().filter(|_| !job.internal) {
+                    let own = self.jobs_of.entry(pid).or_default();
+                    own.insert(job.start..job.end, job.id);
+                }
+                self.jobs.insert(job.id, (**job).clone());
+            }
+            Item::Span(span) => self.span(span),
+            Item::Counter(counter) => {
+                let name = &*counter.track.name;
+                if name == "gpu.clock" || name.starts_with("gpu.throttled") {
+                    let values = self.counters.entry(counter.track.clone()).or_default();
+                    values.insert(counter.time..counter.time, counter.value);
+                }
+            }
+            Item::Loss(loss) if PATH_CLASSES.contains(&&*loss.class) => {
+                self.losses.insert(loss.start..loss.end, loss.class.clone());
+            }
+            _ => {}
+        }
+    }
+
+    fn span(&mut self, span: &Span) {
+        let (interval, integer) = (span.start..span.end, |name| span.integer(name));
+        match (&*span.category, &span.owner) {
+            _ if span.is_stacked() => self.scopes.add(span),
+            (FLIP, _) => self
+                .flips
+                .insert(interval, integer("pid").map(|pid| pid as u32)),
+            (VBLANK, _) => {
+                let numbers = integer("crtc").zip(integer("sequence"));
+                self.vblanks.insert(interval, numbers.unwrap_or_default());
+            }
+            ("gpu.memory", Owner::Device(_)) if &*span.name != "create" => {
+                let bytes = integer("bytes").unwrap_or(0).max(0);
+                self.moved_bytes.insert(interval, bytes as u64);
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn switch(&mut self, switch: &Switch) {
+        let cpu = self.cpus.entry(switch.cpu).or_default();
+        let previous = cpu.current.replace((switch.time, switch.next));
+        if let Some((since, tid @ 1..)) = previous.filter(|_| self.wanted) {
+            let run = Run {
+                cpu: switch.cpu,
+                left_as: switch.previous_state,
+            };
+            cpu.runs.insert(since..switch.time, tid);
+            self.thread(tid).runs.insert(since..switch.time, run);
+        }
+    }
+
+    #[inline]
+    fn thread(&mut self, tid: u32) -> &mut Thread {
+        self.threads.entry(tid).or_default()
+    }
+
+    /// A thread's runs that end after `time`, with one that has not ended yet.
+    pub fn runs_after(&self, tid: u32, time: u64) -> impl Iterator<Item = (Interval, Run)> {
+        let ended = (self.threads.get(&tid).into_iter())
+            .flat_map(move |thread| thread.runs.after(time).cloned());
+        let open = self.cpus.iter().filter_map(move |(&cpu, state)| {
+            let (since, _) = state.current.filter(|current| current.1 == tid)?;
+            let left_as = Switch::UNKNOWN;
+            Some((since..u64::MAX, Run { cpu, left_as }))
+        });
+        ended.chain(open)
+    }
+
+    pub fn process_of(&self, tid: u32) -> Option<u32> {
+        self.thread_names.get(&tid).map(|name| name.0)
+    }
+
+    pub fn process_name(&self, pid: u32) -> Option<&Text> {
+        self.process_names.get(&pid)
+    }
+
+    pub fn describe_process(&self, pid: u32) -> String {
+        match self.process_name(pid) {
+            Some(name) => format!("{name} (pid {pid})"),
+            None => format!("pid {pid}"),
+        }
+    }
+
+    /// As seen from the process `own`.
+    pub fn describe_thread(&self, tid: u32, own: u32) -> String {
+        match self.thread_names.get(&tid) {
+            Some((pid, name)) if *pid == own => format!("its thread {name} (tid {tid})"),
+            Some((pid, _)) => self.describe_process(*pid),
+            None => format!("thread {tid}"),
+        }
+    }
+
+    pub fn forget_until(&mut self, time: u64) {
+        for &(_, (tid, pid)) in self.exits.before(time) {
+            self.thread_names.remove(&tid);
+            pid.map(|pid| self.process_names.remove(&pid));
+        }
+        self.jobs.retain(|_, job| job.end > time);
+        (self.submissions).retain(|id, (at, _)| *at > time || self.jobs.contains_key(id));
+        let mut entries = self.jobs.len() + self.submissions.len();
+        let mut keep = |left: usize| {
+            entries += left;
+            left > 0
+        };
+        self.threads.retain(|_, thread| {
+            let activity = thread.runs.forget_until(time) + thread.wakeups.forget_until(time);
+            keep(activity + thread.pauses.forget_until(time) + thread.samples.forget_until(time))
+        });
+        self.cpus
+            .values_mut()
+            .for_each(|cpu| _ = cpu.runs.forget_until(time));
+        self.engines.retain(|_, jobs| jobs.forget_until(time) > 0);
+        self.jobs_of.retain(|_, jobs| jobs.forget_until(time) > 0);
+        self.counters
+            .retain(|_, values| keep(values.forget_until(time)));
+        keep(self.flips.forget_until(time) + self.vblanks.forget_until(time));
+        keep(self.moved_bytes.forget_until(time) + self.losses.forget_until(time));
+        keep(self.exits.forget_until(time) + self.scopes.forget_until(time));
+        self.entries = entries;
+    }
+}

@@ -1,0 +1,123 @@
+//! The scopes, probed functions and API calls that took longer in a frame than they usually do.
+
+use gputrace_trace::units::milliseconds;
+use gputrace_trace::{Owner, Span, Text, scope};
+use rustc_hash::FxHashMap;
+
+use super::series::{Interval, Series, common, length};
+use super::usual::median;
+use super::verdict::Measured;
+
+const SHOWN: usize = 3;
+/// A scope is named if it grew by this share of the frame's excess.
+const LEAST_SHARE: f64 = 0.1;
+
+/// A category, a group and a name.
+type Name = (Text, Text, Text);
+/// Each name's time in a frame, without the calls inside it.
+pub type Exclusive = FxHashMap<Name, u64>;
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Grown {
+    pub kind: String,
+    pub group: String,
+    pub name: String,
+    /// Exclusive times, so that the innermost scope that grew is the one named.
+    pub ns: u64,
+    pub usual_ns: u64,
+}
+
+/// A process, a category, and a thread or else a GPU queue's row.
+type StackId = (u32, Text, Result<u32, Text>);
+
+/// The calls of each stack, by group and name.
+#[derive(Default)]
+pub struct Stacks(FxHashMap<StackId, Series<(Text, Text)>>);
+
+impl Stacks {
+    pub fn add(&mut self, span: &Span) {
+        let (pid, place) = match (&span.owner, span.row()) {
+            (Owner::Thread(thread), _) => (thread.pid, Ok(thread.tid)),
+            (Owner::Process(pid), Some(row)) => (*pid, Err(row.clone())),
+            _ => return,
+        };
+        let group = span.text(scope::GROUP).cloned().unwrap_or_default();
+        let calls = self
+            .0
+            .entry((pid, span.category.clone(), place))
+            .or_default();
+        calls.insert(span.start..span.end, (group, span.name.clone()));
+    }
+
+    /// Returns how many are left.
+    pub fn forget_until(&mut self, time: u64) -> usize {
+        self.0.retain(|_, calls| calls.forget_until(time) > 0);
+        self.0.values().map(|calls| calls.0.len()).sum()
+    }
+
+    /// A call that goes on for more than another frame's length is left out.
+    pub fn exclusive(&self, pid: u32, frame: &Interval) -> Exclusive {
+        let reach = frame.start..frame.end.saturating_add(length(frame));
+        let mut times = Exclusive::default();
+        for ((_, category, _), calls) in self.0.iter().filter(|(key, _)| key.0 == pid) {
+            let mut outermost: Vec<(u64, u64)> = Vec::new();
+            for (interval, (group, name)) in calls.ending_in(&reach) {
+                let ns = length(&common(interval, frame));
+                let mut own = ns;
+                while let Some((_, inside)) = outermost.pop_if(|call| call.0 >= interval.start) {
+                    own = own.saturating_sub(inside);
+                }
+                outermost.push((interval.start, ns));
+                let sum = times
+                    .entry((category.clone(), group.clone(), name.clone()))
+                    .or_default();
+                *sum = sum.saturating_add(own);
+            }
+        }
+        times
+    }
+}
+
+/// The most grown first.
+pub fn grown(frame: &Measured, normal: &[Measured], usual_ns: u64) -> Vec<Grown> {
+    let least = length(&frame.interval).saturating_sub(usual_ns) as f64 * LEAST_SHARE;
+    let grown = frame.scopes.iter().filter_map(|(name, &ns)| {
+        let times = normal
+            .iter()
+            .map(|frame| frame.scopes.get(name).copied().unwrap_or(0));
+        let usual_ns = median(&mut Vec::from_iter(times));
+        (ns.saturating_sub(usual_ns) as f64 > least).then(|| Grown {
+            kind: name.0.to_string(),
+            group: name.1.to_string(),
+            name: name.2.to_string(),
+            ns,
+            usual_ns,
+        })
+    });
+    let mut grown = Vec::from_iter(grown);
+    grown.sort_by_cached_key(|scope| {
+        (
+            std::cmp::Reverse(scope.ns - scope.usual_ns),
+            scope.name.clone(),
+        )
+    });
+    grown.truncate(SHOWN);
+    grown
+}
+
+/// Empty for none.
+pub fn sentence(grown: &[Grown]) -> String {
+    let describe = |scope: &Grown| {
+        let place = if scope.kind == scope::GPU_SCOPE {
+            " on the GPU"
+        } else {
+            ""
+        };
+        let (now, usual) = (milliseconds(scope.ns), milliseconds(scope.usual_ns));
+        format!("{}{place} took {now} ms (usually {usual})", scope.name)
+    };
+    match Vec::from_iter(grown.iter().map(describe)).join(", ") {
+        list if list.is_empty() => list,
+        list => format!(" Scopes that grew: {list}."),
+    }
+}

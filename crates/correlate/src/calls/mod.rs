@@ -1,0 +1,345 @@
+//! Probed functions, runtime calls and static probes, as spans.
+//!
+//! A return belongs to the entry that had the same stack pointer. A call that the stack pointer
+//! has risen above is over, whether or not its return was seen, and is marked as cut.
+
+mod ranges;
+pub mod rocm;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use gputrace_ebpf::call::CallRecord;
+use gputrace_ebpf::record::{StackRecord, TaskRecord, flag, kind};
+use gputrace_trace::text::kernel_text;
+use gputrace_trace::{Item, Loss, Owner, Span, Stack, Text, ThreadId, Value};
+use rustc_hash::FxHashMap;
+
+use self::ranges::Ranges;
+use self::rocm::{Api, Kernels, Role};
+
+/// Past this, a thread's outermost call is closed as cut.
+const MAX_DEPTH: usize = 4096;
+/// A stack pointer further off is on another stack, and says nothing about this one.
+const STACK_BYTES: u64 = 8 << 20;
+
+/// What a number in the records stands for.
+#[derive(Debug)]
+pub struct Function {
+    pub id: u16,
+    pub name: Text,
+    pub group: Text,
+    pub kind: Kind,
+    /// It may end by jumping to another function.
+    pub tail_calls: bool,
+    /// One call may pass its entry more than once.
+    pub loops: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Plain,
+    Runtime(&'static Api),
+    Static(Vec<Format>),
+    /// Only tells of exceptions or `longjmp`s.
+    Unwinder,
+}
+
+/// How to read a static probe's argument. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Signed(u8),
+    Unsigned(u8),
+    Float(u8),
+    Text,
+    Unknown,
+}
+
+struct Open {
+    function: Arc<Function>,
+    sp: u64,
+    return_address: u64,
+    end_probed: bool,
+    /// A kernel whose handle the call will give.
+    looked_up: Option<Text>,
+    /// Its end is the last time at which the call was known to be under way.
+    span: Box<Span>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    functions: FxHashMap<u32, Arc<Function>>,
+    /// Outermost first.
+    threads: FxHashMap<ThreadId, Vec<Open>>,
+    ranges: Ranges,
+    kernels: Kernels,
+    lost_until: u64,
+}
+
+impl Calls {
+    pub fn define(&mut self, function: Arc<Function>) {
+        self.functions.insert(function.id.into(), function);
+    }
+
+    /// `kernel_at` names a kernel by an address in the process.
+    pub fn record(
+        &mut self,
+        (record, text): &(CallRecord, Vec<u8>),
+        stack: Option<Stack>,
+        kernel_at: impl FnOnce(u64) -> Option<Text>,
+        items: &mut Vec<Item>,
+    ) {
+        let Some(function) = self.functions.get(&record.function).cloned() else {
+            return;
+        };
+        let (thread, time) = (thread_of(record), record.header.time);
+        match record.header.kind {
+            kind::CALL_ENTERED => {
+                self.close_below(thread, record.sp, None, items);
+                let text = kernel_text(text);
+                self.enter(function, record, &text, stack, kernel_at, items);
+            }
+            kind::CALL_RETURNED => self.leave(record, items),
+            kind::CALL_UNWOUND => {
+                self.close_below(thread, record.sp.saturating_add(1), Some(time), items);
+            }
+            _ => self.drop_function(&function, thread.pid, time, items),
+        }
+    }
+
+    /// Any stack that is taken shows which calls are over.
+    #[inline]
+    pub fn observe(&mut self, record: &StackRecord, items: &mut Vec<Item>) {
+        let (pid, tid, sp) = (record.pid, record.header.tid, record.sp);
+        let thread = ThreadId { pid, tid };
+        let innermost = self.threads.get(&thread).and_then(|open| open.last());
+        if record.ip != 0 && innermost.is_some_and(|call| sp.wrapping_sub(call.sp) < STACK_BYTES) {
+            // One word higher, it may be about to meet the probe on its return address.
+            self.close_below(thread, sp.saturating_sub(8), None, items);
+        }
+    }
+
+    /// The returns of the calls that are open may be what was lost.
+    pub fn lost(&mut self, until: u64, items: &mut Vec<Item>) {
+        self.lost_until = until;
+        for thread in self.threads.keys().copied().collect::<Vec<_>>() {
+            self.close_below(thread, u64::MAX, None, items);
+        }
+        self.ranges.lost(until);
+    }
+
+    pub fn task(&mut self, record: &TaskRecord, items: &mut Vec<Item>) {
+        let (header, pid) = (record.header, record.pid);
+        let last = match header.kind {
+            kind::EXIT => header.flags & flag::LAST_THREAD != 0,
+            kind::EXEC => true,
+            _ => return,
+        };
+        let (tid, time) = (header.tid, header.time);
+        let thread = ThreadId { pid, tid };
+        self.close_below(thread, u64::MAX, Some(time), items);
+        self.ranges.exit(thread, last, time, items);
+        if last {
+            self.kernels.forget(thread.pid);
+        }
+    }
+
+    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+        for thread in self.threads.keys().copied().collect::<Vec<_>>() {
+            self.close_below(thread, u64::MAX, Some(time), items);
+        }
+        self.ranges.close(|_| true, time, items);
+    }
+
+    fn enter(
+        &mut self,
+        function: Arc<Function>,
+        record: &CallRecord,
+        text: &str,
+        stack: Option<Stack>,
+        kernel_at: impl FnOnce(u64) -> Option<Text>,
+        items: &mut Vec<Item>,
+    ) {
+        let (thread, time) = (thread_of(record), record.header.time);
+        let mut span = Box::new(Span {
+            owner: Owner::Thread(thread),
+            category: "function".into(),
+            name: function.name.clone(),
+            start: time,
+            end: time,
+            arguments: vec![("group".into(), Value::Text(function.group.clone()))],
+            stack,
+        });
+        let mut looked_up = None;
+        match &function.kind {
+            Kind::Plain => {}
+            Kind::Unwinder => return,
+            Kind::Static(formats) => {
+                span.arguments
+                    .extend(static_arguments(formats, record, text));
+                return items.push(Item::Span(span));
+            }
+            Kind::Runtime(api) => match api.role {
+                Role::Register => return self.kernels.name(thread.pid, record.words[1], text),
+                Role::Range(step) if !self.ranges.step(step, thread, record, text, items) => return,
+                _ => {
+                    span.category = "api".into();
+                    let kernel = |handle| self.kernels.find(thread.pid, handle, kernel_at);
+                    span.arguments.extend(api.describe(record, text, kernel));
+                    looked_up = api.takes_text().then(|| text.into());
+                }
+            },
+        }
+        let open = self.threads.entry(thread).or_default();
+        // At the same depth, the call before has jumped here or is over.
+        while let Some(before) = open.last().filter(|before| before.sp == record.sp) {
+            if before.end_probed && before.return_address == record.return_address {
+                if before.function.id == function.id && function.loops {
+                    return;
+                } else if before.function.tail_calls {
+                    break;
+                }
+            }
+            close_innermost(open, None, items);
+        }
+        if open.len() == MAX_DEPTH {
+            open.remove(0).cut(Some(time), items);
+        }
+        open.push(Open {
+            function,
+            sp: record.sp,
+            return_address: record.return_address,
+            end_probed: record.header.flags & flag::END_PROBED != 0 && time > self.lost_until,
+            looked_up,
+            span,
+        });
+    }
+
+    fn leave(&mut self, record: &CallRecord, items: &mut Vec<Item>) {
+        let (thread, time) = (thread_of(record), record.header.time);
+        self.close_below(thread, record.sp, None, items);
+        let Some(open) = self.threads.get_mut(&thread) else {
+            return;
+        };
+        while let Some(mut call) = open.pop_if(|call| call.sp == record.sp) {
+            call.span.end = time;
+            if let Some(caller) = open.last_mut().filter(|caller| caller.end_probed) {
+                caller.span.end = time;
+            }
+            if call.span.start <= self.lost_until {
+                call.cut(None, items);
+                continue;
+            }
+            if let Kind::Runtime(api) = call.function.kind {
+                let [result, output, ..] = record.words;
+                match (api.role, &call.looked_up) {
+                    (Role::Range(_), Some(name)) => {
+                        self.ranges.started(thread, result, name, call.span.start);
+                        continue;
+                    }
+                    (Role::LookUp, Some(name)) if result as u32 == 0 => {
+                        self.kernels.name(thread.pid, output, name);
+                    }
+                    _ => {}
+                }
+                call.span.arguments.extend(api.outcome(result, output));
+            }
+            items.push(Item::Span(call.span));
+        }
+    }
+
+    /// `time` is when they were left, if that is known.
+    fn close_below(&mut self, thread: ThreadId, sp: u64, time: Option<u64>, items: &mut Vec<Item>) {
+        let Some(open) = self.threads.get_mut(&thread) else {
+            return;
+        };
+        while open.last().is_some_and(|call| call.sp < sp) {
+            close_innermost(open, time, items);
+        }
+        if sp == u64::MAX {
+            self.threads.remove(&thread);
+        }
+    }
+
+    fn drop_function(&mut self, function: &Function, pid: u32, time: u64, items: &mut Vec<Item>) {
+        for (_, open) in (self.threads.iter_mut()).filter(|(thread, _)| thread.pid == pid) {
+            // From the innermost, so that each ends after the calls that it has made.
+            for index in (0..open.len()).rev() {
+                if open[index].function.id == function.id {
+                    let end = match open.get(index + 1) {
+                        Some(callee) => callee.span.start,
+                        None => open[index].span.end,
+                    };
+                    let end = open.remove(index).cut(Some(end), items);
+                    extend_caller(&mut open[..index], end);
+                }
+            }
+        }
+        if matches!(function.kind, Kind::Runtime(api) if matches!(api.role, Role::Range(_))) {
+            self.ranges.give_up(pid, time, items);
+        }
+        items.push(Item::Loss(Box::new(Loss {
+            class: "probed functions".into(),
+            count: 1,
+            start: time,
+            end: time,
+        })));
+    }
+}
+
+impl Open {
+    /// Returns the end that it gets.
+    fn cut(mut self, time: Option<u64>, items: &mut Vec<Item>) -> u64 {
+        // A call whose return could have passed unseen may have been over long before.
+        let end = time.filter(|_| self.end_probed).unwrap_or(self.span.end);
+        if !matches!(self.function.kind, Kind::Runtime(api) if matches!(api.role, Role::Range(_))) {
+            self.span.end = end;
+            self.span.arguments.push(("cut".into(), Value::Flag(true)));
+            items.push(Item::Span(self.span));
+        }
+        end
+    }
+}
+
+fn close_innermost(open: &mut Vec<Open>, time: Option<u64>, items: &mut Vec<Item>) {
+    if let Some(call) = open.pop() {
+        extend_caller(open, call.cut(time, items));
+    }
+}
+
+/// Keeps spans nested: a call lasts at least as long as those that it made.
+fn extend_caller(open: &mut [Open], end: u64) {
+    if let Some(caller) = open.last_mut().filter(|caller| caller.end_probed) {
+        caller.span.end = caller.span.end.max(end);
+    }
+}
+
+fn thread_of(record: &CallRecord) -> ThreadId {
+    ThreadId {
+        pid: record.pid,
+        tid: record.header.tid,
+    }
+}
+
+fn static_arguments(formats: &[Format], record: &CallRecord, text: &str) -> Vec<(Text, Value)> {
+    let argument = |(index, (format, &word)): (usize, (&Format, &u64))| {
+        let unused = |bytes: u8| 64 - 8 * u32::from(bytes);
+        let value = match *format {
+            Format::Signed(bytes) => {
+                Value::Integer((word as i64) << unused(bytes) >> unused(bytes))
+            }
+            Format::Unsigned(bytes) => {
+                let word = word << unused(bytes) >> unused(bytes);
+                i64::try_from(word).map_or(Value::Address(word), Value::Integer)
+            }
+            Format::Float(4) => Value::Number(f32::from_bits(word as u32).into()),
+            Format::Float(_) => Value::Number(f64::from_bits(word)),
+            Format::Text => Value::Text(text.into()),
+            Format::Unknown => return None,
+        };
+        Some((format!("arg{index}").into(), value))
+    };
+    let words = formats.iter().zip(&record.words);
+    words.enumerate().filter_map(argument).collect()
+}

@@ -1,0 +1,476 @@
+//! Joins a job's records by its fence, and works out when it started and what it waited for.
+//!
+//! The kernel sees a job handed to a queue, not started. It is taken to start once it is handed
+//! over, the jobs ahead of it on that queue have finished, and its dependencies have ended.
+
+mod queues;
+mod recent;
+#[cfg(test)]
+mod tests;
+mod trouble;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
+use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
+use rustc_hash::FxHashMap;
+
+pub use self::queues::engine_name;
+use self::trouble::{as_begun, drop_time_if_cancelled};
+use self::{queues::Queues, recent::Recent};
+use super::counters::Life;
+
+/// A finished job is held this long, for the threads that it woke to resume and claim their flows.
+pub const HOLD_NS: u64 = 250_000_000;
+/// A job that has run this long is written as begun.
+const LONG_NS: u64 = 400_000_000;
+/// Until a queue has caught up, a job from before the recording may be ahead on it, unseen. For this
+/// long no start is fixed there.
+const UNSEEN_AHEAD_NS: u64 = 2_000_000_000;
+/// A job whose finish may have been lost is given up after this long.
+const SUSPECT_NS: u64 = 5_000_000_000;
+const MAX_OPEN: usize = 1 << 16;
+const MAX_DEPENDENCIES: usize = 64;
+
+/// A job's fence as the kernel's records hold it.
+pub fn fence_of(job: &Job) -> Fence {
+    let gputrace_trace::Fence { context, seqno } = job.fence;
+    Fence { context, seqno }
+}
+
+struct Open {
+    job: Box<Job>,
+    queue: EngineName,
+    last_seen: u64,
+    begun: bool,
+}
+
+pub struct Jobs {
+    start: u64,
+    /// Records before this time may be missing.
+    lost_until: u64,
+    /// The latest timeout or reset.
+    disturbed_at: u64,
+    last_id: JobId,
+    queues: Queues,
+    open: FxHashMap<Fence, Open>,
+    /// i915 names dependencies before it queues the job.
+    dependencies: Recent<Vec<Fence>>,
+    /// Finishes with one timestamp, which one interrupt found in no particular order.
+    simultaneous: Vec<Open>,
+    held: VecDeque<Box<Job>>,
+    ended: Recent<(JobRef, u64)>,
+    signals: Recent<u64>,
+    pub evicted: u64,
+}
+
+impl Jobs {
+    pub fn new(start: u64, devices: Vec<Arc<Device>>) -> Self {
+        Self {
+            start,
+            lost_until: 0,
+            disturbed_at: 0,
+            last_id: 0,
+            queues: Queues::new(devices),
+            open: FxHashMap::default(),
+            dependencies: Recent::default(),
+            simultaneous: Vec::new(),
+            held: VecDeque::new(),
+            ended: Recent::default(),
+            signals: Recent::default(),
+            evicted: 0,
+        }
+    }
+
+    pub fn is_submitted(&self, fence: Fence) -> bool {
+        self.open_job(fence)
+            .is_some_and(|job| job.submitted.is_some())
+    }
+
+    pub fn queued(&mut self, record: &JobRecord, items: &mut Vec<Item>) -> &mut Job {
+        let job = &mut self.entry(record, items).job;
+        job.submitted = Some((
+            ThreadId {
+                pid: record.pid,
+                tid: record.header.tid,
+            },
+            record.header.time,
+        ));
+        job
+    }
+
+    /// Comes again after a preemption or a reset.
+    pub fn handed(&mut self, record: &JobRecord, items: &mut Vec<Item>) {
+        self.settle(record.header.time, items);
+        if self.ended.get(record.fence).is_some() {
+            return;
+        }
+        let engine = self.queues.get(&record.name, items).engine.clone();
+        let disturbed_at = self.disturbed_at;
+        let open = self.entry(record, items);
+        // A load-balanced job learns its engine only now.
+        let previous = std::mem::replace(&mut open.queue, record.name);
+        let repeated = open.job.handed.is_some();
+        // i915's execlists hand a job over again after each timeslice.
+        let is_preempted = engine.device.driver == "i915" && open.job.handed > Some(disturbed_at);
+        if is_preempted && previous == record.name {
+            return self.queues.get(&previous, items).resume(record.fence);
+        }
+        if !open.begun {
+            (open.job.engine, open.job.handed) = (engine, Some(record.header.time));
+        } else if previous == record.name {
+            // It keeps its place, or the job behind it would seem to have run all along.
+            return;
+        }
+        if repeated {
+            self.queues.get(&previous, items).withdraw(record.fence);
+        }
+        self.queues.get(&record.name, items).hand(record.fence);
+    }
+
+    pub fn finished(&mut self, record: &JobRecord, items: &mut Vec<Item>) {
+        self.settle(record.header.time, items);
+        if self.ended.get(record.fence).is_some() {
+            return self.set_error(record.fence, record.error);
+        }
+        let job = &mut self.entry(record, items).job;
+        if record.header.flags & flag::UPPER_BOUND != 0 {
+            job.timing = Timing::UpperBound;
+        }
+        // Up to Linux 6.18, xe calls a long-running queue's job done as soon as it is handed over.
+        if record.header.flags & flag::NO_HARDWARE_FENCE != 0
+            && job.engine.device.driver == "xe"
+            && let Some(open) = self.open.remove(&record.fence)
+        {
+            return self.close_unseen(open, items);
+        }
+        self.end(record.fence, record.header.time, record.error);
+    }
+
+    /// A job that is cancelled is never reported as finished: its fence just signals an error.
+    /// The signal also ends a job whose finish hook the kernel skipped, but for i915's lazy ones.
+    pub fn signalled(&mut self, record: &FenceRecord, items: &mut Vec<Item>) {
+        self.settle(record.header.time, items);
+        self.signals.insert(record.fence, record.header.time);
+        let is_prompt = |job: &Job| job.engine.device.driver != "i915";
+        if record.error != 0 || self.open_job(record.fence).is_some_and(is_prompt) {
+            self.set_error(record.fence, record.error);
+            self.end(record.fence, record.header.time, record.error);
+        }
+    }
+
+    pub fn depend(&mut self, job: Fence, awaited: Fence) {
+        // A context's own earlier jobs are its queue, not a dependency.
+        if awaited.context != job.context {
+            let mut list = self.dependencies.remove(job).unwrap_or_default();
+            if list.len() < MAX_DEPENDENCIES && !list.contains(&awaited) {
+                list.push(awaited);
+            }
+            self.dependencies.insert(job, list);
+        }
+    }
+
+    pub fn add_device(&mut self, device: &Arc<Device>, items: &mut Vec<Item>) {
+        self.queues.add_device(device, items);
+    }
+
+    pub fn lost(&mut self, until: u64) {
+        self.lost_until = until;
+    }
+
+    pub fn find(&self, fence: Fence) -> Option<JobRef> {
+        let open = self.open.get(&fence).map(|open| open.job.reference());
+        open.or_else(|| self.ended.get(fence).map(|ended| ended.0))
+    }
+
+    /// A job that has not come out yet.
+    pub fn in_flight(&mut self, fence: Fence) -> Option<&Job> {
+        match self.open.contains_key(&fence) {
+            true => Some(&self.open[&fence].job),
+            false => self.ended_job(fence).map(|job| &*job),
+        }
+    }
+
+    /// Every job that has not come out yet, as of the last [`Self::advance`].
+    pub fn lives(&self) -> impl Iterator<Item = Life<'_>> {
+        let unplaced = self.open.values().chain(&self.simultaneous);
+        let credible = unplaced.filter(|open| open.begun || open.last_seen > self.lost_until);
+        let unfinished = credible.map(|open| Life {
+            job: &open.job,
+            // Only a job at the head of its queue has been given a start.
+            start: if open.job.start == 0 {
+                u64::MAX
+            } else {
+                open.job.start
+            },
+            end: u64::MAX,
+        });
+        unfinished.chain(self.held.iter().map(|job| Life::ended(job)))
+    }
+
+    /// The job behind a wait that ends at `time`, and whether that job's finish ended it.
+    pub fn claim_waiter(
+        &mut self,
+        fence: Fence,
+        time: u64,
+        items: &mut Vec<Item>,
+    ) -> (Option<JobId>, Option<Waiter>) {
+        self.settle(time, items);
+        let ended = self
+            .ended_job(fence)
+            .filter(|job| !job.cut.end && job.end < time);
+        let waiter = ended.and_then(|job| {
+            job.waiters = job.waiters.checked_add(1)?;
+            Some(Waiter {
+                number: job.waiters,
+                job_start: job.start,
+            })
+        });
+        (self.find(fence).map(|job| job.id), waiter)
+    }
+
+    pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
+        self.settle(time, items);
+        if self.lost_until != 0 && time > self.lost_until + SUSPECT_NS {
+            let lost_until = self.lost_until;
+            self.give_up(|open| open.last_seen <= lost_until && !open.begun, items);
+        }
+        for fence in self.queues.heads() {
+            let Some(mut open) = self.open.remove(&fence) else {
+                continue;
+            };
+            let is_first = self.queues.get(&open.queue, items).is_caught_up
+                || time >= self.start + UNSEEN_AHEAD_NS;
+            if is_first && !open.begun && open.last_seen > self.lost_until {
+                open.job.end = time;
+                self.place(&mut open, items);
+                open.begun = time.saturating_sub(open.job.start) >= LONG_NS;
+                if open.begun {
+                    items.push(as_begun(&open.job));
+                }
+            }
+            self.open.insert(fence, open);
+        }
+        while let Some(job) = self.held.pop_front_if(|job| job.end + HOLD_NS <= time) {
+            items.push(Item::Job(job));
+        }
+    }
+
+    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+        self.settle(u64::MAX, items);
+        for fence in self.queues.heads() {
+            if let Some(open) = self
+                .open
+                .get_mut(&fence)
+                .filter(|open| open.begun || open.last_seen > self.lost_until)
+            {
+                open.job.cut.end = true;
+                self.end(fence, time, 0);
+            }
+        }
+        self.settle(u64::MAX, items);
+        for open in self
+            .open
+            .values_mut()
+            .filter(|open| open.last_seen > self.lost_until)
+        {
+            open.last_seen = open.last_seen.max(time);
+        }
+        self.give_up(|_| true, items);
+        items.extend(self.held.drain(..).map(Item::Job));
+    }
+
+    fn entry(&mut self, record: &JobRecord, items: &mut Vec<Item>) -> &mut Open {
+        if self.open.len() >= MAX_OPEN {
+            self.evicted += self.open.len() as u64;
+            self.give_up(|_| true, items);
+        }
+        let open = self.open.entry(record.fence).or_insert_with(|| {
+            self.last_id += 1;
+            let job = Box::new(Job {
+                id: self.last_id,
+                engine: self.queues.get(&record.name, items).engine.clone(),
+                name: "job".into(),
+                fence: gputrace_trace::Fence {
+                    context: record.fence.context,
+                    seqno: record.fence.seqno,
+                },
+                submitted: None,
+                handed: None,
+                ready: None,
+                start: 0,
+                end: 0,
+                timing: Timing::Estimated,
+                cut: Cut::default(),
+                internal: false,
+                error: 0,
+                depends_on: None,
+                behind: None,
+                waiters: 0,
+                imported: None,
+            });
+            Open {
+                job,
+                queue: record.name,
+                last_seen: 0,
+                begun: false,
+            }
+        });
+        open.last_seen = record.header.time;
+        open
+    }
+
+    fn end(&mut self, fence: Fence, time: u64, error: i32) {
+        if let Some(mut open) = self.open.remove(&fence) {
+            open.job.end = time;
+            if error != 0 {
+                open.job.error = error;
+            }
+            self.ended.insert(fence, (open.job.reference(), time));
+            self.simultaneous.push(open);
+        }
+    }
+
+    fn ended_job(&mut self, fence: Fence) -> Option<&mut Job> {
+        self.ended.get(fence)?;
+        let simultaneous = self.simultaneous.iter_mut().map(|open| &mut *open.job);
+        simultaneous
+            .chain(self.held.iter_mut().rev().map(|job| &mut **job))
+            .find(|job| fence_of(job) == fence)
+    }
+
+    fn set_error(&mut self, fence: Fence, error: i32) {
+        let disturbed_at = self.disturbed_at;
+        if error != 0
+            && let Some(job) = self.ended_job(fence)
+        {
+            job.error = error;
+            drop_time_if_cancelled(job, disturbed_at);
+        }
+    }
+
+    /// Places the jobs that finished before `time`.
+    fn settle(&mut self, time: u64, items: &mut Vec<Item>) {
+        if self
+            .simultaneous
+            .first()
+            .is_none_or(|open| open.job.end >= time)
+        {
+            return;
+        }
+        let mut finished = std::mem::take(&mut self.simultaneous);
+        finished.sort_by_key(|open| (open.job.handed, fence_of(&open.job)));
+        for mut open in finished {
+            self.give_up_overtaken(&open, items);
+            self.place(&mut open, items);
+            self.queues.get(&open.queue, items).finished(&open.job);
+            self.held.push_back(open.job);
+        }
+    }
+
+    /// Works out the start of a job that is on its engine at `job.end`.
+    fn place(&mut self, open: &mut Open, items: &mut Vec<Item>) {
+        let job = &mut *open.job;
+        if open.begun {
+            job.end = job.end.max(job.start);
+            return;
+        }
+        (job.ready, job.depends_on) = self
+            .last_dependency(job)
+            .map_or((None, None), |(end, on)| (Some(end), on));
+        // A flow to a job that starts in the same nanosecond as its submission would be lost.
+        let submitted = job.submitted.map(|(_, time)| time + 1);
+        let ready = job.ready.or(submitted);
+        let queue = self.queues.get(&open.queue, items);
+        let earliest = job
+            .handed
+            .max(ready)
+            .unwrap_or(self.start)
+            .max(queue.free_at(fence_of(job)));
+        let may_not_have_run =
+            job.handed.is_none() && (job.error != 0 || job.timing == Timing::UpperBound);
+        job.start = if may_not_have_run {
+            job.end
+        } else {
+            earliest.max(self.lost_until).min(job.end)
+        };
+        job.start = job.start.max(submitted.unwrap_or(0));
+        job.end = job.end.max(job.start);
+        drop_time_if_cancelled(job, self.disturbed_at);
+        job.cut.start = submitted.is_none() || earliest < self.lost_until;
+        job.behind = ready.and_then(|ready| queue.occupant(ready, job.start));
+    }
+
+    /// The dependency that ended last, if that was between the job's submission and its end.
+    fn last_dependency(&self, job: &Job) -> Option<(u64, Option<JobRef>)> {
+        let (_, submitted) = job.submitted?;
+        let ends = self
+            .dependencies
+            .get(fence_of(job))?
+            .iter()
+            .filter_map(|&fence| match self.ended.get(fence) {
+                Some(&(on, end)) => Some((end, Some(on))),
+                None => {
+                    // A scheduler job's other fence, which signals at its hand-over, has the context before.
+                    let finished = Fence {
+                        context: fence.context.wrapping_add(1),
+                        ..fence
+                    };
+                    Some((*self.signals.get(fence)?, self.find(finished)))
+                }
+            });
+        ends.filter(|&(end, _)| submitted < end && end <= job.end)
+            .max_by_key(|&(end, _)| end)
+    }
+
+    /// Jobs that were ahead of a finished one when records were lost must have finished unseen.
+    fn give_up_overtaken(&mut self, finished: &Open, items: &mut Vec<Item>) {
+        while let Some(head) = self.queues.get(&finished.queue, items).head()
+            && self
+                .open
+                .get(&head)
+                .is_some_and(|open| open.last_seen <= self.lost_until)
+            && let Some(open) = self.open.remove(&head)
+        {
+            self.close_unseen(open, items);
+        }
+    }
+
+    fn give_up(&mut self, which: impl Fn(&Open) -> bool, items: &mut Vec<Item>) {
+        let mut unseen: Vec<Open> = self
+            .open
+            .extract_if(|_, open| which(open))
+            .map(|(_, open)| open)
+            .collect();
+        unseen.sort_by_key(|open| open.job.id);
+        for open in unseen {
+            self.close_unseen(open, items);
+        }
+    }
+
+    /// Ends a job where it was last known to exist, with no claim to time that it may not have had.
+    fn close_unseen(
+        &mut self,
+        Open {
+            mut job,
+            queue,
+            last_seen,
+            begun,
+        }: Open,
+        items: &mut Vec<Item>,
+    ) {
+        self.queues.get(&queue, items).withdraw(fence_of(&job));
+        if begun {
+            job.end = job.start + LONG_NS;
+        } else {
+            (job.start, job.end) = (last_seen + 1, last_seen + 1);
+        }
+        job.cut = Cut {
+            start: job.submitted.is_none(),
+            end: true,
+        };
+        self.ended.insert(fence_of(&job), (job.reference(), 0));
+        self.held.push_back(job);
+    }
+}

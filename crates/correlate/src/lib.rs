@@ -1,0 +1,339 @@
+//! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
+//! and timeline items come out.
+
+mod calls;
+mod counters;
+mod frames;
+mod incidents;
+mod jobs;
+pub mod kfd;
+mod markers;
+mod sched;
+pub mod scopes;
+mod tasks;
+mod threads;
+
+use std::sync::Arc;
+
+use gputrace_counters::{SampleType, Selection, ibs};
+use gputrace_ebpf::call::CallRecord;
+use gputrace_ebpf::record::{
+    BlockRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, KfdRecord,
+    MarkerRecord, SchedRecord, StackRecord, TaskRecord, flag, kind,
+};
+use gputrace_ebpf::tally::Class;
+use gputrace_trace::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
+
+use self::calls::Calls;
+pub use self::calls::{Format, Function, Kind, rocm};
+use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
+use self::{frames::Frames, incidents::Incidents, markers::Markers};
+use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
+
+/// A GPU that appeared during the recording.
+pub struct Arrival {
+    pub time: u64,
+    /// Records of its jobs may be missing until then.
+    pub traced_from: u64,
+    pub device: Arc<Device>,
+    /// Whether its source tells a program's jobs from the driver's own.
+    pub marks_jobs: bool,
+}
+
+#[derive(Default)]
+pub struct Setup {
+    pub start: u64,
+    pub devices: Vec<Arc<Device>>,
+    pub kfd_nodes: kfd::Nodes,
+    /// Whether switches are recorded.
+    pub sched: bool,
+    /// The length of the frames that a target gets if it presents none.
+    pub frame_every: Option<u64>,
+    /// The chosen counters of each device, and the nanoseconds between their values.
+    pub counters: Vec<Selection>,
+    pub counter_interval: u64,
+    /// Drivers whose source tells a program's jobs from the driver's own.
+    pub marking_drivers: Vec<&'static str>,
+}
+
+pub struct Correlators {
+    sched: Option<Sched>,
+    frames: Frames,
+    tasks: Tasks,
+    threads: Threads,
+    jobs: Jobs,
+    incidents: Incidents,
+    kfd: kfd::Calls,
+    markers: Markers,
+    scopes: scopes::Scopes,
+    calls: Calls,
+    loads: Vec<Load>,
+    thread_counts: Option<ThreadCounts>,
+    instructions: Instructions,
+    /// What has come out and is yet to be taken.
+    pub items: Vec<Item>,
+}
+
+impl Correlators {
+    pub fn new(setup: Setup) -> Self {
+        let (start, interval) = (setup.start, setup.counter_interval);
+        let grid = Grid { start, interval };
+        let with = |sample_type| {
+            setup
+                .counters
+                .iter()
+                .filter(move |s| s.has(sample_type))
+                .cloned()
+        };
+        Self {
+            loads: with(SampleType::Traced)
+                .filter_map(|s| Load::new(s, grid))
+                .collect(),
+            thread_counts: with(SampleType::Thread)
+                .next()
+                .map(|s| ThreadCounts::new(s, grid)),
+            instructions: Instructions::default(),
+            sched: setup.sched.then(|| Sched::new(setup.start)),
+            frames: Frames::new(setup.devices.clone(), setup.frame_every),
+            tasks: Tasks::default(),
+            incidents: Incidents::default(),
+            kfd: kfd::Calls::new(setup.kfd_nodes),
+            markers: Markers::new(setup.start),
+            scopes: scopes::Scopes::default(),
+            calls: Calls::default(),
+            threads: Threads::new(setup.start, setup.marking_drivers),
+            items: setup.devices.iter().cloned().map(Item::Device).collect(),
+            jobs: Jobs::new(setup.start, setup.devices),
+        }
+    }
+
+    #[inline]
+    pub fn sched(&mut self, record: &SchedRecord) {
+        if let Some(sched) = &mut self.sched {
+            sched.record(record, &mut self.items);
+        }
+    }
+
+    pub fn task(&mut self, record: &TaskRecord, arguments: &[u8]) {
+        let header = record.header;
+        if header.kind == kind::EXIT {
+            let thread = ThreadId {
+                pid: record.pid,
+                tid: header.tid,
+            };
+            let last = header.flags & flag::LAST_THREAD != 0;
+            self.markers
+                .exit(thread, last, header.time, &mut self.items);
+        }
+        if let kind::EXIT | kind::EXEC = header.kind {
+            let (pid, tid) = (record.pid, header.tid);
+            let last = header.kind == kind::EXEC || header.flags & flag::LAST_THREAD != 0;
+            (self.scopes).exit(ThreadId { pid, tid }, last, header.time, &mut self.items);
+        }
+        self.calls.task(record, &mut self.items);
+        self.tasks.record(record, arguments, &mut self.items);
+        self.instructions.task(record);
+        if record.header.kind == kind::EXIT {
+            self.threads.forget(record.header.tid);
+        }
+        if record.header.flags & flag::LAST_THREAD != 0 {
+            self.kfd.exit(record.pid);
+            self.frames
+                .exit(record.pid, record.header.time, &mut self.items);
+        }
+    }
+
+    pub fn stack(&mut self, record: &StackRecord, stack: Stack) {
+        let header = record.header;
+        // A process can be sampled after its exit, and a kernel thread has no frames.
+        if record.ip != 0 && self.tasks.process_name(record.pid).is_some() {
+            self.frames.active(record.pid, header.time);
+        }
+        self.calls.observe(record, &mut self.items);
+        if header.kind != kind::SAMPLE {
+            return self.threads.stack(record, stack);
+        }
+        if let Some(sched) = &mut self.sched {
+            sched.observe(header.time, header.cpu, header.tid, &mut self.items);
+        }
+        let thread = ThreadId {
+            pid: record.pid,
+            tid: header.tid,
+        };
+        self.items.push(Item::Sample(Sample {
+            time: header.time,
+            cpu: header.cpu,
+            thread,
+            stack,
+        }));
+    }
+
+    pub fn frame(&mut self, record: &FrameRecord) {
+        self.frames.record(record, &mut self.items);
+    }
+
+    pub fn job(&mut self, record: &JobRecord) {
+        match record.header.kind {
+            // Where the kernel may skip a hook, a submission is sent twice.
+            kind::JOB_QUEUED if self.jobs.is_submitted(record.fence) => {}
+            kind::JOB_QUEUED => {
+                let job = self.jobs.queued(record, &mut self.items);
+                self.threads
+                    .submit(job, self.tasks.process_name(record.pid), &mut self.items);
+            }
+            kind::JOB_HANDED => self.jobs.handed(record, &mut self.items),
+            _ => self.jobs.finished(record, &mut self.items),
+        }
+    }
+
+    pub fn fence(&mut self, record: &FenceRecord) {
+        match record.header.kind {
+            kind::DEPENDENCY => self.jobs.depend(record.fence, record.awaited),
+            kind::SIGNAL => self.jobs.signalled(record, &mut self.items),
+            _ => self.threads.note(record),
+        }
+    }
+
+    pub fn block(&mut self, record: &BlockRecord) {
+        self.threads.resume(record, &mut self.jobs, &mut self.items);
+        if let Some(Item::Wait(wait)) = self.items.last()
+            && let Some(job) = self.jobs.in_flight(record.fence)
+        {
+            for load in &mut self.loads {
+                load.wait(job, wait.start, wait.end);
+            }
+        }
+    }
+
+    pub fn counts(&mut self, record: &CountsRecord) {
+        if let Some(threads) = &mut self.thread_counts {
+            threads.record(record, &mut self.items);
+        }
+    }
+
+    /// `locate` gives the stack for a process and an address in it.
+    pub fn instruction(&mut self, sample: &ibs::Sample, locate: impl FnOnce(u32, u64) -> Stack) {
+        self.items.extend(self.instructions.item(sample, locate));
+    }
+
+    pub fn incident(&mut self, record: &IncidentRecord) {
+        self.incidents
+            .record(record, &mut self.jobs, &mut self.items);
+    }
+
+    pub fn kfd(&mut self, record: &KfdRecord) {
+        let stack = self.threads.take_stack(record.header);
+        self.items.extend(self.kfd.item(record, stack));
+    }
+
+    pub fn marker(&mut self, record: &MarkerRecord, text: &[u8]) {
+        self.markers.record(record, text, &mut self.items);
+    }
+
+    pub fn scopes(&mut self, batch: scopes::Batch) {
+        (self.scopes).batch(batch, &self.tasks, &mut self.frames, &mut self.items);
+    }
+
+    pub fn function(&mut self, function: Arc<Function>) {
+        self.calls.define(function);
+    }
+
+    /// `kernel_at` names a HIP kernel by an address in the calling process.
+    pub fn call(
+        &mut self,
+        call: &(CallRecord, Vec<u8>),
+        kernel_at: impl FnOnce(u64) -> Option<Text>,
+    ) {
+        let stack = self.threads.take_stack(call.0.header);
+        self.calls.record(call, stack, kernel_at, &mut self.items);
+    }
+
+    pub fn gpu(&mut self, arrival: &Arrival) {
+        self.jobs.add_device(&arrival.device, &mut self.items);
+        self.jobs.lost(arrival.traced_from);
+        self.threads.lost(arrival.traced_from);
+        if arrival.marks_jobs {
+            self.threads.expect_marks(&arrival.device.driver);
+        }
+    }
+
+    pub fn loss(&mut self, loss: Box<Loss>) {
+        if &*loss.class == Class::Calls.name() {
+            self.calls.lost(loss.end, &mut self.items);
+        }
+        if &*loss.class == Class::Markers.name() {
+            self.markers.lost(loss.end);
+        }
+        if &*loss.class == Class::Jobs.name() {
+            self.frames.lost(loss.end);
+            self.jobs.lost(loss.end);
+            self.threads.lost(loss.end);
+        } else if let Some(sched) = self
+            .sched
+            .as_mut()
+            .filter(|_| &*loss.class == Class::Sched.name())
+        {
+            sched.lost(loss.end);
+        }
+        self.items.push(Item::Loss(loss));
+    }
+
+    /// No event before `time` is still to come.
+    pub fn advance(&mut self, time: u64) {
+        self.frames.advance(time, &mut self.items);
+        let first = self.items.len();
+        self.jobs.advance(time, &mut self.items);
+        self.sum_loads(time.saturating_sub(jobs::HOLD_NS), first);
+        self.incidents.advance(time, &mut self.items);
+        if let Some(threads) = &mut self.thread_counts {
+            threads.advance(time, &mut self.items);
+        }
+    }
+
+    /// The jobs that have just come out are among the items from `first` on.
+    fn sum_loads(&mut self, time: u64, first: usize) {
+        for load in &mut self.loads {
+            let released = self.items[first..].iter().filter_map(|item| match item {
+                Item::Job(job) => Some(Life::ended(job)),
+                _ => None,
+            });
+            let values = load.advance(time, released.chain(self.jobs.lives()));
+            self.items.extend(values);
+        }
+    }
+
+    /// Closes whatever is open, as cut.
+    pub fn finish(&mut self, time: u64) {
+        if let Some(sched) = &mut self.sched {
+            sched.finish(time, &mut self.items);
+        }
+        self.incidents.finish(time, &mut self.items);
+        self.markers.finish(time, &mut self.items);
+        self.scopes.finish(time, &self.tasks, &mut self.items);
+        self.calls.finish(time, &mut self.items);
+        self.frames.advance(time, &mut self.items);
+        self.threads.finish(time, &mut self.jobs, &mut self.items);
+        let first = self.items.len();
+        self.jobs.finish(time, &mut self.items);
+        self.sum_loads(time, first);
+        self.items
+            .extend(self.loads.iter_mut().flat_map(|load| load.finish(time)));
+        if let Some(threads) = &mut self.thread_counts {
+            threads.finish(time, &mut self.items);
+        }
+    }
+
+    /// The threads that are waiting for the GPU now, and since when.
+    pub fn open_waits(&self) -> impl Iterator<Item = (ThreadId, u64)> {
+        self.threads.open_waits()
+    }
+
+    /// What had to be cut short, as a trace's closing counts name it.
+    pub fn stats(&self) -> [(String, u64); 2] {
+        let unseen_switches = self.sched.as_ref().map_or(0, |sched| sched.unseen_switches);
+        [
+            ("evicted_jobs".into(), self.jobs.evicted),
+            ("unseen_switches".into(), unseen_switches),
+        ]
+    }
+}

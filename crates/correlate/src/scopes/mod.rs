@@ -1,0 +1,263 @@
+//! The SDK's records, as spans, counter values and thread names.
+
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gputrace_trace::{Counter, Item, Owner, Span, Text, Thread, ThreadId, Value, scope};
+use rustc_hash::FxHashMap;
+
+pub use self::record::{Batch, GpuScope, Said, Site};
+use super::{frames::Frames, tasks::Tasks};
+
+/// Past this many threads, all that is open is closed as cut.
+const MAX_THREADS: usize = 1 << 14;
+/// Past this many open spans in a process, the oldest is. Each takes a lane in the trace.
+const MAX_SPANS: usize = 1024;
+/// Further counts of one scope are left out.
+const MAX_COUNTS: usize = 16;
+const SPAN_ROW: &str = "spans";
+
+struct Open {
+    site: Arc<Site>,
+    depth: u8,
+    start: u64,
+    counts: Vec<(Text, i64)>,
+}
+
+#[derive(Default)]
+struct Stack {
+    open: Vec<Open>,
+    /// Each record is later than the one before, so that equal times cannot upset the nesting.
+    latest: u64,
+}
+
+#[derive(Default)]
+struct Process {
+    /// By region and id, with the thread that began each.
+    spans: BTreeMap<(u64, u64), (u32, Open)>,
+    last_frame: (u64, u64),
+}
+
+pub struct Scopes {
+    /// By thread and region.
+    stacks: BTreeMap<(ThreadId, u64), Stack>,
+    processes: FxHashMap<u32, Process>,
+    category: Text,
+}
+
+impl Default for Scopes {
+    fn default() -> Self {
+        Self {
+            stacks: BTreeMap::new(),
+            processes: FxHashMap::default(),
+            category: scope::SCOPE.into(),
+        }
+    }
+}
+
+impl Scopes {
+    pub(super) fn batch(
+        &mut self,
+        batch: Batch,
+        tasks: &Tasks,
+        frames: &mut Frames,
+        items: &mut Vec<Item>,
+    ) {
+        if self.stacks.len() + self.processes.len() >= MAX_THREADS {
+            self.finish(batch.time(), tasks, items);
+        }
+        let Batch { region, thread, .. } = batch;
+        // A claim to be another process's thread gets no say over that thread's tracks.
+        let is_own = tasks.has_thread(thread);
+        let pid = thread.pid;
+        let stack = self.stacks.entry((thread, region)).or_default();
+        let process = self.processes.entry(pid).or_default();
+        let close = |open: Open, end, cut| {
+            let span = open.into_span(&self.category, thread, end, cut);
+            Item::Span(if is_own { span } else { aside(span, thread) })
+        };
+        for (time, said) in batch.records {
+            match said {
+                Said::Enter { site, depth } => {
+                    while let Some(open) = stack.open.pop_if(|open| open.depth >= depth) {
+                        items.push(close(open, stack.tick(time), true));
+                    }
+                    let start = stack.tick(time);
+                    stack.open.push(Open::new(site, depth, start));
+                }
+                Said::Leave { depth } => {
+                    while let Some(open) = stack.open.pop_if(|open| open.depth >= depth) {
+                        let cut = open.depth > depth;
+                        items.push(close(open, stack.tick(time), cut));
+                    }
+                }
+                Said::Count {
+                    site,
+                    depth,
+                    amount,
+                } => {
+                    if let Some(open) = stack.open.last_mut().filter(|open| open.depth == depth) {
+                        open.count(&site.name, amount);
+                    }
+                }
+                Said::Value { track, value } => {
+                    items.push(Item::Counter(Counter { time, track, value }));
+                }
+                Said::SpanBegin { site, id } => {
+                    let begun = (thread.tid, Open::new(site, 0, time));
+                    let spans = &mut process.spans;
+                    let displaced = spans.insert((region, id), begun).or_else(|| {
+                        let is_full = spans.len() > MAX_SPANS;
+                        Some(is_full.then(|| spans.pop_first())??.1)
+                    });
+                    items.extend(displaced.map(|begun| end_span(pid, begun, time, true)));
+                }
+                Said::SpanEnd { id } => {
+                    let begun = process.spans.remove(&(region, id));
+                    items.extend(begun.map(|begun| end_span(pid, begun, time, false)));
+                }
+                Said::Frame { number } => {
+                    let last = std::mem::replace(&mut process.last_frame, (region, number));
+                    let follows = last == (region, number.wrapping_sub(1));
+                    let tid = if is_own { thread.tid } else { pid };
+                    frames.mark(ThreadId { pid, tid }, time, follows, items);
+                }
+                Said::Trigger(reason) => items.push(Item::Span(Box::new(Span {
+                    owner: match is_own {
+                        true => Owner::Thread(thread),
+                        false => Owner::Process(pid),
+                    },
+                    category: "trigger".into(),
+                    name: reason,
+                    start: time,
+                    end: time,
+                    arguments: Vec::new(),
+                    stack: None,
+                }))),
+                Said::ThreadName(name) => {
+                    let id = thread;
+                    items.extend(is_own.then_some(Item::Thread(Thread { time, id, name })));
+                }
+                Said::Gpu(gpu) => items.push(gpu_span(pid, *gpu)),
+            }
+        }
+    }
+
+    /// Closes what the thread leaves open, as cut. `last` is for the end of its program too.
+    pub fn exit(&mut self, thread: ThreadId, last: bool, time: u64, items: &mut Vec<Item>) {
+        let key = |tid, region| (ThreadId { tid, ..thread }, region);
+        let tids = if last { [0, u32::MAX] } else { [thread.tid; 2] };
+        let keys = key(tids[0], 0)..=key(tids[1], u64::MAX);
+        for ((owner, _), mut stack) in self.stacks.extract_if(keys, |_, _| true) {
+            while let Some(open) = stack.open.pop() {
+                let span = open.into_span(&self.category, owner, stack.tick(time), true);
+                let is_own = owner == thread;
+                items.push(Item::Span(if is_own { span } else { aside(span, owner) }));
+            }
+        }
+        if last && let Some(process) = self.processes.remove(&thread.pid) {
+            let spans = process.spans.into_values();
+            items.extend(spans.map(|begun| end_span(thread.pid, begun, time, true)));
+        }
+    }
+
+    /// Closes whatever is open, as cut.
+    pub(super) fn finish(&mut self, time: u64, tasks: &Tasks, items: &mut Vec<Item>) {
+        let threads = self.stacks.keys().map(|key| key.0);
+        for thread in Vec::from_iter(threads.filter(|&thread| tasks.has_thread(thread))) {
+            self.exit(thread, false, time, items);
+        }
+        for pid in Vec::from_iter(self.processes.keys().copied()) {
+            self.exit(ThreadId { pid, tid: pid }, true, time, items);
+        }
+    }
+}
+
+impl Stack {
+    fn tick(&mut self, time: u64) -> u64 {
+        self.latest = time.max(self.latest + 1);
+        self.latest
+    }
+}
+
+impl Open {
+    fn new(site: Arc<Site>, depth: u8, start: u64) -> Self {
+        Self {
+            site,
+            depth,
+            start,
+            counts: Vec::new(),
+        }
+    }
+
+    fn count(&mut self, name: &Text, amount: i64) {
+        match self.counts.iter().position(|count| count.0 == *name) {
+            Some(index) => self.counts[index].1 = self.counts[index].1.saturating_add(amount),
+            None if self.counts.len() < MAX_COUNTS => self.counts.push((name.clone(), amount)),
+            None => {}
+        }
+    }
+
+    fn into_span(self, category: &Text, thread: ThreadId, end: u64, cut: bool) -> Box<Span> {
+        let mut arguments = self.site.arguments.clone();
+        arguments.extend(self.counts.into_iter().map(|(name, amount)| {
+            let name = format!("{}{name}", scope::COUNT_PREFIX);
+            (name.into(), Value::Integer(amount))
+        }));
+        arguments.extend(cut.then(|| ("cut".into(), Value::Flag(true))));
+        Box::new(Span {
+            owner: Owner::Thread(thread),
+            category: category.clone(),
+            name: self.site.name.clone(),
+            start: self.start,
+            end: end.max(self.start),
+            arguments,
+            stack: None,
+        })
+    }
+}
+
+/// Moves a span from its thread to a row of the process.
+fn aside(mut span: Box<Span>, thread: ThreadId) -> Box<Span> {
+    span.owner = Owner::Process(thread.pid);
+    span.arguments.extend([
+        ("tid".into(), Value::Integer(thread.tid.into())),
+        (Span::ROW.into(), Value::Text(SPAN_ROW.into())),
+    ]);
+    span
+}
+
+fn end_span(pid: u32, (tid, open): (u32, Open), end: u64, cut: bool) -> Item {
+    let thread = ThreadId { pid, tid };
+    let span = open.into_span(&scope::SCOPE.into(), thread, end, cut);
+    Item::Span(aside(span, thread))
+}
+
+/// Nested scopes often share a timestamp. A nanosecond for each level keeps them in order.
+fn gpu_span(pid: u32, gpu: GpuScope) -> Item {
+    let start = gpu.start + u64::from(gpu.depth);
+    let text = |name: &str, text: &str| (name.into(), Value::Text(text.into()));
+    let mut arguments = gpu.site.arguments.clone();
+    let timing = if gpu.measured {
+        "measured"
+    } else {
+        "estimated"
+    };
+    arguments.extend([
+        text(Span::ROW, &format!("GPU queue {}", gpu.queue)),
+        text("timing", timing),
+    ]);
+    Item::Span(Box::new(Span {
+        owner: Owner::Process(pid),
+        category: scope::GPU_SCOPE.into(),
+        name: gpu.site.name.clone(),
+        start,
+        end: gpu.end.max(start),
+        arguments,
+        stack: None,
+    }))
+}

@@ -1,0 +1,141 @@
+//! The names of processes and threads.
+
+use gputrace_ebpf::record::{TaskRecord, flag, kind};
+use gputrace_trace::text::kernel_text;
+use gputrace_trace::{Exit, Item, Process, Text, Thread, ThreadId};
+use rustc_hash::FxHashMap;
+
+/// A bystander's exit may go unseen. Past this many threads, names are forgotten and learnt anew.
+const MAX_THREADS: usize = 1 << 18;
+
+#[derive(Default)]
+pub struct Tasks {
+    processes: FxHashMap<u32, Process>,
+    threads: FxHashMap<ThreadId, Text>,
+}
+
+impl Tasks {
+    pub fn process_name(&self, pid: u32) -> Option<&Text> {
+        self.processes.get(&pid).map(|process| &process.name)
+    }
+
+    pub fn has_thread(&self, thread: ThreadId) -> bool {
+        self.threads.contains_key(&thread)
+    }
+
+    pub fn record(&mut self, record: &TaskRecord, arguments: &[u8], items: &mut Vec<Item>) {
+        let header = record.header;
+        let id = ThreadId {
+            pid: record.pid,
+            tid: header.tid,
+        };
+        if header.kind == kind::EXIT {
+            // It may have been there from before the start, and gone before /proc was read.
+            if !self.has_thread(id) {
+                let mut seen = *record;
+                seen.header.kind = kind::SEEN;
+                self.record(&seen, &[], items);
+            }
+            let last_thread = header.flags & flag::LAST_THREAD != 0;
+            self.threads.remove(&id);
+            if last_thread {
+                self.processes.remove(&id.pid);
+            }
+            return items.push(Item::Exit(Exit {
+                time: header.time,
+                cpu: header.cpu,
+                thread: id,
+                last_thread,
+            }));
+        }
+        if self.threads.len() >= MAX_THREADS {
+            *self = Self::default();
+        }
+        if let Some(process) = self.changed_process(record, arguments) {
+            items.push(Item::Process(Box::new(process.clone())));
+            self.processes.insert(id.pid, process);
+        }
+        let name = kernel_text(&record.thread_name);
+        if self.threads.get(&id).is_none_or(|known| **known != *name) {
+            let name = Text::from(name);
+            self.threads.insert(id, name.clone());
+            items.push(Item::Thread(Thread {
+                time: header.time,
+                id,
+                name,
+            }));
+        }
+    }
+
+    fn changed_process(&self, record: &TaskRecord, arguments: &[u8]) -> Option<Process> {
+        let short_name = kernel_text(&record.process_name);
+        let fresh = || Process {
+            time: record.header.time,
+            pid: record.pid,
+            parent: record.parent,
+            name: short_name.as_ref().into(),
+            arguments: Vec::new(),
+        };
+        if record.header.kind == kind::FORK && record.header.tid == record.pid {
+            let parent = self.processes.get(&record.parent);
+            let inherit = |parent: &Process| Process {
+                name: parent.name.clone(),
+                arguments: parent.arguments.clone(),
+                ..fresh()
+            };
+            return Some(parent.map_or_else(fresh, inherit));
+        }
+        let arguments = String::from_utf8_lossy(arguments);
+        let mut words = arguments.trim_end_matches('\0').split_terminator('\0');
+        if let Some(program) = words.next() {
+            // The kernel's name stops at 15 bytes, and the first argument usually has the rest.
+            let file = program
+                .rsplit(['/', '\\'])
+                .next()
+                .filter(|file| file.starts_with(&*short_name));
+            let name = file
+                .filter(|_| short_name.len() == 15)
+                .unwrap_or(&short_name)
+                .into();
+            return Some(Process {
+                name,
+                arguments: words.map(str::to_owned).collect(),
+                ..fresh()
+            });
+        }
+        match self.processes.get(&record.pid) {
+            Some(known) if record.header.kind != kind::EXEC => {
+                (!known.name.starts_with(&*short_name)).then(|| Process {
+                    arguments: known.arguments.clone(),
+                    ..fresh()
+                })
+            }
+            _ => Some(fresh()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use gputrace_trace::text::kernel_buffer;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_is_first_seen_as_it_exits_is_named() {
+        let mut exit = TaskRecord {
+            pid: 7,
+            thread_name: kernel_buffer(b"sleep"),
+            process_name: kernel_buffer(b"sleep"),
+            ..TaskRecord::zeroed()
+        };
+        (exit.header.kind, exit.header.tid) = (kind::EXIT, 7);
+        let mut items = Vec::new();
+        Tasks::default().record(&exit, &[], &mut items);
+        let [Item::Process(process), Item::Thread(thread), Item::Exit(_)] = &items[..] else {
+            panic!("{items:?}");
+        };
+        assert_eq!((&*process.name, &*thread.name), ("sleep", "sleep"));
+    }
+}

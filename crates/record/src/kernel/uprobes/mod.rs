@@ -1,0 +1,258 @@
+//! Programs on probes in user code.
+//!
+//! They are loaded and attached here and not by aya, which has neither the links that hold many
+//! probes at once (Linux 6.6) nor the semaphores of static probes.
+
+mod detach;
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result, bail};
+use aya_obj::generated::{
+    BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type,
+};
+use aya_obj::{Object, ProgramSection};
+use bytemuck::Pod;
+use gputrace_ebpf::program::Program;
+use perf_event_open_sys::bindings::perf_event_attr;
+use rustc_hash::FxHashMap;
+
+pub use self::detach::{UserLink, finish_detaching};
+use super::{Unavailable, perf, privileges};
+
+static HAS_SOUND_LINKS: AtomicBool = AtomicBool::new(false);
+
+const PMU: &str = "/sys/bus/event_source/devices/uprobe/type";
+const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const LOG_BYTES: usize = 1 << 20;
+
+/// An instruction, by its offset in a file. Any other offset corrupts the program.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub offset: u64,
+    pub cookie: u64,
+    /// The offset of a counter that the kernel raises while the probe is in, or 0.
+    pub semaphore: u64,
+}
+
+pub fn check_uprobes() -> Result<(), Unavailable> {
+    match Path::new(PMU).exists() {
+        true => Ok(()),
+        false => Err(Unavailable::new(
+            "the kernel has no uprobes",
+            "use a kernel built with CONFIG_UPROBE_EVENTS",
+        )),
+    }
+}
+
+/// A handle with which any thread can attach a program to user code.
+pub struct UserProbe {
+    object: &'static [u8],
+    program: Program,
+    maps: FxHashMap<String, OwnedFd>,
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    fd: OwnedFd,
+    /// Whether it is for links of many probes. Otherwise each probe is a perf event.
+    multi: bool,
+}
+
+impl UserProbe {
+    pub(super) fn new(
+        object: &'static [u8],
+        program: Program,
+        maps: FxHashMap<String, OwnedFd>,
+    ) -> Self {
+        Self {
+            object,
+            program,
+            maps,
+            loaded: None,
+        }
+    }
+
+    /// Whether attaching may take a perf event, which needs CAP_SYS_ADMIN.
+    pub fn may_need_admin() -> bool {
+        !HAS_SOUND_LINKS.load(Relaxed)
+    }
+
+    /// Has the kernel verify the program now, and not at its first use.
+    pub fn verified(mut self) -> Result<Self> {
+        self.loaded = Some(self.load()?);
+        Ok(self)
+    }
+
+    /// In the order given, in one process or in all. Either every place gets a probe or none does.
+    pub fn attach(&mut self, file: &Path, pid: Option<u32>, places: &[Place]) -> Result<UserLink> {
+        let program = match &self.loaded {
+            Some(loaded) => loaded,
+            None => self.loaded.insert(self.load()?),
+        };
+        let path = CString::new(file.as_os_str().as_bytes())?;
+        let mut link = UserLink::new(program.multi);
+        if program.multi {
+            link.push(link_many(&program.fd, &path, pid.unwrap_or(0), places)?);
+        } else {
+            for place in places {
+                link.push(link_one(&program.fd, &path, pid, place)?);
+            }
+        }
+        Ok(link)
+    }
+
+    /// Sets an entry of one of the object's maps, whose key and value must be of these sizes.
+    pub fn set<K: Pod, V: Pod>(&self, map: &str, key: &K, value: &V) -> Result<()> {
+        let fd = self.maps.get(map).context("no such map")?;
+        let result = bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
+            // SAFETY: all zeros are valid for each member of the union.
+            let update = unsafe { &mut attributes.__bindgen_anon_2 };
+            update.map_fd = fd.as_raw_fd() as u32;
+            update.key = std::ptr::from_ref(key) as u64;
+            update.__bindgen_anon_1.value = std::ptr::from_ref(value) as u64;
+        });
+        Ok(result.map(drop)?)
+    }
+
+    fn load(&self) -> Result<Loaded> {
+        let name = self.program.name();
+        let (instructions, sleepable) = self.relocated()?;
+        let load = |attach_type, log: &mut [u8]| {
+            new_object(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+                // SAFETY: all zeros are valid for each member of the union.
+                let load = unsafe { &mut attributes.__bindgen_anon_3 };
+                load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+                load.expected_attach_type = attach_type;
+                load.prog_flags = if sleepable { BPF_F_SLEEPABLE } else { 0 };
+                (load.insns, load.insn_cnt) =
+                    (instructions.as_ptr() as u64, instructions.len() as u32);
+                load.license = c"Dual MIT/GPL".as_ptr() as u64;
+                for (to, from) in load.prog_name.iter_mut().zip(name.bytes().take(15)) {
+                    *to = from as _;
+                }
+                if !log.is_empty() {
+                    (load.log_level, load.log_size) = (1, log.len() as u32);
+                    load.log_buf = log.as_mut_ptr() as u64;
+                }
+            })
+        };
+        // A kernel that does not know this type of attachment ignores it here.
+        match load(MULTI, &mut []) {
+            Ok(fd) if has_sound_links(&fd) => {
+                HAS_SOUND_LINKS.store(true, Relaxed);
+                Ok(Loaded { fd, multi: true })
+            }
+            Ok(_) if !privileges::has(caps::Capability::CAP_SYS_ADMIN) => {
+                let reason = "on this kernel, probes in user code need CAP_SYS_ADMIN";
+                Err(Unavailable::new(reason, "run it with sudo").into())
+            }
+            Ok(_) => Ok(Loaded {
+                fd: load(0, &mut [])?,
+                multi: false,
+            }),
+            Err(error) => {
+                let mut log = vec![0; LOG_BYTES];
+                let _ = load(MULTI, &mut log);
+                log::debug!("{}", gputrace_trace::text::kernel_text(&log));
+                bail!("the kernel refuses the program {name} ({error}); -v shows why")
+            }
+        }
+    }
+
+    /// The program's code, referring to the maps that are loaded, and whether it may sleep.
+    fn relocated(&self) -> Result<(Vec<bpf_insn>, bool)> {
+        let (mut object, name) = (Object::parse(self.object)?, self.program.name());
+        for (_, other) in object.programs.extract_if(|known, _| known != name) {
+            object.functions.remove(&other.function_key());
+        }
+        let maps = std::mem::take(&mut object.maps);
+        let fds = maps
+            .iter()
+            .filter_map(|(name, map)| Some((name.as_str(), self.maps.get(name)?.as_raw_fd(), map)));
+        let code = object.functions.keys().map(|key| key.0).collect();
+        object.relocate_maps(fds, &code)?;
+        object.relocate_calls(&code)?;
+        let program = object.programs.get(name).context("no such program")?;
+        let function = object.functions.remove(&program.function_key());
+        Ok((
+            function.context("no such program")?.instructions,
+            matches!(program.section, ProgramSection::UProbe { sleepable: true }),
+        ))
+    }
+}
+
+/// At first these links followed one thread of a process. The change that mended it also refuses a
+/// negative id before it looks at the file (`bpf_uprobe_multi_link_attach`).
+fn has_sound_links(program: &OwnedFd) -> bool {
+    let error = |pid| {
+        let result = link_many(program, c"/", pid, &[Place::default()]);
+        result.err().and_then(|error| error.raw_os_error())
+    };
+    error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+}
+
+fn link_many(
+    program: &OwnedFd,
+    path: &std::ffi::CStr,
+    pid: u32,
+    places: &[Place],
+) -> io::Result<OwnedFd> {
+    let column = |field: fn(&Place) -> u64| places.iter().map(field).collect::<Vec<_>>();
+    let (offsets, cookies) = (column(|p| p.offset), column(|p| p.cookie));
+    let semaphores = column(|place| place.semaphore);
+    new_object(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+        // SAFETY: all zeros are valid for each member of the union.
+        let link = unsafe { &mut attributes.link_create };
+        link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        link.attach_type = MULTI;
+        // SAFETY: as above.
+        let many = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
+        (many.path, many.pid, many.cnt) = (path.as_ptr() as u64, pid, places.len() as u32);
+        (many.offsets, many.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+        many.ref_ctr_offsets = semaphores.as_ptr() as u64;
+    })
+}
+
+fn link_one(program: &OwnedFd, path: &CString, pid: Option<u32>, place: &Place) -> Result<OwnedFd> {
+    let mut event = perf_event_attr {
+        type_: std::fs::read_to_string(PMU)?.trim().parse()?,
+        config: u64::from(u32::try_from(place.semaphore)?) << 32,
+        ..perf_event_attr::default()
+    };
+    event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+    event.__bindgen_anon_4.probe_offset = place.offset;
+    let event = match pid {
+        Some(pid) => perf::open_for_process(event, pid),
+        None => perf::open_on_cpu(event, 0),
+    }?;
+    // The link keeps the event.
+    Ok(new_object(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+        // SAFETY: all zeros are valid for each member of the union.
+        let link = unsafe { &mut attributes.link_create };
+        link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        link.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+        link.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+        link.__bindgen_anon_3.perf_event.bpf_cookie = place.cookie;
+    })?)
+}
+
+fn new_object(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: these commands return a new descriptor, which nothing else owns.
+    bpf(command, fill).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+    // SAFETY: the union holds only integers.
+    let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
+    fill(&mut attributes);
+    let (address, size) = (&raw mut attributes, size_of::<bpf_attr>());
+    // SAFETY: the attributes are as large as stated, and each caller's buffers outlive the call.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, address, size) };
+    Ok(nix::errno::Errno::result(result)? as i32)
+}

@@ -1,0 +1,175 @@
+//! The thread that empties the kernel's rings. It waits for nothing else.
+//!
+//! When the pipeline falls behind, rings are left to fill, the least important first. The programs
+//! then count what does not fit, so there is one kind of loss however it comes about.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use gputrace_ebpf::record::kind;
+use gputrace_ebpf::tally::{Class, Tally};
+use gputrace_trace::Loss;
+
+use super::feed::{MAX_QUEUED_BYTES, Producer};
+use super::{Feed, Worker};
+use crate::event::Event;
+use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
+
+const TICK: Duration = Duration::from_millis(50);
+const SHED_STACK_BYTES_AT: usize = MAX_QUEUED_BYTES / 2;
+const PAUSE_SCHED_AT: usize = MAX_QUEUED_BYTES * 5 / 6;
+const CLASSES: usize = Class::ALL.len();
+
+fn pause_at(ring: RingKind) -> usize {
+    match ring {
+        RingKind::Samples | RingKind::Stacks | RingKind::Notes => MAX_QUEUED_BYTES * 2 / 3,
+        RingKind::Counts => PAUSE_SCHED_AT,
+        RingKind::Control => MAX_QUEUED_BYTES,
+    }
+}
+
+/// What the programs and the reader each counted, by [`Class`].
+pub struct Drained {
+    pub tallies: Vec<Tally>,
+    pub received: [u64; CLASSES],
+}
+
+struct Drain {
+    producer: Producer,
+    rings: Vec<(RingKind, RingBuf<MapData>)>,
+    lanes: Lanes,
+    first_lane: usize,
+    tallies: Tallies,
+    received: [u64; CLASSES],
+    reported_lost: [u64; CLASSES],
+    last_tick: u64,
+}
+
+pub fn drain(programs: &mut Programs, feed: &Feed) -> Result<Worker<Drained>> {
+    let mut drain = Drain {
+        producer: feed.producer(),
+        rings: programs.rings()?,
+        lanes: programs.lanes()?,
+        first_lane: 0,
+        tallies: programs.tallies()?,
+        received: [0; CLASSES],
+        reported_lost: [0; CLASSES],
+        last_tick: clock::now(),
+    };
+    Worker::spawn("drain", move |waiter| {
+        drain
+            .rings
+            .iter()
+            .try_for_each(|(_, ring)| waiter.watch(ring.as_fd()))?;
+        while waiter.wait(TICK) {
+            drain.tick(false)?;
+        }
+        drain.tick(true)?;
+        Ok(Drained {
+            tallies: drain.tallies.read()?,
+            received: drain.received,
+        })
+    })
+}
+
+impl Drain {
+    fn tick(&mut self, last: bool) -> Result<()> {
+        let now = clock::now();
+        let (mut emptied, mut shed) = (true, 0);
+        for (kind, ring) in &mut self.rings {
+            let (mut events, mut queued) = (Vec::new(), self.producer.feed().queued_bytes());
+            let limit = if last { usize::MAX } else { pause_at(*kind) };
+            while queued < limit
+                && let Some(record) = ring.next()
+            {
+                let Some(mut event) = Event::decode(&record) else {
+                    continue;
+                };
+                self.received[class_of(&event, *kind) as usize] += 1;
+                shed += u64::from(queued > SHED_STACK_BYTES_AT && event.shed_stack_bytes());
+                queued += event.bytes();
+                events.push(event);
+            }
+            emptied &= queued < limit;
+            if !events.is_empty() {
+                self.producer.send(events, None);
+            }
+        }
+        emptied &= self.drain_lanes(last);
+        let mut losses = self.losses()?;
+        losses.extend((shed > 0).then(|| self.loss("stack bytes", shed, now)));
+        self.producer.send(losses, emptied.then_some(now));
+        self.last_tick = now;
+        Ok(())
+    }
+
+    /// Returns whether they are empty. They take turns to go first, as overload leaves room for few.
+    fn drain_lanes(&mut self, last: bool) -> bool {
+        let room = PAUSE_SCHED_AT.saturating_sub(self.producer.feed().queued_bytes());
+        let mut room = if last {
+            usize::MAX
+        } else {
+            room / size_of::<Event>()
+        };
+        let (mut events, mut emptied) = (Vec::new(), true);
+        let count = self.lanes.count();
+        self.first_lane = (self.first_lane + 1) % count;
+        for lane in (self.first_lane..count).chain(0..self.first_lane) {
+            emptied &= self.lanes.drain(lane, room, |records| {
+                room -= records.len();
+                events.extend(records.iter().copied().map(Event::Sched));
+            });
+        }
+        self.received[Class::Sched as usize] += events.len() as u64;
+        if !events.is_empty() {
+            self.producer.send(events, None);
+        }
+        emptied
+    }
+
+    fn losses(&mut self) -> Result<Vec<Event>> {
+        let (tallies, mut losses) = (self.tallies.read()?, Vec::new());
+        for class in Class::ALL {
+            let on_cpus = || tallies.iter().map(|tally| tally.classes[class as usize]);
+            let lost = on_cpus().map(|tally| tally.lost).sum();
+            let count = lost - std::mem::replace(&mut self.reported_lost[class as usize], lost);
+            if count > 0 {
+                let end = on_cpus()
+                    .map(|tally| tally.last_loss_time)
+                    .max()
+                    .unwrap_or(0);
+                losses.push(self.loss(class.name(), count, end));
+            }
+        }
+        Ok(losses)
+    }
+
+    fn loss(&self, class: &str, count: u64, end: u64) -> Event {
+        Event::Loss(Box::new(Loss {
+            class: class.into(),
+            count,
+            start: self.last_tick.min(end),
+            end,
+        }))
+    }
+}
+
+/// The class in which the programs counted it.
+fn class_of(event: &Event, ring: RingKind) -> Class {
+    match (ring, event) {
+        (RingKind::Counts, _) => Class::Counters,
+        (RingKind::Samples, _) => Class::Samples,
+        (RingKind::Stacks, Event::Stack(_)) => Class::Stacks,
+        (RingKind::Stacks, _) => Class::Blocks,
+        (RingKind::Notes, Event::Incident(record)) if record.header.kind < kind::PAGE_FAULT => {
+            Class::Memory
+        }
+        (RingKind::Notes, Event::Incident(_)) => Class::Faults,
+        (RingKind::Notes, Event::Call(_)) => Class::Calls,
+        (RingKind::Notes, _) => Class::Markers,
+        (RingKind::Control, Event::Task(_)) => Class::Processes,
+        (RingKind::Control, _) => Class::Jobs,
+    }
+}

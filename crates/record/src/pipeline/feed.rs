@@ -1,0 +1,238 @@
+//! How sources reach the pipeline. Sending never blocks; senders shed by the bytes that wait.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gputrace_trace::{End, Item, Loss, Text, Unresolved};
+
+use super::Inbox;
+use crate::event::Event;
+use crate::kernel::clock;
+
+/// A record may be this much older than the moment at which it appears in its ring.
+const IN_FLIGHT_NS: u64 = 100_000_000;
+/// The most that may wait. Less important events are shed at fractions of it.
+pub const MAX_QUEUED_BYTES: usize = 24 << 20;
+
+pub enum Message {
+    Events {
+        producer: usize,
+        events: Vec<Event>,
+        bytes: usize,
+        watermark: u64,
+    },
+    Items {
+        items: Vec<Item>,
+        bytes: usize,
+    },
+    Named(Vec<Item>),
+    Finish(End),
+}
+
+/// Counts for the status line and the closing summary.
+#[derive(Default)]
+pub struct Progress {
+    pub events: AtomicU64,
+    queued_bytes: AtomicUsize,
+    producers: AtomicUsize,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    items: BTreeMap<&'static str, u64>,
+    lost: BTreeMap<Text, u64>,
+    unresolved: BTreeMap<Unresolved, u64>,
+}
+
+impl Progress {
+    pub fn lost(&self) -> u64 {
+        self.lock().lost.values().sum()
+    }
+
+    #[inline]
+    pub(super) fn count(&self, item: &Item) {
+        let name = match item {
+            Item::Job(_) => "jobs",
+            Item::Sample(_) => "samples",
+            Item::Submission(_) => "submissions",
+            Item::Wait(_) => "waits",
+            Item::Block(_) => "blocks",
+            Item::Loss(loss) => {
+                return *self.lock().lost.entry(loss.class.clone()).or_default() += loss.count;
+            }
+            _ => return,
+        };
+        let mut counts = self.lock();
+        *counts.items.entry(name).or_default() += 1;
+        for frame in item.stacks().flat_map(|stack| stack.frames()) {
+            if let Err(reason) = frame.symbol {
+                *counts.unresolved.entry(reason).or_default() += 1;
+            }
+        }
+    }
+
+    /// As a trace's closing counts name them.
+    pub(super) fn counts(&self) -> BTreeSet<(String, u64)> {
+        let counts = self.lock();
+        let items = counts
+            .items
+            .iter()
+            .map(|(name, &count)| (format!("items.{name}"), count));
+        let lost = counts
+            .lost
+            .iter()
+            .map(|(class, &count)| (format!("lost.{class}"), count));
+        let frames = counts
+            .unresolved
+            .iter()
+            .map(|(why, &count)| (format!("unresolved.{}", why.reason()), count));
+        items.chain(lost).chain(frames).collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Clone)]
+pub struct Feed {
+    sender: Sender<Message>,
+    progress: Arc<Progress>,
+    /// What this handle has dropped and not yet reported: since when, and how many.
+    dropped: Cell<(u64, u64)>,
+}
+
+impl Feed {
+    pub fn new() -> (Self, Inbox) {
+        let (sender, receiver) = mpsc::channel();
+        (
+            Self {
+                sender,
+                progress: Arc::default(),
+                dropped: Cell::default(),
+            },
+            Inbox(receiver),
+        )
+    }
+
+    pub fn progress(&self) -> &Arc<Progress> {
+        &self.progress
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.progress.queued_bytes.load(Relaxed)
+    }
+
+    /// Joins the time order, which waits for this producer until it is dropped.
+    pub fn producer(&self) -> Producer {
+        let producer = Producer {
+            feed: self.clone(),
+            id: self.progress.producers.fetch_add(1, Relaxed),
+        };
+        producer.send(Vec::new(), None);
+        producer
+    }
+
+    /// For slow sources, such as sensors: finished items, which bypass the time order.
+    /// Under overload they are dropped, and counted as lost in `class`.
+    pub fn send_items(&self, class: &str, items: Vec<Item>) {
+        let mut items = if self.admits(items.len()) {
+            items
+        } else {
+            return;
+        };
+        items.extend(self.take_dropped(class).map(Item::Loss));
+        let bytes = 4 * size_of_val(&items[..]);
+        self.progress.queued_bytes.fetch_add(bytes, Relaxed);
+        self.post(Message::Items { items, bytes });
+    }
+
+    /// Ends the pipeline once it has dealt with all that was sent before.
+    pub fn finish(&self, end: End) {
+        self.post(Message::Finish(end));
+    }
+
+    pub(super) fn taken(&self, bytes: usize) {
+        self.progress.queued_bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    /// A pipeline that has failed reports that itself.
+    pub(super) fn post(&self, message: Message) {
+        let _ = self.sender.send(message);
+    }
+
+    fn admits(&self, count: usize) -> bool {
+        let admitted = self.queued_bytes() < 2 * MAX_QUEUED_BYTES;
+        if !admitted {
+            let (since, dropped) = self.dropped.get();
+            self.dropped.set((
+                if dropped == 0 { clock::now() } else { since },
+                dropped + count as u64,
+            ));
+        }
+        admitted
+    }
+
+    fn take_dropped(&self, class: &str) -> Option<Box<Loss>> {
+        let (start, count) = self.dropped.take();
+        (count > 0).then(|| {
+            Box::new(Loss {
+                class: class.into(),
+                count,
+                start,
+                end: clock::now(),
+            })
+        })
+    }
+}
+
+pub struct Producer {
+    feed: Feed,
+    id: usize,
+}
+
+impl Producer {
+    pub fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
+    /// `drained_at` says that all events which had arrived by then are sent.
+    pub fn send(&self, events: Vec<Event>, drained_at: Option<u64>) {
+        let bytes = events.iter().map(Event::bytes).sum();
+        self.feed.progress.queued_bytes.fetch_add(bytes, Relaxed);
+        self.feed
+            .progress
+            .events
+            .fetch_add(events.len() as u64, Relaxed);
+        let watermark = drained_at.map_or(0, |time| time.saturating_sub(IN_FLIGHT_NS));
+        self.feed.post(Message::Events {
+            producer: self.id,
+            events,
+            bytes,
+            watermark,
+        });
+    }
+
+    /// As [`Self::send`], but under overload the events are dropped, and counted as lost in `class`.
+    pub fn send_or_lose(&self, class: &str, mut events: Vec<Event>, drained_at: u64) {
+        if self.feed.admits(events.len()) {
+            events.extend(self.feed.take_dropped(class).map(Event::Loss));
+            self.send(events, Some(drained_at));
+        }
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        self.feed.post(Message::Events {
+            producer: self.id,
+            events: Vec::new(),
+            bytes: 0,
+            watermark: u64::MAX,
+        });
+    }
+}

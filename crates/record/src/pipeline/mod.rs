@@ -1,0 +1,191 @@
+//! From sources to a sink: events are put in time order, unwound and correlated on one thread,
+//! while another names their frames.
+
+mod drain;
+mod feed;
+mod naming;
+mod order;
+mod rings;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use gputrace_correlate::{Correlators, Setup};
+use gputrace_stacks::{Files, HipKernels, Unwinder};
+use gputrace_trace::{End, Item, Session, Sink};
+
+pub use self::drain::{Drained, drain};
+pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
+pub use self::rings::PerfRings;
+pub use self::worker::{Waiter, Worker};
+use self::{feed::Message, naming::Naming, order::Window};
+use crate::devices::power::Gate;
+use crate::event::Event;
+
+/// How long the end of a recording waits for names.
+const NAMING_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The receiving end of a [`Feed`].
+pub struct Inbox(Receiver<Message>);
+
+pub struct Pipeline {
+    feed: Feed,
+    window: Window,
+    unwinder: Unwinder,
+    kernels: HipKernels,
+    correlators: Correlators,
+    naming: Naming,
+    sink: Box<dyn Sink>,
+}
+
+impl Pipeline {
+    /// `call_graph` is the mode in which the stacks were taken.
+    pub fn new(
+        feed: Feed,
+        files: Arc<Files>,
+        call_graph: u32,
+        setup: Setup,
+        sink: Box<dyn Sink>,
+    ) -> Result<Self> {
+        Ok(Self {
+            window: Window::default(),
+            unwinder: Unwinder::new(files.clone(), call_graph),
+            kernels: HipKernels::default(),
+            correlators: Correlators::new(setup),
+            naming: Naming::start(files, feed.clone())?,
+            feed,
+            sink,
+        })
+    }
+
+    /// Runs until [`Feed::finish`], or until the sink fails. Returns the recording's counts.
+    pub fn run(mut self, session: Session, inbox: Inbox) -> Result<BTreeMap<String, u64>> {
+        self.sink.item(Item::Session(Box::new(session)))?;
+        self.deliver()?;
+        let mut end = loop {
+            match inbox.0.recv()? {
+                Message::Events {
+                    producer,
+                    events,
+                    bytes,
+                    watermark,
+                } => {
+                    self.feed.taken(bytes);
+                    self.window.add(producer, events, watermark);
+                    if !self.naming.is_busy() {
+                        self.sink.stacks_delivered();
+                    }
+                    if let Some(time) = self.window.due() {
+                        self.release(time)?;
+                        self.correlators.advance(time);
+                        self.deliver()?;
+                        self.sink.open_waits(&mut self.correlators.open_waits());
+                        self.sink.progress(time)?;
+                    }
+                }
+                Message::Items { items, bytes } => {
+                    self.feed.taken(bytes);
+                    self.correlators.items.extend(items);
+                    self.deliver()?;
+                }
+                Message::Named(items) => self.deliver_named(items)?,
+                Message::Finish(end) => break end,
+            }
+        };
+        self.release(u64::MAX)?;
+        self.correlators.finish(end.time);
+        self.deliver()?;
+        let deadline = Instant::now() + NAMING_PATIENCE;
+        while self.naming.is_busy() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let items = match inbox.0.recv_timeout(left) {
+                Ok(Message::Named(items)) => items,
+                Ok(_) => continue,
+                Err(_) => self.naming.give_up(),
+            };
+            self.deliver_named(items)?;
+        }
+        end.stats.insert("late_events".into(), self.window.late);
+        end.stats.extend(self.correlators.stats());
+        end.stats.extend(self.feed.progress().counts());
+        self.sink.item(Item::End(Box::new(End {
+            time: end.time,
+            stats: end.stats.clone(),
+        })))?;
+        Ok(end.stats)
+    }
+
+    fn release(&mut self, time: u64) -> Result<()> {
+        /// Keeps the items between correlators and sink in the cache.
+        const BATCH: usize = 512;
+        while let Some(event) = self.window.take_until(time) {
+            self.correlate(event);
+            if self.correlators.items.len() >= BATCH {
+                self.deliver()?;
+            }
+        }
+        self.deliver()
+    }
+
+    #[inline]
+    fn correlate(&mut self, event: Event) {
+        match event {
+            Event::Sched(record) => self.correlators.sched(&record),
+            Event::Task(task) => {
+                self.unwinder.spaces.task(&task.0);
+                self.correlators.task(&task.0, &task.1);
+            }
+            Event::Stack(stack) => self
+                .correlators
+                .stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1)),
+            Event::Frame(record) => self.correlators.frame(&record),
+            Event::Job(record) => self.correlators.job(&record),
+            Event::Fence(record) => self.correlators.fence(&record),
+            Event::Block(record) => self.correlators.block(&record),
+            Event::Incident(record) => self.correlators.incident(&record),
+            Event::Kfd(record) => self.correlators.kfd(&record),
+            Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
+            Event::Scopes(batch) => self.correlators.scopes(*batch),
+            Event::Call(call) => {
+                let kernel_at = |at| self.kernels.find(&self.unwinder.spaces.get(call.0.pid), at);
+                self.correlators.call(&call, kernel_at);
+            }
+            Event::Function { function, .. } => self.correlators.function(function),
+            Event::Counts(record) => self.correlators.counts(&record),
+            Event::Instruction(sample) => {
+                let locate = |pid, address| self.unwinder.instruction(pid, address);
+                self.correlators.instruction(&sample, locate);
+            }
+            Event::Mapping(mapping) => self.unwinder.spaces.map(*mapping),
+            Event::Unmapped { pid, .. } => self.unwinder.spaces.clear(pid),
+            Event::Gpu(arrival) => self.correlators.gpu(&arrival),
+            Event::Loss(loss) => self.correlators.loss(loss),
+        }
+    }
+
+    fn deliver(&mut self) -> Result<()> {
+        for item in self.correlators.items.drain(..) {
+            if let Item::Job(job) = &item {
+                Gate::note_job(&job.engine.device.bus_id, job.end);
+            }
+            if let Some(item) = self.naming.offer(item) {
+                self.feed.progress().count(&item);
+                self.sink.item(item)?;
+            }
+        }
+        self.naming.send();
+        Ok(())
+    }
+
+    fn deliver_named(&mut self, items: Vec<Item>) -> Result<()> {
+        self.naming.returned(items.len());
+        items.into_iter().try_for_each(|item| {
+            self.feed.progress().count(&item);
+            self.sink.item(item)
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! The tracer's own process: who started it, its limits, its signals and its messages.
+
+use std::ffi::CString;
+use std::io::Write;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use gputrace_trace::text::printable;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{self, Gid, Uid};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+static ORIGINAL_FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
+
+/// The tracer holds a descriptor for every file that a target maps, and several for each CPU.
+pub fn raise_file_limit() -> nix::Result<()> {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let &(_, hard) = ORIGINAL_FILE_LIMIT.get_or_init(|| limit);
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+/// The soft and the hard limit, if they have been raised since.
+pub fn original_file_limit() -> Option<(u64, u64)> {
+    ORIGINAL_FILE_LIMIT.get().copied()
+}
+
+/// The user who ran sudo, if we are root through it.
+pub fn invoking_user() -> Option<(Uid, Gid)> {
+    let id = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    Some((
+        Uid::from_raw(id("SUDO_UID")?),
+        Gid::from_raw(id("SUDO_GID")?),
+    ))
+    .filter(|_| unistd::geteuid().is_root())
+}
+
+pub fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
+    let name = unistd::User::from_uid(uid)
+        .ok()
+        .flatten()
+        .and_then(|user| CString::new(user.name).ok());
+    name.and_then(|name| unistd::getgrouplist(&name, gid).ok())
+        .unwrap_or_else(|| vec![gid])
+}
+
+/// The signals that ask for the recording to be finished.
+pub struct Interrupts([Signal; 3]);
+
+impl Interrupts {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}
+
+/// For an address that nobody can guess.
+pub fn token() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}
+
+/// One line on standard error, which may be closed.
+pub fn say(message: impl AsRef<str>) {
+    let _ = writeln!(
+        std::io::stderr(),
+        "gputrace: {}",
+        printable(message.as_ref())
+    );
+}

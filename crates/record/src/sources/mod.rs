@@ -1,0 +1,117 @@
+//! Sources: each turns one kernel or vendor interface into plain events. `-e` and `doctor` both
+//! come from the table here, so a new source is a new module and one row.
+
+mod blocking;
+pub mod calls;
+mod counters;
+mod cpu;
+mod display;
+mod frames;
+mod gpu;
+mod hooks;
+mod markers;
+mod placing;
+pub mod process;
+mod sched;
+pub mod sdk;
+mod settings;
+
+use anyhow::Result;
+use gputrace_counters::Selection;
+use gputrace_ebpf::config::Config;
+use gputrace_stacks::Files;
+
+pub use self::hooks::Hooks;
+pub use self::settings::{CallGraph, Request, Sched, Settings};
+use crate::devices::Device;
+use crate::kernel::{Kernel, Programs, Unavailable};
+use crate::pipeline::Feed;
+
+pub struct Source {
+    pub name: &'static str,
+    /// What it records, and its arguments if it takes any.
+    pub summary: &'static str,
+    pub role: Role,
+    pub max_arguments: usize,
+    /// Finds out whether it can run here, without changing anything in the kernel.
+    pub probe: fn(&mut Probe) -> Probed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Nothing can be recorded without it.
+    Required,
+    Default,
+    /// On by default, and gives GPU jobs.
+    Jobs,
+    /// Off unless `-e` names it.
+    OnRequest,
+}
+
+pub static SOURCES: &[Source] = &[
+    process::SOURCE,
+    cpu::SOURCE,
+    sched::SOURCE,
+    blocking::SOURCE,
+    frames::SOURCE,
+    display::SOURCE,
+    gpu::scheduler::SOURCE,
+    gpu::amdgpu::SOURCE,
+    gpu::i915::SOURCE,
+    gpu::xe::SOURCE,
+    gpu::virtio::SOURCE,
+    gpu::waits::SOURCE,
+    gpu::memory::SOURCE,
+    gpu::trouble::SOURCE,
+    gpu::kfd::SOURCE,
+    markers::SOURCE,
+    sdk::SOURCE,
+    calls::SOURCE,
+    counters::sensors::SOURCE,
+    counters::threads::SOURCE,
+    counters::ibs::SOURCE,
+];
+
+pub type Probed = Result<Box<dyn Running>, Unavailable>;
+
+pub struct Probe<'a> {
+    pub kernel: &'a Kernel,
+    pub settings: &'a Settings,
+    pub devices: &'a [Device],
+    /// The chosen counters of each device.
+    pub counters: &'a [Selection],
+    /// What followed the source's name in `-e name:arg:arg`.
+    pub arguments: &'a [String],
+    /// The programs' constants, where a source puts the offsets that its hooks read.
+    pub config: &'a mut Config,
+}
+
+pub struct Start<'a> {
+    pub programs: &'a mut Programs,
+    pub feed: &'a Feed,
+    pub files: &'a std::sync::Arc<Files>,
+    /// Set by the source that samples stacks.
+    pub sample_hz: &'a mut u64,
+}
+
+/// A source that its probe found available. Dropping it releases whatever it holds.
+pub trait Running {
+    /// Hooks stay silent until the recording begins.
+    fn start(&mut self, start: &mut Start) -> Result<()>;
+
+    /// Called as the recording begins, for a source that no eBPF program gates.
+    fn begin(&mut self) {}
+
+    /// A CPU has come online, without the perf events that it may have had before.
+    fn cpu_online(&mut self, _start: &mut Start, _cpu: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Delivers what it still has.
+    fn stop(&mut self) {}
+
+    /// Lines for the closing summary and for `doctor`.
+    fn stats(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,143 @@
+//! Executable mappings as they are made, from perf's side band. A target's files are opened at
+//! once, on a thread of their own, since a file system can be slow and a process brief.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+use gputrace_stacks::{Change, Inode, Mapping};
+use gputrace_trace::Loss;
+use perf_event_open_sys::bindings as sys;
+
+use crate::event::Event;
+use crate::kernel::{clock, perf};
+use crate::pipeline::{PerfRings, Worker};
+use crate::sources::Start;
+
+const RING_PAGES: usize = 64;
+const IDLE_TICK: Duration = Duration::from_millis(50);
+
+/// PERF_RECORD_MMAP2, up to the path.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Mmap2 {
+    pid: u32,
+    tid: u32,
+    address: u64,
+    length: u64,
+    offset: u64,
+    major: u32,
+    minor: u32,
+    inode: u64,
+    generation: u64,
+    protection: u32,
+    flags: u32,
+}
+
+pub fn open(cpu: u32) -> Result<perf::Ring> {
+    let open = || perf::Ring::new(perf::open_on_cpu(attributes(), cpu)?, RING_PAGES);
+    open().context("cannot watch mappings through perf events")
+}
+
+pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Result<Worker<()>> {
+    let (producer, files, targets) = (
+        start.feed.producer(),
+        start.files.clone(),
+        start.programs.targets.clone(),
+    );
+    Worker::spawn("mappings", move |waiter| {
+        let mut previous = clock::now();
+        loop {
+            let rings = rings.current(waiter)?;
+            let running = waiter.wait(IDLE_TICK);
+            let now = clock::now();
+            let mut changes = Vec::new();
+            let mut events: Vec<_> = (rings.values_mut().flat_map(perf::Ring::drain))
+                .inspect(|record| changes.extend(change(record)))
+                .filter_map(|record| decode(&record, previous))
+                .collect();
+            for event in &mut events {
+                if let Event::Mapping(mapping) = event
+                    && (system_wide || targets.state(mapping.pid).is_some())
+                {
+                    files.attach(mapping, &[]);
+                }
+            }
+            changes
+                .into_iter()
+                .for_each(|change| files.watchers.tell(change));
+            producer.send_or_lose("mappings", events, now);
+            previous = now;
+            if !running {
+                return Ok(());
+            }
+        }
+    })
+}
+
+fn attributes() -> sys::perf_event_attr {
+    let mut attributes = sys::perf_event_attr {
+        sample_type: sys::PERF_SAMPLE_TIME.into(),
+        clockid: libc::CLOCK_BOOTTIME,
+        ..perf::dummy()
+    };
+    attributes.wakeup_watermark = 1;
+    attributes.set_watermark(1);
+    attributes.set_use_clockid(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes
+}
+
+/// The side band also reports each task's beginning and end.
+fn change(record: &perf::Record) -> Option<Change> {
+    let [pid, parent, tid]: [u32; 3] = pod_read_unaligned(record.body.get(..12)?);
+    match record.kind {
+        sys::PERF_RECORD_FORK if pid == tid => Some(Change::Forked { parent, child: pid }),
+        sys::PERF_RECORD_EXIT if pid == tid => Some(Change::Exited(pid)),
+        _ => None,
+    }
+}
+
+fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {
+    let (body, time) = record.body.split_last_chunk()?;
+    let time = u64::from_ne_bytes(*time);
+    match record.kind {
+        sys::PERF_RECORD_MMAP2 => {
+            let (map, path) = body.split_at_checked(size_of::<Mmap2>())?;
+            let map: Mmap2 = pod_read_unaligned(map);
+            Some(Event::Mapping(Box::new(Mapping {
+                time,
+                pid: map.pid,
+                range: map.address..map.address.checked_add(map.length)?,
+                offset: map.offset,
+                inode: Inode {
+                    device: (map.major, map.minor),
+                    number: map.inode,
+                },
+                path: path.split(|&byte| byte == 0).next()?.to_vec(),
+                backing: None,
+            })))
+        }
+        // Unlike the exec tracepoint, this comes before the new program's mappings.
+        sys::PERF_RECORD_COMM if u32::from(record.misc) & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            Some(Event::Unmapped {
+                time,
+                pid: u32::from_ne_bytes(*body.first_chunk()?),
+            })
+        }
+        sys::PERF_RECORD_LOST => {
+            let count = u64::from_ne_bytes(*body.last_chunk()?);
+            Some(Event::Loss(Box::new(Loss {
+                class: "mappings".into(),
+                count,
+                start: previous_drain.min(time),
+                end: time,
+            })))
+        }
+        _ => None,
+    }
+}

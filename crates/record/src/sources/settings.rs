@@ -1,0 +1,159 @@
+//! What to record, as the command line gives it.
+
+use std::str::FromStr;
+
+use gputrace_ebpf::config::{MAX_STACK_COPY, call_graph, sched};
+
+use super::{Role, SOURCES, Source, calls};
+
+const DEFAULT_RING: &str = "4MiB";
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Settings {
+    /// CPU samples a second, capped by the kernel's limit
+    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u64).range(1..))]
+    pub frequency: u64,
+    /// Whose context switches and wake-ups to record
+    #[arg(long, default_value = "all", value_name = "WHOSE")]
+    pub sched: Sched,
+    /// How to take user stacks: dwarf[,SIZE] copies and unwinds them, fp follows frame pointers
+    #[arg(long, default_value = "dwarf", value_name = "dwarf[,SIZE]|fp|none")]
+    pub call_graph: CallGraph,
+    /// Give frames of this length, such as 100ms, to a program that presents none
+    #[arg(long, value_name = "TIME", value_parser = frame_period)]
+    pub frame_every: Option<u64>,
+    /// Record only these groups or categories of SDK scopes; -NAME leaves one out
+    #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
+    pub groups: Option<super::sdk::Switches>,
+    /// Ask for a source or configure it; NAME:off leaves it out. `gputrace doctor` lists them
+    #[arg(short = 'e', long = "event", value_name = "SOURCE[:ARG...]")]
+    pub requests: Vec<Request>,
+    /// The size of each kernel ring, rounded up to a power of two
+    #[arg(long, default_value = DEFAULT_RING, value_name = "SIZE", value_parser = ring_size)]
+    pub ring_size: u32,
+    #[command(flatten)]
+    pub counters: crate::sensors::Options,
+    #[command(flatten)]
+    pub calls: calls::Options,
+    #[arg(skip)]
+    pub system_wide: bool,
+    /// The target is a command that is started for the recording.
+    #[arg(skip)]
+    pub launches: bool,
+    /// Leaves out the blocks that are no wait for the GPU, which are most of a machine's.
+    #[arg(skip)]
+    pub gpu_waits_only: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        use clap::{Args, FromArgMatches};
+        let defaults = Self::augment_args(clap::Command::new("")).get_matches_from([""]);
+        Self::from_arg_matches(&defaults).expect("every setting has a default")
+    }
+}
+
+impl Settings {
+    /// Whether the command line names the source, or something that only it records.
+    pub fn asks_for(&self, source: &Source) -> bool {
+        self.request(source).is_some()
+            || (source.name == calls::SOURCE.name && !self.calls.is_empty())
+    }
+
+    /// The last `-e` that names the source.
+    pub fn request(&self, source: &Source) -> Option<&Request> {
+        self.requests
+            .iter()
+            .rfind(|request| request.name == source.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[repr(u32)]
+pub enum Sched {
+    All = sched::ALL,
+    Target = sched::TARGET,
+    None = sched::NONE,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CallGraph {
+    /// One of [`call_graph`].
+    pub mode: u32,
+    pub copy_bytes: u32,
+}
+
+impl FromStr for CallGraph {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (mode, copy_bytes) = match text.split_once(',') {
+            Some(("dwarf", size)) => (call_graph::COPY, bytes(size, 256, MAX_STACK_COPY)?),
+            None if text == "dwarf" => (call_graph::COPY, MAX_STACK_COPY),
+            None if text == "fp" => (call_graph::FRAME_POINTERS, 0),
+            None if text == "none" => (call_graph::NONE, 0),
+            _ => return Err("use dwarf, dwarf,SIZE, fp or none".into()),
+        };
+        Ok(Self { mode, copy_bytes })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub name: &'static str,
+    pub arguments: Vec<String>,
+}
+
+impl Request {
+    pub fn is_off(&self) -> bool {
+        self.arguments == ["off"]
+    }
+}
+
+impl FromStr for Request {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut words = text.split(':');
+        let name = words.next().unwrap_or_default();
+        let Some(source) = SOURCES
+            .iter()
+            .find(|source| source.name.eq_ignore_ascii_case(name))
+        else {
+            let known: Vec<_> = SOURCES.iter().map(|source| source.name).collect();
+            return Err(format!(
+                "there is no such source; the sources are {}",
+                known.join(", ")
+            ));
+        };
+        let request = Self {
+            name: source.name,
+            arguments: words.map(str::to_owned).collect(),
+        };
+        match request.is_off() {
+            true if source.role == Role::Required => Err(format!("every recording needs {name}")),
+            false if request.arguments.len() > source.max_arguments => {
+                Err(format!("too many arguments for {name}: {}", source.summary))
+            }
+            _ => Ok(request),
+        }
+    }
+}
+
+fn bytes(text: &str, least: u32, most: u32) -> Result<u32, String> {
+    let size = gputrace_trace::text::size(text)
+        .and_then(|size| u32::try_from(size).ok())
+        .filter(|size| (least..=most).contains(size));
+    size.ok_or_else(|| format!("give a size from {least} to {most} bytes, such as 16K"))
+}
+
+/// In nanoseconds.
+fn frame_period(text: &str) -> Result<u64, String> {
+    let period = gputrace_trace::text::duration(text)?;
+    let usable = (period.as_millis() >= 1).then_some(period.as_nanos() as u64);
+    usable.ok_or_else(|| "give a time of 1ms or more".into())
+}
+
+fn ring_size(text: &str) -> Result<u32, String> {
+    bytes(text, 4096, 1 << 30).map(u32::next_power_of_two)
+}

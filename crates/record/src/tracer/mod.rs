@@ -1,0 +1,264 @@
+//! A recording from start to finish: sources, programs and pipeline, with any sink at the end.
+
+mod adopt;
+mod changes;
+mod needs;
+mod prepare;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use gputrace_correlate::Setup;
+use gputrace_ebpf::tally::Class;
+use gputrace_trace::{End, Item, Loss, Session, Sink};
+use nix::time::ClockId;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::oneshot;
+
+pub use self::adopt::Target;
+pub use self::prepare::{Prepared, SourceState};
+use crate::kernel::clock;
+use crate::pipeline::{self, Drained, Pipeline, Progress, Worker};
+use crate::sources::{Sched, Source};
+
+/// A program that passed the gate just before it shut has this long to write its record.
+const STRAGGLER_TIME: Duration = Duration::from_millis(2);
+
+pub struct Tracer {
+    prepared: Prepared,
+    machine: changes::Machine,
+    start: u64,
+    drain: Worker<Drained>,
+    pipeline: JoinHandle<Result<BTreeMap<String, u64>>>,
+    pipeline_ended: oneshot::Receiver<()>,
+}
+
+/// How a recording went.
+pub struct Outcome {
+    pub duration: Duration,
+    /// The counts that are also at the end of the trace.
+    pub stats: BTreeMap<String, u64>,
+    /// Hooks that were attached and never ran.
+    pub silent_hooks: Vec<String>,
+    /// What the sources have to say, each line after its source's name.
+    pub notes: Vec<(&'static str, String)>,
+}
+
+impl Prepared {
+    /// Begins recording. Call it inside a tokio runtime, which forwards the programs' log messages.
+    pub fn start(
+        mut self,
+        target: &Target,
+        description: String,
+        sink: Box<dyn Sink>,
+    ) -> Result<Tracer> {
+        // SAFETY: the logger owns its ring's descriptor, and never replaces it.
+        let mut logger =
+            unsafe { AsyncFd::register(self.programs.logger()?) }.map_err(std::io::Error::from)?;
+        tokio::spawn(async move {
+            while let Ok(mut ready) = logger.readable_mut().await {
+                ready.get_inner_mut().flush();
+                ready.clear_ready();
+            }
+        });
+        // Holds the order back until the processes that are already there have been described.
+        let snapshot = self.feed.producer();
+        let drain = pipeline::drain(&mut self.programs, &self.feed)?;
+        let machine = changes::Machine::watch()?;
+        let system = nix::sys::utsname::uname()?;
+        self.programs.forget_types();
+        let session = Session {
+            host: system.nodename().to_string_lossy().into(),
+            kernel: system.release().to_string_lossy().into(),
+            cpus: aya::util::nr_cpus().map_err(|(_, error)| error)? as u32,
+            target: description,
+            sources: self
+                .running
+                .iter()
+                .map(|(source, _)| source.name.to_owned())
+                .collect(),
+            sample_hz: self.sample_hz,
+            realtime: clock::read(ClockId::CLOCK_REALTIME),
+            monotonic: clock::read(ClockId::CLOCK_MONOTONIC),
+            // Last, since events are missed from this time until the next line has run.
+            start: clock::now(),
+        };
+        self.programs.set_recording(true)?;
+        self.running
+            .iter_mut()
+            .for_each(|(_, source)| source.begin());
+
+        let start = session.start;
+        let setup = Setup {
+            start,
+            devices: self
+                .devices
+                .iter()
+                .map(|device| Arc::new(device.into()))
+                .collect(),
+            kfd_nodes: crate::devices::kfd::Kfd::of(&self.devices).gpus(&self.devices),
+            sched: self.is_running("sched"),
+            frame_every: self.settings.frame_every,
+            counters: std::mem::take(&mut self.counters),
+            counter_interval: self.settings.counters.interval_ns(),
+            marking_drivers: self.marking_drivers(),
+        };
+        let pipeline = Pipeline::new(
+            self.feed.clone(),
+            self.files.clone(),
+            self.settings.call_graph.mode,
+            setup,
+            sink,
+        )?;
+        let inbox = self.inbox.take().expect("a recording starts once");
+        let (alive, pipeline_ended) = oneshot::channel();
+        let pipeline = thread::Builder::new()
+            .name("pipeline".into())
+            .spawn(move || {
+                let _alive = alive;
+                pipeline.run(session, inbox)
+            })?;
+        let bystanders = self.settings.sched == Sched::All && self.is_running("sched");
+        adopt::adopt(&self, &snapshot, target, start, bystanders)?;
+        Ok(Tracer {
+            prepared: self,
+            machine,
+            start,
+            drain,
+            pipeline,
+            pipeline_ended,
+        })
+    }
+}
+
+impl Tracer {
+    pub fn start_time(&self) -> u64 {
+        self.start
+    }
+
+    pub fn progress(&self) -> Arc<Progress> {
+        self.prepared.feed.progress().clone()
+    }
+
+    /// What a source has to say so far.
+    pub fn notes(&self, source: &Source) -> Vec<String> {
+        match self.prepared.state(source) {
+            SourceState::Running(notes) => notes,
+            SourceState::Skipped(_) | SourceState::Off => Vec::new(),
+        }
+    }
+
+    /// Adds processes to the target, with their descendants.
+    pub fn adopt(&self, pids: Vec<u32>) -> Result<()> {
+        let new: Vec<u32> = pids
+            .into_iter()
+            .filter(|&pid| !adopt::is_traced(&self.prepared, pid))
+            .collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        adopt::adopt(
+            &self.prepared,
+            &self.prepared.feed.producer(),
+            &Target::Processes(new),
+            clock::now(),
+            false,
+        )
+    }
+
+    /// Completes when the sink has failed; [`Self::finish`] then says why. Await it no further.
+    pub async fn failed(&mut self) {
+        let _ = (&mut self.pipeline_ended).await;
+    }
+
+    /// Stops recording, and waits until the sink has had every item.
+    pub fn finish(mut self) -> Result<Outcome> {
+        let prepared = &mut self.prepared;
+        let time = clock::now();
+        prepared.programs.set_recording(false)?;
+        thread::sleep(STRAGGLER_TIME);
+        prepared
+            .running
+            .iter_mut()
+            .for_each(|(_, source)| source.stop());
+        let drained = self.drain.finish()?;
+
+        let count = prepared.programs.skipped_runs();
+        if count > 0 {
+            let loss = Loss {
+                class: "skipped hooks".into(),
+                count,
+                start: self.start,
+                end: time,
+            };
+            prepared
+                .feed
+                .send_items("skipped hooks", vec![Item::Loss(Box::new(loss))]);
+        }
+        prepared.feed.finish(End {
+            time,
+            stats: kernel_stats(&drained),
+        });
+
+        let fired = |program| {
+            drained
+                .tallies
+                .iter()
+                .any(|tally| tally.fired[program as usize] != 0)
+        };
+        let names = |fired_or_not| {
+            prepared
+                .programs
+                .hooks()
+                .filter(move |hook| fired(hook.program) == fired_or_not)
+                .map(|hook| hook.name())
+        };
+        let mut silent_hooks: Vec<String> = names(false)
+            .filter(|&name| names(true).all(|other| other != name))
+            .map(str::to_owned)
+            .collect();
+        silent_hooks.sort();
+        silent_hooks.dedup();
+        let notes = prepared.notes();
+        // Detaching waits for the kernel, so it is done while the pipeline finishes.
+        prepared.running.clear();
+        let stats = self
+            .pipeline
+            .join()
+            .map_err(|_| anyhow!("the pipeline panicked"))??;
+        Ok(Outcome {
+            duration: Duration::from_nanos(time - self.start),
+            stats,
+            silent_hooks,
+            notes,
+        })
+    }
+}
+
+fn kernel_stats(drained: &Drained) -> BTreeMap<String, u64> {
+    let mut stats = BTreeMap::new();
+    for class in Class::ALL {
+        let sent = drained
+            .tallies
+            .iter()
+            .map(|tally| tally.classes[class as usize].sent)
+            .sum();
+        stats.insert(format!("sent.{}", class.name()), sent);
+        stats.insert(
+            format!("received.{}", class.name()),
+            drained.received[class as usize],
+        );
+    }
+    stats.insert(
+        "thinned_blocks".into(),
+        drained
+            .tallies
+            .iter()
+            .map(|tally| tally.thinned_blocks)
+            .sum(),
+    );
+    stats
+}

@@ -1,0 +1,179 @@
+//! Probes each source, loads the programs with what the probes found, and attaches them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use bytemuck::Zeroable;
+use gputrace_counters::Selection;
+use gputrace_ebpf::config::Config;
+use gputrace_stacks::Files;
+
+use crate::devices::{self, Device};
+use crate::kernel::{self, Kernel, Programs, Unavailable};
+use crate::pipeline::{Feed, Inbox};
+use crate::sources::{Probe, Role, Running, SOURCES, Settings, Source, Start};
+
+/// Everything is attached, and nothing is recorded yet.
+pub struct Prepared {
+    // Sources come first, so that they are dropped while their programs and feed remain.
+    pub(super) running: Vec<(&'static Source, Box<dyn Running>)>,
+    pub(super) programs: Programs,
+    pub(super) feed: Feed,
+    pub(super) inbox: Option<Inbox>,
+    pub(super) files: Arc<Files>,
+    pub(super) settings: Settings,
+    pub(super) sample_hz: u64,
+    pub(super) counters: Vec<Selection>,
+    pub devices: Vec<Device>,
+    pub skipped: Vec<(&'static Source, Unavailable)>,
+}
+
+pub enum SourceState<'a> {
+    Running(Vec<String>),
+    Skipped(&'a Unavailable),
+    Off,
+}
+
+impl Prepared {
+    /// Fails if nothing can be traced, or if a source that was asked for cannot start.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Self::with(settings, |source| match settings.request(source) {
+            Some(request) => !request.is_off(),
+            None => source.role != Role::OnRequest,
+        })
+    }
+
+    /// Tries each source that `wanted` picks.
+    pub fn with(settings: &Settings, wanted: impl Fn(&Source) -> bool) -> Result<Self> {
+        kernel::check_privileges()?;
+        kernel::check_restrictions()?;
+        let (kernel, devices) = (Kernel::load()?, devices::discover(Path::new("/sys")));
+        let counters = settings.counters.select()?;
+        let mut skipped = Vec::new();
+        let mut skip = |source: &'static Source, why: Unavailable| {
+            if source.role == Role::Required || settings.asks_for(source) {
+                bail!("the source {} cannot start: {why}", source.name);
+            }
+            skipped.push((source, why));
+            Ok(())
+        };
+
+        let (mut config, mut probed) = (Config::zeroed(), Vec::new());
+        for source in SOURCES.iter().filter(|source| wanted(source)) {
+            let arguments = settings
+                .request(source)
+                .map_or(&[][..], |request| &request.arguments);
+            let mut probe = Probe {
+                kernel: &kernel,
+                settings,
+                devices: &devices,
+                counters: &counters,
+                arguments,
+                config: &mut config,
+            };
+            match (source.probe)(&mut probe) {
+                Ok(running) => probed.push((source, running)),
+                Err(why) => skip(source, why)?,
+            }
+        }
+        drop(kernel);
+
+        let mut programs = Programs::load(config, settings.ring_size)?;
+        let mut names = programs.kernel_names()?;
+        let files = Arc::new(Files::with_kernel(Box::new(move |at| names.name_at(at))));
+        let (feed, inbox) = Feed::new();
+        let (mut running, mut sample_hz) = (Vec::new(), 0);
+        for (source, mut probed) in probed {
+            let mut start = Start {
+                programs: &mut programs,
+                feed: &feed,
+                files: &files,
+                sample_hz: &mut sample_hz,
+            };
+            match probed.start(&mut start) {
+                Ok(()) => running.push((source, probed)),
+                Err(error) => skip(
+                    source,
+                    error
+                        .downcast()
+                        .unwrap_or_else(|error| Unavailable::unknown_kernel(format!("{error:#}"))),
+                )?,
+            }
+        }
+        let settings = settings.clone();
+        Ok(Self {
+            running,
+            programs,
+            feed,
+            inbox: Some(inbox),
+            files,
+            settings,
+            sample_hz,
+            counters,
+            devices,
+            skipped,
+        })
+    }
+
+    pub fn is_running(&self, name: &str) -> bool {
+        self.running.iter().any(|(source, _)| source.name == name)
+    }
+
+    /// The drivers whose source tells a program's jobs from the driver's own.
+    pub fn marking_drivers(&self) -> Vec<&'static str> {
+        let drivers = ["amdgpu", "xe"].into_iter();
+        drivers.filter(|name| self.is_running(name)).collect()
+    }
+
+    pub fn state(&self, source: &Source) -> SourceState<'_> {
+        let running = self.running.iter().find(|(own, _)| own.name == source.name);
+        let skipped = self.skipped.iter().find(|(own, _)| own.name == source.name);
+        match (running, skipped) {
+            (Some((_, running)), _) => SourceState::Running(running.stats()),
+            (None, Some((_, why))) => SourceState::Skipped(why),
+            (None, None) => SourceState::Off,
+        }
+    }
+
+    /// The names of the hooks that are attached.
+    pub fn hook_names(&self) -> Vec<String> {
+        let hooks = self
+            .programs
+            .hooks()
+            .map(|hook| format!("{} {}", hook.program.name(), hook.name()));
+        let mut names: Vec<String> = hooks.collect();
+        names.sort();
+        names
+    }
+
+    /// Lines for the user on what the recording will lack.
+    pub fn warnings(&self) -> Vec<String> {
+        let failed = self.skipped.iter().filter(|(_, why)| !why.absent);
+        let mut lines: Vec<_> = failed
+            .map(|(source, why)| format!("skipping {}: {why}", source.name))
+            .collect();
+        if !self
+            .running
+            .iter()
+            .any(|(source, _)| source.role == Role::Jobs)
+        {
+            let why = match self.devices.first() {
+                None => "no GPU was found".to_owned(),
+                Some(device) => format!("no source can trace the {} driver", device.driver),
+            };
+            lines.push(format!(
+                "recording the CPU side only: {why}; `gputrace doctor` says more"
+            ));
+        }
+        lines
+    }
+
+    pub(super) fn notes(&self) -> Vec<(&'static str, String)> {
+        let lines = |(source, running): &(&'static Source, Box<dyn Running>)| {
+            let name = source.name;
+            running.stats().into_iter().map(move |line| (name, line))
+        };
+        self.running.iter().flat_map(lines).collect()
+    }
+}

@@ -1,0 +1,117 @@
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use gputrace_testing::seeded;
+use proptest::prelude::*;
+
+use super::*;
+use crate::{Binary, Symbols};
+
+/// One function at address 0, with no unwind tables.
+impl Code for Vec<u8> {
+    fn function_around(&self, _: u64) -> Option<Range<u64>> {
+        None
+    }
+
+    fn piece(&self, range: Range<u64>) -> Option<Piece> {
+        Piece::decode(
+            range.start,
+            self.get(range.start as usize..range.end as usize)?,
+        )
+    }
+
+    fn is_frameless(&self, _: u64) -> Option<bool> {
+        None
+    }
+
+    fn int_at(&self, _: u64) -> Option<i32> {
+        None
+    }
+}
+
+fn exits(code: &[u8]) -> Option<Exits> {
+    find(&code.to_vec(), 0, code.len() as u64)
+}
+
+#[test]
+fn a_return_opcode_in_an_operand_or_in_data_is_no_exit() {
+    // mov $0xc3, %eax; ret
+    let plain = exits(b"\xb8\xc3\0\0\0\xc3").unwrap();
+    assert_eq!((plain.returns, plain.complete), (vec![5], true));
+    // jmp over a byte of data; ret
+    let with_data = exits(b"\xeb\x01\xc3\xc3").unwrap();
+    assert_eq!((with_data.returns, with_data.complete), (vec![3], false));
+    // A jump into the middle of that `mov`.
+    let overlapping = exits(b"\x74\x01\xb8\xc3\0\0\0\xc3").unwrap();
+    assert_eq!((overlapping.returns, overlapping.complete), (vec![], false));
+}
+
+#[test]
+fn a_probe_moves_past_what_the_kernel_cannot_run() {
+    // vzeroupper; lock incl (%rdi); nop; ret
+    assert_eq!(exits(b"\xc5\xf8\x77\xf0\xff\x07\x90\xc3").unwrap().entry, 6);
+    // notrack jmp *%rax
+    assert_eq!(exits(b"\x3e\xff\xe0"), None);
+    // dec %edi; jne to the start; ret
+    assert!(exits(b"\xff\xcf\x75\xfc\xc3").unwrap().loops);
+}
+
+#[test]
+fn every_probe_in_libc_is_on_an_instruction_of_objdumps() {
+    let path = "/usr/lib/x86_64-linux-gnu/libc.so.6";
+    let listing = Command::new("objdump")
+        .args(["--disassemble", "--no-show-raw-insn", path])
+        .output();
+    let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
+    let instructions: BTreeMap<u64, &str> = (listing.lines())
+        .filter_map(|line| line.trim_start().split_once(":\t"))
+        .map(|(address, text)| (u64::from_str_radix(address, 16).unwrap(), text))
+        .collect();
+    let binary = Binary::new(path.into(), std::fs::File::open(path).unwrap(), None);
+    let mut functions = BTreeMap::new();
+    binary.each_symbol(Symbols::Exported, |symbol| {
+        functions.extend(
+            symbol
+                .is_function()
+                .then_some((symbol.address, symbol.size)),
+        );
+    });
+    let mut complete = 0;
+    for (&start, &size) in &functions {
+        let Some(exits) = binary.exits(start, size) else {
+            continue;
+        };
+        assert!(instructions.contains_key(&exits.entry), "{start:x}");
+        let is_return = |address| instructions.get(address).is_some_and(|i| i.contains("ret"));
+        assert!(exits.returns.iter().all(is_return), "{start:x}");
+        if exits.complete {
+            complete += 1;
+            let own = instructions.range(start..start + size);
+            let mut returns = own.filter(|(_, text)| text.starts_with("ret"));
+            assert!(
+                returns.all(|(at, _)| exits.returns.contains(at)),
+                "{start:x}"
+            );
+        }
+    }
+    assert!(
+        complete > functions.len() * 3 / 4,
+        "{complete} of {}",
+        functions.len()
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(2048))]
+
+    #[test]
+    fn any_bytes_give_only_return_opcodes(
+        code in prop::collection::vec(prop_oneof![any::<u8>(), Just(0xc3), Just(0x74), 0..8u8], 0..24)
+    ) {
+        for at in exits(&code).unwrap_or_default().returns {
+            let is_prefix = |byte: &&u8| matches!(**byte, 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
+            let opcode = code[at as usize..].iter().find(|byte| !is_prefix(byte));
+            prop_assert!(matches!(opcode, Some(0xc2 | 0xc3)));
+        }
+    }
+}

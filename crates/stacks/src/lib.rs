@@ -1,0 +1,26 @@
+//! From registers and stack bytes to named frames. Unwinding needs the mappings of the moment, so
+//! it runs in time order; naming can take seconds, so it runs apart.
+//!
+//! Every file read here is a traced process's to choose. `access` opens such files, and `untrusted`
+//! reads them.
+
+mod access;
+mod binary;
+mod code;
+mod files;
+mod image;
+mod ranges;
+mod spaces;
+mod symbols;
+mod untrusted;
+mod unwind;
+mod watchers;
+
+pub use access::descriptor_path;
+pub use binary::Binary;
+pub use code::{Exits, HipKernels, Symbols};
+pub use files::{Files, Inode};
+pub use spaces::{Backing, Mapping};
+pub use symbols::{SymbolFolders, Symbolizer};
+pub use unwind::Unwinder;
+pub use watchers::{Change, MappedFile};

@@ -1,0 +1,175 @@
+//! Gives frames their names, inlined callers and source lines.
+
+mod companions;
+mod dwarf;
+mod folders;
+mod names;
+mod pdb;
+mod perf_map;
+mod table;
+
+use std::sync::Arc;
+
+use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Unresolved};
+use rustc_hash::FxHashMap;
+
+pub use self::companions::debug_file;
+pub use self::folders::SymbolFolders;
+use self::names::Names;
+pub use self::perf_map::GeneratedCode;
+use self::perf_map::PerfMap;
+use super::binary::Binary;
+use super::files::{Files, Origin};
+use super::unwind::function_start;
+
+/// Past these, what has been looked up is dropped and looked up again as needed.
+const MAX_FRAMES: usize = 1 << 16;
+const MAX_MODULES: usize = 512;
+/// The kernel's way from a tracepoint to our programs.
+const TRACING_FRAMES: [&str; 4] = ["bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_"];
+
+/// By address, since two files may have one path and no build id.
+type ModuleKey = *const Module;
+
+enum Resolver {
+    Kernel(Arc<Files>),
+    File(Arc<Binary>, Box<Names>),
+    Generated(PerfMap),
+    Missing(Unresolved),
+}
+
+pub struct Symbolizer {
+    files: Arc<Files>,
+    /// Each holds its module, which keeps the key from being reused.
+    resolvers: FxHashMap<ModuleKey, (Arc<Module>, Resolver)>,
+    frames: FxHashMap<(ModuleKey, u64), Vec<Arc<Frame>>>,
+}
+
+impl Symbolizer {
+    pub fn new(files: Arc<Files>) -> Self {
+        Self {
+            files,
+            resolvers: FxHashMap::default(),
+            frames: FxHashMap::default(),
+        }
+    }
+
+    pub fn name_stacks(&mut self, item: &mut Item) {
+        // A sample that lands in a hook is real overhead, and stays visible.
+        let is_sample = matches!(item, Item::Sample(_));
+        for stack in item.stacks_mut() {
+            let mut frames = Vec::with_capacity(stack.frames().len());
+            stack
+                .frames()
+                .iter()
+                .for_each(|frame| self.name(frame, &mut frames));
+            let is_tracing = |frame: &Arc<Frame>| {
+                frame.is_kernel()
+                    && TRACING_FRAMES
+                        .iter()
+                        .any(|prefix| frame.name().starts_with(prefix))
+            };
+            if let Some(first) = frames
+                .iter()
+                .position(|frame| !is_sample && is_tracing(frame))
+            {
+                frames.truncate(first);
+            }
+            *stack = Stack::new(frames);
+        }
+    }
+
+    fn name(&mut self, frame: &Arc<Frame>, named: &mut Vec<Arc<Frame>>) {
+        if frame.symbol != Err(Unresolved::NotLookedUp) {
+            return named.push(frame.clone());
+        }
+        if self.resolvers.len() > MAX_MODULES {
+            self.resolvers.clear();
+            self.frames.clear();
+        } else if self.frames.len() > MAX_FRAMES {
+            self.frames.clear();
+        }
+        let key = Arc::as_ptr(&frame.module);
+        if let Some(frames) = self.frames.get(&(key, frame.address)) {
+            return named.extend_from_slice(frames);
+        }
+        let open = || (frame.module.clone(), Resolver::open(&self.files, frame));
+        let (_, resolver) = self.resolvers.entry(key).or_insert_with(open);
+        let frames = match resolver.look_up(frame.address) {
+            Ok((start, symbols)) => named_frames(frame, start, symbols),
+            Err((address, reason)) => vec![Arc::new(Frame {
+                address,
+                symbol: Err(reason),
+                ..Frame::clone(frame)
+            })],
+        };
+        named.extend_from_slice(&frames);
+        // Generated code gets its name late, or another one at the same address.
+        if !matches!(resolver, Resolver::Generated(_)) {
+            self.frames.insert((key, frame.address), frames);
+        }
+    }
+}
+
+fn named_frames(frame: &Frame, start: u64, symbols: Vec<Symbol>) -> Vec<Arc<Frame>> {
+    let named = |symbol| {
+        Arc::new(Frame {
+            module: frame.module.clone(),
+            address: start,
+            symbol: Ok(symbol),
+        })
+    };
+    symbols.into_iter().map(named).collect()
+}
+
+impl Resolver {
+    fn open(files: &Arc<Files>, frame: &Frame) -> Self {
+        if frame.is_kernel() {
+            return Self::Kernel(files.clone());
+        }
+        match files.origin(&frame.module) {
+            Some(Origin::File(binary)) => match Names::of(&binary) {
+                Some(names) => Self::File(binary, Box::new(names)),
+                None => Self::Missing(Unresolved::NoFile),
+            },
+            Some(Origin::Generated(code)) => Self::Generated(PerfMap::new(code)),
+            None if &*frame.module.path == GeneratedCode::MODULE => {
+                Self::Missing(Unresolved::NoPerfMap)
+            }
+            None => Self::Missing(Unresolved::NoFile),
+        }
+    }
+
+    /// A function's start; then it, and those inlined into it from the outermost in. Or else the
+    /// address to show, which is the start of the function or mapping so that its samples add up.
+    fn look_up(&mut self, address: u64) -> Result<(u64, Vec<Symbol>), (u64, Unresolved)> {
+        let plain = |function: Text| {
+            vec![Symbol {
+                function,
+                source: None,
+                inlined: false,
+            }]
+        };
+        match self {
+            // An address would give away where the kernel is.
+            Self::Kernel(files) => match files.kernel_name(address) {
+                Some(name) => Ok((0, plain(name.into()))),
+                None => Err((0, Unresolved::NoSymbol)),
+            },
+            Self::File(binary, names) => {
+                let function = function_start(binary, address);
+                names
+                    .find(address, function)
+                    .ok_or((function.unwrap_or(address), Unresolved::NoSymbol))
+            }
+            Self::Generated(map) => match map.find(address) {
+                Some((start, name)) => Ok((start, plain(name))),
+                None => Err((
+                    map.code.mapping_start(address).unwrap_or(address),
+                    Unresolved::NoPerfMap,
+                )),
+            },
+            Self::Missing(reason) => Err((address, *reason)),
+        }
+    }
+}

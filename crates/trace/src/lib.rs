@@ -1,0 +1,17 @@
+//! The trace: the typed items of a timeline, and the Perfetto format that stores them.
+//!
+//! The recorder writes items and the analyses read them. This crate is all that the two share,
+//! and it runs on any system.
+
+mod demangle;
+pub mod errno;
+pub mod merge;
+mod panics;
+pub mod perfetto;
+pub mod text;
+mod timeline;
+pub mod units;
+
+pub use demangle::{demangle, shortened};
+pub use panics::guarded;
+pub use timeline::*;

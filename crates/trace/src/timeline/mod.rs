@@ -1,0 +1,284 @@
+//! Timeline items: what correlators produce, a trace stores and summaries consume.
+//!
+//! Times are CLOCK_BOOTTIME nanoseconds. Items come roughly in the order in which they end, but a
+//! consumer may rely only on this: [`Session`] is first and [`End`] last, and each CPU's switches
+//! are in order.
+
+mod frame;
+mod gpu;
+pub mod scope;
+mod stack;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use frame::{FLIP, Presented, VBLANK};
+pub use gpu::{
+    Cut, Device, Engine, Fence, Imported, Job, JobId, JobRef, Submission, Timing, Wait, Waiter,
+    WorkKind, bus_id,
+};
+pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
+
+/// The sources that give GPU jobs.
+pub const JOB_SOURCES: [&str; 5] = ["drm-sched", "amdgpu", "i915", "xe", "virtio-gpu"];
+
+/// Shared, immutable text.
+pub type Text = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    Session(Box<Session>),
+    Device(Arc<Device>),
+    /// A new process, or a new name for one.
+    Process(Box<Process>),
+    /// A new thread, or a new name for one.
+    Thread(Thread),
+    Exit(Exit),
+    Switch(Switch),
+    Wakeup(Wakeup),
+    Sample(Sample),
+    Block(Box<Block>),
+    Submission(Box<Submission>),
+    /// A job that has been running for long. Its `end` is its start; a [`Item::Job`] with the same
+    /// id follows unless the recording is killed.
+    JobBegun(Box<Job>),
+    Job(Box<Job>),
+    Wait(Box<Wait>),
+    Span(Box<Span>),
+    Counter(Counter),
+    Loss(Box<Loss>),
+    End(Box<End>),
+}
+
+impl Item {
+    #[inline]
+    pub fn stacks(&self) -> impl Iterator<Item = &Stack> {
+        let stacks = match self {
+            Self::Sample(sample) => [Some(&sample.stack), None],
+            Self::Block(block) => [block.stack.as_ref(), None],
+            Self::Wait(wait) => [wait.stack.as_ref(), None],
+            Self::Span(span) => [span.stack.as_ref(), None],
+            Self::Submission(submission) => [submission.stack.as_ref(), submission.origin.as_ref()],
+            _ => [None, None],
+        };
+        stacks.into_iter().flatten()
+    }
+
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
+        let stacks = match self {
+            Self::Sample(sample) => [Some(&mut sample.stack), None],
+            Self::Block(block) => [block.stack.as_mut(), None],
+            Self::Wait(wait) => [wait.stack.as_mut(), None],
+            Self::Span(span) => [span.stack.as_mut(), None],
+            Self::Submission(submission) => {
+                let Submission { stack, origin, .. } = &mut **submission;
+                [stack.as_mut(), origin.as_mut()]
+            }
+            _ => [None, None],
+        };
+        stacks.into_iter().flatten()
+    }
+}
+
+/// Where a pipeline's items go.
+pub trait Sink: Send {
+    fn item(&mut self, item: Item) -> anyhow::Result<()>;
+
+    /// Called several times a second. Most items that end before `time` have been delivered.
+    fn progress(&mut self, time: u64) -> anyhow::Result<()>;
+
+    /// Called before [`Self::progress`] with the threads that are waiting for the GPU, and since
+    /// when. Each becomes an [`Item::Wait`] only once it ends.
+    fn open_waits(&mut self, _waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {}
+
+    /// No item from before the last progress is still waiting for its stack to be named.
+    fn stacks_delivered(&mut self) {}
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Session {
+    pub start: u64,
+    /// CLOCK_REALTIME and CLOCK_MONOTONIC at `start`.
+    pub realtime: u64,
+    pub monotonic: u64,
+    pub host: String,
+    pub kernel: String,
+    pub cpus: u32,
+    /// What was recorded, in words.
+    pub target: String,
+    pub sources: Vec<String>,
+    /// Zero without CPU samples.
+    pub sample_hz: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct End {
+    pub time: u64,
+    /// The recording's own counts, such as `sched.sent`.
+    pub stats: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    pub time: u64,
+    pub pid: u32,
+    pub parent: u32,
+    pub name: Text,
+    /// Known only for a target.
+    pub arguments: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Thread {
+    pub time: u64,
+    pub id: ThreadId,
+    pub name: Text,
+}
+
+/// The thread's last switch comes a little later.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Exit {
+    pub time: u64,
+    pub cpu: u16,
+    pub thread: ThreadId,
+    pub last_thread: bool,
+}
+
+/// `next` runs on the CPU until its next switch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Switch {
+    pub time: u64,
+    pub cpu: u16,
+    /// The state that the previous thread is left in, as ftrace reports it.
+    pub previous_state: u16,
+    /// A thread id, or 0 for idle or not recorded.
+    pub next: u32,
+    pub priority: i16,
+}
+
+impl Switch {
+    pub const RUNNABLE: u16 = 0;
+    pub const PREEMPTED: u16 = 0x100;
+    /// Perfetto has no unknown state; "idle" claims the least.
+    pub const UNKNOWN: u16 = 0x80;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wakeup {
+    pub time: u64,
+    pub cpu: u16,
+    pub tid: u32,
+    pub target_cpu: u16,
+    pub priority: i16,
+    pub waker: Waker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Waker {
+    /// A thread id, or 0 for one that is not recorded.
+    Thread(u32),
+    Interrupt,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    pub time: u64,
+    pub cpu: u16,
+    pub thread: ThreadId,
+    pub stack: Stack,
+}
+
+/// A target's thread off the CPU for anything but the GPU, until it ran again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Block {
+    pub thread: ThreadId,
+    pub start: u64,
+    pub end: u64,
+    /// The thread that woke it, unless that was an interrupt or is not recorded.
+    pub waker: Option<u32>,
+    pub stack: Option<Stack>,
+}
+
+/// Who a span or a counter belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    System,
+    Device(Arc<Device>),
+    Process(u32),
+    Thread(ThreadId),
+}
+
+/// Any other slice: a memory move, a fault, a marker. On a thread, spans must nest, unless they are
+/// of a category in [`scope::NESTING`], which has a track of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Span {
+    pub owner: Owner,
+    pub category: Text,
+    pub name: Text,
+    pub start: u64,
+    pub end: u64,
+    pub arguments: Vec<(Text, Value)>,
+    pub stack: Option<Stack>,
+}
+
+impl Span {
+    /// A text argument that puts the span on a row of that name, where it need not nest.
+    pub const ROW: &str = "row";
+
+    pub fn row(&self) -> Option<&Text> {
+        self.arguments.iter().find_map(|argument| match argument {
+            (name, Value::Text(row)) if &**name == Self::ROW => Some(row),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Flag(bool),
+    Integer(i64),
+    Number(f64),
+    Address(u64),
+    Text(Text),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CounterTrack {
+    pub owner: Owner,
+    pub name: Text,
+    pub unit: Text,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counter {
+    pub time: u64,
+    pub track: Arc<CounterTrack>,
+    pub value: f64,
+}
+
+/// Events of one class that were lost somewhere between two times.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loss {
+    pub class: Text,
+    pub count: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// Keeps the items in memory.
+impl Sink for Vec<Item> {
+    fn item(&mut self, item: Item) -> anyhow::Result<()> {
+        self.push(item);
+        Ok(())
+    }
+
+    fn progress(&mut self, _: u64) -> anyhow::Result<()> {
+        Ok(())
+    }
+}

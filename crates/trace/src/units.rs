@@ -1,0 +1,60 @@
+//! Figures as people read them: three significant digits and a unit, or `-` for unknown.
+
+const UNKNOWN: &str = "-";
+
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = match value {
+        _ if unit == 0 => 0,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+pub fn duration(ns: impl Into<Option<u64>>) -> String {
+    match ns.into() {
+        None => UNKNOWN.into(),
+        Some(0) => "0".into(),
+        Some(ns) => scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"]),
+    }
+}
+
+pub fn bytes(bytes: impl Into<Option<u64>>) -> String {
+    bytes.into().map_or(UNKNOWN.into(), |bytes| {
+        scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
+    })
+}
+
+pub fn count(count: impl Into<Option<u64>>) -> String {
+    count
+        .into()
+        .map_or(UNKNOWN.into(), |count| count.to_string())
+}
+
+pub fn percent(percent: impl Into<Option<f64>>) -> String {
+    percent
+        .into()
+        .map_or(UNKNOWN.into(), |percent| format!("{percent:.1} %"))
+}
+
+pub fn milliseconds(ns: u64) -> String {
+    format!("{:.1}", ns as f64 / 1e6)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn rounding_up_moves_to_the_next_unit() {
+        let shown = [0, 999, 1_234, 99_960, 999_600, 7_200_000_000_000].map(super::duration);
+        assert_eq!(
+            shown,
+            ["0", "999 ns", "1.23 µs", "100 µs", "1.00 ms", "7200 s"]
+        );
+        assert_eq!([Some(48 << 20), None].map(super::bytes), ["48.0 MiB", "-"]);
+    }
+}
