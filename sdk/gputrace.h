@@ -259,7 +259,7 @@ static inline void gputrace_gpu_close_(struct gputrace_commands **commands)
 #include <time.h>
 #include <unistd.h>
 
-/* ---- The shared memory. crates/record/src/sources/sdk/layout.rs describes it for the tracer. --- */
+/* ---- The shared memory. crates/record/src/sources/sdk/layout.rs describes it too. ---- */
 
 /* A power of two from 16 KiB to 64 MiB. A scope takes 32 bytes. */
 #ifndef GPUTRACE_RING_BYTES

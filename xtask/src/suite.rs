@@ -39,7 +39,7 @@ fn build() -> Result<()> {
 
 fn unit_tests() -> Command {
     let mut command = crate_tests();
-    command.args(["--lib", "--bins"]);
+    command.arg("--lib");
     command
 }
 

@@ -160,5 +160,5 @@ fn a_name_of_bad_bytes_and_escapes_can_be_recorded_and_stays_text() -> Result<()
 }
 
 fn boot_time() -> u64 {
-    Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap()).as_nanos() as u64
+    std::time::Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap()).as_nanos() as u64
 }

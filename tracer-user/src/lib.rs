@@ -1,0 +1,6 @@
+//! The `gputrace` command: its subcommands, `top`, and their servers. `docs/architecture.md` is the map.
+
+mod cli;
+mod top;
+
+pub use cli::main;
