@@ -20,7 +20,7 @@ use self::parts::{CLOSING, PART, Part};
 pub use self::parts::{Hosts, recordings};
 use self::plan::{Input, Plan};
 use self::wire::{COMPRESSED_PACKETS, PACKET, Value::Bytes, put};
-use crate::perfetto::{FORMAT_VERSION, metadata};
+use crate::perfetto::{FORMAT_VERSION, checksum, metadata};
 
 /// A host's number must fit the top bits of a flow's id.
 const MAX_INPUTS: usize = 10_000;
@@ -188,6 +188,7 @@ impl<W: Write> Packets<W> {
     fn plain(&mut self, field: u32, bytes: &[u8]) -> Result<()> {
         let (mut packet, mut framed) = (Vec::new(), Vec::new());
         put(field, Bytes(bytes), &mut packet);
+        checksum::append(&mut packet);
         put(PACKET, Bytes(&packet), &mut framed);
         self.output.write_all(&framed).context(WRITE_FAILED)
     }

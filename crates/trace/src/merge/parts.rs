@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use prost::Message;
 
 use super::wire::{self, PACKET, Value};
-use crate::perfetto::read_record;
+use crate::perfetto::{checksum::Verifier, read_record};
 
 /// Fields of a packet that are gputrace's own, and that Perfetto skips.
 pub const PART: u32 = 47001;
@@ -33,6 +33,7 @@ pub fn recordings(start: &[u8]) -> Option<u32> {
 /// As a reader, it gives the current host's recording.
 pub struct Hosts<R> {
     input: R,
+    checksums: Verifier,
     packet: Vec<u8>,
     framed: Vec<u8>,
     position: usize,
@@ -44,6 +45,7 @@ impl<R: BufRead> Hosts<R> {
     pub fn new(input: R) -> Self {
         Self {
             input,
+            checksums: Verifier::default(),
             packet: Vec::new(),
             framed: Vec::new(),
             position: 0,
@@ -90,6 +92,7 @@ impl<R: BufRead> Hosts<R> {
         if self.pending.is_some() || !read_record(&mut self.input, &mut self.packet)? {
             return Ok(false);
         }
+        self.checksums.verify(&mut self.packet)?;
         let packet = match wire::fields(&self.packet).next() {
             Some(Ok((PART, Value::Bytes(part)))) => {
                 self.pending = Some(Part::decode(part)?);

@@ -68,6 +68,29 @@ fn a_cut_input_and_distant_clocks_are_named() {
     assert!(format!("{:#}", merged(&[both]).unwrap_err()).contains("merged already"));
 }
 
+#[test]
+fn no_flipped_bit_of_an_input_or_of_the_result_changes_a_recording() {
+    let input = written(recording(1, 0, 1, &[5]));
+    let (output, _) = merged(std::slice::from_ref(&input)).unwrap();
+    let flips = |whole: Vec<u8>| {
+        (0..whole.len()).map(move |position| {
+            let mut bytes = whole.clone();
+            bytes[position] ^= 1 << (position % 8);
+            bytes
+        })
+    };
+    for damaged in flips(input) {
+        if let Ok((_, notes)) = merged(&[damaged]) {
+            assert!(notes.iter().any(|note| note.contains("cut short")));
+        }
+    }
+    for damaged in flips(output) {
+        let read = || Reader::new(Hosts::new(&damaged[..]).select(None)?)?.collect();
+        let items: Vec<_> = Result::unwrap_or_default(read());
+        assert!(recording(1, 0, 1, &[5]).starts_with(&items));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(64))]
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::ZlibDecoder;
 use prost::encoding::{self, WireType, decode_key, decode_varint, encode_key, encode_varint};
 
-use crate::perfetto::{MAX_BYTES, read_record};
+use crate::perfetto::{MAX_BYTES, checksum::Verifier, read_record};
 
 /// The one field of a `Trace`.
 pub const PACKET: u32 = 1;
@@ -96,10 +96,12 @@ pub fn packets(
     mut visit: impl FnMut(&[u8]) -> Result<bool>,
 ) -> Result<bool> {
     let (mut record, mut chunk) = (Vec::new(), Vec::new());
+    let mut checksums = Verifier::default();
     while !input.fill_buf()?.is_empty() {
         if !read_record(&mut input, &mut record)? {
             return Ok(false);
         }
+        (checksums.verify(&mut record)).context("it is corrupt; copy or record it again")?;
         ensure!(
             messages(&record, ZSTD_PACKETS).next().is_none(),
             "its packets are compressed with zstd; record it with deflate, or uncompressed"

@@ -1,5 +1,6 @@
 //! The stored format: timeline items to Perfetto packets and back. `docs/trace.md` is the contract.
 
+pub(crate) mod checksum;
 mod read;
 #[cfg(test)]
 mod tests;

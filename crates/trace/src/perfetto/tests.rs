@@ -364,3 +364,19 @@ fn a_damaged_chunk_is_an_error_with_its_place() {
     bytes[opening + 20] ^= 0xff;
     assert!(format!("{:#}", read(&bytes).unwrap_err()).contains("corrupt near byte"));
 }
+
+#[test]
+fn no_flipped_bit_passes_for_a_whole_trace() {
+    let whole = write(&[
+        Item::Session(Box::default()),
+        Item::Device(device(0)),
+        Item::End(Box::default()),
+    ]);
+    for bit in 0..whole.len() * 8 {
+        let mut bytes = whole.clone();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        // A length that has grown past the end of the file reads as a cut.
+        let items = read(&bytes).unwrap_or_default();
+        assert!(!matches!(items.last(), Some(Item::End(_))), "bit {bit}");
+    }
+}

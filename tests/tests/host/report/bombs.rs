@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::Command;
 
 use anyhow::Result;
-use flate2::{Compression, write::ZlibEncoder};
+use flate2::{Compression, Crc, write::ZlibEncoder};
 
 use super::scene::Scene;
 
@@ -14,6 +14,7 @@ const PACKET: usize = 1;
 const FTRACE_EVENTS: usize = 1;
 const INTERNED_DATA: usize = 12;
 const COMPRESSED_PACKETS: usize = 50;
+const CHECKSUM: usize = 47003;
 
 fn varint(number: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -34,7 +35,10 @@ fn chunk(packets: &[u8]) -> Vec<u8> {
     let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(packets).unwrap();
     let compressed = encoder.finish().unwrap();
-    field(PACKET, &[&field(COMPRESSED_PACKETS, &[&compressed])])
+    let (packet, mut crc) = (field(COMPRESSED_PACKETS, &[&compressed]), Crc::new());
+    crc.update(&packet);
+    let key = varint(CHECKSUM << 3 | 5);
+    field(PACKET, &[&packet, &key, &crc.sum().to_le_bytes()])
 }
 
 #[test]

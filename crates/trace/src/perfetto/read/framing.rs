@@ -7,6 +7,8 @@ use flate2::bufread::ZlibDecoder;
 use gputrace_proto::{TracePacket, trace_packet::Data};
 use prost::Message;
 
+use crate::perfetto::checksum::Verifier;
+
 /// Field 1, length-delimited.
 pub const PACKET_TAG: u8 = 0x0a;
 /// For a packet, and for a chunk once it is unpacked. The writer's stay near 256 KiB.
@@ -17,6 +19,7 @@ const MAX_SHORT_FIELDS: usize = 1 << 19;
 pub struct Packets<R> {
     input: R,
     offset: u64,
+    checksums: Verifier,
     record: Vec<u8>,
     chunk: Vec<u8>,
     chunk_position: usize,
@@ -27,6 +30,7 @@ impl<R: BufRead> Packets<R> {
         Self {
             input,
             offset: 0,
+            checksums: Verifier::default(),
             record: Vec::new(),
             chunk: Vec::new(),
             chunk_position: 0,
@@ -43,9 +47,10 @@ impl<R: BufRead> Packets<R> {
             if !read_record(&mut self.input, &mut self.record)? {
                 return Ok(None);
             }
+            let length = self.record.len();
+            self.checksums.verify(&mut self.record)?;
             let packet = decode(&self.record)?;
-            self.offset +=
-                (1 + prost::length_delimiter_len(self.record.len()) + self.record.len()) as u64;
+            self.offset += (1 + prost::length_delimiter_len(length) + length) as u64;
             let Some(Data::CompressedPackets(compressed)) = &packet.data else {
                 return Ok(Some(packet));
             };

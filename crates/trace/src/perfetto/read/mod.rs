@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use gputrace_proto::{ProcessTree, TracePacket, trace_packet::Data};
 
 use self::{framing::Packets, intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
-use super::STATE_CLEARED;
+use super::{STATE_CLEARED, checksum::Mismatch};
 use crate::timeline::{Item, Process, Sample, Text, Thread, ThreadId};
 
 /// Yields [`Item::Session`] first. A file that was cut yields what is whole in it, and no [`Item::End`].
@@ -54,6 +54,9 @@ impl<R: BufRead> Reader<R> {
             Ok(Some(packet)) => session::opening(packet)?,
             Ok(None) => {
                 bail!("it ends inside its first packet, so it holds nothing; record it again")
+            }
+            Err(error) if error.is::<Mismatch>() => {
+                bail!("the trace's header is corrupt; copy or record it again")
             }
             Err(_) => bail!("it is not a Perfetto trace; give a file that `gputrace record` wrote"),
         };

@@ -19,7 +19,7 @@ use gputrace_proto::{PerfSample, TracePacket, trace_packet::Data};
 use rustc_hash::FxHashMap;
 
 use self::{intern::Interner, sched::Bundles, tasks::Tasks, tracks::Tracks};
-use super::{NEEDS_STATE, STATE_CLEARED};
+use super::{NEEDS_STATE, STATE_CLEARED, checksum};
 use crate::timeline::{Item, JobId, Sample, Session, Sink};
 
 /// Perfetto asks for compressed chunks of under 512 KB.
@@ -227,9 +227,11 @@ impl<W: Write> Writer<W> {
 
     fn write_packets(&mut self, packets: impl IntoIterator<Item = TracePacket>) -> io::Result<()> {
         let mut bytes = Vec::new();
-        packets
-            .into_iter()
-            .for_each(|packet| append(&packet, &mut bytes));
+        for packet in packets {
+            let mut packet = prost::Message::encode_to_vec(&packet);
+            checksum::append(&mut packet);
+            columns::append_field(1, &packet, &mut bytes);
+        }
         self.output.write_all(&bytes)?;
         self.written
             .fetch_add(bytes.len() as u64, Ordering::Relaxed);
