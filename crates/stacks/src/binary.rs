@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -48,6 +48,15 @@ impl Binary {
     /// False once the file has been written over, when it no longer describes the code that ran.
     pub fn is_unchanged(&self) -> bool {
         stamp(&self.file) == self.stamp
+    }
+
+    /// The vDSO's copy has no name either, but takes no disk space.
+    pub fn is_deleted(&self) -> bool {
+        self.path.is_absolute() && self.file.metadata().is_ok_and(|file| file.nlink() == 0)
+    }
+
+    pub fn is_parsed(&self) -> bool {
+        self.image.get().is_some()
     }
 
     /// Parsed when a frame first falls in it. The error is a module that has only the path.

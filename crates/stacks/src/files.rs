@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use gputrace_ebpf::record::PAGE;
 use gputrace_trace::Module;
+use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
 use super::access::{self, Links, Rights, Root};
@@ -21,6 +23,13 @@ pub type KernelNames = Box<dyn FnMut(u64) -> Option<String> + Send>;
 
 /// Past this many files, or processes with generated code, those that are out of use are dropped.
 const MAX_ENTRIES: usize = 2048;
+/// How long a file stays open after its last process has gone. A build runs the same programs again
+/// and again, and reading their symbols anew is slow.
+const KEEP_UNUSED_NS: u64 = 10_000_000_000;
+/// The same for a deleted file, whose disk space is not freed until it is closed.
+const KEEP_DELETED_NS: u64 = 250_000_000;
+/// Mapped files leave this many descriptors for outputs, probes and `/proc`.
+const SPARE_DESCRIPTORS: u64 = 32;
 const VDSO: &[u8] = b"[vdso]";
 const SDK_RINGS: &[u8] = b"/memfd:gputrace-sdk";
 /// Files that stand for memory. Some compilers at run time map one twice, to write and to run.
@@ -38,11 +47,40 @@ pub enum Origin {
     Generated(Arc<GeneratedCode>),
 }
 
+/// Something that holds descriptors for as long as it is in a table.
+struct Held<T> {
+    value: Arc<T>,
+    /// The time at which no process was found to have it mapped.
+    unused_since: Option<u64>,
+}
+
+impl<T> Held<T> {
+    fn new(value: Arc<T>) -> Self {
+        Self {
+            value,
+            unused_since: None,
+        }
+    }
+
+    fn take_up(&mut self) -> Arc<T> {
+        self.unused_since = None;
+        self.value.clone()
+    }
+
+    fn is_used(&self) -> bool {
+        Arc::strong_count(&self.value) > 1
+    }
+
+    fn unused_for(&self, time: u64) -> u64 {
+        time.saturating_sub(self.unused_since.unwrap_or(time))
+    }
+}
+
 #[derive(Default)]
 struct Tables {
-    binaries: FxHashMap<Inode, Arc<Binary>>,
+    binaries: FxHashMap<Inode, Held<Binary>>,
     /// By process id and start time.
-    generated: FxHashMap<(u32, u64), Arc<GeneratedCode>>,
+    generated: FxHashMap<(u32, u64), Held<GeneratedCode>>,
 }
 
 #[derive(Default)]
@@ -112,37 +150,71 @@ impl Files {
 
     pub fn origin(&self, module: &Arc<Module>) -> Option<Origin> {
         let tables = self.tables();
-        let binary = tables
-            .binaries
-            .values()
-            .find(|binary| binary.has_module(module));
+        let mut binaries = tables.binaries.values().map(|held| &held.value);
+        let mut generated = tables.generated.values().map(|held| &held.value);
+        let binary = binaries.find(|binary| binary.has_module(module));
         binary.cloned().map(Origin::File).or_else(|| {
-            let owns = |code: &&Arc<GeneratedCode>| Arc::ptr_eq(&code.module, module);
-            tables
-                .generated
-                .values()
-                .find(owns)
-                .cloned()
-                .map(Origin::Generated)
+            let code = generated.find(|code| Arc::ptr_eq(&code.module, module));
+            code.cloned().map(Origin::Generated)
         })
     }
 
+    /// Notes what no process uses any more, once every stack up to `time` has been unwound.
+    pub fn mark_unused(&self, time: u64) {
+        let tables = &mut *self.tables();
+        let mut closed = Vec::new();
+        for (&inode, held) in tables
+            .binaries
+            .iter_mut()
+            .filter(|(_, held)| !held.is_used())
+        {
+            held.unused_since.get_or_insert(time);
+            // No frame has fallen in it, so none waits for its names.
+            closed.extend((!held.value.is_parsed() && held.value.is_deleted()).then_some(inode));
+        }
+        closed
+            .iter()
+            .for_each(|inode| drop(tables.binaries.remove(inode)));
+        for held in tables.generated.values_mut() {
+            if held.unused_since.is_none() && held.value.has_ended() {
+                held.unused_since = Some(time);
+            }
+        }
+    }
+
+    /// Closes what has been unused for long enough, once every frame up to `time` has been named.
+    pub fn close_unused(&self, time: u64) {
+        let mut tables = self.tables();
+        let open = (tables.binaries.len() + tables.generated.len()) as u64;
+        let keep = match open > descriptor_limit() / 4 {
+            true => KEEP_DELETED_NS,
+            false => KEEP_UNUSED_NS,
+        };
+        tables
+            .binaries
+            .retain(|_, held| match held.unused_for(time) {
+                ..KEEP_DELETED_NS => true,
+                unused => unused < keep && !held.value.is_deleted(),
+            });
+        (tables.generated).retain(|_, held| held.unused_for(time) < keep);
+    }
+
     fn binary(&self, inode: Inode, open: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
-        let known = self.tables().binaries.get(&inode).cloned();
+        let known = self.tables().binaries.get_mut(&inode).map(Held::take_up);
         if let Some(binary) = known.filter(|binary| binary.is_unchanged()) {
             return Some(binary);
         }
-        let binary = Arc::new(open()?);
+        let binary = Arc::new(open().filter(|binary| leaves_enough(&binary.file))?);
         let binaries = &mut self.tables().binaries;
         if binaries.len() >= MAX_ENTRIES {
-            binaries.retain(|_, binary| Arc::strong_count(binary) > 1);
+            binaries.retain(|_, held| held.is_used());
         }
         // Another thread may have opened it meanwhile.
-        let entry = binaries.entry(inode).or_insert_with(|| binary.clone());
-        if !entry.is_unchanged() {
-            *entry = binary;
+        let held = (binaries.entry(inode)).or_insert_with(|| Held::new(binary.clone()));
+        if !held.value.is_unchanged() {
+            *held = Held::new(binary);
         }
-        Some(entry.clone())
+        Some(held.take_up())
     }
 
     /// Wine copies a PE file's code into anonymous memory unless it is page-aligned in the file, but
@@ -171,14 +243,14 @@ impl Files {
     fn generated(&self, mapping: &Mapping) -> Option<Backing> {
         let process = procfs::process::Process::new(mapping.pid as i32).ok()?;
         let key = (mapping.pid, process.stat().ok()?.starttime);
-        let known = self.tables().generated.get(&key).cloned();
+        let known = self.tables().generated.get_mut(&key).map(Held::take_up);
         let code = known.or_else(|| {
-            let code = Arc::new(GeneratedCode::new(Rights::of(mapping.pid)?, key.1));
+            let code = Arc::new(GeneratedCode::new(Rights::of(mapping.pid)?, key.0, key.1));
             let generated = &mut self.tables().generated;
             if generated.len() >= MAX_ENTRIES {
-                generated.retain(|_, code| Arc::strong_count(&code.module) > 1);
+                generated.retain(|_, held| Arc::strong_count(&held.value.module) > 1);
             }
-            Some(generated.entry(key).or_insert(code).clone())
+            Some(generated.entry(key).or_insert(Held::new(code)).take_up())
         })?;
         code.add_mapping(mapping.range.clone());
         Some(Backing::Generated(code.module.clone()))
@@ -187,6 +259,25 @@ impl Files {
     fn tables(&self) -> MutexGuard<'_, Tables> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn descriptor_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+/// A new descriptor is the lowest free one, so its number tells how many are open.
+fn leaves_enough(file: &File) -> bool {
+    static WARNING: Once = Once::new();
+    let is_enough = file.as_raw_fd() as u64 + SPARE_DESCRIPTORS < descriptor_limit();
+    if !is_enough {
+        WARNING.call_once(|| {
+            log::warn!(
+                "too many open files, so some code gets no names or probes; \
+                 raise the limit with `ulimit -n`"
+            )
+        });
+    }
+    is_enough
 }
 
 fn mapped_file(pid: u32, range: &Range<u64>) -> String {

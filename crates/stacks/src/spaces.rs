@@ -148,16 +148,18 @@ impl Spaces {
             .unwrap_or_default()
     }
 
-    pub fn task(&mut self, record: &TaskRecord) {
-        let (header, pid, parent) = (record.header, record.pid, record.parent);
-        while let Some((_, pid)) = self
-            .exits
-            .pop_front_if(|exit| exit.0 + LINGER_NS < header.time)
-        {
+    /// Forgets the processes that had gone by `time`.
+    pub fn advance(&mut self, time: u64) {
+        while let Some((_, pid)) = self.exits.pop_front_if(|exit| exit.0 + LINGER_NS < time) {
             if self.targets.get(&pid).is_some_and(|target| target.exited) {
                 self.targets.remove(&pid);
             }
         }
+    }
+
+    pub fn task(&mut self, record: &TaskRecord) {
+        let (header, pid, parent) = (record.header, record.pid, record.parent);
+        self.advance(header.time);
         if header.flags & flag::TARGET == 0 {
             return;
         }

@@ -83,6 +83,8 @@ impl Pipeline {
                         self.release(time)?;
                         self.correlators.advance(time);
                         self.deliver()?;
+                        self.unwinder.spaces.advance(time);
+                        self.naming.close_unused(time);
                         self.sink.open_waits(&mut self.correlators.open_waits());
                         self.sink.progress(time)?;
                     }

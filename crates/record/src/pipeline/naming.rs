@@ -14,9 +14,19 @@ use super::feed::{Feed, Message};
 const MAX_AWAY: usize = 16384;
 /// DWARF is parsed recursively, as deep as the file says.
 const STACK_BYTES: usize = 256 << 20;
+/// How often the files of ended programs are looked for.
+const CLOSE_EVERY_NS: u64 = 250_000_000;
+
+enum Task {
+    Name(Vec<Item>),
+    /// It queues behind the items from before this time, which may still need the files.
+    CloseUnused(u64),
+}
 
 pub struct Naming {
-    sender: Sender<Vec<Item>>,
+    sender: Sender<Task>,
+    files: Arc<Files>,
+    closed_at: u64,
     batch: Vec<Item>,
     /// Copies of the batches that are away, in case they never come back.
     sent: VecDeque<Vec<Item>>,
@@ -25,21 +35,27 @@ pub struct Naming {
 
 impl Naming {
     pub fn start(files: Arc<Files>, feed: Feed) -> std::io::Result<Self> {
-        let (sender, batches) = mpsc::channel::<Vec<Item>>();
+        let (sender, tasks) = mpsc::channel();
+        let shared = files.clone();
         std::thread::Builder::new()
             .name("symbols".into())
             .stack_size(STACK_BYTES)
             .spawn(move || {
-                let mut symbolizer = Symbolizer::new(files);
-                for mut batch in batches {
-                    batch
-                        .iter_mut()
-                        .for_each(|item| symbolizer.name_stacks(item));
-                    feed.post(Message::Named(batch));
+                let mut symbolizer = Symbolizer::new(shared);
+                for task in tasks {
+                    match task {
+                        Task::Name(mut batch) => {
+                            (batch.iter_mut()).for_each(|item| symbolizer.name_stacks(item));
+                            feed.post(Message::Named(batch));
+                        }
+                        Task::CloseUnused(time) => symbolizer.close_unused(time),
+                    }
                 }
             })?;
         Ok(Self {
             sender,
+            files,
+            closed_at: 0,
             batch: Vec::new(),
             sent: VecDeque::new(),
             away: 0,
@@ -60,7 +76,18 @@ impl Naming {
     pub fn send(&mut self) {
         if !self.batch.is_empty() {
             self.sent.push_back(self.batch.clone());
-            let _ = self.sender.send(std::mem::take(&mut self.batch));
+            let _ = self
+                .sender
+                .send(Task::Name(std::mem::take(&mut self.batch)));
+        }
+    }
+
+    /// Call it once every item up to `time` has been sent.
+    pub fn close_unused(&mut self, time: u64) {
+        if time.saturating_sub(self.closed_at) >= CLOSE_EVERY_NS {
+            self.closed_at = time;
+            self.files.mark_unused(time);
+            let _ = self.sender.send(Task::CloseUnused(time));
         }
     }
 

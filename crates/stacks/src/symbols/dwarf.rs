@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Once;
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
@@ -109,6 +110,19 @@ fn zeroed<T: pod::Pod>() -> T {
         .0
 }
 
+/// The limit on file size holds for a file in memory too.
+fn warn_of_size_limit(error: &io::Error) {
+    static WARNING: Once = Once::new();
+    if error.kind() == io::ErrorKind::FileTooLarge {
+        WARNING.call_once(|| {
+            log::warn!(
+                "some frames get no source lines, as a copy of their DWARF passes the limit on \
+                 file size; raise it with `ulimit -f`"
+            )
+        });
+    }
+}
+
 impl Extract {
     fn of(file: &File) -> Option<Self> {
         untrusted::parse(file, |parsed| {
@@ -138,6 +152,7 @@ impl Extract {
                 };
                 extract
                     .add(name, content.take(range.uncompressed_size))
+                    .inspect_err(warn_of_size_limit)
                     .ok()?;
             }
             Some(extract)

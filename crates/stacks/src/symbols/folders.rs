@@ -58,6 +58,11 @@ impl SymbolFolders {
         })
     }
 
+    /// The files that names may be read from.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.values().flatten()
+    }
+
     /// Whether any frame so far has had a file here.
     pub fn has_matched(&self) -> bool {
         !self.names.is_empty()

@@ -8,7 +8,7 @@ mod pdb;
 mod perf_map;
 mod table;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Unresolved};
 use rustc_hash::FxHashMap;
@@ -33,7 +33,8 @@ type ModuleKey = *const Module;
 
 enum Resolver {
     Kernel(Arc<Files>),
-    File(Arc<Binary>, Box<Names>),
+    /// It does not keep the file open.
+    File(Weak<Binary>, Box<Names>),
     Generated(PerfMap),
     Missing(Unresolved),
 }
@@ -76,6 +77,20 @@ impl Symbolizer {
                 frames.truncate(first);
             }
             *stack = Stack::new(frames);
+        }
+    }
+
+    /// Closes the files of ended programs. Every frame up to `time` must have been named.
+    pub fn close_unused(&mut self, time: u64) {
+        self.files.close_unused(time);
+        let before = self.resolvers.len();
+        self.resolvers.retain(|_, (_, resolver)| match resolver {
+            Resolver::File(binary, _) => binary.strong_count() > 0,
+            Resolver::Generated(map) => Arc::strong_count(&map.code) > 1,
+            Resolver::Kernel(_) | Resolver::Missing(_) => true,
+        });
+        if self.resolvers.len() < before {
+            (self.frames).retain(|(module, _), _| self.resolvers.contains_key(module));
         }
     }
 
@@ -129,7 +144,7 @@ impl Resolver {
         }
         match files.origin(&frame.module) {
             Some(Origin::File(binary)) => match Names::of(&binary) {
-                Some(names) => Self::File(binary, Box::new(names)),
+                Some(names) => Self::File(Arc::downgrade(&binary), Box::new(names)),
                 None => Self::Missing(Unresolved::NoFile),
             },
             Some(Origin::Generated(code)) => Self::Generated(PerfMap::new(code)),
@@ -157,7 +172,9 @@ impl Resolver {
                 None => Err((0, Unresolved::NoSymbol)),
             },
             Self::File(binary, names) => {
-                let function = function_start(binary, address);
+                let function = binary
+                    .upgrade()
+                    .and_then(|binary| function_start(&binary, address));
                 names
                     .find(address, function)
                     .ok_or((function.unwrap_or(address), Unresolved::NoSymbol))

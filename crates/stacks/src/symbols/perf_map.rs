@@ -25,6 +25,7 @@ const CLOCK_SLACK: Duration = Duration::from_secs(2);
 pub struct GeneratedCode {
     pub module: Arc<Module>,
     rights: Rights,
+    pid: u32,
     /// In clock ticks since boot.
     started: u64,
     /// Each mapping's start.
@@ -34,13 +35,22 @@ pub struct GeneratedCode {
 impl GeneratedCode {
     pub const MODULE: &str = "[anonymous]";
 
-    pub fn new(rights: Rights, started: u64) -> Self {
+    pub fn new(rights: Rights, pid: u32, started: u64) -> Self {
         Self {
             module: Module::pseudo(Self::MODULE),
             rights,
+            pid,
             started,
             mappings: Mutex::default(),
         }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let process = procfs::process::Process::new(self.pid as i32);
+        (process.and_then(|process| process.stat())).map_or_else(
+            |error| matches!(error, procfs::ProcError::NotFound(_)),
+            |stat| stat.starttime != self.started,
+        )
     }
 
     pub fn add_mapping(&self, range: Range<u64>) {

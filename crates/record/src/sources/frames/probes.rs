@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use gputrace_ebpf::record::{FrameRecord, api};
-use gputrace_stacks::{Files, Inode, MappedFile};
+use gputrace_stacks::{Binary, Files, Inode, MappedFile};
 use gputrace_trace::Text;
 use rustc_hash::FxHashMap;
 
@@ -33,7 +33,8 @@ pub struct Probes {
     on_present: UserProbe,
     on_queue: UserProbe,
     files: Arc<Files>,
-    exports: FxHashMap<Inode, Exports>,
+    /// Once a file is closed, its inode's number may become another file's.
+    exports: FxHashMap<Inode, (Weak<Binary>, Exports)>,
     processes: FxHashMap<u32, Process>,
     /// When every process is a target, they share their probes.
     shared: Option<Links>,
@@ -64,9 +65,11 @@ impl Probes {
         if self.exports.len() >= MAX_FILES {
             self.exports.clear();
         }
-        let exports = (self.exports.entry(file.inode))
-            .or_insert_with(|| exports::read(&file.binary.file))
-            .clone();
+        let binary = Arc::downgrade(&file.binary);
+        let known = (self.exports.get(&file.inode)).filter(|(own, _)| own.ptr_eq(&binary));
+        let exports =
+            known.map_or_else(|| exports::read(&file.binary.file), |known| known.1.clone());
+        self.exports.insert(file.inode, (binary, exports.clone()));
         for (offset, role) in exports.functions {
             self.attach(file, offset, role);
         }
