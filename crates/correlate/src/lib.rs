@@ -47,6 +47,8 @@ pub struct Setup {
     pub kfd_nodes: kfd::Nodes,
     /// Whether switches are recorded.
     pub sched: bool,
+    /// Whether processes keep their command-line arguments.
+    pub arguments: bool,
     /// The length of the frames that a target gets if it presents none.
     pub frame_every: Option<u64>,
     /// The chosen counters of each device, and the nanoseconds between their values.
@@ -95,7 +97,7 @@ impl Correlators {
             instructions: Instructions::default(),
             sched: setup.sched.then(|| Sched::new(setup.start)),
             frames: Frames::new(setup.devices.clone(), setup.frame_every),
-            tasks: Tasks::default(),
+            tasks: Tasks::new(setup.arguments),
             incidents: Incidents::default(),
             kfd: kfd::Calls::new(setup.kfd_nodes),
             markers: Markers::new(setup.start),

@@ -10,11 +10,19 @@ const MAX_THREADS: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct Tasks {
+    keeps_arguments: bool,
     processes: FxHashMap<u32, Process>,
     threads: FxHashMap<ThreadId, Text>,
 }
 
 impl Tasks {
+    pub fn new(keeps_arguments: bool) -> Self {
+        Self {
+            keeps_arguments,
+            ..Self::default()
+        }
+    }
+
     pub fn process_name(&self, pid: u32) -> Option<&Text> {
         self.processes.get(&pid).map(|process| &process.name)
     }
@@ -49,7 +57,7 @@ impl Tasks {
             }));
         }
         if self.threads.len() >= MAX_THREADS {
-            *self = Self::default();
+            *self = Self::new(self.keeps_arguments);
         }
         if let Some(process) = self.changed_process(record, arguments) {
             items.push(Item::Process(Box::new(process.clone())));
@@ -93,13 +101,17 @@ impl Tasks {
                 .rsplit(['/', '\\'])
                 .next()
                 .filter(|file| file.starts_with(&*short_name));
-            let name = file
-                .filter(|_| short_name.len() == 15)
-                .unwrap_or(&short_name)
-                .into();
+            let name = match file.filter(|_| short_name.len() == 15) {
+                Some(file) if record.header.kind == kind::EXEC => file,
+                Some(file) => without_title(file, short_name.len()),
+                None => &short_name,
+            };
             return Some(Process {
-                name,
-                arguments: words.map(str::to_owned).collect(),
+                name: name.into(),
+                arguments: words
+                    .filter(|_| self.keeps_arguments)
+                    .map(str::to_owned)
+                    .collect(),
                 ..fresh()
             });
         }
@@ -115,12 +127,38 @@ impl Tasks {
     }
 }
 
+/// A running program may have joined all its arguments into the first, as Chromium does. Wine puts
+/// a Windows program's name there, which often has spaces of its own.
+fn without_title(file: &str, known: usize) -> &str {
+    let windows = file.to_ascii_lowercase().find(".exe").map(|at| at + 4);
+    let space = || Some(known + file[known..].find(' ')?);
+    let is_name = |&end: &usize| end >= known && !file[..end].contains(" -");
+    &file[..windows.filter(is_name).or_else(space).unwrap_or(file.len())]
+}
+
 #[cfg(test)]
 mod tests {
     use bytemuck::Zeroable;
     use gputrace_trace::text::kernel_buffer;
 
     use super::*;
+
+    #[test]
+    fn arguments_that_were_joined_to_the_first_stay_out_of_the_name() {
+        for (title, name) in [
+            ("/opt/chromium-browser --key=1", "chromium-browser"),
+            ("chromium-browser --open=a.exe", "chromium-browser"),
+            ("C:\\Some Long Game 2.exe", "Some Long Game 2.exe"),
+        ] {
+            let mut seen = TaskRecord {
+                process_name: kernel_buffer(&name.as_bytes()[..15]),
+                ..TaskRecord::zeroed()
+            };
+            seen.header.kind = kind::SEEN;
+            let process = Tasks::default().changed_process(&seen, title.as_bytes());
+            assert_eq!(&*process.unwrap().name, name);
+        }
+    }
 
     #[test]
     fn a_thread_that_is_first_seen_as_it_exits_is_named() {

@@ -19,9 +19,9 @@ const ENDINGS: [&str; 5] = [
 ];
 
 impl Import {
-    /// A folder stands for the `.csv` files anywhere under it. No file is read twice.
-    pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let (mut import, mut files) = (Self::default(), Vec::new());
+    /// The files that `paths` name. A folder stands for the `.csv` files anywhere under it.
+    pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
         for path in paths {
             match path.is_dir() {
                 true => find(path, &mut files)
@@ -29,8 +29,13 @@ impl Import {
                 false => files.push(path.clone()),
             }
         }
-        let mut seen = BTreeSet::new();
-        for path in files {
+        Ok(files)
+    }
+
+    /// Reads each of [`Self::files`] once.
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        let (mut import, mut seen) = (Self::default(), BTreeSet::new());
+        for path in Self::files(paths)? {
             // A pipe has no canonical path.
             let canonical = path.canonicalize().unwrap_or(path.clone());
             if seen.insert(canonical) {

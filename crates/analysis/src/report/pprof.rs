@@ -184,14 +184,15 @@ pub fn write(
         Weight::Wait => ("waits", "gpu_wait"),
         Weight::OffCpu => ("blocks", "off_cpu"),
     };
-    let types = [(counted, "count"), (timed, "nanoseconds")].map(|(kind, unit)| ValueType {
+    let (measure, period) = match (weight, snapshot.sample_cycles, snapshot.sample_hz) {
+        (Weight::Cpu, Some(cycles), _) => (("cycles", "count"), cycles),
+        (Weight::Cpu, _, Some(hz)) => ((timed, "nanoseconds"), 1_000_000_000 / hz),
+        _ => ((timed, "nanoseconds"), 1),
+    };
+    let types = [(counted, "count"), measure].map(|(kind, unit)| ValueType {
         kind: tables.string(kind),
         unit: tables.string(unit),
     });
-    let period = match (weight, snapshot.sample_hz) {
-        (Weight::Cpu, Some(hz)) => 1_000_000_000 / hz,
-        _ => 1,
-    };
     // The first mapping is taken for the program's.
     if let Some(frame) = profile
         .frames()

@@ -21,7 +21,11 @@ pub struct Snapshot {
     pub duration_ns: u64,
     /// False for a file that was cut.
     pub complete: bool,
+    /// `None` unless samples are even in time, and so stand for some.
     pub sample_hz: Option<u64>,
+    /// The cycles that each sample stands for, if they were taken on cycles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_cycles: Option<u64>,
     pub lost: BTreeMap<String, u64>,
     pub devices: Vec<Device>,
     pub engines: Vec<Engine>,

@@ -217,7 +217,9 @@ impl Window {
             kernel: session.kernel.clone(),
             target: session.target.clone(),
             from_ns: start - session.start,
-            sample_hz: Some(session.sample_hz).filter(|&hz| hz > 0),
+            sample_hz: Some(session.sample_hz)
+                .filter(|&hz| hz > 0 && session.sample_cycles.is_none()),
+            sample_cycles: session.sample_cycles,
             lost: self.lost,
             devices: devices.collect(),
             engines: engines.collect(),

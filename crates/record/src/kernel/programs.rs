@@ -219,13 +219,13 @@ impl Programs {
         Ok(link)
     }
 
-    /// Runs a program `hertz` times a second on one CPU.
+    /// Runs a program at each sample of an event on one CPU.
     pub fn attach_sampler(
         &mut self,
         program: Program,
         event: PerfEventConfig,
         cpu: u32,
-        hertz: u64,
+        policy: SamplePolicy,
     ) -> Result<Link> {
         let Loaded::PerfEvent(sampler) = self.verified(program, "")? else {
             bail!("{} is not written for a perf event", program.name());
@@ -233,7 +233,7 @@ impl Programs {
         let id = sampler.attach(
             event,
             PerfEventScope::AllProcessesOneCpu { cpu },
-            SamplePolicy::Frequency(hertz),
+            policy,
             false,
         )?;
         Ok(Rc::new(sampler.take_link(id)?))

@@ -3,56 +3,90 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use aya::programs::perf_event::{HardwareEvent, PerfEventConfig, SoftwareEvent};
+use aya::programs::perf_event::{HardwareEvent, PerfEventConfig, SamplePolicy, SoftwareEvent};
 use gputrace_ebpf::program::Program;
 
 use super::{Probe, Probed, Role, Running, Source, Start};
+use crate::devices::sysfs;
 use crate::kernel::{Link, Unavailable, perf};
 
 pub const SOURCE: Source = Source {
     name: "cpu",
-    summary: "stack samples; cpu:cycles or cpu:cpu-clock chooses the event",
+    summary: "stack samples, even in time; cpu:cycles takes them evenly in cycles",
     role: Role::Default,
     max_arguments: 1,
     probe,
 };
 
-const CYCLES: PerfEventConfig = PerfEventConfig::Hardware(HardwareEvent::CpuCycles);
-const CLOCK: PerfEventConfig = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+/// What samples are evenly spaced in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Spacing {
+    Time,
+    /// With a fixed period. Asked for a frequency, the kernel's `perf_adjust_period` would shorten
+    /// the period on a CPU that idles, and code that runs in bursts would get too many samples.
+    Cycles(u64),
+}
 
 struct Sampler {
-    /// The first that the machine has is used.
-    events: &'static [PerfEventConfig],
+    spacing: Spacing,
     asked_hz: u64,
     hz: u64,
+    /// Whether counters compete with the sampler for the PMU.
+    shares_pmu: bool,
     links: BTreeMap<u32, Link>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
-    let mut counted = probe.counters.iter().flat_map(|chosen| chosen.cpu_events());
-    let pmu_is_shared = counted.any(|(_, event)| event.is_hardware());
-    let events: &[_] = match probe.arguments.first().map(String::as_str) {
-        // The kernel would give the sampler only turns on the PMU, and count no loss between them.
-        None if pmu_is_shared => &[CLOCK],
-        None => &[CYCLES, CLOCK],
-        Some("cycles") => &[CYCLES],
-        Some("cpu-clock") => &[CLOCK],
-        Some(other) => {
-            return Err(Unavailable::new(
-                format!("{other} is not an event"),
-                "use cpu:cycles or cpu:cpu-clock",
-            ));
-        }
-    };
-    let limit = crate::devices::sysfs::text("/proc/sys/kernel/perf_event_max_sample_rate")
-        .and_then(|text| text.parse().ok());
+    let limit = sysfs::text("/proc/sys/kernel/perf_event_max_sample_rate");
+    let limit = limit.and_then(|text| text.parse().ok());
     let asked_hz = probe.settings.frequency;
+    let hz = asked_hz.min(limit.unwrap_or(asked_hz));
+    let spacing = Spacing::choose(probe.arguments.first().map(String::as_str), hz, top_clock)?;
+    let mut counted = probe.counters.iter().flat_map(|chosen| chosen.cpu_events());
     Ok(Box::new(Sampler {
-        events,
+        spacing,
         asked_hz,
-        hz: asked_hz.min(limit.unwrap_or(asked_hz)),
+        hz,
+        shares_pmu: spacing != Spacing::Time && counted.any(|(_, event)| event.is_hardware()),
         links: BTreeMap::new(),
     }))
+}
+
+impl Spacing {
+    fn choose(event: Option<&str>, hz: u64, top_clock: fn() -> u64) -> Result<Self, Unavailable> {
+        match event {
+            None | Some("cpu-clock") => Ok(Self::Time),
+            Some("cycles") => Ok(Self::Cycles(top_clock().div_ceil(hz))),
+            Some(other) => Err(Unavailable::new(
+                format!("{other} is not an event"),
+                "use cpu:cycles or cpu:cpu-clock",
+            )),
+        }
+    }
+
+    fn event(self, hz: u64) -> (PerfEventConfig, SamplePolicy) {
+        match self {
+            // The kernel's `perf_swevent_init_hrtimer` turns this frequency into a fixed period.
+            Self::Time => (
+                PerfEventConfig::Software(SoftwareEvent::CpuClock),
+                SamplePolicy::Frequency(hz),
+            ),
+            Self::Cycles(period) => (
+                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
+                SamplePolicy::Period(period),
+            ),
+        }
+    }
+}
+
+/// The fastest CPU's highest clock, in Hz, so that none is sampled more often than was asked.
+fn top_clock() -> u64 {
+    /// For a machine without cpufreq, as most virtual ones are.
+    const ASSUMED_KHZ: u64 = 4_000_000;
+    let policies = sysfs::numbered("/sys/devices/system/cpu/cpufreq".as_ref(), "policy", "");
+    let clocks = (policies.into_iter())
+        .filter_map(|(_, folder)| sysfs::text(folder.join("cpuinfo_max_freq"))?.parse().ok());
+    clocks.max().unwrap_or(ASSUMED_KHZ) * 1000
 }
 
 impl Running for Sampler {
@@ -64,31 +98,63 @@ impl Running for Sampler {
         Ok(())
     }
 
-    /// CPU by CPU, as a hybrid processor's cycles event may exist on only one kind of core.
+    fn sample_cycles(&self) -> Option<u64> {
+        match self.spacing {
+            Spacing::Time => None,
+            Spacing::Cycles(period) => Some(period),
+        }
+    }
+
     fn cpu_online(&mut self, start: &mut Start, cpu: u32) -> Result<()> {
-        let mut attach = |&event| {
-            start
-                .programs
-                .attach_sampler(Program::Sample, event, cpu, self.hz)
-        };
-        let first = attach(&self.events[0]);
-        let link = self.events[1..]
-            .iter()
-            .fold(first, |link, event| link.or_else(|_| attach(event)))
-            .with_context(|| {
+        let (event, policy) = self.spacing.event(self.hz);
+        let link = (start
+            .programs
+            .attach_sampler(Program::Sample, event, cpu, policy))
+        .with_context(|| match self.spacing {
+            Spacing::Time => format!("cannot sample CPU {cpu}"),
+            Spacing::Cycles(_) => {
                 format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
-            })?;
+            }
+        })?;
         self.links.insert(cpu, link);
         Ok(())
     }
 
     fn stats(&self) -> Vec<String> {
-        let capped = || {
+        let capped = (self.hz < self.asked_hz).then(|| {
             format!(
                 "sampled at {} Hz, the limit in kernel.perf_event_max_sample_rate",
                 self.hz
             )
+        });
+        let shared = self.shares_pmu.then(|| {
+            "samples may have gaps, as the counters take turns with them on the PMU; use cpu:cpu-clock".into()
+        });
+        capped.into_iter().chain(shared).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_are_even_in_time_unless_cycles_are_asked_for_with_a_fixed_period() {
+        let event = |name| {
+            Spacing::choose(name, 1000, || 3_000_000_000)
+                .unwrap()
+                .event(1000)
         };
-        (self.hz < self.asked_hz).then(capped).into_iter().collect()
+        assert!(matches!(
+            event(None),
+            (PerfEventConfig::Software(SoftwareEvent::CpuClock), _)
+        ));
+        assert!(matches!(
+            event(Some("cycles")),
+            (
+                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
+                SamplePolicy::Period(3_000_000)
+            )
+        ));
     }
 }

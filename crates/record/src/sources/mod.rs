@@ -99,6 +99,11 @@ pub trait Running {
     /// Hooks stay silent until the recording begins.
     fn start(&mut self, start: &mut Start) -> Result<()>;
 
+    /// The cycles between stack samples, if this source takes them so.
+    fn sample_cycles(&self) -> Option<u64> {
+        None
+    }
+
     /// Called as the recording begins, for a source that no eBPF program gates.
     fn begin(&mut self) {}
 

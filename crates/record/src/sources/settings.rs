@@ -28,6 +28,9 @@ pub struct Settings {
     /// Ask for a source or configure it; NAME:off leaves it out. `gputrace doctor` lists them
     #[arg(short = 'e', long = "event", value_name = "SOURCE[:ARG...]")]
     pub requests: Vec<Request>,
+    /// Keep the command-line arguments of the target's processes, which can hold secrets
+    #[arg(long)]
+    pub arguments: bool,
     /// The size of each kernel ring, rounded up to a power of two
     #[arg(long, default_value = DEFAULT_RING, value_name = "SIZE", value_parser = ring_size)]
     pub ring_size: u32,
@@ -83,6 +86,13 @@ pub struct CallGraph {
     pub copy_bytes: u32,
 }
 
+impl CallGraph {
+    pub const FRAME_POINTERS: Self = Self {
+        mode: call_graph::FRAME_POINTERS,
+        copy_bytes: 0,
+    };
+}
+
 impl FromStr for CallGraph {
     type Err = String;
 
@@ -90,7 +100,7 @@ impl FromStr for CallGraph {
         let (mode, copy_bytes) = match text.split_once(',') {
             Some(("dwarf", size)) => (call_graph::COPY, bytes(size, 256, MAX_STACK_COPY)?),
             None if text == "dwarf" => (call_graph::COPY, MAX_STACK_COPY),
-            None if text == "fp" => (call_graph::FRAME_POINTERS, 0),
+            None if text == "fp" => return Ok(Self::FRAME_POINTERS),
             None if text == "none" => (call_graph::NONE, 0),
             _ => return Err("use dwarf, dwarf,SIZE, fp or none".into()),
         };

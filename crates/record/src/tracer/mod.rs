@@ -75,12 +75,17 @@ impl Prepared {
             kernel: system.release().to_string_lossy().into(),
             cpus: aya::util::nr_cpus().map_err(|(_, error)| error)? as u32,
             target: description,
+            arguments: self.settings.arguments,
             sources: self
                 .running
                 .iter()
                 .map(|(source, _)| source.name.to_owned())
                 .collect(),
             sample_hz: self.sample_hz,
+            sample_cycles: self
+                .running
+                .iter()
+                .find_map(|(_, source)| source.sample_cycles()),
             realtime: clock::read(ClockId::CLOCK_REALTIME),
             monotonic: clock::read(ClockId::CLOCK_MONOTONIC),
             // Last, since events are missed from this time until the next line has run.
@@ -101,6 +106,7 @@ impl Prepared {
                 .collect(),
             kfd_nodes: crate::devices::kfd::Kfd::of(&self.devices).gpus(&self.devices),
             sched: self.is_running("sched"),
+            arguments: self.settings.arguments,
             frame_every: self.settings.frame_every,
             counters: std::mem::take(&mut self.counters),
             counter_interval: self.settings.counters.interval_ns(),

@@ -3,6 +3,7 @@
 mod packet;
 mod parts;
 mod plan;
+mod private;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -71,7 +72,8 @@ pub fn merge<R: BufRead>(
     for (position, (input, &machine)) in order {
         let host = &hosts[machine];
         let name = input.session.as_ref().map(|_| &*host.name);
-        let mover = Mover::new(&mut shared, machine as u64, host.shift, name);
+        let mut mover = Mover::new(&mut shared, machine as u64, host.shift, name);
+        mover.drops_arguments = (input.session.as_ref()).is_some_and(|session| !session.arguments);
         let (is_whole, own) = (output.copy(open(position)?, mover, name))
             .with_context(|| format!("cannot merge {}", input.name))?;
         if !is_whole {

@@ -7,13 +7,15 @@ use prost::Message;
 use prost::encoding::{decode_varint, encode_varint};
 use rustc_hash::FxHashMap;
 
+use super::private::{without_arguments, without_kernel_addresses};
 use super::wire::{self, PACKET, Value, Value::*, put, rewrite};
-use crate::perfetto::metadata;
+use crate::perfetto::{drop_unasked_arguments, metadata};
 
 pub const CHROME_EVENTS: u32 = 5;
 pub const CLOCK_SNAPSHOT: u32 = 6;
 pub const SESSION: u32 = 47000;
 const FTRACE_EVENTS: u32 = 1;
+const PROCESS_TREE: u32 = 2;
 const TIMESTAMP: u32 = 8;
 const SEQUENCE_ID: u32 = 10;
 const TRACK_EVENT: u32 = 11;
@@ -51,6 +53,7 @@ pub struct Mover<'a> {
     shift: i64,
     /// Set for a recording, whose tracks and jobs must not be taken for another host's.
     host: Option<&'a str>,
+    pub drops_arguments: bool,
     sequences: FxHashMap<(u64, u64), Sequence>,
     /// Another tool's trace may hold several machines itself.
     machines: FxHashMap<u64, u64>,
@@ -65,6 +68,7 @@ impl<'a> Mover<'a> {
             machine,
             shift,
             host,
+            drops_arguments: false,
             sequences: FxHashMap::default(),
             machines: FxHashMap::from_iter([(0, machine)]),
             offsets: FxHashMap::default(),
@@ -85,6 +89,12 @@ impl<'a> Mover<'a> {
                 (FTRACE_EVENTS, Bytes(bundle)) if self.shift != 0 => self.ftrace(bundle, out)?,
                 (SESSION, Bytes(bundle)) if is_ours => {
                     put(SESSION, Bytes(&self.metadata(bundle)?.encode_to_vec()), out)
+                }
+                (PROCESS_TREE, Bytes(tree)) if self.drops_arguments => {
+                    put(PROCESS_TREE, Bytes(&without_arguments(tree)?), out)
+                }
+                (INTERNED_DATA, Bytes(data)) if is_ours => {
+                    put(INTERNED_DATA, Bytes(&without_kernel_addresses(data)?), out)
                 }
                 (TRACK_DESCRIPTOR, Bytes(track)) if is_ours => self.track(track, out)?,
                 (TRACK_EVENT, Bytes(event)) if is_ours => self.event(event, out)?,
@@ -162,6 +172,7 @@ impl<'a> Mover<'a> {
 
     pub fn metadata(&self, bundle: &[u8]) -> Result<ChromeEventBundle> {
         let mut bundle = ChromeEventBundle::decode(bundle)?;
+        drop_unasked_arguments(&mut bundle);
         for entry in &mut bundle.metadata {
             if [metadata::START, metadata::END_TIME].contains(&entry.name()) {
                 entry.int_value = Some(entry.int_value().saturating_add(self.shift));

@@ -91,6 +91,98 @@ fn no_flipped_bit_of_an_input_or_of_the_result_changes_a_recording() {
     }
 }
 
+/// As the first release wrote them: with arguments, with a kernel frame whose name came too late,
+/// and without checksums.
+fn older_recording(target: &str) -> Vec<u8> {
+    use gputrace_proto::{self as proto, trace_packet::Data};
+    let entry = |name: &str, text: &str| Metadata {
+        string_value: Some(text.into()),
+        ..number(name, 1)
+    };
+    let string = |iid, text: &str| {
+        let (iid, text) = (Some(iid), Some(text.into()));
+        vec![proto::InternedString { iid, text }]
+    };
+    let first = proto::TracePacket {
+        session: Some(ChromeEventBundle {
+            metadata: vec![entry(metadata::FORMAT, ""), entry(metadata::TARGET, target)],
+        }),
+        ..Default::default()
+    };
+    let process = proto::TracePacket {
+        data: Some(Data::ProcessTree(proto::ProcessTree {
+            processes: vec![proto::process_tree::Process {
+                cmdline: vec!["sh".into(), "HUNTER2".into()],
+                ..Default::default()
+            }],
+            ..Default::default()
+        })),
+        ..Default::default()
+    };
+    let sample = proto::TracePacket {
+        interned_data: Some(proto::InternedData {
+            function_names: string(1, "[kernel]+0xffffffff81234567"),
+            debug_annotation_string_values: string(2, "[kernel]+0xffffffff81234567\nsh+0xff"),
+            mapping_paths: string(3, "[kernel]"),
+            build_ids: string(0, ""),
+            mappings: vec![proto::Mapping {
+                path_string_ids: vec![3],
+                ..Default::default()
+            }],
+            frames: vec![proto::Frame {
+                rel_pc: Some(0xffff_ffff_8123_4567),
+                unresolved: Some(5),
+                ..Default::default()
+            }],
+            callstacks: vec![proto::Callstack {
+                iid: None,
+                frame_ids: vec![0],
+            }],
+            ..Default::default()
+        }),
+        data: Some(Data::PerfSample(Default::default())),
+        ..Default::default()
+    };
+    let packet = vec![first, process, sample];
+    proto::Trace { packet }.encode_to_vec()
+}
+
+#[test]
+fn an_older_recording_is_read_and_merged_without_arguments_or_kernel_addresses() {
+    let older = older_recording("./game --token HUNTER2");
+    let items: Vec<_> = Reader::new(&older[..])
+        .unwrap()
+        .map(Result::unwrap)
+        .collect();
+    let [
+        Item::Session(session),
+        Item::Process(process),
+        Item::Sample(sample),
+    ] = &items[..]
+    else {
+        panic!("{items:?}");
+    };
+    assert_eq!((&*session.target, process.arguments.len()), ("./game", 0));
+    assert_eq!(sample.stack.frames()[0].address, 0);
+
+    let mut unpacked = Vec::new();
+    let collect = |packet: &[u8]| {
+        unpacked.extend_from_slice(packet);
+        Ok(true)
+    };
+    wire::packets(&merged(&[older]).unwrap().0[..], collect).unwrap();
+    let holds = |bytes: &[u8]| memchr::memmem::find(&unpacked, bytes).is_some();
+    let address = 0xffff_ffff_8123_4567u64.encode_to_vec();
+    assert!(holds(b"./game") && holds(b"[kernel]+0x0\nsh+0xff"));
+    assert!(!holds(b"HUNTER2") && !holds(b"81234567") && !holds(&address[1..]));
+
+    for target in ["pid 1,2", "gl* (pid 7)", "cgroup /a b", "every process"] {
+        let older = older_recording(target);
+        let first = Reader::new(&older[..]).unwrap().next().unwrap().unwrap();
+        assert!(matches!(first, Item::Session(session) if session.target == target));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(64))]
 

@@ -8,6 +8,7 @@ mod write;
 
 pub use read::Reader;
 pub(crate) use read::framing::{MAX_BYTES, read_record};
+pub(crate) use read::session::drop_unasked_arguments;
 pub use write::Writer;
 
 /// Rises only when an older reader would misread a trace.
@@ -38,8 +39,11 @@ pub(crate) mod metadata {
     pub const KERNEL: &str = "gputrace_kernel";
     pub const CPUS: &str = "gputrace_cpus";
     pub const TARGET: &str = "gputrace_target";
+    /// Absent from older traces, which hold arguments that nobody asked for.
+    pub const ARGUMENTS: &str = "gputrace_arguments";
     pub const SOURCES: &str = "gputrace_sources";
     pub const SAMPLE_HZ: &str = "gputrace_sample_hz";
+    pub const SAMPLE_CYCLES: &str = "gputrace_sample_cycles";
     pub const END_TIME: &str = "gputrace_end";
     pub const STAT_PREFIX: &str = "gputrace_stat.";
     /// Present only in a trace that was finished.

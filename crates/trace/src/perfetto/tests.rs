@@ -45,7 +45,7 @@ fn stack() -> impl Strategy<Value = Stack> {
         },
     );
     let symbol = proptest::result::maybe_ok(symbol, proptest::sample::select(&Unresolved::ALL[..]));
-    let frame = (text(), vec(any::<u8>(), 0..3), any::<u64>(), symbol).prop_map(
+    let frame = (text(), vec(any::<u8>(), 0..3), 0..1u64 << 63, symbol).prop_map(
         |(path, build_id, address, symbol)| {
             Arc::new(Frame {
                 module: Arc::new(Module { path, build_id }),
@@ -274,9 +274,11 @@ fn recording() -> impl Strategy<Value = Vec<Item>> {
             host: "host".into(),
             kernel: "6.12.1".into(),
             cpus: 3,
-            target: "all".into(),
+            target: "all of them".into(),
+            arguments: true,
             sources: vec!["cpu".into(), "sched".into()],
             sample_hz: 999,
+            sample_cycles: Some(3_000_000),
         };
         let opening = [
             Item::Session(Box::new(session)),
@@ -363,6 +365,28 @@ fn a_damaged_chunk_is_an_error_with_its_place() {
     ]);
     bytes[opening + 20] ^= 0xff;
     assert!(format!("{:#}", read(&bytes).unwrap_err()).contains("corrupt near byte"));
+}
+
+#[test]
+fn a_kernel_frame_that_was_never_named_is_written_without_its_address() {
+    let frame = Frame {
+        module: Module::pseudo(Module::KERNEL),
+        address: 0xffff_ffff_8123_4567,
+        symbol: Err(Unresolved::NotLookedUp),
+    };
+    let sample = Sample {
+        time: 1,
+        cpu: 0,
+        thread: ThreadId::default(),
+        stack: Stack::new(vec![frame.into()]),
+    };
+    let (session, end) = (Item::Session(Box::default()), Item::End(Box::default()));
+    let bytes = write(&[session, Item::Sample(sample), end]);
+    let mut packets = super::read::framing::Packets::new(&bytes[..]);
+    let interned = std::iter::from_fn(|| packets.next().unwrap()).find_map(|own| own.interned_data);
+    let interned = interned.unwrap();
+    assert_eq!(interned.frames[0].rel_pc, Some(0));
+    assert_eq!(interned.function_names[0].text(), b"[kernel]+0x0");
 }
 
 #[test]

@@ -106,9 +106,13 @@ pub struct Session {
     pub cpus: u32,
     /// What was recorded, in words.
     pub target: String,
+    /// Whether the user asked to keep command-line arguments.
+    pub arguments: bool,
     pub sources: Vec<String>,
-    /// Zero without CPU samples.
+    /// Zero without CPU samples. On cycles, it is the rate at the processor's highest clock.
     pub sample_hz: u64,
+    /// The cycles between samples, unless they are even in time. Such samples stand for no time.
+    pub sample_cycles: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -130,7 +134,7 @@ pub struct Process {
     pub pid: u32,
     pub parent: u32,
     pub name: Text,
-    /// Known only for a target.
+    /// Known only for a target, and with [`Session::arguments`].
     pub arguments: Vec<String>,
 }
 

@@ -100,7 +100,21 @@ impl Frame {
     pub fn name(&self) -> Cow<'_, str> {
         match &self.symbol {
             Ok(symbol) => Cow::Borrowed(&symbol.function),
-            Err(_) => Cow::Owned(format!("{}+{:#x}", self.module.file_name(), self.address)),
+            Err(_) => Cow::Owned(format!(
+                "{}+{:#x}",
+                self.module.file_name(),
+                self.public_address()
+            )),
+        }
+    }
+
+    /// The address for every output. One in the kernel's half is zero, as it would give away where
+    /// the kernel was loaded.
+    pub fn public_address(&self) -> u64 {
+        if self.address.cast_signed() < 0 {
+            0
+        } else {
+            self.address
         }
     }
 

@@ -58,7 +58,7 @@ echo 'tester ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/tester
 show='echo "$(id -un) $(id -Gn) $HOME $LD_LIBRARY_PATH $VK_DRIVER_FILES"; exit 7'
 as_tester sh -c "$show" >/out/untraced.txt || echo "status $?" >>/out/untraced.txt
 for way in env sudo; do
-    as_tester "$way" "$GPUTRACE" record -o "$way.pftrace" -- sh -c "$show" >"/out/$way.txt" ||
+    as_tester "$way" "$GPUTRACE" record --arguments -o "$way.pftrace" -- sh -c "$show" >"/out/$way.txt" ||
         echo "status $?" >>"/out/$way.txt"
     stat -c '%U %a' "$way.pftrace" >"/out/$way-file.txt"
     cp "$way.pftrace" /out/

@@ -80,6 +80,7 @@ impl Scene {
                 .map(String::from)
                 .into(),
             sample_hz: 1000,
+            ..Session::default()
         };
         let mut items = vec![Item::Session(session.into()), Item::Device(device.clone())];
         for (id, name) in [(GAME, name), (HELPER, "helper"), (OTHER, "other")] {

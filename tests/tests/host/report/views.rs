@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
+use gputrace_trace::Item;
 use serde_json::json;
 use xtask::command::output;
 
@@ -160,5 +161,27 @@ fn pprof_reads_the_export() -> Result<()> {
             "{top}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn samples_on_cycles_are_never_shown_as_time() -> Result<()> {
+    let mut scene = game("game");
+    if let Item::Session(session) = &mut scene.items[0] {
+        session.sample_cycles = Some(3000);
+    }
+    let (trace, folder) = (scene.file(), tempfile::tempdir()?);
+    let export = folder.path().join("profile.pb.gz");
+    report(trace.path(), &format!("-o {}", export.display()));
+    let top = output(
+        Command::new("go")
+            .args(["tool", "pprof", "-top"])
+            .arg(&export),
+    )?;
+    assert!(
+        top.contains("Type: cycles") && top.contains("of 300000 total"),
+        "{top}"
+    );
+    assert!(json(trace.path(), "")["sample_hz"].is_null());
     Ok(())
 }

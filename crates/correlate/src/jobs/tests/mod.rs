@@ -51,6 +51,7 @@ fn correlators(driver: &str) -> Correlators {
         driver: driver.into(),
     });
     Correlators::new(Setup {
+        arguments: false,
         frame_every: None,
         start: 1,
         devices: vec![device],

@@ -6,7 +6,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramType;
-use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
+use aya::programs::perf_event::{PerfEventConfig, SamplePolicy, SoftwareEvent};
 use aya::sys::{BpfHelper, is_helper_supported};
 use bytemuck::Zeroable;
 use gputrace_counters::cpu::Event;
@@ -97,7 +97,12 @@ impl Running for Threads {
             files.push(file);
         }
         let timer = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-        let tick = (start.programs).attach_sampler(Program::CounterTick, timer, cpu, self.tick_hz);
+        let tick = (start.programs).attach_sampler(
+            Program::CounterTick,
+            timer,
+            cpu,
+            SamplePolicy::Frequency(self.tick_hz),
+        );
         self.cpus.insert(cpu, (files, tick?));
         Ok(())
     }

@@ -128,10 +128,13 @@ impl Interned {
             }),
         };
         let module = look_up(&self.modules, frame.mapping_id(), "mapping")?;
-        Ok(Frame {
+        let mut frame = Frame {
             module,
             address: frame.rel_pc(),
             symbol,
-        })
+        };
+        // An older trace may hold the kernel's.
+        frame.address = frame.public_address();
+        Ok(frame)
     }
 }

@@ -3,7 +3,7 @@
 pub mod framing;
 mod intern;
 mod sched;
-mod session;
+pub mod session;
 mod slices;
 mod tracks;
 
@@ -27,6 +27,7 @@ pub struct Reader<R> {
     slices: Slices,
     cpus: Cpus,
     ready: VecDeque<Item>,
+    keeps_arguments: bool,
     failed: bool,
 }
 
@@ -66,6 +67,7 @@ impl<R: BufRead> Reader<R> {
             tracks: Tracks::default(),
             slices: Slices::default(),
             cpus: Cpus::default(),
+            keeps_arguments: session.arguments,
             ready: [Item::Session(Box::new(session))].into(),
             failed: false,
         })
@@ -92,7 +94,9 @@ impl<R: BufRead> Reader<R> {
         }
         match packet.data {
             Some(Data::FtraceEvents(bundle)) => self.cpus.decode(bundle, &mut self.ready)?,
-            Some(Data::ProcessTree(tree)) if !tree.repeat() => self.ready.extend(tasks(time, tree)),
+            Some(Data::ProcessTree(tree)) if !tree.repeat() => {
+                self.ready.extend(tasks(time, tree, self.keeps_arguments))
+            }
             Some(Data::TrackDescriptor(track)) => self.ready.extend(self.tracks.add(track)?),
             Some(Data::TrackEvent(event)) => {
                 self.ready.extend(
@@ -146,7 +150,7 @@ fn task_name(name: &str) -> Text {
     name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()
 }
 
-fn tasks(time: u64, tree: ProcessTree) -> impl Iterator<Item = Item> {
+fn tasks(time: u64, tree: ProcessTree, keeps_arguments: bool) -> impl Iterator<Item = Item> {
     let processes = tree.processes.into_iter().map(move |process| {
         let (pid, parent) = (process.pid() as u32, process.ppid() as u32);
         let mut words = process.cmdline.into_iter();
@@ -156,7 +160,7 @@ fn tasks(time: u64, tree: ProcessTree) -> impl Iterator<Item = Item> {
             pid,
             parent,
             name,
-            arguments: words.collect(),
+            arguments: words.filter(|_| keeps_arguments).collect(),
         }))
     });
     let threads = tree.threads.into_iter().map(move |thread| {

@@ -10,8 +10,33 @@ fn find<'a>(bundle: &'a ChromeEventBundle, name: &str) -> Option<&'a Metadata> {
     bundle.metadata.iter().find(|entry| entry.name() == name)
 }
 
+/// Cuts an older trace's target down to its program, if it is a command line.
+pub fn drop_unasked_arguments(bundle: &mut ChromeEventBundle) {
+    if find(bundle, metadata::ARGUMENTS).is_some() {
+        return;
+    }
+    let target = (bundle.metadata.iter_mut()).find(|entry| entry.name() == metadata::TARGET);
+    if let Some(target) = target.and_then(|entry| entry.string_value.as_mut())
+        && let Some((first, rest)) = target.split_once(' ')
+    {
+        let are_pids = |text: &str| text.split(',').all(|pid| pid.parse::<u32>().is_ok());
+        let matched = rest
+            .strip_prefix("(pid ")
+            .and_then(|rest| rest.strip_suffix(')'));
+        let is_selection = match (first, rest) {
+            ("every", "process") | ("rocprofv3's", "files") | ("cgroup", _) => true,
+            ("pid", pids) => are_pids(pids),
+            _ => matched.is_some_and(are_pids),
+        };
+        if !is_selection {
+            target.truncate(first.len());
+        }
+    }
+}
+
 pub fn opening(packet: TracePacket) -> Result<Session> {
-    let bundle = packet.session.unwrap_or_default();
+    let mut bundle = packet.session.unwrap_or_default();
+    drop_unasked_arguments(&mut bundle);
     let Some(format) = find(&bundle, metadata::FORMAT).map(Metadata::int_value) else {
         bail!(
             "another tool wrote this Perfetto trace; open it in Perfetto, or give one from `gputrace record`"
@@ -35,11 +60,13 @@ pub fn opening(packet: TracePacket) -> Result<Session> {
         kernel: text(metadata::KERNEL),
         cpus: number(metadata::CPUS) as u32,
         target: text(metadata::TARGET),
+        arguments: number(metadata::ARGUMENTS) != 0,
         sources: text(metadata::SOURCES)
             .split_terminator(',')
             .map(str::to_owned)
             .collect(),
         sample_hz: number(metadata::SAMPLE_HZ),
+        sample_cycles: Some(number(metadata::SAMPLE_CYCLES)).filter(|&cycles| cycles > 0),
     })
 }
 

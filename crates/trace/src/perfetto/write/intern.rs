@@ -126,7 +126,7 @@ impl Interner {
             iid: Some(id),
             function_name_id: Some(self.string(Table::Function, &*frame.name())),
             mapping_id: Some(self.module(&frame.module)),
-            rel_pc: Some(frame.address),
+            rel_pc: Some(frame.public_address()),
             source_path_iid: source.map(|(file, _)| self.string(Table::SourcePath, &**file)),
             line_number: source.map(|&(_, line)| line),
             inlined: symbol.is_some_and(|symbol| symbol.inlined).then_some(true),

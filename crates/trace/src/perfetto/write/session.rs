@@ -27,7 +27,7 @@ fn text(name: &str, value: &str) -> Metadata {
 }
 
 fn describe(session: &Session) -> Vec<Metadata> {
-    vec![
+    let mut entries = vec![
         number(metadata::FORMAT, FORMAT_VERSION as u64),
         text(metadata::VERSION, env!("CARGO_PKG_VERSION")),
         number(metadata::START, session.start),
@@ -37,9 +37,12 @@ fn describe(session: &Session) -> Vec<Metadata> {
         text(metadata::KERNEL, &session.kernel),
         number(metadata::CPUS, session.cpus.into()),
         text(metadata::TARGET, &session.target),
+        number(metadata::ARGUMENTS, session.arguments.into()),
         text(metadata::SOURCES, &session.sources.join(",")),
         number(metadata::SAMPLE_HZ, session.sample_hz),
-    ]
+    ];
+    entries.extend((session.sample_cycles).map(|cycles| number(metadata::SAMPLE_CYCLES, cycles)));
+    entries
 }
 
 fn packet(time: u64, data: Data) -> TracePacket {
