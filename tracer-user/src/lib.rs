@@ -1,6 +1,7 @@
 //! The `gputrace` command: its subcommands, `top`, and their servers. `docs/architecture.md` is the map.
 
 mod cli;
+mod signals;
 mod top;
 
 pub use cli::main;

@@ -53,7 +53,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     // Workloads on Mesa's own OpenGL and Vulkan drivers.
     (Purpose::Host, &["libegl-dev", "libgles-dev", "libvulkan-dev", "mesa-vulkan-drivers"]),
     // Programs that the tests run.
-    (Purpose::Guest, &["sudo", "linux-perf"]),
+    (Purpose::Host, &["sudo"]),
+    (Purpose::Guest, &["linux-perf"]),
     // Peers, and what they need.
     (Purpose::Bench, &["linux-perf", "trace-cmd", "time", "procps"]),
 ];

@@ -1,4 +1,4 @@
-//! The tracer's own process: who started it, its limits, its signals and its messages.
+//! The tracer's own process: who started it, its limits and its messages.
 
 use std::ffi::CString;
 use std::io::Write;
@@ -8,7 +8,6 @@ use anyhow::Result;
 use gputrace_trace::text::printable;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{self, Gid, Uid};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 static ORIGINAL_FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
 
@@ -17,6 +16,16 @@ pub fn raise_file_limit() -> nix::Result<()> {
     let limit = getrlimit(Resource::RLIMIT_NOFILE)?;
     let &(_, hard) = ORIGINAL_FILE_LIMIT.get_or_init(|| limit);
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+/// Fails unless there is room for a recording's threads and an ordinary program's libraries.
+pub fn check_spare_descriptors() -> std::io::Result<()> {
+    const SPARE: u64 = 64;
+    let open = std::fs::read_dir("/proc/self/fd")?.count() as u64;
+    match open + SPARE <= getrlimit(Resource::RLIMIT_NOFILE)?.0 {
+        true => Ok(()),
+        false => Err(nix::errno::Errno::EMFILE.into()),
+    }
 }
 
 /// The soft and the hard limit, if they have been raised since.
@@ -41,28 +50,6 @@ pub fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
         .and_then(|user| CString::new(user.name).ok());
     name.and_then(|name| unistd::getgrouplist(&name, gid).ok())
         .unwrap_or_else(|| vec![gid])
-}
-
-/// The signals that ask for the recording to be finished.
-pub struct Interrupts([Signal; 3]);
-
-impl Interrupts {
-    pub fn listen() -> std::io::Result<Self> {
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    }
 }
 
 /// For an address that nobody can guess.

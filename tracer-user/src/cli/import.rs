@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use gputrace_analysis::import::Import;
 use gputrace_trace::perfetto::{Reader, Writer};
 
-use super::record::output::Output;
+use super::record::output::{Output, identity};
 use super::say;
 
 #[derive(clap::Args)]
@@ -30,8 +30,12 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let path = (self.output.or(self.into.clone())).unwrap_or("gputrace.pftrace".into());
-        Output::refuse_input(&path, &self.files)?;
-        let (mut output, file) = Output::create(&path)?;
+        let mut inputs = [Import::files(&self.files)?, self.definitions.clone()].concat();
+        // The recording may be the output too, as it then stays whole in FILE.old.
+        let is_output =
+            |trace: &PathBuf| path != *"-" && identity(trace, "") == identity(&path, "");
+        inputs.extend(self.into.clone().filter(|trace| !is_output(trace)));
+        let (mut output, file) = Output::create(&path, &inputs)?;
         let mut import = Import::open(&self.files)?;
         ensure!(
             !import.is_empty(),

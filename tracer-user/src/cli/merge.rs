@@ -22,8 +22,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        Output::refuse_input(&self.output, &self.files)?;
-        let (mut output, file) = Output::create(&self.output)?;
+        let (mut output, file) = Output::create(&self.output, &self.files)?;
         let names: Vec<_> = (self.files.iter().map(|path| path.display().to_string())).collect();
         let open = |position: usize| {
             let path = &self.files[position];

@@ -21,6 +21,9 @@ use clap::{Parser, Subcommand, error::ErrorKind};
 use gputrace_record::process::say;
 use gputrace_record::vendor::{self, Library};
 use log::LevelFilter;
+use nix::errno::Errno;
+
+use crate::signals::{self, Dispositions};
 
 const WRONG_USAGE: u8 = 2;
 
@@ -70,6 +73,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    signals::prepare();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // One line says it all; clap would add a paragraph that points to --help.
@@ -95,12 +99,28 @@ pub fn main() -> ExitCode {
         .init();
     vendor::configure(cli.library);
     run(cli.command).unwrap_or_else(|error| {
-        say(format!("{error:#}"));
+        say(explain(&error));
         ExitCode::FAILURE
     })
 }
 
+/// An error with its causes. A resource limit can end any step, so its fix is added here.
+fn explain(error: &anyhow::Error) -> String {
+    let text = format!("{error:#}");
+    let is = |code| text.contains(Errno::desc(code));
+    if is(Errno::EFBIG) {
+        text + "; raise the limit on file size with `ulimit -f`"
+    } else if is(Errno::EMFILE) {
+        text + "; raise the limit on open files with `ulimit -n`"
+    } else {
+        text
+    }
+}
+
 fn run(command: Command) -> Result<ExitCode> {
+    if let Command::Report(_) | Command::Import(_) | Command::Merge(_) = command {
+        signals::before_ending(record::output::discard_all)?;
+    }
     match command {
         Command::Record(args) => runtime()?.block_on(args.run()),
         Command::Report(args) => args.run(),
@@ -111,6 +131,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Merge(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::VendorHelper { name, path } => {
+            // The tracer's mask blocks every signal that could end it.
+            Dispositions::default().apply();
             vendor::serve(name, path.as_deref()).map(|()| ExitCode::SUCCESS)
         }
         Command::Doctor(args) => args.run(),

@@ -1,7 +1,6 @@
 //! `gputrace report`: streams a trace into the summary, and writes one view of it.
 
 use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -204,21 +203,19 @@ impl Args {
 
     /// Opened before the trace is read, so that a bad path costs no wait.
     fn destination(&self) -> Result<Destination> {
+        let mut inputs = Vec::from_iter(self.baseline.iter().chain([&self.file]).cloned());
         let Some(path) = self.output_file() else {
+            Output::check("-".as_ref(), &inputs)?;
             return Ok(Destination {
                 staged: None,
                 writer: Box::new(io::stdout().lock()),
             });
         };
-        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        for input in self.baseline.iter().chain([&self.file]) {
-            ensure!(
-                identity(path).is_none() || identity(path) != identity(input),
-                "-o names the trace {} itself; choose another file",
-                input.display()
-            );
+        // Searching the symbol folders is slow, and a new file replaces nothing.
+        if path.exists() {
+            inputs.extend(SymbolFolders::open(&self.symbols)?.files().cloned());
         }
-        let (staged, file) = Output::create(path)?;
+        let (staged, file) = Output::create(path, &inputs)?;
         Ok(Destination {
             staged: Some(staged),
             writer: Box::new(file),

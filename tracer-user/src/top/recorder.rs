@@ -9,6 +9,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::task::JoinHandle;
 
+use crate::signals::Dispositions;
+
 /// A recording that is forgotten, or whose screen is killed, must not fill the disk.
 const LIMIT_SECONDS: u64 = 30;
 
@@ -25,7 +27,10 @@ impl Recorder {
     pub fn start(pid: u32, narrow: bool, probes: &calls::Options) -> Result<Self> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let file = format!("gputrace-{pid}-{}.pftrace", time.replace(['-', ':'], ""));
-        let child = tokio::process::Command::new(std::env::current_exe()?)
+        let mut command = tokio::process::Command::new(std::env::current_exe()?);
+        // It must hear the signal that stops it, even one that we were told to ignore.
+        Dispositions::default().give_to(command.as_std_mut());
+        let child = command
             .args(["record", "-p", &pid.to_string(), "-o", &file])
             .args(["-d", &LIMIT_SECONDS.to_string()])
             .args(["--sched", if narrow { "target" } else { "all" }])

@@ -10,7 +10,6 @@ use caps::Capability::{self, CAP_DAC_READ_SEARCH, CAP_PERFMON, CAP_SYS_ADMIN, CA
 use gputrace_analysis::summary::{self, Snapshot, Summary};
 use gputrace_record::devices::{self, Device};
 use gputrace_record::kernel::{self, clock, privileges};
-use gputrace_record::process::{Interrupts, raise_file_limit};
 use gputrace_record::sensors::{Catalogue, Monitor};
 use gputrace_record::sources::{Role, Sched, Settings, Source, calls, sdk::Switches};
 use gputrace_record::tracer::{Prepared, Target, Tracer};
@@ -22,6 +21,7 @@ use super::metrics::Metrics;
 use super::readings::{self, Reading};
 use super::tasks::{self, Tasks};
 use super::web::Recent;
+use crate::signals::{Interrupts, Set};
 
 /// What the process table needs beside jobs. No other source runs, as this may go on for days.
 const PROCESS_SOURCES: [&str; 7] = [
@@ -76,7 +76,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn start(options: Options) -> Result<Self> {
-        let interrupts = Interrupts::listen()?;
+        let interrupts = Interrupts::listen(Set::ending())?;
         let pids = options.pids.iter();
         let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
         let pids: Vec<u32> = pids.collect::<Result<_>>()?;
@@ -210,7 +210,7 @@ impl Watch {
             };
             tokio::select! {
                 biased;
-                () = self.interrupts.next() => break,
+                _ = self.interrupts.next() => break,
                 reading = self.sensors.recv() => {
                     let reading = reading.context("the sensors are no longer read")?;
                     if let Some(summary) = self.keep(reading) {
@@ -328,9 +328,7 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
             || extras.contains(&source.name)
             || settings.asks_for(source)
     };
-    let prepared = raise_file_limit().map_err(anyhow::Error::from);
-    (prepared.and_then(|()| Prepared::with(&settings, wanted)))
-        .map_err(|error| format!("Cannot trace: {error:#}."))
+    Prepared::with(&settings, wanted).map_err(|error| format!("Cannot trace: {error:#}."))
 }
 
 struct Live {

@@ -1,18 +1,21 @@
 //! Probes each source, loads the programs with what the probes found, and attaches them.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use gputrace_counters::Selection;
-use gputrace_ebpf::config::Config;
+use gputrace_ebpf::config::{Config, call_graph};
 use gputrace_stacks::Files;
+use nix::errno::Errno;
 
 use crate::devices::{self, Device};
 use crate::kernel::{self, Kernel, Programs, Unavailable};
 use crate::pipeline::{Feed, Inbox};
-use crate::sources::{Probe, Role, Running, SOURCES, Settings, Source, Start};
+use crate::process;
+use crate::sources::{CallGraph, Probe, Role, Running, SOURCES, Settings, Source, Start};
 
 /// Everything is attached, and nothing is recorded yet.
 pub struct Prepared {
@@ -23,6 +26,8 @@ pub struct Prepared {
     pub(super) inbox: Option<Inbox>,
     pub(super) files: Arc<Files>,
     pub(super) settings: Settings,
+    /// Whether frame pointers stand in for the stack copies that were asked for.
+    avoids_copies: bool,
     pub(super) sample_hz: u64,
     pub(super) counters: Vec<Selection>,
     pub devices: Vec<Device>,
@@ -48,10 +53,21 @@ impl Prepared {
     pub fn with(settings: &Settings, wanted: impl Fn(&Source) -> bool) -> Result<Self> {
         kernel::check_privileges()?;
         kernel::check_restrictions()?;
+        process::raise_file_limit()?;
+        let mut settings = settings.clone();
+        let avoids_copies =
+            settings.call_graph.mode == call_graph::COPY && kernel::stack_copies_can_lock_up();
+        if avoids_copies {
+            settings.call_graph = CallGraph::FRAME_POINTERS;
+        }
         let (kernel, devices) = (Kernel::load()?, devices::discover(Path::new("/sys")));
         let counters = settings.counters.select()?;
         let mut skipped = Vec::new();
         let mut skip = |source: &'static Source, why: Unavailable| {
+            // The source is not at fault, and its own advice would mislead.
+            if why.reason.contains(Errno::EMFILE.desc()) {
+                return Err(io::Error::from(Errno::EMFILE).into());
+            }
             if source.role == Role::Required || settings.asks_for(source) {
                 bail!("the source {} cannot start: {why}", source.name);
             }
@@ -66,7 +82,7 @@ impl Prepared {
                 .map_or(&[][..], |request| &request.arguments);
             let mut probe = Probe {
                 kernel: &kernel,
-                settings,
+                settings: &settings,
                 devices: &devices,
                 counters: &counters,
                 arguments,
@@ -101,7 +117,7 @@ impl Prepared {
                 )?,
             }
         }
-        let settings = settings.clone();
+        process::check_spare_descriptors()?;
         Ok(Self {
             running,
             programs,
@@ -109,6 +125,7 @@ impl Prepared {
             inbox: Some(inbox),
             files,
             settings,
+            avoids_copies,
             sample_hz,
             counters,
             devices,
@@ -153,6 +170,11 @@ impl Prepared {
         let mut lines: Vec<_> = failed
             .map(|(source, why)| format!("skipping {}: {why}", source.name))
             .collect();
+        lines.extend(self.avoids_copies.then(|| {
+            "stacks follow frame pointers only, as copying them can lock this kernel up; \
+             update it to 6.1.36, 6.3.10 or 6.4 and later"
+                .into()
+        }));
         if !self
             .running
             .iter()

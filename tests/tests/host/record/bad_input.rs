@@ -1,10 +1,8 @@
 //! Bad input gets one clear line and a failing status, and leaves an existing trace alone.
 
 use std::fs;
-use std::process::Command;
 
 use anyhow::Result;
-use gputrace_tests::{gputrace, quote};
 
 use super::{Place, text};
 
@@ -79,31 +77,5 @@ fn each_mistake_is_named_and_changes_nothing() -> Result<()> {
         );
         assert_eq!(place.folder.path().read_dir()?.count(), 2, "{arguments:?}");
     }
-    Ok(())
-}
-
-/// `script` gives the command a terminal.
-fn on_terminal(place: &Place, arguments: &str) -> Result<String> {
-    let command = format!(
-        "stty cols 100; {} record --sched target {arguments}",
-        quote(gputrace())
-    );
-    let output = Command::new("script")
-        .args(["-qc", &command, "/dev/null"])
-        .env("TERM", "xterm")
-        .current_dir(&place.folder)
-        .output()?;
-    Ok(text(&output.stdout).into())
-}
-
-#[test]
-fn a_terminal_gets_a_status_line_and_never_the_trace() -> Result<()> {
-    let place = Place::new();
-    assert!(on_terminal(&place, "-o - -- true")?.contains("standard output is a terminal"));
-    let shown = on_terminal(&place, "-- sleep 0.5")?;
-    assert!(
-        shown.contains("00:00:00") && shown.contains(" written  0 lost"),
-        "{shown}"
-    );
     Ok(())
 }

@@ -2,18 +2,24 @@
 
 mod accuracy;
 mod bad_input;
+mod command;
 mod endings;
 mod flight;
 mod pages;
+mod privacy;
+mod resources;
 mod root;
 mod strain;
 mod targets;
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use gputrace_tests::gputrace;
+use gputrace_trace::Item;
+use gputrace_trace::perfetto::Reader;
 use tempfile::TempDir;
 
 /// A folder with a trace in it.
@@ -29,6 +35,10 @@ impl Place {
             trace: folder.path().join("gputrace.pftrace"),
             folder,
         }
+    }
+
+    fn at(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     fn record(&self, arguments: &[&str]) -> Command {
@@ -52,6 +62,11 @@ fn has_bytes(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.len() > 0)
 }
 
+fn is_whole(trace: &Path) -> bool {
+    let last = Reader::open(trace).into_iter().flatten().last();
+    matches!(last, Some(Ok(Item::End(_))))
+}
+
 #[track_caller]
 fn wait_until(mut done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
@@ -66,7 +81,16 @@ struct Guarded(Option<Child>);
 
 impl Guarded {
     fn spawn(command: &mut Command) -> Self {
-        Self(Some(command.spawn().unwrap()))
+        // A script's background job ignores these, and the tracer would go on ignoring them.
+        let heed = || {
+            for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                // SAFETY: no handler is installed.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only system calls.
+        Self(Some(unsafe { command.pre_exec(heed) }.spawn().unwrap()))
     }
 
     fn child(&mut self) -> &mut Child {
@@ -80,6 +104,12 @@ impl Guarded {
     fn signal(&mut self, signal: i32) {
         // SAFETY: the call takes no pointer, and the process is our child and not yet reaped.
         assert_eq!(unsafe { libc::kill(self.child().id() as i32, signal) }, 0);
+    }
+
+    /// For a process that leads a group.
+    fn signal_group(&mut self, signal: i32) {
+        // SAFETY: the call takes no pointer, and the process is our child and not yet reaped.
+        assert_eq!(unsafe { libc::killpg(self.child().id() as i32, signal) }, 0);
     }
 
     #[track_caller]

@@ -6,6 +6,7 @@ mod figures;
 mod files;
 mod lifetimes;
 mod open;
+mod outputs;
 mod scene;
 mod sql;
 mod views;

@@ -1,35 +1,42 @@
 //! `record -- COMMAND` without privileges. Only the tracer runs under sudo. This process keeps the
 //! output file and the command, which so keeps its user and its whole environment.
 //!
-//! The tracer raises SIGUSR2 here once it is recording, and finishes when its standard input closes.
+//! The tracer raises SIGURG here once it is recording, and finishes when its standard input closes.
 //! A byte on that input stands for a SIGUSR1, which this process may not send to root's.
 
-use std::ffi::OsString;
-use std::fmt;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use gputrace_record::sources::process::snapshot;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use super::command::{Command, exit_code};
-use super::{Interrupts, flight::Requests, output::Output};
+use super::{INTERRUPTED, flight::Requests, output::Output};
+use crate::signals::{Dispositions, Interrupts, Set};
+
+/// No signal that ends a process will do, as a user may send any of those.
+const READY: Signal = Signal::SIGURG;
 
 pub async fn record(
     command: &mut Command,
     path: &Path,
+    inputs: &[PathBuf],
+    duration: Option<Duration>,
     interrupts: &mut Interrupts,
     mut requests: Requests,
 ) -> Result<ExitCode> {
-    let (mut output, file) = Output::create(path)?;
-    let mut ready = signal(SignalKind::user_defined2())?;
+    let (mut output, file) = Output::create(path, inputs)?;
+    let mut ready = Interrupts::listen(Set::of(&[READY as i32]))?;
     // The last -o wins.
     let options = std::env::args_os().skip(1).take_while(|word| word != "--");
     let ours = [
@@ -40,7 +47,9 @@ pub async fn record(
     ];
     let mut beside = OsString::from("--dumps-beside=");
     beside.push(path);
-    let mut tracer = tokio::process::Command::new("sudo")
+    let mut sudo = tokio::process::Command::new("sudo");
+    Dispositions::inherited().give_to(sudo.as_std_mut());
+    let mut tracer = sudo
         .args([
             "--prompt=[sudo] password for %p, to run the tracer as root: ",
             "--",
@@ -52,28 +61,50 @@ pub async fn record(
         .stdout(file)
         .spawn()
         .context("tracing needs root, and sudo cannot be started; run gputrace as root")?;
+    // It holds the output open, and the reader of a pipe waits until every writer has closed it.
+    drop(sudo);
     let mut leash = tracer.stdin.take().expect("it is piped");
-    tokio::select! {
-        _ = ready.recv() => {}
-        _ = tracer.wait() => bail!("tracing needs root, and the tracer did not start under sudo"),
+    let has_started = tokio::select! {
+        biased;
+        _ = interrupts.next() => None,
+        _ = ready.next() => Some(true),
+        _ = tracer.wait() => Some(false),
+    };
+    if has_started.is_none() || interrupts.take().is_some() {
+        // This ends a password prompt. Later sudo may be root's, and the closed leash does it.
+        let _ = tracer
+            .id()
+            .map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGTERM));
+        drop(leash);
+        tracer.wait().await?;
+        bail!(INTERRUPTED);
     }
+    ensure!(
+        has_started == Some(true),
+        "tracing needs root, and the tracer did not start under sudo"
+    );
     command.spawn(output.is_standard_output())?;
-    output.commit()?;
-    loop {
+    let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
+    let (committed, mut signal) = (output.commit(), None);
+    while committed.is_ok() && signal.is_none() {
         tokio::select! {
             _ = command.wait() => break,
             _ = tracer.wait() => break,
-            () = interrupts.next() => break,
+            received = interrupts.next() => signal = Some(received),
             () = requests.next(None) => drop(leash.write_u8(0).await),
         }
     }
     drop(leash);
     let status = tracer.wait().await?;
-    if !status.success() {
-        return Ok(exit_code(status));
+    if status.success() && committed.is_ok() {
+        output.announce();
+        return command.conclude(signal, interrupts).await;
     }
-    output.announce();
-    command.conclude(interrupts).await
+    if signal.is_none() {
+        signal = command.run_on(deadline, interrupts).await;
+    }
+    command.conclude(signal, interrupts).await?;
+    committed.map(|()| exit_code(status))
 }
 
 /// The unprivileged process, as the tracer sees it.
@@ -108,24 +139,22 @@ impl Launcher {
         ancestors
             .find(|&pid| pid == self.pid && pid > 1)
             .context("the launcher has gone")?;
-        Ok(kill(Pid::from_raw(self.pid as i32), Signal::SIGUSR2)?)
+        Ok(kill(Pid::from_raw(self.pid as i32), READY)?)
     }
 
     pub async fn ended(&mut self) {
         let _ = self.input_open.changed().await;
     }
-}
 
-/// The command, which follows `--` in the launcher's arguments.
-impl fmt::Display for Launcher {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+    pub fn has_ended(&self) -> bool {
+        self.input_open.has_changed().is_err()
+    }
+
+    /// The command, which follows `--` in the launcher's arguments.
+    pub fn words(&self) -> Vec<OsString> {
         let arguments = snapshot::arguments(self.pid);
-        let arguments = String::from_utf8_lossy(&arguments);
-        let words: Vec<_> = arguments
-            .split_terminator('\0')
-            .skip_while(|&word| word != "--")
-            .skip(1)
-            .collect();
-        write!(formatter, "{}", words.join(" "))
+        let words = (arguments.strip_suffix(b"\0").unwrap_or_default()).split(|&byte| byte == 0);
+        let command = words.skip_while(|&word| word != b"--").skip(1);
+        command.map(|word| OsStr::from_bytes(word).into()).collect()
     }
 }

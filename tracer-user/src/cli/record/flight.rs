@@ -12,10 +12,10 @@ use anyhow::{Result, anyhow, ensure};
 use gputrace_analysis::flight::{Excerpt, Limits, Notice, Options, Recorder, Trigger};
 use gputrace_record::kernel::clock;
 use gputrace_trace::units;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 
 use super::output::Output;
+use crate::signals::{Interrupts, Set};
 
 const SMALLEST_WINDOW: u64 = 1 << 20;
 /// Writing a trace must not cause the next spike.
@@ -57,9 +57,11 @@ impl Args {
         self.keep.is_some()
     }
 
-    pub fn listen(&self) -> std::io::Result<Requests> {
-        let listen = || signal(SignalKind::user_defined1());
-        Ok(Requests(self.is_on().then(listen).transpose()?))
+    /// The signals that end the recording, and those that ask for a dump.
+    pub fn listen(&self) -> std::io::Result<(Interrupts, Requests)> {
+        let requests = Set::from_iter(self.is_on().then_some(libc::SIGUSR1));
+        let interrupts = Interrupts::listen(Set::ending().without(requests))?;
+        Ok((interrupts, Requests(Interrupts::listen(requests)?)))
     }
 
     pub fn misuse(&self, output: &Path) -> Option<&'static str> {
@@ -104,17 +106,14 @@ impl Args {
     }
 }
 
-/// SIGUSR1, which without `--keep` is left to end the process as usual.
-pub struct Requests(Option<Signal>);
+/// SIGUSR1, which without `--keep` ends the recording as other signals do.
+pub struct Requests(Interrupts);
 
 impl Requests {
     pub async fn next(&mut self, forwarded: Option<Arc<Notify>>) {
-        let Some(signal) = &mut self.0 else {
-            return std::future::pending().await;
-        };
         let forwarded = forwarded.unwrap_or_default();
         tokio::select! {
-            _ = signal.recv() => {}
+            _ = self.0.next() => {}
             () = forwarded.notified() => {}
         }
     }
@@ -187,7 +186,7 @@ impl Files {
 
     fn dump(&mut self, excerpt: &Excerpt, trigger: &Trigger) -> Result<String> {
         let path = self.free_path();
-        let (mut output, file) = Output::create(&path)?;
+        let (mut output, file) = Output::create(&path, &[])?;
         self.write(excerpt, &file, &path)?;
         output.commit()?;
         Ok(format!(

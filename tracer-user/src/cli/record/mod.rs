@@ -9,6 +9,7 @@ mod rocprof;
 mod selection;
 mod status;
 mod stream;
+mod witness;
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -17,23 +18,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use caps::Capability::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
 use gputrace_analysis::why::Explaining;
 use gputrace_record::kernel;
-use gputrace_record::process::{Interrupts, raise_file_limit};
 use gputrace_record::sources::Settings;
 use gputrace_record::tracer::{Prepared, Tracer};
 use gputrace_trace::Sink;
 use gputrace_trace::perfetto::Writer;
 use gputrace_trace::text::duration;
+use tokio::time::Instant;
 
-use self::{
-    flight::Flight, output::Output, selection::Selection, status::StatusLine, stream::Stream,
-};
-use super::say;
+use self::flight::{Flight, Requests};
+use self::{output::Output, selection::Selection, status::StatusLine, stream::Stream};
+use super::{explain, say};
+use crate::signals::{Interrupts, Signal};
 
 const TICK: Duration = Duration::from_millis(100);
+const INTERRUPTED: &str = "interrupted before the recording began; no file was changed";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -66,10 +68,18 @@ fn drop_privileges(tracer: &Tracer, selection: &Selection, writes_later: bool) -
     kernel::privileges::keep_only(needed)
 }
 
+async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => pending().await,
+    }
+}
+
 impl Args {
     pub async fn run(mut self) -> Result<ExitCode> {
+        let (interrupts, requests) = self.flight.listen()?;
         if !self.rocprof || self.target.is_empty() {
-            return self.record().await;
+            return self.record(interrupts, requests).await;
         }
         let counters = gputrace_counters::dispatch::take_hardware_counters(
             &mut self.settings.counters.names,
@@ -77,15 +87,24 @@ impl Args {
         )?;
         // The process that started us runs the command, and imports.
         if self.target.launcher.is_some() {
-            return self.record().await;
+            return self.record(interrupts, requests).await;
         }
-        let rocprof = rocprof::Rocprof::wrap(&mut self.target.command, counters, &self.output)?;
+        let rocprof = rocprof::Rocprof::wrap(
+            &mut self.target.command,
+            counters,
+            &self.output,
+            self.settings.arguments,
+        )?;
         let definitions = self.settings.counters.definitions.clone();
-        let status = self.record().await?;
+        let status = self.record(interrupts, requests).await?;
         rocprof.import(&definitions).map(|()| status)
     }
 
-    async fn record(mut self) -> Result<ExitCode> {
+    async fn record(
+        mut self,
+        mut interrupts: Interrupts,
+        mut requests: Requests,
+    ) -> Result<ExitCode> {
         if self.target.is_empty() {
             say("say what to record: -p PID, --name GLOB, --cgroup PATH, -a, or -- COMMAND");
             return Ok(ExitCode::from(super::WRONG_USAGE));
@@ -94,24 +113,32 @@ impl Args {
             say(problem);
             return Ok(ExitCode::from(super::WRONG_USAGE));
         }
-        let mut requests = self.flight.listen()?;
         let mut selection = Selection::resolve(&self.target)?;
-        let mut interrupts = Interrupts::listen()?;
         let sdk = self
             .settings
             .request(&gputrace_record::sources::sdk::SOURCE);
-        if let Selection::Command(command) = &mut selection
-            && sdk.is_none_or(|request| !request.is_off())
-        {
-            command.announce_tracer();
-        }
-        if let (Selection::Command(command), Err(_)) = (&mut selection, kernel::check_privileges())
-        {
-            return elevate::record(command, &self.output, &mut interrupts, requests).await;
+        let mut inputs = self.settings.counters.definitions.clone();
+        if let Selection::Command(command) = &mut selection {
+            inputs.push(command.program().into());
+            command.watch_group();
+            if sdk.is_none_or(|request| !request.is_off()) {
+                command.announce_tracer();
+            }
+            if kernel::check_privileges().is_err() {
+                let (path, interrupts) = (&self.output, &mut interrupts);
+                return elevate::record(
+                    command,
+                    path,
+                    &inputs,
+                    self.duration,
+                    interrupts,
+                    requests,
+                )
+                .await;
+            }
         }
         kernel::check_privileges()?;
-        let (mut output, file) = Output::create(&self.output)?;
-        raise_file_limit()?;
+        let (mut output, file) = Output::create(&self.output, &inputs)?;
         self.settings.system_wide = matches!(selection, Selection::All);
         self.settings.launches =
             matches!(selection, Selection::Command(_) | Selection::Launcher(_));
@@ -119,7 +146,7 @@ impl Args {
         prepared.warnings().iter().for_each(say);
         let target = tokio::select! {
             target = selection.find() => target?,
-            () = interrupts.next() => anyhow::bail!("interrupted before any process matched"),
+            _ = interrupts.next() => bail!(INTERRUPTED),
         };
 
         let is_ending = Arc::new(AtomicBool::new(false));
@@ -131,10 +158,19 @@ impl Args {
             let written = writer.written();
             (Box::new(Explaining::new(writer)), written, None)
         };
-        let mut tracer = prepared.start(&target, selection.to_string(), sink)?;
+        let mut tracer = prepared.start(&target, selection.title(self.settings.arguments), sink)?;
+        // A stream's reader may have seen the trace begin, and then must see it end.
+        let can_withdraw = self.settings.launches || output.is_staged();
+        let is_orphaned = selection
+            .launcher()
+            .is_some_and(|launcher| launcher.has_ended());
+        if is_orphaned || can_withdraw && interrupts.take().is_some() {
+            bail!(INTERRUPTED);
+        }
         selection.launch(&output)?;
-        output.commit()?;
-        drop_privileges(&tracer, &selection, self.rocprof || self.flight.is_on())?;
+        let begun = output.commit().and_then(|()| {
+            drop_privileges(&tracer, &selection, self.rocprof || self.flight.is_on())
+        });
         let status = StatusLine::new(&selection, tracer.progress(), written.clone());
         if let Some(flight) = &flight {
             let launcher = selection.launcher().map(|launcher| launcher.pid);
@@ -144,39 +180,49 @@ impl Args {
             .launcher()
             .map(|launcher| launcher.requests.clone());
 
-        let limit = async {
-            match self.duration {
-                Some(duration) => tokio::time::sleep(duration).await,
-                None => pending().await,
-            }
-        };
-        let (mut limit, mut tick) = (std::pin::pin!(limit), tokio::time::interval(TICK));
-        loop {
-            tokio::select! {
-                () = &mut limit => break,
-                () = interrupts.next() => break,
-                () = selection.ended() => break,
-                () = tracer.failed() => break,
-                () = requests.next(forwarded.clone()) => flight.iter().for_each(Flight::request_dump),
-                _ = tick.tick() => {
-                    flight.iter().flat_map(Flight::messages).for_each(|line| status.say(&line));
-                    tracer.adopt(selection.newcomers())?;
-                    tracer.follow_machine()?.iter().for_each(|line| status.say(line));
-                    status.update();
+        let deadline = (self.duration).and_then(|duration| Instant::now().checked_add(duration));
+        let mut tick = tokio::time::interval(TICK);
+        let follow = async {
+            begun?;
+            loop {
+                tokio::select! {
+                    () = until(deadline) => return Ok(None),
+                    signal = interrupts.next() => return match signal.is_cpu_limit() {
+                        true => Err(anyhow!("the tracer has used up its CPU time; raise the limit with `ulimit -t`")),
+                        false => Ok(Some(signal)),
+                    },
+                    () = selection.ended() => return Ok(None),
+                    () = tracer.failed() => return Ok(None),
+                    () = requests.next(forwarded.clone()) => flight.iter().for_each(Flight::request_dump),
+                    _ = tick.tick() => {
+                        flight.iter().flat_map(Flight::messages).for_each(|line| status.say(&line));
+                        tracer.adopt(selection.newcomers())?;
+                        tracer.follow_machine()?.iter().for_each(|line| status.say(line));
+                        status.update();
+                    }
                 }
             }
-        }
+        };
+        let ending: Result<Option<Signal>> = follow.await;
         is_ending.store(true, Relaxed);
         let outcome = tracer.finish();
         drop(status);
         let outcome =
             outcome.and_then(|outcome| flight.map(Flight::finish).transpose().and(Ok(outcome)));
-        if let Ok(outcome) = &outcome {
+        if let Some(outcome) = outcome.as_ref().ok().filter(|_| !output.is_staged()) {
             status::summarise(outcome, written.load(Relaxed));
             output.announce();
         }
-        // A failed recording is no reason to end the user's program.
-        outcome?;
-        selection.conclude(&mut interrupts).await
+        let mut signal = ending.as_ref().ok().copied().flatten();
+        let result = ending.and(outcome);
+        let Selection::Command(command) = &mut selection else {
+            return result.map(|_| ExitCode::SUCCESS);
+        };
+        if let (Err(error), None, Some(_)) = (&result, signal, command.pid()) {
+            say(format!("{command} runs on unrecorded: {}", explain(error)));
+            signal = command.run_on(deadline, &mut interrupts).await;
+        }
+        let code = command.conclude(signal, &mut interrupts).await;
+        result.and(code)
     }
 }

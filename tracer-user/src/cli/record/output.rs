@@ -4,8 +4,9 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,6 +15,23 @@ use gputrace_stacks::descriptor_path;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::folder;
+
+/// The files that are staged. It is locked while one is made or moved.
+static PARTIALS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn partials() -> MutexGuard<'static, Vec<PathBuf>> {
+    PARTIALS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Removes every staged file, for a process that is about to die. No other is made or moved for as
+/// long as the result is kept.
+pub fn discard_all() -> MutexGuard<'static, Vec<PathBuf>> {
+    let partials = partials();
+    for partial in partials.iter() {
+        let _ = fs::remove_file(partial);
+    }
+    partials
+}
 
 pub struct Output {
     /// `None` for standard output.
@@ -29,7 +47,9 @@ struct Staged {
 }
 
 impl Output {
-    pub fn create(path: &Path) -> Result<(Self, File)> {
+    /// `inputs` are all the files that the command reads.
+    pub fn create(path: &Path, inputs: &[PathBuf]) -> Result<(Self, File)> {
+        Self::check(path, inputs)?;
         let mut output = Self {
             destination: None,
             staged: None,
@@ -72,12 +92,14 @@ impl Output {
             std::process::id(),
             gputrace_record::kernel::clock::now()
         ));
+        let mut partials = partials();
         let file = OpenOptions::new()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(&partial);
         let file = file.map_err(|error| anyhow!("{error}; {ELSEWHERE}"))?;
+        partials.push(partial.clone());
         self.staged = Some(Staged {
             _folder: folder,
             partial,
@@ -96,11 +118,16 @@ impl Output {
         self.destination.is_none()
     }
 
+    /// Whether nothing has reached the destination yet.
+    pub fn is_staged(&self) -> bool {
+        self.staged.is_some()
+    }
+
     pub fn commit(&mut self) -> Result<()> {
         let (Some(staged), Some(destination)) = (&self.staged, &self.destination) else {
             return Ok(());
         };
-        let old = |path: &Path| path.with_added_extension("old");
+        let locked = partials();
         if staged.finished.exists() {
             fs::rename(&staged.finished, old(&staged.finished)).with_context(|| {
                 format!(
@@ -111,6 +138,7 @@ impl Output {
         }
         fs::rename(&staged.partial, &staged.finished)
             .with_context(|| format!("cannot write {}", destination.display()))?;
+        drop(locked);
         self.staged = None;
         Ok(())
     }
@@ -125,14 +153,28 @@ impl Output {
         Ok(())
     }
 
-    /// Fails if `path` is one of `inputs`.
-    pub fn refuse_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
-        let real = path.canonicalize().ok();
-        ensure!(
-            real.is_none() || inputs.iter().all(|input| input.canonicalize().ok() != real),
-            "the output, {}, is also an input; choose another file with -o",
-            path.display()
-        );
+    /// Fails if writing `path` would change or replace one of `inputs`, under any of its names.
+    /// `-` is standard output for the one, and standard input for the others.
+    pub fn check(path: &Path, inputs: &[PathBuf]) -> Result<()> {
+        let input_at = |file| {
+            let is_it = |input: &&PathBuf| identity(input, "/dev/stdin") == Some(file);
+            inputs.iter().find(is_it).map(|input| input.display())
+        };
+        let Some(existing) = identity(path, "/dev/stdout") else {
+            return Ok(());
+        };
+        if let Some(input) = input_at(existing) {
+            bail!("the output is the input {input} itself; choose another file with -o");
+        }
+        if path != "-"
+            && let Some(input) = identity(&old(path), "").and_then(input_at)
+        {
+            bail!(
+                "keeping {} as {} would destroy the input {input}; choose another file with -o",
+                path.display(),
+                old(path).display()
+            );
+        }
         Ok(())
     }
 
@@ -145,6 +187,17 @@ impl Output {
             ));
         }
     }
+}
+
+fn old(path: &Path) -> PathBuf {
+    path.with_added_extension("old")
+}
+
+/// The device and inode of a regular file. `dash` is what the path `-` stands for.
+pub fn identity(path: &Path, dash: &str) -> Option<(u64, u64)> {
+    let path = if path == "-" { Path::new(dash) } else { path };
+    let file = path.metadata().ok().filter(fs::Metadata::is_file)?;
+    Some((file.dev(), file.ino()))
 }
 
 /// Opens a FIFO or a device. Whoever owns a FIFO can read it.
@@ -178,10 +231,10 @@ fn open_special(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-impl Drop for Output {
+impl Drop for Staged {
     fn drop(&mut self) {
-        if let Some(staged) = &self.staged {
-            let _ = fs::remove_file(&staged.partial);
-        }
+        let mut partials = partials();
+        let _ = fs::remove_file(&self.partial);
+        partials.retain(|partial| *partial != self.partial);
     }
 }

@@ -13,7 +13,7 @@ use gputrace_trace::perfetto::{Reader, Writer};
 use nix::unistd::setfsuid;
 
 use super::command::Command;
-use super::output::Output;
+use super::{output::Output, selection};
 use crate::cli::{import, say};
 
 const PROGRAM: &str = "rocprofv3";
@@ -34,12 +34,14 @@ impl Rocprof {
         command: &mut Vec<OsString>,
         counters: impl IntoIterator<Item = String>,
         trace: &Path,
+        with_arguments: bool,
     ) -> Result<Self> {
         ensure!(
             trace != "-" && trace.metadata().ok().is_none_or(|file| file.is_file()),
             "--rocprof adds to the trace after the run, so it must be a file; name one with -o"
         );
-        let target = Command::new(command)?.to_string();
+        Output::check(trace, &[Command::new(command)?.program().into()])?;
+        let target = selection::title(command, with_arguments);
         let installed = gputrace_record::vendor::rocm_folder()
             .join("bin")
             .join(PROGRAM);
@@ -96,7 +98,7 @@ impl Rocprof {
             say("rocprofv3 wrote nothing: the command used no GPU through ROCm, or was killed");
             return Ok(());
         }
-        let (mut output, file) = Output::create(&self.trace)?;
+        let (mut output, file) = Output::create(&self.trace, &[])?;
         let retitle = |mut item: Result<Item>| {
             if let Ok(Item::Session(session)) = &mut item {
                 session.target.clone_from(&self.target);

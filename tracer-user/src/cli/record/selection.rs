@@ -1,11 +1,10 @@
 //! Which processes to record, and when they have ended.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::future::pending;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +12,8 @@ use gputrace_record::sources::process::snapshot;
 use gputrace_record::tracer::Target;
 use tokio::io::unix::AsyncFd;
 
-use super::{Interrupts, command::Command, elevate, output::Output};
+use super::command::{Command, sudo_above};
+use super::{elevate, output::Output};
 use crate::cli::say;
 use crate::top::process_of;
 
@@ -175,13 +175,42 @@ impl Selection {
         }
     }
 
-    /// The exit status, once the trace is whole.
-    pub async fn conclude(&mut self, interrupts: &mut Interrupts) -> Result<ExitCode> {
+    /// What the trace says was recorded.
+    pub fn title(&self, with_arguments: bool) -> String {
         match self {
-            Self::Command(command) => command.conclude(interrupts).await,
-            _ => Ok(ExitCode::SUCCESS),
+            Self::Command(command) => title(command.words(), with_arguments),
+            Self::Launcher(launcher) => title(&launcher.words(), with_arguments),
+            _ => self.to_string(),
         }
     }
+
+    /// Whether the target may be writing to the terminal that we are on.
+    pub fn shares_terminal(&self) -> bool {
+        let terminal = |pid: u32| {
+            let stat = procfs::process::Process::new(pid as i32)
+                .ok()?
+                .stat()
+                .ok()?;
+            Some(stat.tty_nr).filter(|&device| device != 0)
+        };
+        match self {
+            Self::Command(_) | Self::Launcher(_) => true,
+            Self::Cgroup(_) | Self::All => false,
+            Self::Processes(found) | Self::Name(_, found) => {
+                // sudo may give us a terminal of its own, which it copies to the user's.
+                let pids = [std::process::id()].into_iter().chain(sudo_above());
+                let ours: Vec<_> = pids.filter_map(terminal).collect();
+                (found.iter().filter_map(|process| terminal(process.pid)))
+                    .any(|theirs| ours.contains(&theirs))
+            }
+        }
+    }
+}
+
+pub fn title(command: &[OsString], with_arguments: bool) -> String {
+    let count = if with_arguments { command.len() } else { 1 };
+    let words = command.get(..count).unwrap_or_default();
+    words.join(OsStr::new(" ")).display().to_string()
 }
 
 impl fmt::Display for Selection {
@@ -198,8 +227,7 @@ impl fmt::Display for Selection {
             Self::Name(pattern, found) => write!(formatter, "{pattern} (pid {})", pids(found)),
             Self::Cgroup(folder) => write!(formatter, "cgroup {}", folder.display()),
             Self::All => write!(formatter, "every process"),
-            Self::Command(command) => write!(formatter, "{command}"),
-            Self::Launcher(launcher) => write!(formatter, "{launcher}"),
+            Self::Command(_) | Self::Launcher(_) => write!(formatter, "{}", self.title(false)),
         }
     }
 }

@@ -11,7 +11,8 @@ use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use super::selection::Selection;
 use crate::cli::say;
 
-/// Drawn only on a terminal.
+/// Drawn only on a terminal, and not on the target's: each redrawing erases the line that the cursor
+/// is on, which may be a prompt or what the user has typed.
 pub struct StatusLine {
     line: ProgressBar,
     progress: Arc<Progress>,
@@ -21,7 +22,10 @@ pub struct StatusLine {
 impl StatusLine {
     pub fn new(selection: &Selection, progress: Arc<Progress>, written: Arc<AtomicU64>) -> Self {
         say(format!("recording {selection}; Ctrl-C stops"));
-        let line = ProgressBar::new_spinner();
+        let line = match selection.shares_terminal() {
+            true => ProgressBar::hidden(),
+            false => ProgressBar::new_spinner(),
+        };
         line.set_style(
             ProgressStyle::with_template("{elapsed_precise}  {wide_msg}")
                 .expect("the template is valid"),
