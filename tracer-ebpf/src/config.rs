@@ -38,6 +38,8 @@ pub mod blocks {
     pub const ALL: u32 = 1;
     /// Only waits for the GPU, and without stacks: a live view cannot wait for their symbols.
     pub const GPU: u32 = 2;
+    /// Every block, but only those that a census finds have stacks.
+    pub const TIMES: u32 = 3;
 }
 
 /// Values of [`Config::call_graph`].
@@ -116,7 +118,7 @@ macro_rules! layout {
 layout! {
     /// `task_struct` and what it points to.
     TaskLayout {
-        pid, tgid, flags, prio, cpu, comm, exit_state, group_leader, real_parent, signal, mm,
+        pid, tgid, flags, state, prio, cpu, comm, exit_state, group_leader, real_parent, signal, mm,
         fs_base, gs_base, thread_pid, signal_live, mm_start_stack, mm_arg_start, mm_arg_end, pid_level,
         pid_numbers, upid_size, upid_nr, upid_ns, namespace_inode,
     }

@@ -27,6 +27,8 @@ programs! {
     WakingNew = on_waking_new,
     Resume = on_resume,
     ResumeProbe = on_resume_probe,
+    Census = take_census,
+    CensusWithStacks = take_census_with_stacks,
     Sample = on_sample,
     NameAddress = name_address,
     Present = on_present,

@@ -55,6 +55,8 @@ pub mod kind {
 
     /// A [`BlockRecord`](super::BlockRecord).
     pub const BLOCK: u8 = 50;
+    /// A [`ShortBlocksRecord`](super::ShortBlocksRecord).
+    pub const SHORT_BLOCKS: u8 = 51;
 
     /// [`IncidentRecord`](super::IncidentRecord)s.
     pub const BUFFER_CREATED: u8 = 100;
@@ -91,6 +93,8 @@ pub mod flag {
     pub const LAST_THREAD: u8 = 8;
     /// The user registers are those of 32-bit code.
     pub const COMPAT: u8 = 16;
+    /// The user bytes are a copy of the stack, whatever the call graph mode.
+    pub const COPIED: u8 = 1;
     /// A job had finished by this time, but perhaps long before.
     pub const UPPER_BOUND: u8 = 32;
     /// A job is called done, without an error, although the hardware never had a fence for it.
@@ -312,16 +316,54 @@ pub struct MarkerRecord {
     pub written: u32,
 }
 
+/// Stands for the start of a block that began before the thread was watched.
+pub const BEFORE_RECORDING: u64 = 1;
+/// Blocks of this length and more each have a record and a stack.
+pub const LONG_BLOCK_NS: u64 = 1_000_000;
+
 /// Sent as a target's thread runs again.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct BlockRecord {
     pub header: Header,
-    /// When it left the CPU, or 1 if that was before the recording.
+    /// When it left the CPU, or [`BEFORE_RECORDING`].
     pub since: u64,
+    /// When it got the CPU back, which is just before the header's time.
+    pub until: u64,
     /// The fence that it waited for or that woke it, or zeros.
     pub fence: Fence,
     pub pid: u32,
     /// Zero for an interrupt, or a thread that is not recorded.
     pub waker: u32,
+}
+
+/// The sum of a thread's blocks between two times that have no record of their own.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockSum {
+    pub since: u64,
+    pub until: u64,
+    pub ns: u64,
+}
+
+/// Sent with the stack of the last block in the sum, or without one as the thread exits.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ShortBlocksRecord {
+    pub header: Header,
+    pub sum: BlockSum,
+    pub pid: u32,
+    pub padding: u32,
+}
+
+/// What the census finds of a thread that no record has told yet.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CensusRecord {
+    pub header: Header,
+    /// As [`BlockRecord::since`], or 0 if the thread is not blocked.
+    pub blocked_since: u64,
+    pub short_blocks: BlockSum,
+    pub pid: u32,
+    pub padding: u32,
 }

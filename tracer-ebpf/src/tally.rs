@@ -66,8 +66,8 @@ pub struct ClassTally {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Tally {
     pub classes: [ClassTally; Class::ALL.len()],
-    /// Short blocks that were left out to keep the rate down.
-    pub thinned_blocks: u64,
+    /// Short blocks that went into a sum, to keep the rate down.
+    pub summed_blocks: u64,
     /// Non-zero for each [`Program`] that has run.
     pub fired: [u8; Program::ALL.len().next_multiple_of(8)],
 }

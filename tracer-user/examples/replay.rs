@@ -231,7 +231,7 @@ fn main() -> Result<()> {
     )?;
     let pipeline = std::thread::spawn(move || pipeline.run(session, inbox));
     machine.play(&feed);
-    let stats = pipeline.join().expect("the pipeline panicked")?;
+    let stats = pipeline.join().expect("the pipeline panicked")?.stats;
     ensure!(
         stats["late_events"] + stats["unseen_switches"] == 0,
         "{stats:?}"

@@ -1,6 +1,7 @@
 //! Correlators: state machines with no I/O, clock or kernel in them. Events go in, in time order,
 //! and timeline items come out.
 
+mod blocks;
 mod calls;
 mod counters;
 mod frames;
@@ -18,8 +19,8 @@ use std::sync::Arc;
 use gputrace_counters::{SampleType, Selection, ibs};
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord, KfdRecord,
-    MarkerRecord, SchedRecord, StackRecord, TaskRecord, flag, kind,
+    BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord,
+    KfdRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 use gputrace_trace::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
@@ -132,6 +133,9 @@ impl Correlators {
             let last = header.kind == kind::EXEC || header.flags & flag::LAST_THREAD != 0;
             (self.scopes).exit(ThreadId { pid, tid }, last, header.time, &mut self.items);
         }
+        if header.kind == kind::SEEN && header.flags & flag::TARGET != 0 {
+            self.threads.adopt(header.tid, header.time);
+        }
         self.calls.task(record, &mut self.items);
         self.tasks.record(record, arguments, &mut self.items);
         self.instructions.task(record);
@@ -207,6 +211,19 @@ impl Correlators {
         }
     }
 
+    pub fn short_blocks(&mut self, record: &ShortBlocksRecord) {
+        self.items.push(self.threads.short_blocks(record));
+    }
+
+    pub fn census(&mut self, record: &CensusRecord, stack: Option<Stack>) {
+        self.threads.census(record, stack);
+    }
+
+    /// The census has copied a blocked thread's stack.
+    pub fn blocked_stack(&mut self, record: &StackRecord, data: &[u8]) {
+        self.calls.confirm(record, data);
+    }
+
     pub fn counts(&mut self, record: &CountsRecord) {
         if let Some(threads) = &mut self.thread_counts {
             threads.record(record, &mut self.items);
@@ -263,6 +280,9 @@ impl Correlators {
         if &*loss.class == Class::Calls.name() {
             self.calls.lost(loss.end, &mut self.items);
         }
+        if &*loss.class == Class::Blocks.name() {
+            self.threads.lost_blocks(loss.end);
+        }
         if &*loss.class == Class::Markers.name() {
             self.markers.lost(loss.end);
         }
@@ -314,7 +334,8 @@ impl Correlators {
         self.scopes.finish(time, &self.tasks, &mut self.items);
         self.calls.finish(time, &mut self.items);
         self.frames.advance(time, &mut self.items);
-        self.threads.finish(time, &mut self.jobs, &mut self.items);
+        self.threads
+            .unfinished(time, &mut self.jobs, &mut self.items);
         let first = self.items.len();
         self.jobs.finish(time, &mut self.items);
         self.sum_loads(time, first);
@@ -325,9 +346,14 @@ impl Correlators {
         }
     }
 
-    /// The threads that are waiting for the GPU now, and since when.
-    pub fn open_waits(&self) -> impl Iterator<Item = (ThreadId, u64)> {
-        self.threads.open_waits()
+    /// The blocks, waits, calls, scopes and markers that [`Self::finish`] would close at `time`.
+    pub fn unfinished(&mut self, time: u64) -> Vec<Item> {
+        let mut items = Vec::new();
+        self.markers.clone().finish(time, &mut items);
+        self.scopes.clone().finish(time, &self.tasks, &mut items);
+        self.calls.clone().finish(time, &mut items);
+        self.threads.unfinished(time, &mut self.jobs, &mut items);
+        items
     }
 
     /// What had to be cut short, as a trace's closing counts name it.

@@ -1,17 +1,23 @@
 //! What each thread does about the GPU: its submissions, its waits and its other blocks.
 
-use gputrace_ebpf::record::{BlockRecord, Fence, FenceRecord, Header, StackRecord, flag, kind};
+use gputrace_ebpf::record::{
+    BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, flag,
+    kind,
+};
 use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId, Wait};
 use rustc_hash::FxHashMap;
 
+use super::blocks::Blocks;
 use super::jobs::{Jobs, fence_of};
 
-/// A bystander's exit may go unseen. Past this many threads, those that are not waiting are dropped.
+/// A bystander's exit may go unseen. Past this many threads, those that are not blocked are dropped.
 const MAX_THREADS: usize = 1 << 16;
 
 pub struct Threads {
     start: u64,
     lost_until: u64,
+    /// The same for blocks, or for waits.
+    ends_lost_until: u64,
     marking_drivers: Vec<String>,
     threads: FxHashMap<u32, Pending>,
 }
@@ -26,7 +32,7 @@ struct Pending {
     handoff: Option<(u64, Stack)>,
     submit_call: Option<u64>,
     user_job: Fence,
-    wait: Option<FenceRecord>,
+    blocks: Blocks,
 }
 
 impl Pending {
@@ -38,7 +44,7 @@ impl Pending {
     }
 
     fn take_origin(&mut self) -> Option<Stack> {
-        // A short block may have been thinned, which leaves the hand-off unclaimed.
+        // A short block may have gone into a sum, which leaves the hand-off unclaimed.
         self.handoff
             .take()
             .map(|handoff| handoff.1)
@@ -51,6 +57,7 @@ impl Threads {
         Self {
             start,
             lost_until: 0,
+            ends_lost_until: 0,
             marking_drivers: marking_drivers.into_iter().map(str::to_owned).collect(),
             threads: FxHashMap::default(),
         }
@@ -60,13 +67,12 @@ impl Threads {
         self.marking_drivers.push(driver.into());
     }
 
-    pub fn open_waits(&self) -> impl Iterator<Item = (ThreadId, u64)> {
-        let waits = self.threads.values().filter_map(|pending| pending.wait);
-        // The end of an earlier one may be what was lost.
-        (waits.filter(|wait| wait.header.time > self.lost_until)).map(|wait| {
-            let (pid, tid) = (wait.pid, wait.header.tid);
-            (ThreadId { pid, tid }, wait.header.time)
-        })
+    /// The thread was there before it became a target at `time`.
+    pub fn adopt(&mut self, tid: u32, time: u64) {
+        let adopted = &mut self.thread(tid).blocks.adopted;
+        if *adopted == 0 {
+            *adopted = time;
+        }
     }
 
     pub fn forget(&mut self, tid: u32) {
@@ -75,6 +81,11 @@ impl Threads {
 
     pub fn lost(&mut self, until: u64) {
         self.lost_until = until;
+        self.lost_blocks(until);
+    }
+
+    pub fn lost_blocks(&mut self, until: u64) {
+        self.ends_lost_until = self.ends_lost_until.max(until);
     }
 
     pub fn stack(&mut self, record: &StackRecord, stack: Stack) {
@@ -96,7 +107,7 @@ impl Threads {
         match record.header.kind {
             kind::SUBMIT_CALL => thread.submit_call = Some(record.header.time),
             kind::USER_JOB => thread.user_job = record.fence,
-            _ => thread.wait = Some(*record),
+            _ => thread.blocks.wait = Some(*record),
         }
     }
 
@@ -135,10 +146,15 @@ impl Threads {
             pid: record.pid,
             tid: record.header.tid,
         };
-        let (start, end) = (record.since.max(self.start), record.header.time);
+        let (recording_start, end) = (self.start, record.until);
         let pending = self.thread(thread.tid);
-        let stack = pending.stack_at(end);
-        pending.wait = None;
+        let (start, is_cut) = pending.blocks.start(record.since, recording_start);
+        let (start, stack) = (start.min(end), pending.stack_at(record.header.time));
+        let cut = Cut {
+            start: is_cut,
+            end: false,
+        };
+        pending.blocks.resume(start, end, &stack);
         // Blocks inside the ioctl are part of the work that was handed off.
         if pending.submit_call.is_none() {
             pending.origin = pending
@@ -151,10 +167,6 @@ impl Threads {
         // A fence that is no job's, such as a display's, makes a wait only of a call that is one.
         items.push(
             if job.is_some() || record.header.flags & flag::IN_GPU_WAIT != 0 {
-                let cut = Cut {
-                    start: record.since < self.start,
-                    end: false,
-                };
                 Item::Wait(Box::new(Wait {
                     thread,
                     start,
@@ -171,37 +183,34 @@ impl Threads {
                     start,
                     end,
                     waker,
+                    cut,
                     stack,
                 }))
             },
         );
     }
 
-    pub fn finish(&mut self, time: u64, jobs: &mut Jobs, items: &mut Vec<Item>) {
-        let waits = self.threads.drain().filter_map(|(_, pending)| pending.wait);
-        // The end of an earlier one may be what was lost.
-        for wait in waits.filter(|wait| wait.header.time > self.lost_until) {
-            items.push(Item::Wait(Box::new(Wait {
-                thread: ThreadId {
-                    pid: wait.pid,
-                    tid: wait.header.tid,
-                },
-                start: wait.header.time,
-                end: time.max(wait.header.time),
-                job: jobs.find(wait.fence).map(|job| job.id),
-                waiter: None,
-                cut: Cut {
-                    start: false,
-                    end: true,
-                },
-                stack: None,
-            })));
+    pub fn short_blocks(&mut self, record: &ShortBlocksRecord) -> Item {
+        let (pid, tid) = (record.pid, record.header.tid);
+        let pending = self.thread(tid);
+        let stack = pending.stack_at(record.header.time);
+        pending.blocks.sum(ThreadId { pid, tid }, record.sum, stack)
+    }
+
+    pub fn census(&mut self, record: &CensusRecord, stack: Option<Stack>) {
+        self.thread(record.header.tid).blocks.census(record, stack);
+    }
+
+    /// Adds the blocks and waits that have not ended by `time`, as cut there.
+    pub fn unfinished(&self, time: u64, jobs: &mut Jobs, items: &mut Vec<Item>) {
+        for Pending { blocks, .. } in self.threads.values() {
+            blocks.unfinished(time, self.start, self.ends_lost_until, jobs, items);
         }
     }
 
     fn thread(&mut self, tid: u32) -> &mut Pending {
         if self.threads.len() >= MAX_THREADS {
-            self.threads.retain(|_, pending| pending.wait.is_some());
+            self.threads.retain(|_, pending| pending.blocks.is_open());
         }
         self.threads.entry(tid).or_default()
     }

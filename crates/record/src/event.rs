@@ -8,8 +8,9 @@ use gputrace_correlate::{Arrival, Function};
 use gputrace_counters::ibs;
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord, JobRecord,
-    KfdRecord, MarkerRecord, SchedRecord, StackRecord, TaskRecord, kind,
+    BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord,
+    JobRecord, KfdRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord,
+    kind,
 };
 use gputrace_stacks::Mapping;
 use gputrace_trace::Loss;
@@ -24,6 +25,13 @@ pub enum Event {
     Job(Box<JobRecord>),
     Fence(Box<FenceRecord>),
     Block(Box<BlockRecord>),
+    ShortBlocks(Box<ShortBlocksRecord>),
+    /// One thread of a census, with its stack as [`Self::Stack`] holds it.
+    Census(Box<CensusRecord>, Option<Box<(StackRecord, Vec<u8>)>>),
+    /// A census that a sink asked for is complete.
+    CensusTaken {
+        time: u64,
+    },
     Incident(Box<IncidentRecord>),
     Kfd(Box<KfdRecord>),
     /// With its text.
@@ -80,6 +88,7 @@ impl Event {
             kind::JOB_QUEUED..=kind::JOB_FINISHED => Self::Job(boxed(bytes)?),
             kind::SUBMIT_CALL..=kind::WAIT_BEGUN => Self::Fence(boxed(bytes)?),
             kind::BLOCK => Self::Block(boxed(bytes)?),
+            kind::SHORT_BLOCKS => Self::ShortBlocks(boxed(bytes)?),
             kind::BUFFER_CREATED..=kind::RESET_ENDED => Self::Incident(boxed(bytes)?),
             kind::KFD_CALL => Self::Kfd(boxed(bytes)?),
             kind::MARKER => {
@@ -112,12 +121,16 @@ impl Event {
             Self::Sched(record) => record.header.time,
             Self::Task(task) => task.0.header.time,
             Self::Stack(stack) => {
-                stack.0.header.time - u64::from(stack.0.header.kind == kind::STACK)
+                stack.0.header.time - 2 * u64::from(stack.0.header.kind == kind::STACK)
             }
             Self::Frame(record) => record.header.time,
             Self::Job(record) => record.header.time,
             Self::Fence(record) => record.header.time,
             Self::Block(record) => record.header.time,
+            // The last sum of a thread has the time of its exit, which forgets its stacks.
+            Self::ShortBlocks(record) => record.header.time - 1,
+            Self::Census(record, _) => record.header.time,
+            Self::CensusTaken { time } => *time,
             Self::Incident(record) => record.header.time,
             Self::Kfd(record) => record.header.time,
             Self::Marker(marker) => marker.0.header.time,
@@ -140,7 +153,7 @@ impl Event {
             + match self {
                 Self::Sched(_) | Self::Unmapped { .. } => 0,
                 Self::Task(task) => BOXED + task.1.len(),
-                Self::Stack(stack) => BOXED + stack.1.len(),
+                Self::Stack(stack) | Self::Census(_, Some(stack)) => BOXED + stack.1.len(),
                 Self::Marker(marker) => BOXED + marker.1.len(),
                 Self::Scopes(batch) => BOXED + batch.bytes(),
                 Self::Call(call) => BOXED + call.1.len(),

@@ -10,33 +10,33 @@ use bytemuck::Zeroable;
 use gputrace_ebpf::{
     config::blocks,
     program::Program,
-    record::{BlockRecord, Fence, FenceRecord, flag, kind},
+    record::{
+        BEFORE_RECORDING, BlockRecord, BlockSum, Fence, FenceRecord, LONG_BLOCK_NS,
+        ShortBlocksRecord, flag, kind,
+    },
     tally::Class,
 };
 
 use crate::{
     output::Output,
     sched::Cpu,
+    short_blocks::ShortBlocks,
     stack::{self, Slot},
     task::{Task, TypedTask, is_target},
     threads::{self, known_thread},
     wait::in_wait_ioctl,
 };
 
-/// Blocks of this length and more are never thinned.
-const LONG_BLOCK_NS: u64 = 1_000_000;
-const BUDGET_WINDOW_NS: u64 = 100_000_000;
-const SHORT_BLOCKS_PER_WINDOW: u32 = 20;
 /// A thread that is woken this often without submitting a job is not a driver's helper.
 const WAKES_WITHOUT_JOB: u32 = 4;
-const BEFORE_RECORDING: u64 = 1;
 /// The reported states S, D, T, t, P and I.
 const SLEEPING: u16 = 0xcf;
 
 #[derive(Clone, Copy, Zeroable)]
 pub struct Thread {
     /// Zero while it is not blocked.
-    blocked_since: u64,
+    pub blocked_since: u64,
+    pub short_blocks: ShortBlocks,
     pub fence: Fence,
     waker: u32,
     /// Non-zero between the tracepoints of a wait for `fence`.
@@ -73,24 +73,12 @@ pub fn thread(
     thread
 }
 
-/// Limits the rate of short blocks on one CPU.
-pub struct Budget {
-    window_start: u64,
-    spent: u32,
-}
-
-impl Budget {
-    #[inline(always)]
-    fn spend(&mut self, time: u64) -> bool {
-        if time - self.window_start >= BUDGET_WINDOW_NS {
-            *self = Self {
-                window_start: time,
-                spent: 0,
-            };
-        }
-        self.spent += 1;
-        self.spent <= SHORT_BLOCKS_PER_WINDOW
-    }
+/// What the thread that has just got a CPU is to report, once it runs on its own stack.
+pub struct Resumption {
+    /// When it got the CPU, or zero if it has nothing to report.
+    pub time: u64,
+    /// Not empty if its block is reported as the last of a sum.
+    sum: BlockSum,
 }
 
 #[inline(always)]
@@ -121,16 +109,20 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, thread: &mut Thread) {
         return;
     }
     let for_gpu = thread.announced != 0 || waits_for_gpu(thread);
-    if !for_gpu && config!(blocks) == blocks::GPU {
+    // What a block from before the recording was shows only in the thread's own registers.
+    if !for_gpu && config!(blocks) == blocks::GPU && thread.blocked_since != BEFORE_RECORDING {
         thread.blocked_since = 0;
         return;
     }
-    cpu.report_block = for_gpu
-        || output.time - thread.blocked_since >= LONG_BLOCK_NS
-        || cpu.short_blocks.spend(output.time);
-    if !cpu.report_block {
-        thread.blocked_since = 0;
-        output.tally.thinned_blocks += 1;
+    let (since, time) = (thread.blocked_since, output.time);
+    if for_gpu || time - since >= LONG_BLOCK_NS || cpu.short_blocks.spend(time) {
+        (cpu.resumption.time, cpu.resumption.sum.ns) = (time, 0);
+        return;
+    }
+    thread.blocked_since = 0;
+    output.tally.summed_blocks += 1;
+    if let Some(sum) = thread.short_blocks.add(since, time, &mut cpu.short_blocks) {
+        cpu.resumption = Resumption { time, sum };
     }
 }
 
@@ -159,35 +151,80 @@ pub fn wake(ctx: &impl EbpfContext, output: &mut Output, cpu: &Cpu, woken: Typed
     }
 }
 
+/// Sends what is left of the current thread's short blocks, as it exits.
+#[inline(always)]
+pub fn exit(output: &mut Output, task: Task) {
+    if let Some(thread) = known_thread(task.global_tid())
+        && thread.short_blocks.sum.ns != 0
+    {
+        send_sum(output, task, thread.short_blocks.sum);
+        thread.short_blocks.sum.ns = 0;
+    }
+}
+
+#[inline(always)]
+fn send_sum(output: &mut Output, task: Task, sum: BlockSum) {
+    let record = ShortBlocksRecord {
+        header: output.header(kind::SHORT_BLOCKS, 0, task.tid()),
+        sum,
+        pid: task.pid(),
+        padding: 0,
+    };
+    output.send(Class::Blocks, &record);
+}
+
 #[inline(always)]
 fn resume(ctx: &impl EbpfContext, program: Program) {
-    let Some(cpu) = Cpu::this().filter(|cpu| cpu.report_block) else {
+    let (Some(cpu), global) = (Cpu::this(), ctx.pid()) else {
         return;
     };
-    cpu.report_block = false;
-    let (Some(mut output), Some(thread)) = (Output::open(program), known_thread(ctx.pid())) else {
+    // Some kernels report no switch away from certain tasks, which would cost the next its block.
+    let is_unexpected = cpu.expected != global + 1 && cpu.expected != 0;
+    if cpu.resumption.time == 0 && !is_unexpected {
+        return;
+    }
+    let mut until = core::mem::take(&mut cpu.resumption.time);
+    cpu.expected = global + 1;
+    let (Some(mut output), Some(thread)) = (Output::open(program), known_thread(global)) else {
         return;
     };
+    if is_unexpected {
+        arrive(&mut output, cpu, thread);
+        until = core::mem::take(&mut cpu.resumption.time);
+    }
+    if until == 0 {
+        return;
+    }
+    if cpu.resumption.sum.ns != 0 {
+        send_sum(&mut output, Task::current(), cpu.resumption.sum);
+    } else {
+        send_block(&mut output, thread, until);
+    }
+    if config!(blocks) == blocks::ALL {
+        stack::send(ctx, &mut output, Slot::Resume, 0);
+    }
+}
+
+#[inline(always)]
+fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
     let task = Task::current();
     let flags = u8::from(thread.in_fence_wait != 0 || in_wait_ioctl()) * flag::IN_GPU_WAIT;
     let record = BlockRecord {
         header: output.header(kind::BLOCK, flags, task.tid()),
         since: thread.blocked_since,
+        until,
         fence: thread.fence,
         pid: task.pid(),
         waker: thread.waker,
     };
     if flags != 0 || waits_for_gpu(thread) {
         output.send(Class::Jobs, &record);
-    } else {
+    } else if config!(blocks) != blocks::GPU {
         output.send(Class::Blocks, &record);
     }
     thread.blocked_since = 0;
     if thread.in_fence_wait == 0 {
         thread.fence = Fence::default();
-    }
-    if config!(blocks) == blocks::ALL {
-        stack::send(ctx, &mut output, Slot::Resume, 0);
     }
 }
 

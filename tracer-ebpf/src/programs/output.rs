@@ -83,6 +83,11 @@ pub fn wake_reader() {
     let _ = CONTROL_RING.output::<u64>(0u64, BPF_RB_FORCE_WAKEUP.into());
 }
 
+#[inline(always)]
+pub fn is_recording() -> bool {
+    RECORDING.get(0).is_some_and(|&gate| gate != 0)
+}
+
 /// One run of a program during the recording.
 pub struct Output {
     pub time: u64,
@@ -93,7 +98,7 @@ impl Output {
     /// `None` outside the recording.
     #[inline(always)]
     pub fn open(program: Program) -> Option<Self> {
-        if *RECORDING.get(0)? == 0 {
+        if !is_recording() {
             return None;
         }
         // SAFETY: the slot is this CPU's, and programs that interrupt each other add atomically.

@@ -17,6 +17,7 @@ use gputrace_ebpf::{
 };
 
 use crate::{
+    blocking,
     kernel::{at_most, read, read_text},
     output::Output,
     task::{TARGETS, Task, is_target, target_state},
@@ -151,6 +152,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         return 0;
     };
     let task = Task::current();
+    blocking::exit(&mut output, task);
     let mut record = describe(&output, kind::EXIT, task);
     let signal: u64 = read(at!(task.0, task.signal));
     if read::<u32>(at!(signal, task.signal_live)) == 0 {

@@ -14,9 +14,10 @@ use gputrace_ebpf::{
 };
 
 use crate::{
-    blocking::{self, Budget},
+    blocking::{self, Resumption},
     kernel::read,
     output::Output,
+    short_blocks::Budget,
     task::{Task, TypedTask, is_target},
     threads::known_thread,
 };
@@ -25,8 +26,9 @@ pub struct Cpu {
     /// The fence whose callback is running, or zeros.
     pub signalling: Fence,
     pub short_blocks: Budget,
-    /// The thread that has just got the CPU is to report its block.
-    pub report_block: bool,
+    pub resumption: Resumption,
+    /// The thread that the last switch gave the CPU, as its global id plus one.
+    pub expected: u32,
     preempt_count: u64,
     lost: bool,
     /// The running thread's switch in was recorded, so its switch out must be.
@@ -112,7 +114,7 @@ fn on_switch(ctx: BtfTracePointContext) -> u32 {
             known[0] = true;
             blocking::leave(&mut output, thread, previous_global, state);
         }
-        cpu.report_block = false;
+        (cpu.resumption.time, cpu.expected) = (0, next_global + 1);
         if let Some(thread) = known_thread(next_global) {
             known[1] = true;
             blocking::arrive(&mut output, cpu, thread);

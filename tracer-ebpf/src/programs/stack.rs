@@ -1,25 +1,26 @@
-//! The current thread's kernel and user stacks.
+//! The kernel and user stacks of the current thread, or of one that is blocked.
 
 use core::{ffi::c_void, mem::offset_of, ptr};
 
 use aya_ebpf::{
     EbpfContext,
     bindings::{BPF_F_USER_STACK, pt_regs},
-    helpers::generated::{bpf_get_stack, bpf_probe_read_user},
+    helpers::generated::{bpf_get_stack, bpf_get_task_stack},
     macros::map,
     maps::Array,
 };
 use gputrace_ebpf::{
     config::{MAX_STACK_COPY, TASK_SCRATCH_SLOTS, call_graph},
-    record::{MAX_FRAMES, PAGE, StackRecord, flag, kind, wine_frame},
+    record::{Header, MAX_FRAMES, PAGE, StackRecord, flag, kind, wine_frame},
     tally::Class,
 };
 
 use crate::{
     kernel::{at_most, cpu, read},
+    memory::UserMemory,
     output::Output,
-    task::{Task, UserRegisters},
-    wine::{WindowsThread, user_word},
+    task::{Task, TypedTask, UserRegisters},
+    wine::WindowsThread,
 };
 
 const FRAME_BYTES: u64 = MAX_FRAMES as u64 * 8;
@@ -53,6 +54,9 @@ static TASK_SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 #[map]
 static SAMPLE_SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
+#[map]
+static CENSUS_SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+
 /// Sends the current thread's stack. `woken` is the other thread of a hand-off.
 #[inline(always)]
 pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32) {
@@ -83,13 +87,60 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32)
     scratch.record.header = output.header(kind, 0, task.tid());
     scratch.record.pid = task.pid();
     scratch.record.woken = woken;
-    let length = size_of::<StackRecord>() as u64 + at_most::<MAX_DATA>(fill(ctx.as_ptr(), scratch));
-    // SAFETY: `data` follows `record` with no padding, and holds at least MAX_DATA bytes.
-    let bytes = unsafe {
-        core::slice::from_raw_parts(ptr::from_ref(scratch).cast::<u8>().add(8), length as usize)
-    };
-    output.send_bytes(class, bytes);
+    let used = fill(ctx.as_ptr(), scratch);
+    output.send_bytes(class, scratch.bytes(used));
     scratch.busy = 0;
+}
+
+impl Scratch {
+    /// The record, and the `used` bytes of `data`.
+    #[inline(always)]
+    fn bytes(&self, used: u64) -> &[u8] {
+        let length = size_of::<StackRecord>() + at_most::<MAX_DATA>(used) as usize;
+        // SAFETY: `data` follows `record` with no padding, and holds at least MAX_DATA bytes.
+        unsafe { core::slice::from_raw_parts(ptr::from_ref(self).cast::<u8>().add(8), length) }
+    }
+}
+
+/// The record of a blocked thread's stack. It always holds a copy, as `bpf_get_task_stack` follows
+/// the user frame pointers of no task but the current one.
+#[inline(always)]
+pub fn of_blocked(typed: TypedTask, header: Header, pid: u32) -> Option<&'static [u8]> {
+    // SAFETY: the loader runs one census with stacks at a time.
+    let scratch = unsafe { &mut *CENSUS_SCRATCH.get_ptr_mut(0)? };
+    let (task, frames) = (typed.untyped(), scratch.data.as_mut_ptr().cast());
+    // SAFETY: the verifier checks the task's type, and `data` has room for the frames.
+    let written = unsafe { bpf_get_task_stack(typed.0 as _, frames, FRAME_BYTES as u32, 0) };
+    let kernel_bytes = at_most::<FRAME_BYTES>(written.max(0) as u64);
+    let record = &mut scratch.record;
+    (record.header, record.pid, record.kernel_bytes) = (header, pid, kernel_bytes as u32);
+    (record.ip, record.user_bytes, record.unreadable_pages) = (0, 0, 0);
+    record.windows_bytes = 0;
+
+    let mm: u64 = read(at!(task.0, task.mm));
+    let mut user_bytes = 0;
+    if mm != 0 && !save_registers(record, UserRegisters::of(typed)) {
+        let limit = match config!(call_graph) {
+            call_graph::COPY => config!(stack_copy).into(),
+            _ => MAX_COPY,
+        };
+        user_bytes = copy(scratch, task, UserMemory::Of(typed), mm, limit);
+    }
+    scratch.record.header.kind = kind::STACK;
+    scratch.record.header.flags |= flag::COPIED;
+    scratch.record.user_bytes = user_bytes as u32;
+    Some(scratch.bytes(kernel_bytes + user_bytes + scratch.record.windows_bytes))
+}
+
+/// Returns whether they are those of 32-bit code.
+#[inline(always)]
+fn save_registers(record: &mut StackRecord, registers: UserRegisters) -> bool {
+    record.ip = registers.get(offset_of!(pt_regs, rip));
+    record.sp = registers.get(offset_of!(pt_regs, rsp));
+    registers.copy_to(&mut record.registers);
+    let compat = registers.is_32_bit();
+    record.header.flags = u8::from(compat) * flag::COMPAT;
+    compat
 }
 
 /// Returns the number of bytes of `data` that are used.
@@ -112,19 +163,15 @@ fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> u64 {
     if mm == 0 || task.is_kernel_thread() {
         return kernel_bytes;
     }
-    let registers = UserRegisters::current();
-    record.ip = registers.get(offset_of!(pt_regs, rip));
-    record.sp = registers.get(offset_of!(pt_regs, rsp));
-    registers.copy_to(&mut record.registers);
-    let compat = registers.is_32_bit();
-    record.header.flags = u8::from(compat) * flag::COMPAT;
+    let compat = save_registers(record, UserRegisters::current());
 
     let user_bytes = if mode == call_graph::FRAME_POINTERS {
         // SAFETY: `kernel_bytes` is at most FRAME_BYTES, far inside `data`.
         let frames = unsafe { scratch.data.as_mut_ptr().add(kernel_bytes as usize) };
         walk(ctx, frames, FRAME_BYTES, BPF_F_USER_STACK.into())
     } else if mode == call_graph::COPY && !compat {
-        copy(scratch, task, mm)
+        let limit = config!(stack_copy).into();
+        copy(scratch, task, UserMemory::Current, mm, limit)
     } else {
         0
     };
@@ -141,10 +188,10 @@ fn walk(ctx: *mut c_void, frames: *mut u8, limit: u64, flags: u64) -> u64 {
 
 /// Copies the live part of the user stack, and under Wine the Windows stack that it was called from.
 #[inline(always)]
-fn copy(scratch: &mut Scratch, task: Task, mm: u64) -> u64 {
-    let (sp, limit) = (scratch.record.sp, u64::from(config!(stack_copy)));
-    let windows = WindowsThread::of(task);
-    let frame = windows.system_call_frame(sp);
+fn copy(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64, limit: u64) -> u64 {
+    let sp = scratch.record.sp;
+    let windows = WindowsThread::of(task, memory);
+    let frame = windows.system_call_frame(sp, memory);
     let top = if windows.owns(sp) {
         windows.stack_top
     } else if frame != 0 {
@@ -157,14 +204,14 @@ fn copy(scratch: &mut Scratch, task: Task, mm: u64) -> u64 {
     };
     (scratch.record.stack_top, scratch.record.wine_frame) = (top, frame);
     scratch.record.windows_top = windows.stack_top;
-    let used = copy_pages(scratch, sp + top.wrapping_sub(sp).min(limit));
-    copy_windows_stack(scratch, used, limit);
+    let used = copy_pages(scratch, memory, sp + top.wrapping_sub(sp).min(limit));
+    copy_windows_stack(scratch, memory, used, limit);
     used
 }
 
 /// In one piece, as Windows code touches each page of its stack.
 #[inline(always)]
-fn copy_windows_stack(scratch: &mut Scratch, used: u64, limit: u64) {
+fn copy_windows_stack(scratch: &mut Scratch, memory: UserMemory, used: u64, limit: u64) {
     // SAFETY: a reference is valid to read. Volatile, so that the verifier need not carry what it
     // knows of these two through the loop before.
     let (frame, top) = unsafe {
@@ -176,22 +223,21 @@ fn copy_windows_stack(scratch: &mut Scratch, used: u64, limit: u64) {
     if frame == 0 {
         return;
     }
-    let sp = user_word(frame + wine_frame::SP);
+    let sp = memory.word(frame + wine_frame::SP);
     let offset = at_most::<MAX_UNIX_DATA>(u64::from(scratch.record.kernel_bytes) + used);
     let length = at_most::<MAX_COPY>(top.wrapping_sub(sp).min(limit));
-    // SAFETY: the helper checks the addresses, and `data` has room for both past MAX_UNIX_DATA.
-    let status = unsafe {
+    // SAFETY: `data` has room for both past MAX_UNIX_DATA.
+    let copied = unsafe {
         let to = scratch.data.as_mut_ptr().add(offset as usize);
-        bpf_probe_read_user(to.cast(), wine_frame::BYTES as u32, frame as _);
-        let to = to.add(wine_frame::BYTES as usize);
-        bpf_probe_read_user(to.cast(), length as u32, sp as _)
+        memory.copy(to, wine_frame::BYTES, frame);
+        memory.copy(to.add(wine_frame::BYTES as usize), length, sp)
     };
-    scratch.record.windows_bytes = wine_frame::BYTES + if status == 0 { length } else { 0 };
+    scratch.record.windows_bytes = wine_frame::BYTES + if copied { length } else { 0 };
 }
 
 /// Goes on past a page that is not present, as a large local array may never have been touched.
 #[inline(always)]
-fn copy_pages(scratch: &mut Scratch, end: u64) -> u64 {
+fn copy_pages(scratch: &mut Scratch, memory: UserMemory, end: u64) -> u64 {
     let sp = scratch.record.sp;
     let (mut address, mut used) = (sp, 0);
     for page in 0..=u64::from(MAX_STACK_COPY) / PAGE {
@@ -201,13 +247,13 @@ fn copy_pages(scratch: &mut Scratch, end: u64) -> u64 {
         let length = at_most::<PAGE>((PAGE - address % PAGE).min(end - address));
         let offset =
             at_most::<MAX_UNIX_DATA>(u64::from(scratch.record.kernel_bytes) + address - sp);
-        // SAFETY: the helper checks the address, and `data` has room for a page past MAX_UNIX_DATA.
-        let status = unsafe {
+        // SAFETY: `data` has room for a page past MAX_UNIX_DATA.
+        let copied = unsafe {
             let to = scratch.data.as_mut_ptr().add(offset as usize);
-            bpf_probe_read_user(to.cast(), length as u32, address as _)
+            memory.copy(to, length, address)
         };
         address += length;
-        if status == 0 {
+        if copied {
             used = address - sp;
         } else {
             scratch.record.unreadable_pages |= 1 << page;

@@ -77,7 +77,7 @@ impl Task {
 
 /// A task whose type the verifier knows, so that a field is one load and not a helper call.
 #[derive(Clone, Copy)]
-pub struct TypedTask(u64);
+pub struct TypedTask(pub u64);
 
 impl TypedTask {
     #[inline(always)]
@@ -121,6 +121,13 @@ impl UserRegisters {
     pub fn current() -> Self {
         // SAFETY: the helpers have no preconditions.
         Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
+    }
+
+    /// Those of a thread that is off the CPU.
+    #[inline(always)]
+    pub fn of(task: TypedTask) -> Self {
+        // SAFETY: the verifier checks the pointer's type.
+        Self(unsafe { bpf_task_pt_regs(task.0 as _) } as u64)
     }
 
     /// `offset` must be a constant.

@@ -23,12 +23,16 @@ use crate::{
 /// Its registers tell, so no return probe is held while it sleeps: the kernel has few of those.
 #[inline(always)]
 pub fn in_wait_ioctl() -> bool {
+    is_wait_ioctl(UserRegisters::current())
+}
+
+#[inline(always)]
+pub fn is_wait_ioctl(registers: UserRegisters) -> bool {
     const IOCTL: u64 = 16;
     const IOCTL_32_BIT: u64 = 54;
     const SYNCOBJ_WAIT: u16 = u16::from_be_bytes([b'd', 0xc3]);
     const SYNCOBJ_TIMELINE_WAIT: u16 = u16::from_be_bytes([b'd', 0xca]);
     const KFD_WAIT_EVENTS: u16 = u16::from_be_bytes([b'K', 0x0c]);
-    let registers = UserRegisters::current();
     let command = match registers.get(offset_of!(pt_regs, orig_rax)) {
         IOCTL if !registers.is_32_bit() => registers.get(offset_of!(pt_regs, rsi)),
         IOCTL_32_BIT if registers.is_32_bit() => registers.get(offset_of!(pt_regs, rcx)),

@@ -1,9 +1,8 @@
 //! A Windows thread under Wine, which has one stack for Windows code and another for Unix code.
 
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use gputrace_ebpf::record::wine_frame;
 
-use crate::{kernel::read, task::Task};
+use crate::{kernel::read, memory::UserMemory, task::Task};
 
 /// Offsets in the thread environment block, which the GS base points to.
 const TEB_STACK_BASE: u64 = 0x08;
@@ -12,15 +11,6 @@ const TEB_SELF: u64 = 0x30;
 /// Wine has kept its pointer to the system call frame in two places over time.
 const TEB_FRAME_POINTERS: [u64; 2] = [0x328, 0x378];
 const UNIX_STACK_BYTES: u64 = 1 << 20;
-
-/// User memory, or zero where it cannot be read.
-#[inline(always)]
-pub fn user_word(address: u64) -> u64 {
-    let mut word = 0u64;
-    // SAFETY: the helper checks the address and writes only `word`.
-    unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, address as _) };
-    word
-}
 
 /// All zeros for any other thread.
 #[derive(Default)]
@@ -32,15 +22,15 @@ pub struct WindowsThread {
 
 impl WindowsThread {
     #[inline(always)]
-    pub fn of(task: Task) -> Self {
+    pub fn of(task: Task, memory: UserMemory) -> Self {
         let block: u64 = read(at!(task.0, task.gs_base));
-        if block == 0 || user_word(block + TEB_SELF) != block {
+        if block == 0 || memory.word(block + TEB_SELF) != block {
             return Self::default();
         }
         Self {
             block,
-            stack_limit: user_word(block + TEB_STACK_LIMIT),
-            stack_top: user_word(block + TEB_STACK_BASE),
+            stack_limit: memory.word(block + TEB_STACK_LIMIT),
+            stack_top: memory.word(block + TEB_STACK_BASE),
         }
     }
 
@@ -52,13 +42,13 @@ impl WindowsThread {
 
     /// The frame's address, if the thread is in a system call or on its way into one. Otherwise 0.
     #[inline(always)]
-    pub fn system_call_frame(&self, sp: u64) -> u64 {
+    pub fn system_call_frame(&self, sp: u64, memory: UserMemory) -> u64 {
         if self.block == 0 {
             return 0;
         }
         for offset in TEB_FRAME_POINTERS {
-            let frame = user_word(self.block + offset);
-            let saved = user_word(frame + wine_frame::SP);
+            let frame = memory.word(self.block + offset);
+            let saved = memory.word(frame + wine_frame::SP);
             let is_below = frame.wrapping_sub(sp) < UNIX_STACK_BYTES && !self.owns(sp);
             if self.owns(saved) && (is_below || saved == sp) {
                 return frame;

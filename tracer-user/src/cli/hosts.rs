@@ -83,7 +83,7 @@ impl Opened {
                     summary.add(&item);
                 }
                 let snapshot = summary.finish();
-                for warning in report::warnings(&snapshot) {
+                for warning in report::gaps(&snapshot) {
                     say(format!("{name}: {warning}"));
                 }
                 snapshots.push(snapshot);

@@ -430,7 +430,7 @@ fn feed(
 }
 
 fn warn(path: &Path, snapshot: &Snapshot) {
-    for warning in report::warnings(snapshot) {
+    for warning in report::gaps(snapshot) {
         say(format!("{}: {warning}", path.display()));
     }
 }

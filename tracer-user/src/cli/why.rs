@@ -4,6 +4,8 @@ use std::io::{self, BufRead, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use gputrace_analysis::report;
+use gputrace_analysis::summary::{Snapshot, lose};
 use gputrace_analysis::why::view::{Groups, Json, Single, Totals, View};
 use gputrace_analysis::why::{Explainer, Options};
 use gputrace_trace::perfetto::Reader;
@@ -73,6 +75,7 @@ impl Args {
                 view.frame(frame, &mut output)
             })
         };
+        let mut recording = Snapshot::empty(0);
         while !totals.complete
             && let Some(item) = reader.next()
         {
@@ -87,7 +90,8 @@ impl Args {
                     totals.frames += 1;
                     totals.last_index = totals.last_index.max(frame.index);
                 }
-                Item::End(_) => totals.complete = true,
+                Item::Loss(loss) => lose(&mut recording.lost, &loss.class, loss.count),
+                Item::End(end) => (totals.complete, recording.notes) = (true, end.gaps()),
                 _ => {}
             }
             explainer.add(&item);
@@ -101,8 +105,10 @@ impl Args {
         if let Some(problem) = self.lack(&totals, shown) {
             return Err(damage.unwrap_or(anyhow::anyhow!(problem)));
         }
+        totals.gaps = report::gaps(&recording);
         view.finish(&totals, &mut output)?;
         output.flush()?;
+        (totals.gaps.iter()).for_each(|gap| say(format!("{file}: {gap}")));
         if !totals.complete && damage.is_none() {
             say(format!(
                 "{file} is cut short, so its last frames may lack their causes"

@@ -115,9 +115,11 @@ impl Interval {
         for process in processes.values_mut() {
             process.cpu_ns = process.cpu_ns.or(scope.switches.then_some(0));
             process.gpu_wait_ns = process.gpu_wait_ns.or(scope.waits.then_some(0));
-            // Only waits for the GPU are traced.
-            process.blocked_ns = None;
-            (process.threads.iter_mut()).for_each(|thread| thread.blocked_ns = None);
+            // Of the whole machine's blocks, only waits for the GPU are traced.
+            if !scope.narrowed {
+                process.blocked_ns = None;
+                (process.threads.iter_mut()).for_each(|thread| thread.blocked_ns = None);
+            }
             // The driver's own jobs on its behalf, which have no run time, are not its work.
             let has_own_jobs = match process.gpu_jobs {
                 Some(1..) => process.run.is_some(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use gputrace_analysis::report::blocked;
 use gputrace_analysis::summary::snapshot::{self, Percentiles};
 use gputrace_record::devices::power::Power;
 use gputrace_trace::text::printable;
@@ -58,6 +59,8 @@ pub struct Process {
     pub behind: Option<String>,
     pub wait: Option<f64>,
     /// Its frame figures, in a line.
+    /// The threads that have been blocked for longest, a line each.
+    pub stuck: Vec<String>,
     pub frames: Option<String>,
     pub vram: Option<u64>,
     pub gtt: Option<u64>,
@@ -81,6 +84,16 @@ pub struct Thread {
     pub name: String,
     pub cpu_ns: u64,
     pub wait_ns: u64,
+}
+
+fn stuck(process: &snapshot::Process) -> Vec<String> {
+    const LINES: usize = 3;
+    let places = blocked::places(process).into_iter();
+    let line = |place: blocked::Place| {
+        let time = gputrace_trace::units::duration(place.ns);
+        safe(&format!("{} for {time} in {}", place.threads, place.call))
+    };
+    places.take(LINES).map(line).collect()
 }
 
 fn scope_tables(summary: &snapshot::Snapshot) -> String {
@@ -167,6 +180,7 @@ impl Process {
             run: process.run.map(spread),
             behind: ahead.map(|cause| safe(&cause.name)),
             wait: share(process.gpu_wait_ns),
+            stuck: stuck(process),
             frames: process.frames.as_ref().map(snapshot::Frames::line),
             vram: process.vram_bytes,
             gtt: process.gtt_bytes,

@@ -11,9 +11,9 @@ use gputrace_analysis::summary::{self, Snapshot, Summary};
 use gputrace_record::devices::{self, Device};
 use gputrace_record::kernel::{self, clock, privileges};
 use gputrace_record::sensors::{Catalogue, Monitor};
-use gputrace_record::sources::{Role, Sched, Settings, Source, calls, sdk::Switches};
+use gputrace_record::sources::{Blocks, Role, Sched, Settings, Source, calls, sdk::Switches};
 use gputrace_record::tracer::{Prepared, Target, Tracer};
-use gputrace_trace::{Item, Sink, ThreadId};
+use gputrace_trace::{Item, Sink, Unfinished};
 use tokio::sync::mpsc;
 
 use super::interval::{Interval, Scope};
@@ -138,6 +138,7 @@ impl Watch {
             metrics: options.metrics.clone(),
             recent: options.recent.clone(),
             sender,
+            time: 0,
         });
         let tracer = prepared.map(|prepared| prepared.start(&target, blank.target.clone(), sink));
         let tracer = tracer.transpose()?;
@@ -313,7 +314,11 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
         None => {
             let settings = Settings {
                 frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
-                gpu_waits_only: !narrowed || options.recent.is_none(),
+                blocks: match (narrowed, &options.recent) {
+                    (false, _) => Blocks::GpuWaits,
+                    (true, None) => Blocks::Times,
+                    (true, Some(_)) => Blocks::WithStacks,
+                },
                 groups: Some(options.switches.clone()),
                 sched: if narrowed { Sched::Target } else { Sched::All },
                 system_wide: !narrowed,
@@ -336,6 +341,8 @@ struct Live {
     metrics: Option<Metrics>,
     recent: Option<Recent>,
     sender: mpsc::Sender<Snapshot>,
+    /// The last progress.
+    time: u64,
 }
 
 impl Sink for Live {
@@ -353,12 +360,21 @@ impl Sink for Live {
             .for_each(|recent| recent.trace(Sink::stacks_delivered));
     }
 
-    fn open_waits(&mut self, waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {
-        self.summary.set_open_waits(waits);
+    fn wants_unfinished(&mut self) -> bool {
+        let for_page = |recent: &Recent| recent.trace(Sink::wants_unfinished);
+        self.summary.wants_unfinished(self.time) || self.recent.as_ref().is_some_and(for_page)
+    }
+
+    fn unfinished(&mut self, unfinished: Unfinished) {
+        if let Some(recent) = &self.recent {
+            recent.trace(|trace| trace.unfinished(unfinished.clone()));
+        }
+        self.summary.unfinished(unfinished);
     }
 
     /// Waits for a slow reader; the pipeline then sheds events, and counts them.
     fn progress(&mut self, time: u64) -> Result<()> {
+        self.time = time;
         if let Some(recent) = &self.recent {
             recent.trace(|trace| trace.progress(time))?;
         }

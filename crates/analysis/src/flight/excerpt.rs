@@ -30,6 +30,9 @@ pub struct Excerpt {
     pub(super) session: Session,
     pub(super) before: State,
     pub(super) segments: Vec<Arc<Segment>>,
+    /// What had not ended when the excerpt was taken.
+    pub(super) unfinished: Vec<Item>,
+    pub(super) gaps: Vec<String>,
     pub time: Range<u64>,
     /// The window's limit on bytes made it begin later than was asked.
     pub shortened: bool,
@@ -50,6 +53,7 @@ pub(super) fn extent(item: &Item) -> Range<u64> {
         Item::Job(job) => return job.start..job.end,
         Item::Submission(submission) => return submission.start..submission.end,
         Item::Block(block) => return block.start..block.end,
+        Item::ShortBlocks(sum) => return sum.start..sum.end,
         Item::Wait(wait) => return wait.start..wait.end,
         Item::Span(span) => return span.start..span.end,
         Item::Loss(loss) => return loss.start..loss.end,
@@ -110,6 +114,7 @@ impl Excerpt {
         }
         take(Item::End(Box::new(End {
             time: end,
+            notes: self.gaps.clone(),
             ..End::default()
         })))
     }
@@ -142,7 +147,7 @@ impl Excerpt {
                 }
             }
         }
-        Ok(())
+        self.unfinished.iter().cloned().try_for_each(take)
     }
 }
 
@@ -191,10 +196,16 @@ impl Edges {
             Item::Wait(wait) => Item::Wait(self.wait(wait)),
             Item::Span(span) => Item::Span(self.span(span)?),
             Item::Block(mut block) => {
-                if self.trim(&mut block.start, &mut block.end).end {
-                    block.waker = None;
-                }
+                let cut = self.trim(&mut block.start, &mut block.end);
+                block.cut.start |= cut.start;
+                block.cut.end |= cut.end;
+                block.waker = block.waker.filter(|_| !cut.end);
                 Item::Block(block)
+            }
+            Item::ShortBlocks(mut sum) => {
+                sum.blocked_ns = sum.ns_within(&self.time);
+                self.trim(&mut sum.start, &mut sum.end);
+                Item::ShortBlocks(sum)
             }
             Item::Loss(mut loss) => {
                 self.trim(&mut loss.start, &mut loss.end);

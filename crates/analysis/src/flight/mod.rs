@@ -12,7 +12,7 @@ mod window;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
 
 use anyhow::Result;
-use gputrace_trace::{Item, Owner, Sink, Span, Value};
+use gputrace_trace::{Item, Owner, Sink, Span, Unfinished, Value};
 
 pub use self::excerpt::Excerpt;
 pub use self::schedule::{Kind, Limits, Trigger};
@@ -147,12 +147,20 @@ impl Sink for Recorder {
         self.take_requests()?;
         self.window.needed_from = self.schedule.needed_from();
         self.window.progress(time)?;
-        if let Some(notice) = self.due(self.window.settled())?
+        if let Some(notice) = self.due(self.window.settled_with_unfinished())?
             && let Err(TrySendError::Full(notice)) = self.notices.try_send(notice)
         {
             self.unsent = Some(notice);
         }
         Ok(())
+    }
+
+    fn wants_unfinished(&mut self) -> bool {
+        (self.schedule.next_end()).is_some_and(|end| self.window.lacks_unfinished(end))
+    }
+
+    fn unfinished(&mut self, unfinished: Unfinished) {
+        self.window.unfinished(unfinished);
     }
 
     fn stacks_delivered(&mut self) {

@@ -95,6 +95,11 @@ impl Schedule {
         self.pending.iter().map(|(time, _)| time.start).min()
     }
 
+    /// The end of the next dump.
+    pub fn next_end(&self) -> Option<u64> {
+        self.pending.front().map(|(time, _)| time.end)
+    }
+
     pub fn take_due(&mut self, settled: u64) -> Option<(Range<u64>, Trigger)> {
         self.pending.pop_front_if(|(time, _)| time.end <= settled)
     }

@@ -87,6 +87,9 @@ fn fly(
         }
         recorder.progress((step + 1) * 20 * MS).unwrap();
         recorder.stacks_delivered();
+        if recorder.wants_unfinished() {
+            recorder.unfinished(Unfinished::new((step + 1) * 20 * MS, []));
+        }
         sizes.push(recorder.window.bytes());
     }
     let dump = |notice| match notice {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use gputrace_trace::perfetto::Writer;
-use gputrace_trace::{Item, Session, Sink};
+use gputrace_trace::{Item, Session, Sink, Unfinished};
 
 use super::excerpt::{Excerpt, Segment, extent};
 use super::state::State;
@@ -28,6 +28,7 @@ pub struct Window {
     pub(super) needed_from: Option<u64>,
     session: Session,
     state: State,
+    unfinished: Unfinished,
     closed: VecDeque<Arc<Segment>>,
     open: Option<Open>,
     /// Items before this time may have been dropped.
@@ -72,6 +73,7 @@ impl Window {
             needed_from: None,
             session: Session::default(),
             state: State::default(),
+            unfinished: Unfinished::default(),
             closed: VecDeque::new(),
             open: None,
             whole_from: 0,
@@ -85,6 +87,18 @@ impl Window {
     pub fn settled(&self) -> u64 {
         let named = self.stacks_until.max(self.time.saturating_sub(NAMING_NS));
         named.min(self.time.saturating_sub(SETTLE_NS))
+    }
+
+    /// As [`Self::settled`], and what was unfinished at this time has come too, with its stacks.
+    pub(super) fn settled_with_unfinished(&self) -> u64 {
+        let known = Some(self.unfinished.time).filter(|_| self.unfinished.has_stacks);
+        let given_up = self.time.saturating_sub(NAMING_NS);
+        self.settled().min(known.unwrap_or(0).max(given_up))
+    }
+
+    /// Whether `time` has passed, and what was unfinished then is not known.
+    pub(super) fn lacks_unfinished(&self, time: u64) -> bool {
+        self.unfinished.time < time && time <= self.time
     }
 
     /// A traced process chooses the times of its own spans.
@@ -110,6 +124,8 @@ impl Window {
             shortened: start > time.start.max(self.session.start),
             before: (segments.first().map_or(&self.state, |first| &first.before)).clone(),
             segments,
+            unfinished: self.unfinished.until(end),
+            gaps: self.unfinished.gaps.clone(),
         })
     }
 
@@ -164,12 +180,16 @@ impl Window {
 impl Sink for Window {
     #[inline]
     fn item(&mut self, item: Item) -> Result<()> {
+        self.unfinished.strike(&item);
         match item {
             Item::Session(session) => {
                 (self.time, self.whole_from) = (session.start, session.start);
                 self.session = *session;
             }
-            Item::End(end) => (self.time, self.ended) = (end.time, true),
+            Item::End(end) => {
+                (self.time, self.ended) = (end.time, true);
+                self.unfinished.gaps = end.gaps();
+            }
             item => {
                 let end = extent(&item).end;
                 // Only these come in order from the thread that names them.
@@ -194,6 +214,15 @@ impl Sink for Window {
         }
         self.forget();
         Ok(())
+    }
+
+    /// For a window that may be looked at at any moment.
+    fn wants_unfinished(&mut self) -> bool {
+        self.time.saturating_sub(self.unfinished.time) >= SETTLE_NS / 2
+    }
+
+    fn unfinished(&mut self, unfinished: Unfinished) {
+        self.unfinished.update(unfinished);
     }
 
     fn stacks_delivered(&mut self) {

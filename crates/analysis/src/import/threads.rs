@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gputrace_trace::{Item, Owner, Switch, Text, ThreadId};
+use gputrace_trace::{Item, Owner, Runs, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::run::Run;
@@ -33,7 +33,7 @@ pub struct Matcher {
     samples: Vec<Sample>,
     /// By recorded thread id.
     votes: BTreeMap<Foreign, FxHashMap<u32, Votes>>,
-    running: FxHashMap<u16, Switch>,
+    runs: Runs,
     threads: FxHashMap<u32, ThreadId>,
     /// Threads of which more than their switches was recorded.
     targets: FxHashSet<u32>,
@@ -70,10 +70,8 @@ impl Matcher {
                 return;
             }
             Item::Switch(switch) => {
-                let previous = self.running.insert(switch.cpu, *switch);
-                if let Some(previous) = previous.filter(|previous| previous.next != 0) {
-                    let ran = previous.time..switch.time;
-                    self.vote(previous.next, ran, |_, votes| votes.on_cpu += 1);
+                if let Some(run) = self.runs.switch(switch) {
+                    self.vote(run.tid, run.time, |_, votes| votes.on_cpu += 1);
                 }
                 return;
             }

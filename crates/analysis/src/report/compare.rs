@@ -26,6 +26,8 @@ pub struct Comparison {
     old_duration_ns: u64,
     new_duration_ns: u64,
     complete: bool,
+    old_gaps: Vec<String>,
+    new_gaps: Vec<String>,
     fail_above_percent: Option<f64>,
     pub changes: Vec<Change>,
 }
@@ -148,6 +150,8 @@ impl Comparison {
             old_duration_ns: sides[0].duration_ns,
             new_duration_ns: sides[1].duration_ns,
             complete: sides[0].complete && sides[1].complete,
+            old_gaps: super::gaps(sides[0]),
+            new_gaps: super::gaps(sides[1]),
             fail_above_percent,
             changes: Vec::new(),
         };
@@ -293,6 +297,9 @@ impl Comparison {
                 "{side}: {}",
                 printable(&super::text::heading(snapshot))
             )?;
+            for gap in super::gaps(snapshot) {
+                writeln!(output, "  Note: {}.", printable(&gap))?;
+            }
         }
         let of = |kind| {
             self.changes

@@ -197,11 +197,7 @@ pub fn write_svg(
     let (title, palette) = look(weight);
     let mut options = flamegraph::Options::default();
     options.title = title.into();
-    let subtitle = [
-        vec![super::text::heading(snapshot)],
-        super::warnings(snapshot),
-    ]
-    .concat();
+    let subtitle = [vec![super::text::heading(snapshot)], super::gaps(snapshot)].concat();
     options.subtitle = Some(printable(&subtitle.join("; ")).into());
     options.colors = Palette::Basic(palette);
     options.deterministic = true;

@@ -1,6 +1,7 @@
 //! Views of a [`crate::summary::Snapshot`] and of a profile. They lay figures out, and compute
 //! none but shares and differences.
 
+pub mod blocked;
 pub mod compare;
 pub mod csv;
 pub mod flame;
@@ -22,6 +23,12 @@ fn processes(snapshot: &Snapshot) -> FxHashMap<u32, &Process> {
     (snapshot.processes.iter())
         .map(|process| (process.key, process))
         .collect()
+}
+
+/// All that a view has to say of a snapshot's gaps. Each format carries these lines, and one that
+/// has no place for them has them printed beside it.
+pub fn gaps(snapshot: &Snapshot) -> Vec<String> {
+    [warnings(snapshot), snapshot.notes.clone()].concat()
 }
 
 /// What makes a snapshot's figures too low.

@@ -231,7 +231,7 @@ pub fn write(
         )?;
     }
     let rest = Profile {
-        comment: super::warnings(snapshot)
+        comment: super::gaps(snapshot)
             .iter()
             .map(|warning| tables.string(warning))
             .collect(),

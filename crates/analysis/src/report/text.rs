@@ -68,6 +68,7 @@ fn lists(view: &View) -> Vec<Table> {
         view.stacks("Blocked on the GPU", ">waits", |process| {
             &process.wait_stacks
         }),
+        super::blocked::table(snapshot, rows),
         view.threads(),
         view.functions("Hottest functions", |function| function.self_samples),
         view.functions("Hottest functions, with their callees", |function| {
@@ -466,11 +467,7 @@ pub(super) fn remarks(snapshot: &Snapshot) -> Vec<String> {
             reasons.join(", ")
         ));
     }
-    if let Some(thinned @ 1..) = snapshot.thinned_blocks {
-        notes.push(format!(
-            "Short blocks that the recording left out: {thinned}."
-        ));
-    }
+    notes.extend(snapshot.notes.iter().map(|note| format!("Note: {note}.")));
     if super::warnings(snapshot).is_empty() {
         notes.push("No events were lost.".into());
     }

@@ -1,7 +1,7 @@
 //! Stacks in one line each. Their innermost frames are a driver's or a wrapper's and the same
 //! everywhere, so a line skips to where its stack parts from the others.
 
-use gputrace_trace::Frame;
+use gputrace_trace::{Frame, Stack};
 
 use super::profile::{HAND_OFF, is_system};
 
@@ -25,6 +25,24 @@ pub fn briefs(paths: &[Vec<&Frame>]) -> Vec<String> {
         names.join(" < ")
     };
     paths.iter().map(brief).collect()
+}
+
+/// The library function that a blocked thread is in, and the program's functions that called it.
+pub fn blocking_call(stack: &Stack) -> String {
+    /// Bounds what a summary holds for each thread.
+    const MAX_NAME_BYTES: usize = 128;
+    let from_leaf = || stack.frames().iter().rev().map(|frame| &**frame);
+    let mut path: Vec<&Frame> = from_leaf().filter(|frame| !frame.is_kernel()).collect();
+    if path.is_empty() {
+        path.extend(from_leaf());
+    }
+    let own = path.iter().position(|frame| !is_system(frame));
+    let shown = path.iter().skip(own.unwrap_or(0).saturating_sub(1));
+    let names = shown.take(SHOWN).map(|frame| {
+        let name = frame.name();
+        name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned()
+    });
+    Vec::from_iter(names).join(" < ")
 }
 
 /// Leaves out a helper thread, and then the libraries that the program called.

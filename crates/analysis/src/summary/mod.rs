@@ -18,6 +18,7 @@ mod series;
 pub mod snapshot;
 mod submissions;
 mod tasks;
+mod threads;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -25,16 +26,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, Session, Span, Stack, Switch, Text,
-    ThreadId, VBLANK,
+    Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, Preemptions, Runs, Session, Span,
+    Text, ThreadId, Unfinished, VBLANK,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 pub use self::jobs::queue_and_run_ns;
 use self::profile::{CallPath, Profiles, Weight};
 pub use self::snapshot::Snapshot;
 use self::submissions::{Run, Submissions};
-use self::{scopes::Scopes, tasks::Tasks, window::Window};
+pub use self::window::lose;
+use self::window::{Pause, Window};
+use self::{scopes::Scopes, tasks::Tasks};
 
 /// A job is reported as begun after 400 ms, or else 250 ms after its end. So this long after an
 /// interval, every job that ran in it is known.
@@ -113,10 +116,12 @@ pub struct Summary {
     /// Consecutive, and never empty.
     windows: VecDeque<Window>,
     known: Known,
-    /// Each CPU's last switch.
-    running: FxHashMap<u16, Switch>,
+    runs: Runs,
+    preemptions: Preemptions,
+    /// The end of the latest loss of switches.
+    switches_lost_until: u64,
     begun: BTreeMap<JobId, Job>,
-    open_waits: Vec<(ThreadId, u64)>,
+    unfinished: Unfinished,
     submissions: Submissions,
     scopes: Scopes,
     latest: u64,
@@ -132,9 +137,11 @@ impl Summary {
             options,
             interval_ns: None,
             known: Known::default(),
-            running: FxHashMap::default(),
+            runs: Runs::default(),
+            preemptions: Preemptions::default(),
+            switches_lost_until: 0,
             begun: BTreeMap::new(),
-            open_waits: Vec::new(),
+            unfinished: Unfinished::default(),
             submissions: Submissions::default(),
             latest: 0,
             end: None,
@@ -151,6 +158,10 @@ impl Summary {
 
     pub fn add(&mut self, item: &Item) {
         self.scopes.add(item, self.latest);
+        self.unfinished.strike(item);
+        if let Some(time) = self.preemptions.overdue() {
+            self.settle_preemptions(time);
+        }
         match item {
             Item::Session(session) => self.begin(session),
             Item::Device(device) => self.device(device),
@@ -165,6 +176,7 @@ impl Summary {
                 });
             }
             Item::Thread(thread) => {
+                self.appear(thread);
                 self.known.tasks.name_thread(thread);
                 self.refresh(thread.id);
             }
@@ -173,16 +185,15 @@ impl Summary {
                 self.refresh(exit.thread);
             }
             Item::Switch(switch) => self.switch(switch),
+            Item::Wakeup(wakeup) => self.preemptions.wakeup(wakeup),
             Item::Sample(sample) => {
                 self.mark_target(sample.thread);
                 self.at(Some(sample.thread.pid), sample.time, |window, tasks| {
                     window.sample(sample.thread, &sample.stack, tasks);
                 });
             }
-            Item::Block(block) => {
-                self.blocked(block.thread, block.start..block.end, false, &block.stack)
-            }
-            Item::Wait(wait) => self.blocked(wait.thread, wait.start..wait.end, true, &wait.stack),
+            Item::Block(_) | Item::Wait(_) => Pause::of(item).iter().for_each(|p| self.pause(p)),
+            Item::ShortBlocks(sum) => self.short_blocks(sum),
             Item::Submission(submission) => {
                 if submission.stack.is_some() {
                     self.mark_target(submission.thread);
@@ -196,7 +207,6 @@ impl Summary {
             Item::Counter(counter) => self.counter(counter),
             Item::Loss(loss) => self.loss(loss),
             Item::End(end) => self.end = Some((**end).clone()),
-            _ => {}
         }
     }
 
@@ -210,14 +220,24 @@ impl Summary {
         self.extend_to(end);
         let (mut snapshot, _) =
             (self.close(end, false)).finish(&self.known, self.options.rows, end);
+        snapshot.notes.clone_from(&self.unfinished.gaps);
         self.scopes.finish(Some(end), &self.known, &mut snapshot);
         Some(snapshot)
     }
 
-    /// Lets an interval count its part of the waits that outlast it.
-    pub fn set_open_waits(&mut self, waits: impl Iterator<Item = (ThreadId, u64)>) {
-        self.open_waits.clear();
-        self.open_waits.extend(waits);
+    /// Whether an interval has ended by `time`, and lacks what was unfinished at its end.
+    pub fn wants_unfinished(&self, time: u64) -> bool {
+        let (start, interval) = (
+            self.known.session.start,
+            self.interval_ns.unwrap_or(u64::MAX),
+        );
+        let ended_by = |time: u64| time.saturating_sub(start) / interval;
+        ended_by(self.unfinished.time) < ended_by(time)
+    }
+
+    /// Lets an interval count its part of what outlasts it.
+    pub fn unfinished(&mut self, unfinished: Unfinished) {
+        self.unfinished.update(unfinished);
     }
 
     pub fn session(&self) -> &Session {
@@ -239,9 +259,9 @@ impl Summary {
             (self.close(end, true)).finish(&self.known, self.options.rows, end);
         let mut snapshot = Snapshot {
             complete: self.end.is_some(),
-            thinned_blocks: self
-                .end
-                .and_then(|end| end.stats.get("thinned_blocks").copied()),
+            notes: self.end.as_ref().map(End::gaps).unwrap_or_default(),
+            thinned_blocks: (self.end)
+                .map(|end| end.stats.get("thinned_blocks").copied().unwrap_or(0)),
             ..figures
         };
         self.scopes.finish(None, &self.known, &mut snapshot);
@@ -254,17 +274,19 @@ impl Summary {
 
     /// Takes the oldest window, with whatever is still running taken to run until `time`.
     fn close(&mut self, time: u64, is_last: bool) -> Window {
+        // A file has been read whole by now, and live switches come in order.
+        self.settle_preemptions(u64::MAX);
         let mut window = self.windows.pop_front().expect("there is always a window");
-        let tasks = &self.known.tasks;
-        for switch in self.running.values().filter(|switch| switch.next != 0) {
-            let thread = tasks.thread_id(switch.next);
-            if self.wants(Some(thread.pid)) {
-                window.running(thread, &(switch.time..time), tasks);
-            }
-        }
-        for &(thread, start) in &self.open_waits {
-            if self.wants(Some(thread.pid)) {
-                window.blocked(thread, &(start..time), true, &None, tasks);
+        let (tasks, unfinished) = (&self.known.tasks, self.unfinished.until(time));
+        self.close_threads(&mut window, time, &unfinished);
+        for item in &unfinished {
+            if let Item::Span(span) = item
+                && span.start < time
+                && self.wants(series::span_pid(span))
+            {
+                let ns = window.overlap(&(span.start..span.end));
+                window.spans.add(span, ns, false, tasks);
+                self.scopes.unfinished_span(span, time, tasks);
             }
         }
         let ends_here = is_last && window.range.contains(&time);
@@ -323,30 +345,6 @@ impl Summary {
         self.known.engines.len() < MAX_HARDWARE && self.known.engines.insert(engine.clone())
     }
 
-    fn switch(&mut self, switch: &Switch) {
-        self.latest = self.latest.max(switch.time);
-        let previous = self.running.insert(switch.cpu, *switch);
-        (self.scopes.activity).switch(previous.map_or(0, |previous| previous.next), switch);
-        let Some(previous) = previous.filter(|previous| previous.next != 0) else {
-            return;
-        };
-        let thread = self.known.tasks.thread_id(previous.next);
-        if !std::mem::replace(&mut self.known.tasks.process_mut(thread.pid).has_run, true) {
-            self.refresh(thread);
-        }
-        let span = previous.time..switch.time;
-        self.during(Some(thread.pid), &span, |window, _, tasks| {
-            window.running(thread, &span, tasks)
-        });
-    }
-
-    fn blocked(&mut self, thread: ThreadId, span: Range<u64>, on_gpu: bool, stack: &Option<Stack>) {
-        self.mark_target(thread);
-        self.during(Some(thread.pid), &span, |window, _, tasks| {
-            window.blocked(thread, &span, on_gpu, stack, tasks);
-        });
-    }
-
     fn span(&mut self, span: &Span) {
         let time = span.start..span.end;
         if &*span.category == VBLANK {
@@ -380,9 +378,13 @@ impl Summary {
     /// Intervals must add up, while a lone window must own up to any loss that touches it.
     fn loss(&mut self, loss: &Loss) {
         let (alone, time) = (self.interval_ns.is_none(), loss.start..loss.end);
+        if &*loss.class == "sched" {
+            self.preemptions.lose(&time);
+            self.switches_lost_until = self.switches_lost_until.max(loss.end);
+        }
         self.each(&time, |window, ends_here, _| {
             if ends_here || (alone && window.overlap(&time) > 0) {
-                window.lose(&loss.class, loss.count);
+                lose(&mut window.lost, &loss.class, loss.count);
             }
         });
     }

@@ -25,6 +25,24 @@ pub struct ThreadTally {
     pub jobs: u64,
     pub wait_ns: u64,
     pub blocked_ns: u64,
+    pub short_blocks_ns: u64,
+    pub preempted_ns: u64,
+    pub still_blocked: Option<snapshot::StillBlocked>,
+}
+
+impl ThreadTally {
+    /// A sum that crosses the window's edge is shared out by time, which may give it more than
+    /// the thread's exact figures leave room for.
+    fn add_short_blocks(&mut self, duration_ns: u64) {
+        let exact = [
+            self.cpu_ns,
+            self.preempted_ns,
+            self.wait_ns,
+            self.blocked_ns,
+        ];
+        let room = exact.into_iter().fold(duration_ns, u64::saturating_sub);
+        self.blocked_ns += self.short_blocks_ns.min(room);
+    }
 }
 
 #[derive(Default)]
@@ -120,10 +138,19 @@ impl Processes {
         }
     }
 
-    pub fn finish(self, recorded: Recorded, refreshes: &Refreshes) -> Vec<snapshot::Process> {
+    pub fn finish(
+        self,
+        recorded: Recorded,
+        refreshes: &Refreshes,
+        duration_ns: u64,
+    ) -> Vec<snapshot::Process> {
         let replaced = self.replaced.into_iter().map(|tally| (tally, true));
         (replaced.chain(self.tallies.into_iter().map(|tally| (tally, false))))
             .map(|((pid, mut tally), is_replaced)| {
+                for (&tid, thread) in &mut tally.threads {
+                    // Thread 0 stands for any number of others.
+                    thread.add_short_blocks(if tid == 0 { u64::MAX } else { duration_ns });
+                }
                 let frames = std::mem::take(&mut tally.frames);
                 let mut process = tally.finish(pid, recorded);
                 process.is_replaced = is_replaced;
@@ -162,10 +189,12 @@ impl ProcessTally {
                 tid,
                 name: name_or_unknown(thread.name),
                 cpu_ns: cpu_ns.and(Some(thread.cpu_ns)),
+                preempted_ns: cpu_ns.and(Some(thread.preempted_ns)),
                 samples: samples.and(Some(thread.samples)),
                 gpu_jobs: gpu_jobs.and(Some(thread.jobs)),
                 gpu_wait_ns: gpu_wait_ns.and(Some(thread.wait_ns)),
                 blocked_ns: blocked_ns.and(Some(thread.blocked_ns)),
+                still_blocked: thread.still_blocked,
             })
             .collect();
         threads.sort_by_key(|thread| {

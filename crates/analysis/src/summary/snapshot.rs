@@ -27,6 +27,8 @@ pub struct Snapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample_cycles: Option<u64>,
     pub lost: BTreeMap<String, u64>,
+    /// What else the whole recording lacks or only estimates, as `record` said it.
+    pub notes: Vec<String>,
     pub devices: Vec<Device>,
     pub engines: Vec<Engine>,
     /// Those that did something, by GPU time and then by CPU time.
@@ -42,7 +44,7 @@ pub struct Snapshot {
     /// The functions with the most IBS samples, for each unit.
     pub instructions: Vec<Instructions>,
     pub stack_frames: StackFrames,
-    /// Short blocks that the whole recording left out, so that `blocked_ns` lacks them.
+    /// Short blocks that an older release left out, so that `blocked_ns` lacks them.
     pub thinned_blocks: Option<u64>,
 }
 
@@ -227,10 +229,28 @@ pub struct Thread {
     pub tid: u32,
     pub name: String,
     pub cpu_ns: Option<u64>,
+    /// Ready to run, and off the CPU without having blocked.
+    pub preempted_ns: Option<u64>,
     pub samples: Option<u64>,
     pub gpu_jobs: Option<u64>,
     pub gpu_wait_ns: Option<u64>,
     pub blocked_ns: Option<u64>,
+    pub still_blocked: Option<StillBlocked>,
+}
+
+/// The block or wait that a thread is in as the window ends.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct StillBlocked {
+    /// From its start, or from that of the trace, to the end of the window.
+    pub ns: u64,
+    pub on_gpu: bool,
+    /// The call that it is in, and that call's callers.
+    pub brief: Option<String>,
+}
+
+impl StillBlocked {
+    /// A shorter block is ordinary, so views for people leave it out.
+    pub const NOTABLE_NS: u64 = 100_000_000;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gputrace_trace::{Engine, FLIP, Job, Presented, Span, Stack, ThreadId};
+use gputrace_trace::{Engine, FLIP, Item, Job, Presented, ShortBlocks, Span, Stack, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::brief;
 use super::frames::Refreshes;
 use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
@@ -19,8 +20,46 @@ use super::snapshot::{self, Snapshot};
 use super::tasks::Tasks;
 use super::{Known, Options};
 
-/// Further classes of loss count as one.
-const MAX_LOSS_CLASSES: usize = 256;
+/// Adds to the events lost by class.
+pub fn lose(lost: &mut BTreeMap<String, u64>, class: &str, count: u64) {
+    /// Further classes count as one.
+    const MAX_CLASSES: usize = 256;
+    let fits = lost.len() < MAX_CLASSES || lost.contains_key(class);
+    let class = if fits { class } else { super::OTHERS };
+    let lost = lost.entry(class.into()).or_default();
+    *lost = lost.saturating_add(count);
+}
+
+/// A block or a wait for the GPU.
+pub struct Pause<'a> {
+    pub thread: ThreadId,
+    pub time: Range<u64>,
+    on_gpu: bool,
+    is_unfinished: bool,
+    stack: &'a Option<Stack>,
+}
+
+impl<'a> Pause<'a> {
+    pub fn of(item: &'a Item) -> Option<Self> {
+        let (thread, time, cut, stack) = match item {
+            Item::Block(block) => (
+                block.thread,
+                block.start..block.end,
+                block.cut,
+                &block.stack,
+            ),
+            Item::Wait(wait) => (wait.thread, wait.start..wait.end, wait.cut, &wait.stack),
+            _ => return None,
+        };
+        Some(Self {
+            thread,
+            time,
+            on_gpu: matches!(item, Item::Wait(_)),
+            is_unfinished: cut.end,
+            stack,
+        })
+    }
+}
 
 pub struct Window {
     pub range: Range<u64>,
@@ -29,7 +68,7 @@ pub struct Window {
     pub spans: Spans,
     pub instructions: Instructions,
     pub refreshes: Refreshes,
-    lost: BTreeMap<String, u64>,
+    pub lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
     longest: Longest,
     kernels: Kernels,
@@ -69,20 +108,29 @@ impl Window {
         part.end - part.start
     }
 
-    pub fn lose(&mut self, class: &str, count: u64) {
-        let fits = self.lost.len() < MAX_LOSS_CLASSES || self.lost.contains_key(class);
-        let lost = self
-            .lost
-            .entry(if fits { class } else { super::OTHERS }.into())
-            .or_default();
-        *lost = lost.saturating_add(count);
-    }
-
     pub fn running(&mut self, thread: ThreadId, span: &Range<u64>, tasks: &Tasks) {
         let ns = self.overlap(span);
         if ns > 0 {
             let tally = self.processes.thread(thread, tasks);
             tally.cpu_ns = tally.cpu_ns.saturating_add(ns);
+        }
+    }
+
+    pub fn preempted(&mut self, thread: ThreadId, span: &Range<u64>, tasks: &Tasks) {
+        let ns = self.overlap(span);
+        if ns > 0 {
+            let tally = self.processes.thread(thread, tasks);
+            tally.preempted_ns = tally.preempted_ns.saturating_add(ns);
+        }
+    }
+
+    pub fn short_blocks(&mut self, sum: &ShortBlocks, tasks: &Tasks) {
+        let ns = sum.ns_within(&self.range);
+        if ns > 0 {
+            let tally = self.processes.thread(sum.thread, tasks);
+            tally.short_blocks_ns = tally.short_blocks_ns.saturating_add(ns);
+            let path = || sum.stack.clone().into();
+            self.charge(Weight::OffCpu, sum.thread.pid, path, ns, tasks);
         }
     }
 
@@ -97,19 +145,20 @@ impl Window {
         );
     }
 
-    pub fn blocked(
-        &mut self,
-        thread: ThreadId,
-        span: &Range<u64>,
-        on_gpu: bool,
-        stack: &Option<Stack>,
-        tasks: &Tasks,
-    ) {
-        let ns = self.overlap(span);
+    pub fn blocked(&mut self, pause: &Pause, tasks: &Tasks) {
+        let (thread, on_gpu, stack) = (pause.thread, pause.on_gpu, pause.stack);
+        let ns = self.overlap(&pause.time);
         if ns == 0 {
             return;
         }
         let tally = self.processes.thread(thread, tasks);
+        if pause.is_unfinished || pause.time.end > self.range.end {
+            tally.still_blocked = Some(snapshot::StillBlocked {
+                ns: pause.time.end.min(self.range.end) - pause.time.start,
+                on_gpu,
+                brief: stack.as_ref().map(brief::blocking_call),
+            });
+        }
         let total = if on_gpu {
             &mut tally.wait_ns
         } else {
@@ -212,6 +261,7 @@ impl Window {
                 .unwrap_or_default()
                 .finish(engine)
         });
+        let duration_ns = self.range.end.min(end).saturating_sub(start);
         let mut snapshot = Snapshot {
             host: session.host.clone(),
             kernel: session.kernel.clone(),
@@ -223,13 +273,15 @@ impl Window {
             lost: self.lost,
             devices: devices.collect(),
             engines: engines.collect(),
-            processes: self.processes.finish(known.recorded(), &self.refreshes),
+            processes: self
+                .processes
+                .finish(known.recorded(), &self.refreshes, duration_ns),
             longest_jobs: self.longest.finish(session.start),
             kernels: self.kernels.finish(),
             counters,
             spans: self.spans.finish(),
             instructions: self.instructions.finish(rows),
-            ..Snapshot::empty(self.range.end.min(end).saturating_sub(start))
+            ..Snapshot::empty(duration_ns)
         };
         snapshot.processes.sort_by_key(|process| {
             let costs = [process.gpu_ns, process.cpu_ns, process.samples];

@@ -54,6 +54,7 @@ impl Arrival {
             }
             Item::Sample(sample) => sample.time,
             Item::Block(block) => block.end,
+            Item::ShortBlocks(sum) => sum.end,
             Item::Wait(wait) => wait.end,
             Item::Span(span) if &*span.category == Presented::CATEGORY => span.end,
             _ => return,

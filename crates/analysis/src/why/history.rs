@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    CounterTrack, Engine, FLIP, Item, Job, JobId, Owner, Span, Stack, Switch, Text, VBLANK, Waker,
+    CounterTrack, Engine, FLIP, Item, Job, JobId, Owner, Runs, Span, Stack, Switch, Text, VBLANK,
+    Waker,
 };
 use rustc_hash::FxHashMap;
 
@@ -36,19 +37,14 @@ pub struct Thread {
 }
 
 #[derive(Default)]
-pub struct Cpu {
-    /// Since when, and which thread.
-    pub current: Option<(u64, u32)>,
-    pub runs: Series<u32>,
-}
-
-#[derive(Default)]
 pub struct History {
     /// Nothing but names is kept until there is a frame to explain.
     pub wanted: bool,
     pub sample_period: Option<u64>,
     pub threads: FxHashMap<u32, Thread>,
-    pub cpus: FxHashMap<u16, Cpu>,
+    pub running: Runs,
+    /// The threads of each CPU's runs that have ended.
+    pub cpus: FxHashMap<u16, Series<u32>>,
     pub jobs: BTreeMap<JobId, Job>,
     pub engines: FxHashMap<Arc<Engine>, Series<JobId>>,
     pub jobs_of: FxHashMap<u32, Series<JobId>>,
@@ -168,15 +164,10 @@ impl History {
 
     #[inline]
     fn switch(&mut self, switch: &Switch) {
-        let cpu = self.cpus.entry(switch.cpu).or_default();
-        let previous = cpu.current.replace((switch.time, switch.next));
-        if let Some((since, tid @ 1..)) = previous.filter(|_| self.wanted) {
-            let run = Run {
-                cpu: switch.cpu,
-                left_as: switch.previous_state,
-            };
-            cpu.runs.insert(since..switch.time, tid);
-            self.thread(tid).runs.insert(since..switch.time, run);
+        if let Some(run) = self.running.switch(switch).filter(|_| self.wanted) {
+            let (cpu, left_as) = (run.cpu, run.left_as);
+            (self.cpus.entry(cpu).or_default()).insert(run.time.clone(), run.tid);
+            (self.thread(run.tid).runs).insert(run.time, Run { cpu, left_as });
         }
     }
 
@@ -189,10 +180,13 @@ impl History {
     pub fn runs_after(&self, tid: u32, time: u64) -> impl Iterator<Item = (Interval, Run)> {
         let ended = (self.threads.get(&tid).into_iter())
             .flat_map(move |thread| thread.runs.after(time).cloned());
-        let open = self.cpus.iter().filter_map(move |(&cpu, state)| {
-            let (since, _) = state.current.filter(|current| current.1 == tid)?;
-            let left_as = Switch::UNKNOWN;
-            Some((since..u64::MAX, Run { cpu, left_as }))
+        let open = self
+            .running
+            .open(u64::MAX)
+            .filter(move |run| run.tid == tid);
+        let open = open.map(|run| {
+            let (cpu, left_as) = (run.cpu, run.left_as);
+            (run.time, Run { cpu, left_as })
         });
         ended.chain(open)
     }
@@ -239,7 +233,7 @@ impl History {
         });
         self.cpus
             .values_mut()
-            .for_each(|cpu| _ = cpu.runs.forget_until(time));
+            .for_each(|runs| _ = runs.forget_until(time));
         self.engines.retain(|_, jobs| jobs.forget_until(time) > 0);
         self.jobs_of.retain(|_, jobs| jobs.forget_until(time) > 0);
         self.counters

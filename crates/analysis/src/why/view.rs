@@ -24,6 +24,8 @@ pub struct Totals {
     pub late: u64,
     /// False for a file that was cut.
     pub complete: bool,
+    /// As [`crate::report::gaps`].
+    pub gaps: Vec<String>,
 }
 
 pub trait View {
@@ -79,9 +81,10 @@ impl View for Json {
         let Totals {
             frames, complete, ..
         } = totals;
+        let gaps = json!(totals.gaps);
         writeln!(
             output,
-            r#"{before}],"frame_count":{frames},"complete":{complete},"version":{JSON_VERSION}}}"#
+            r#"{before}],"frame_count":{frames},"complete":{complete},"gaps":{gaps},"version":{JSON_VERSION}}}"#
         )
     }
 }

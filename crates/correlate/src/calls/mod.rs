@@ -56,6 +56,7 @@ pub enum Format {
     Unknown,
 }
 
+#[derive(Clone)]
 struct Open {
     function: Arc<Function>,
     sp: u64,
@@ -67,7 +68,7 @@ struct Open {
     span: Box<Span>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Calls {
     functions: FxHashMap<u32, Arc<Function>>,
     /// Outermost first.
@@ -117,6 +118,23 @@ impl Calls {
         if record.ip != 0 && innermost.is_some_and(|call| sp.wrapping_sub(call.sp) < STACK_BYTES) {
             // One word higher, it may be about to meet the probe on its return address.
             self.close_below(thread, sp.saturating_sub(8), None, items);
+        }
+    }
+
+    /// A blocked thread's stack shows which calls are under way, also where their return would pass
+    /// unseen: each still has its return address in place. `data` follows the record.
+    pub fn confirm(&mut self, record: &StackRecord, data: &[u8]) {
+        let (pid, tid, time) = (record.pid, record.header.tid, record.header.time);
+        let copy = data.get(record.kernel_bytes as usize..).unwrap_or_default();
+        let word_at = |address: u64| {
+            let rest = copy.get(address.checked_sub(record.sp)? as usize..)?;
+            Some(u64::from_le_bytes(*rest.first_chunk()?))
+        };
+        let open = self.threads.get_mut(&ThreadId { pid, tid });
+        for call in open.into_iter().flatten() {
+            if word_at(call.sp) == Some(call.return_address) {
+                call.span.end = call.span.end.max(time);
+            }
         }
     }
 

@@ -18,7 +18,7 @@ pub enum Step {
     Stop,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ranges {
     pushed: FxHashMap<ThreadId, Vec<(Text, u64)>>,
     /// By process and id.

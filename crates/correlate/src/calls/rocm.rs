@@ -254,9 +254,10 @@ impl Api {
 
 /// Kernels' names, by process and handle. Most that are registered are never launched, so a name
 /// is demangled at its first launch.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Kernels(FxHashMap<(u32, u64), Known>);
 
+#[derive(Clone)]
 enum Known {
     Mangled(Box<str>),
     Launched(Option<Text>),

@@ -28,13 +28,14 @@ const MAX_ROWS: usize = 4096;
 /// How far ahead of its write a marker may reach, so that it cannot stretch the trace.
 const MAX_AHEAD_NS: u64 = 10_000_000_000;
 
+#[derive(Clone)]
 struct Open {
     name: Text,
     thread: ThreadId,
     start: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Markers {
     start: u64,
     lost_until: u64,

@@ -21,6 +21,7 @@ const MAX_SPANS: usize = 1024;
 const MAX_COUNTS: usize = 16;
 const SPAN_ROW: &str = "spans";
 
+#[derive(Clone)]
 struct Open {
     site: Arc<Site>,
     depth: u8,
@@ -28,20 +29,21 @@ struct Open {
     counts: Vec<(Text, i64)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Stack {
     open: Vec<Open>,
     /// Each record is later than the one before, so that equal times cannot upset the nesting.
     latest: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Process {
     /// By region and id, with the thread that began each.
     spans: BTreeMap<(u64, u64), (u32, Open)>,
     last_frame: (u64, u64),
 }
 
+#[derive(Clone)]
 pub struct Scopes {
     /// By thread and region.
     stacks: BTreeMap<(ThreadId, u64), Stack>,

@@ -2,6 +2,7 @@
 
 mod btf;
 mod btf_section;
+mod census;
 pub mod clock;
 mod hotplug;
 mod kallsyms;
@@ -14,6 +15,7 @@ mod programs;
 mod uprobes;
 
 pub use btf::{Kernel, Types};
+pub use census::TaskIterator;
 pub use hotplug::Cpus;
 pub use kallsyms::{Kallsyms, KernelNames};
 pub use lanes::Lanes;

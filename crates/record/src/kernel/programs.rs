@@ -16,7 +16,7 @@ use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
 
-use super::{KernelNames, Lanes, UserProbe, pins::Pins};
+use super::{KernelNames, Lanes, TaskIterator, UserProbe, pins::Pins};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/programs.bpf.o");
 
@@ -320,6 +320,11 @@ impl Programs {
         })
     }
 
+    pub fn task_iterator(&mut self, program: Program) -> Result<TaskIterator> {
+        let program = self.verified(program, "task")?.fd()?;
+        Ok(TaskIterator::new(&program.as_fd())?)
+    }
+
     pub fn tallies(&mut self) -> Result<Tallies> {
         duplicate(&mut self.ebpf, "TALLY", Map::PerCpuArray).map(Tallies)
     }
@@ -352,6 +357,10 @@ impl Programs {
             _ if program.fd().is_ok() => Ok(()),
             Loaded::RawTracePoint(program) => program.load(),
             Loaded::BtfTracePoint(program) => {
+                let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
+                program.load(tracepoint, self.types.insert(types))
+            }
+            Loaded::Iter(program) => {
                 let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
                 program.load(tracepoint, self.types.insert(types))
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gputrace_trace::{End, Item, Loss, Text, Unresolved};
+use gputrace_trace::{End, Item, Loss, Text, Unfinished, Unresolved};
 
 use super::Inbox;
 use crate::event::Event;
@@ -29,6 +29,7 @@ pub enum Message {
         bytes: usize,
     },
     Named(Vec<Item>),
+    NamedUnfinished(Unfinished),
     Finish(End),
 }
 
@@ -46,11 +47,21 @@ struct Counts {
     items: BTreeMap<&'static str, u64>,
     lost: BTreeMap<Text, u64>,
     unresolved: BTreeMap<Unresolved, u64>,
+    notes: Vec<String>,
 }
 
 impl Progress {
     pub fn lost(&self) -> u64 {
         self.lock().lost.values().sum()
+    }
+
+    /// What the sources have to say so far, for a sink that shows a part of the recording.
+    pub fn set_notes(&self, notes: Vec<String>) {
+        self.lock().notes = notes;
+    }
+
+    pub(super) fn notes(&self) -> Vec<String> {
+        self.lock().notes.clone()
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! From sources to a sink: events are put in time order, unwound and correlated on one thread,
 //! while another names their frames.
 
+mod census;
 mod drain;
 mod feed;
 mod naming;
@@ -8,7 +9,6 @@ mod order;
 mod rings;
 mod worker;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
-use gputrace_trace::{End, Item, Session, Sink};
+use gputrace_trace::{End, Item, Session, Sink, Unfinished};
 
+pub use self::census::Census;
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
 pub use self::rings::PerfRings;
@@ -28,6 +29,9 @@ use crate::event::Event;
 
 /// How long the end of a recording waits for names.
 const NAMING_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The least time from one census to the next.
+const CENSUS_GAP_NS: u64 = 100_000_000;
 
 /// The receiving end of a [`Feed`].
 pub struct Inbox(Receiver<Message>);
@@ -40,6 +44,11 @@ pub struct Pipeline {
     correlators: Correlators,
     naming: Naming,
     sink: Box<dyn Sink>,
+    pub census: Census,
+    /// From when a census may be asked for, or `None` while one is under way.
+    next_census: Option<u64>,
+    /// Whether the naming thread has unfinished items. It gets no more until they are back.
+    is_naming_unfinished: bool,
 }
 
 impl Pipeline {
@@ -59,11 +68,14 @@ impl Pipeline {
             naming: Naming::start(files, feed.clone())?,
             feed,
             sink,
+            census: Census::default(),
+            next_census: Some(0),
+            is_naming_unfinished: false,
         })
     }
 
-    /// Runs until [`Feed::finish`], or until the sink fails. Returns the recording's counts.
-    pub fn run(mut self, session: Session, inbox: Inbox) -> Result<BTreeMap<String, u64>> {
+    /// Runs until [`Feed::finish`], or until the sink fails. Returns the last item.
+    pub fn run(mut self, session: Session, inbox: Inbox) -> Result<End> {
         self.sink.item(Item::Session(Box::new(session)))?;
         self.deliver()?;
         let mut end = loop {
@@ -85,8 +97,13 @@ impl Pipeline {
                         self.deliver()?;
                         self.unwinder.spaces.advance(time);
                         self.naming.close_unused(time);
-                        self.sink.open_waits(&mut self.correlators.open_waits());
                         self.sink.progress(time)?;
+                        if self.next_census.is_some_and(|next| next <= time)
+                            && self.sink.wants_unfinished()
+                        {
+                            self.next_census = None;
+                            self.census.request(&self.feed)?;
+                        }
                     }
                 }
                 Message::Items { items, bytes } => {
@@ -95,6 +112,10 @@ impl Pipeline {
                     self.deliver()?;
                 }
                 Message::Named(items) => self.deliver_named(items)?,
+                Message::NamedUnfinished(unfinished) => {
+                    self.is_naming_unfinished = false;
+                    self.sink.unfinished(unfinished);
+                }
                 Message::Finish(end) => break end,
             }
         };
@@ -111,20 +132,43 @@ impl Pipeline {
             };
             self.deliver_named(items)?;
         }
+        self.add_stats(&mut end);
+        end.stats.extend(self.feed.progress().counts());
+        self.sink.item(Item::End(Box::new(end.clone())))?;
+        Ok(end)
+    }
+
+    fn add_stats(&self, end: &mut End) {
         end.stats.insert("late_events".into(), self.window.late);
         end.stats.extend(self.correlators.stats());
-        end.stats.extend(self.feed.progress().counts());
-        self.sink.item(Item::End(Box::new(End {
-            time: end.time,
-            stats: end.stats.clone(),
-        })))?;
-        Ok(end.stats)
+    }
+
+    /// Gives the sink what is still going on at `time`, up to which events have been taken.
+    fn give_unfinished(&mut self, time: u64) -> Result<()> {
+        self.deliver()?;
+        self.next_census = Some(time + CENSUS_GAP_NS);
+        let mut end = End {
+            notes: self.feed.progress().notes(),
+            ..End::default()
+        };
+        self.add_stats(&mut end);
+        let mut unfinished = Unfinished::new(time, self.correlators.unfinished(time));
+        unfinished.gaps = end.gaps();
+        let bare = unfinished.without_stacks();
+        if !bare.has_stacks && !std::mem::replace(&mut self.is_naming_unfinished, true) {
+            self.naming.send_unfinished(unfinished);
+        }
+        self.sink.unfinished(bare);
+        Ok(())
     }
 
     fn release(&mut self, time: u64) -> Result<()> {
         /// Keeps the items between correlators and sink in the cache.
         const BATCH: usize = 512;
         while let Some(event) = self.window.take_until(time) {
+            if let Event::CensusTaken { time } = event {
+                self.give_unfinished(time)?;
+            }
             self.correlate(event);
             if self.correlators.items.len() >= BATCH {
                 self.deliver()?;
@@ -148,6 +192,15 @@ impl Pipeline {
             Event::Job(record) => self.correlators.job(&record),
             Event::Fence(record) => self.correlators.fence(&record),
             Event::Block(record) => self.correlators.block(&record),
+            Event::ShortBlocks(record) => self.correlators.short_blocks(&record),
+            Event::Census(record, stack) => {
+                let stack = stack.map(|stack| {
+                    self.correlators.blocked_stack(&stack.0, &stack.1);
+                    self.unwinder.stack(&stack.0, &stack.1)
+                });
+                self.correlators.census(&record, stack);
+            }
+            Event::CensusTaken { .. } => {}
             Event::Incident(record) => self.correlators.incident(&record),
             Event::Kfd(record) => self.correlators.kfd(&record),
             Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use gputrace_stacks::{Files, Symbolizer};
-use gputrace_trace::Item;
+use gputrace_trace::{Item, Unfinished};
 
 use super::feed::{Feed, Message};
 
@@ -19,6 +19,7 @@ const CLOSE_EVERY_NS: u64 = 250_000_000;
 
 enum Task {
     Name(Vec<Item>),
+    NameUnfinished(Unfinished),
     /// It queues behind the items from before this time, which may still need the files.
     CloseUnused(u64),
 }
@@ -47,6 +48,10 @@ impl Naming {
                         Task::Name(mut batch) => {
                             (batch.iter_mut()).for_each(|item| symbolizer.name_stacks(item));
                             feed.post(Message::Named(batch));
+                        }
+                        Task::NameUnfinished(mut unfinished) => {
+                            (unfinished.items_mut()).for_each(|item| symbolizer.name_stacks(item));
+                            feed.post(Message::NamedUnfinished(unfinished));
                         }
                         Task::CloseUnused(time) => symbolizer.close_unused(time),
                     }
@@ -89,6 +94,11 @@ impl Naming {
             self.files.mark_unused(time);
             let _ = self.sender.send(Task::CloseUnused(time));
         }
+    }
+
+    /// They come back after every item that was sent before.
+    pub fn send_unfinished(&mut self, unfinished: Unfinished) {
+        let _ = self.sender.send(Task::NameUnfinished(unfinished));
     }
 
     pub fn returned(&mut self, count: usize) {

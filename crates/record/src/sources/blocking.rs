@@ -3,7 +3,7 @@
 use gputrace_ebpf::config::{blocks, call_graph};
 use gputrace_ebpf::program::Program;
 
-use super::{Probe, Probed, Role, Source, sched};
+use super::{Blocks, Probe, Probed, Role, Source, sched};
 use crate::kernel::{Point, Unavailable};
 
 pub const SOURCE: Source = Source {
@@ -24,9 +24,10 @@ fn probe(probe: &mut Probe) -> Probed {
             .ok_or_else(|| Unavailable::unknown_kernel("no hook where a thread resumes"))?;
         hooks.add(Program::ResumeProbe, Point::Function(function));
     }
-    probe.config.blocks = match probe.settings.gpu_waits_only {
-        true => blocks::GPU,
-        false => blocks::ALL,
+    probe.config.blocks = match probe.settings.blocks {
+        Blocks::GpuWaits => blocks::GPU,
+        Blocks::Times => blocks::TIMES,
+        Blocks::WithStacks => blocks::ALL,
     };
     probe.config.handoffs =
         (!probe.devices.is_empty() && probe.settings.call_graph.mode != call_graph::NONE).into();

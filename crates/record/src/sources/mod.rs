@@ -22,7 +22,7 @@ use gputrace_ebpf::config::Config;
 use gputrace_stacks::Files;
 
 pub use self::hooks::Hooks;
-pub use self::settings::{CallGraph, Request, Sched, Settings};
+pub use self::settings::{Blocks, CallGraph, Request, Sched, Settings};
 use crate::devices::Device;
 use crate::kernel::{Kernel, Programs, Unavailable};
 use crate::pipeline::Feed;

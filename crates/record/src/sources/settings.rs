@@ -43,9 +43,19 @@ pub struct Settings {
     /// The target is a command that is started for the recording.
     #[arg(skip)]
     pub launches: bool,
-    /// Leaves out the blocks that are no wait for the GPU, which are most of a machine's.
     #[arg(skip)]
-    pub gpu_waits_only: bool,
+    pub blocks: Blocks,
+}
+
+/// How much of the target's blocking is recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Blocks {
+    /// Only waits for the GPU, which are few of a machine's blocks.
+    GpuWaits,
+    /// Blocks that end have no stack, so a live view need not wait for their symbols.
+    Times,
+    #[default]
+    WithStacks,
 }
 
 impl Default for Settings {

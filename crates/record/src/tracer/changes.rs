@@ -42,6 +42,7 @@ impl Tracer {
         }
         self.machine.looked_at = [last, now];
         let (prepared, mut lines) = (&mut self.prepared, Vec::new());
+        prepared.feed.progress().set_notes(prepared.notes());
         for cpu in self.machine.cpus.plugged_in()? {
             lines.push(match prepared.follow_cpu(cpu) {
                 Ok(()) => format!("CPU {cpu} came online, and is followed from here on"),

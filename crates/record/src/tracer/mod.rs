@@ -32,7 +32,7 @@ pub struct Tracer {
     machine: changes::Machine,
     start: u64,
     drain: Worker<Drained>,
-    pipeline: JoinHandle<Result<BTreeMap<String, u64>>>,
+    pipeline: JoinHandle<Result<End>>,
     pipeline_ended: oneshot::Receiver<()>,
 }
 
@@ -43,8 +43,8 @@ pub struct Outcome {
     pub stats: BTreeMap<String, u64>,
     /// Hooks that were attached and never ran.
     pub silent_hooks: Vec<String>,
-    /// What the sources have to say, each line after its source's name.
-    pub notes: Vec<(&'static str, String)>,
+    /// As [`End::gaps`].
+    pub gaps: Vec<String>,
 }
 
 impl Prepared {
@@ -112,13 +112,14 @@ impl Prepared {
             counter_interval: self.settings.counters.interval_ns(),
             marking_drivers: self.marking_drivers(),
         };
-        let pipeline = Pipeline::new(
+        let mut pipeline = Pipeline::new(
             self.feed.clone(),
             self.files.clone(),
             self.settings.call_graph.mode,
             setup,
             sink,
         )?;
+        pipeline.census = self.census.clone();
         let inbox = self.inbox.take().expect("a recording starts once");
         let (alive, pipeline_ended) = oneshot::channel();
         let pipeline = thread::Builder::new()
@@ -183,9 +184,13 @@ impl Tracer {
     /// Stops recording, and waits until the sink has had every item.
     pub fn finish(mut self) -> Result<Outcome> {
         let prepared = &mut self.prepared;
-        let time = clock::now();
+        // Stacks are read while the hooks would still tell of a thread that wakes. Once they are
+        // shut, each thread's state stays as it was at the end.
+        prepared.census.take(&prepared.feed);
         prepared.programs.set_recording(false)?;
+        let time = clock::now();
         thread::sleep(STRAGGLER_TIME);
+        prepared.census.take_times(&prepared.feed);
         prepared
             .running
             .iter_mut()
@@ -207,6 +212,7 @@ impl Tracer {
         prepared.feed.finish(End {
             time,
             stats: kernel_stats(&drained),
+            notes: prepared.notes(),
         });
 
         let fired = |program| {
@@ -228,18 +234,17 @@ impl Tracer {
             .collect();
         silent_hooks.sort();
         silent_hooks.dedup();
-        let notes = prepared.notes();
         // Detaching waits for the kernel, so it is done while the pipeline finishes.
         prepared.running.clear();
-        let stats = self
+        let end = self
             .pipeline
             .join()
             .map_err(|_| anyhow!("the pipeline panicked"))??;
         Ok(Outcome {
             duration: Duration::from_nanos(time - self.start),
-            stats,
+            gaps: end.gaps(),
+            stats: end.stats,
             silent_hooks,
-            notes,
         })
     }
 }
@@ -259,11 +264,11 @@ fn kernel_stats(drained: &Drained) -> BTreeMap<String, u64> {
         );
     }
     stats.insert(
-        "thinned_blocks".into(),
+        "summed_blocks".into(),
         drained
             .tallies
             .iter()
-            .map(|tally| tally.thinned_blocks)
+            .map(|tally| tally.summed_blocks)
             .sum(),
     );
     stats

@@ -13,7 +13,7 @@ use nix::errno::Errno;
 
 use crate::devices::{self, Device};
 use crate::kernel::{self, Kernel, Programs, Unavailable};
-use crate::pipeline::{Feed, Inbox};
+use crate::pipeline::{Census, Feed, Inbox};
 use crate::process;
 use crate::sources::{CallGraph, Probe, Role, Running, SOURCES, Settings, Source, Start};
 
@@ -22,6 +22,7 @@ pub struct Prepared {
     // Sources come first, so that they are dropped while their programs and feed remain.
     pub(super) running: Vec<(&'static Source, Box<dyn Running>)>,
     pub(super) programs: Programs,
+    pub(super) census: Census,
     pub(super) feed: Feed,
     pub(super) inbox: Option<Inbox>,
     pub(super) files: Arc<Files>,
@@ -117,9 +118,15 @@ impl Prepared {
                 )?,
             }
         }
+        let has_blocks = (running.iter()).any(|(source, _)| source.name == "blocking");
+        let census = match has_blocks {
+            true => Census::load(&mut programs)?,
+            false => Census::default(),
+        };
         process::check_spare_descriptors()?;
         Ok(Self {
             running,
+            census,
             programs,
             feed,
             inbox: Some(inbox),
@@ -166,15 +173,7 @@ impl Prepared {
 
     /// Lines for the user on what the recording will lack.
     pub fn warnings(&self) -> Vec<String> {
-        let failed = self.skipped.iter().filter(|(_, why)| !why.absent);
-        let mut lines: Vec<_> = failed
-            .map(|(source, why)| format!("skipping {}: {why}", source.name))
-            .collect();
-        lines.extend(self.avoids_copies.then(|| {
-            "stacks follow frame pointers only, as copying them can lock this kernel up; \
-             update it to 6.1.36, 6.3.10 or 6.4 and later"
-                .into()
-        }));
+        let mut lines = Vec::from_iter(self.failures());
         if !self
             .running
             .iter()
@@ -191,11 +190,21 @@ impl Prepared {
         lines
     }
 
-    pub(super) fn notes(&self) -> Vec<(&'static str, String)> {
-        let lines = |(source, running): &(&'static Source, Box<dyn Running>)| {
-            let name = source.name;
-            running.stats().into_iter().map(move |line| (name, line))
-        };
-        self.running.iter().flat_map(lines).collect()
+    fn failures(&self) -> impl Iterator<Item = String> {
+        let failed = self.skipped.iter().filter(|(_, why)| !why.absent);
+        let skipped = failed.map(|(source, why)| format!("skipping {}: {why}", source.name));
+        skipped.chain(self.avoids_copies.then(|| {
+            "stacks follow frame pointers only, as copying them can lock this kernel up; \
+             update it to 6.1.36, 6.3.10 or 6.4 and later"
+                .into()
+        }))
+    }
+
+    /// What the sources could not record so far.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let lines = self.running.iter().flat_map(|(source, running)| {
+            (running.stats().into_iter()).map(|line| format!("{}: {line}", source.name))
+        });
+        self.failures().chain(lines).collect()
     }
 }

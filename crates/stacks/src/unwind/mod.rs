@@ -110,7 +110,11 @@ impl Unwinder {
         };
         frames.extend(addresses(kernel).map(in_kernel));
         let space = self.spaces.get(record.pid);
-        match self.mode {
+        let mode = match record.header.flags & flag::COPIED {
+            0 => self.mode,
+            _ => call_graph::COPY,
+        };
+        match mode {
             _ if record.ip == 0 => {}
             call_graph::NONE if !frames.is_empty() => {}
             call_graph::FRAME_POINTERS if !user.is_empty() => {

@@ -39,6 +39,7 @@ fn recording(booted: u64, later: u64, first_job: u64, switches: &[u64]) -> Vec<I
     items.push(Item::End(Box::new(End {
         time: 1_000_000 + later,
         stats: [("sent".into(), 3)].into(),
+        notes: vec!["a note".into()],
     })));
     items
 }

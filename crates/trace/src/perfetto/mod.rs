@@ -25,6 +25,7 @@ mod category {
     pub const WAIT: &str = "gpu.wait";
     pub const WAKE: &str = "gpu.wake";
     pub const BLOCKED: &str = "blocked";
+    pub const SHORT_BLOCKS: &str = "blocked.short";
     pub const LOSS: &str = "loss";
 }
 
@@ -46,6 +47,8 @@ pub(crate) mod metadata {
     pub const SAMPLE_CYCLES: &str = "gputrace_sample_cycles";
     pub const END_TIME: &str = "gputrace_end";
     pub const STAT_PREFIX: &str = "gputrace_stat.";
+    /// Followed by the note's number.
+    pub const NOTE_PREFIX: &str = "gputrace_note.";
     /// Present only in a trace that was finished.
     pub const END_MARKER: &str = "tracer_end";
 }

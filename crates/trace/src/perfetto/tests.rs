@@ -181,9 +181,22 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                 start,
                 end,
                 waker,
+                cut: Cut {
+                    start: step % 2 == 0,
+                    end: step % 3 == 0
+                },
                 stack
             })
         )),
+        (thread(), of(stack())).prop_map(move |(thread, stack)| {
+            Item::ShortBlocks(Box::new(ShortBlocks {
+                thread,
+                start,
+                end,
+                blocked_ns: step,
+                stack,
+            }))
+        }),
         (thread(), of(stack()), of(stack())).prop_map(move |(thread, stack, origin)| {
             Item::Submission(Box::new(Submission {
                 job: step,
@@ -288,6 +301,7 @@ fn recording() -> impl Strategy<Value = Vec<Item>> {
         let end = Item::End(Box::new(End {
             time: 1 << 40,
             stats: [("jobs.sent".into(), 9)].into(),
+            notes: vec!["first".into(), "second".into()],
         }));
         opening
             .into_iter()

@@ -49,7 +49,7 @@ pub enum Timing {
     UpperBound,
 }
 
-/// The ends of a job that the recording did not see, because of its limits or of lost events.
+/// The ends of a job or a block that the recording did not see, because of its limits or of lost events.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cut {
     pub start: bool,

@@ -6,8 +6,11 @@
 
 mod frame;
 mod gpu;
+mod preemptions;
+mod runs;
 pub mod scope;
 mod stack;
+mod unfinished;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +20,10 @@ pub use gpu::{
     Cut, Device, Engine, Fence, Imported, Job, JobId, JobRef, Submission, Timing, Wait, Waiter,
     WorkKind, bus_id,
 };
+pub use preemptions::Preemptions;
+pub use runs::{Run, Runs};
 pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
+pub use unfinished::{Identity, Unfinished};
 
 /// The sources that give GPU jobs.
 pub const JOB_SOURCES: [&str; 5] = ["drm-sched", "amdgpu", "i915", "xe", "virtio-gpu"];
@@ -38,6 +44,7 @@ pub enum Item {
     Wakeup(Wakeup),
     Sample(Sample),
     Block(Box<Block>),
+    ShortBlocks(Box<ShortBlocks>),
     Submission(Box<Submission>),
     /// A job that has been running for long. Its `end` is its start; a [`Item::Job`] with the same
     /// id follows unless the recording is killed.
@@ -56,6 +63,7 @@ impl Item {
         let stacks = match self {
             Self::Sample(sample) => [Some(&sample.stack), None],
             Self::Block(block) => [block.stack.as_ref(), None],
+            Self::ShortBlocks(sum) => [sum.stack.as_ref(), None],
             Self::Wait(wait) => [wait.stack.as_ref(), None],
             Self::Span(span) => [span.stack.as_ref(), None],
             Self::Submission(submission) => [submission.stack.as_ref(), submission.origin.as_ref()],
@@ -68,6 +76,7 @@ impl Item {
         let stacks = match self {
             Self::Sample(sample) => [Some(&mut sample.stack), None],
             Self::Block(block) => [block.stack.as_mut(), None],
+            Self::ShortBlocks(sum) => [sum.stack.as_mut(), None],
             Self::Wait(wait) => [wait.stack.as_mut(), None],
             Self::Span(span) => [span.stack.as_mut(), None],
             Self::Submission(submission) => {
@@ -87,9 +96,12 @@ pub trait Sink: Send {
     /// Called several times a second. Most items that end before `time` have been delivered.
     fn progress(&mut self, time: u64) -> anyhow::Result<()>;
 
-    /// Called before [`Self::progress`] with the threads that are waiting for the GPU, and since
-    /// when. Each becomes an [`Item::Wait`] only once it ends.
-    fn open_waits(&mut self, _waits: &mut dyn Iterator<Item = (ThreadId, u64)>) {}
+    /// Asked after each progress. If so, [`Self::unfinished`] soon follows, for a later time.
+    fn wants_unfinished(&mut self) -> bool {
+        false
+    }
+
+    fn unfinished(&mut self, _: Unfinished) {}
 
     /// No item from before the last progress is still waiting for its stack to be named.
     fn stacks_delivered(&mut self) {}
@@ -120,6 +132,37 @@ pub struct End {
     pub time: u64,
     /// The recording's own counts, such as `sched.sent`.
     pub stats: BTreeMap<String, u64>,
+    /// What the sources could not record, in their own words.
+    pub notes: Vec<String>,
+}
+
+impl End {
+    /// What the recording lacks or only estimates, other than lost events. `record` and every
+    /// report print these same lines.
+    pub fn gaps(&self) -> Vec<String> {
+        const COUNTED: [(&str, &str); 5] = [
+            (
+                "summed_blocks",
+                "blocks under 1 ms count in full, but only as sums with sampled stacks",
+            ),
+            // Only older traces have this count.
+            ("thinned_blocks", "blocks under 1 ms were left out"),
+            (
+                "unseen_switches",
+                "running slices are cut short, as a switch was not seen",
+            ),
+            ("late_events", "events came too late to be put in order"),
+            (
+                "evicted_jobs",
+                "jobs were closed as cut, as too many were in flight",
+            ),
+        ];
+        let counted = COUNTED.iter().filter_map(|(name, what)| {
+            let count = self.stats.get(*name).filter(|&&count| count > 0)?;
+            Some(format!("{count} {what}"))
+        });
+        counted.chain(self.notes.iter().cloned()).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -206,7 +249,32 @@ pub struct Block {
     pub end: u64,
     /// The thread that woke it, unless that was an interrupt or is not recorded.
     pub waker: Option<u32>,
+    pub cut: Cut,
     pub stack: Option<Stack>,
+}
+
+/// The blocks of a thread between two times that came too fast to have an item each.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ShortBlocks {
+    pub thread: ThreadId,
+    pub start: u64,
+    pub end: u64,
+    /// Their exact sum.
+    pub blocked_ns: u64,
+    /// A sample of their stacks, drawn in proportion to time.
+    pub stack: Option<Stack>,
+}
+
+impl ShortBlocks {
+    /// The part of the sum that falls within `time`, if the blocks were evenly spread.
+    pub fn ns_within(&self, time: &std::ops::Range<u64>) -> u64 {
+        let length = u128::from(self.end.saturating_sub(self.start).max(1));
+        let before = |time: u64| {
+            let passed = time.min(self.end).saturating_sub(self.start);
+            (u128::from(self.blocked_ns) * u128::from(passed) / length) as u64
+        };
+        before(time.end).saturating_sub(before(time.start))
+    }
 }
 
 /// Who a span or a counter belongs to.

@@ -1,9 +1,8 @@
-//! Ids that outlive their process, and waits that outlast their interval.
+//! Ids that outlive their process.
 
-use gputrace_analysis::summary::{Options, Summary};
-use gputrace_trace::{Cut, Exit, Item, Process, Thread, Wait};
+use gputrace_trace::{Exit, Item, Process, Thread};
 
-use super::scene::{GAME, MS, OTHER, Scene, at};
+use super::scene::{OTHER, Scene, at};
 use super::{json, report};
 
 #[test]
@@ -52,31 +51,4 @@ fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
         report(trace.path(), "--format folded"),
         "other;old 20\nsuccessor;new 5\n"
     );
-}
-
-#[test]
-fn a_long_wait_counts_in_every_interval_that_it_spans_and_only_once() {
-    let mut summary = Summary::every(1000 * MS, Options::default());
-    (Scene::new("game").items.iter()).for_each(|item| summary.add(item));
-    let (start, end, mut waited_ms) = (400, 3200, Vec::new());
-    for now in (0..6000).step_by(50) {
-        if now == end {
-            summary.add(&Item::Wait(Box::new(Wait {
-                thread: GAME,
-                start: at(start),
-                end: at(end),
-                job: None,
-                waiter: None,
-                cut: Cut::default(),
-                stack: None,
-            })));
-        }
-        let open = (start..end).contains(&now).then_some((GAME, at(start)));
-        summary.set_open_waits(open.into_iter());
-        if let Some(interval) = summary.next_interval(at(now)) {
-            let waits = interval.processes.iter().filter_map(|p| p.gpu_wait_ns);
-            waited_ms.push(waits.sum::<u64>() / MS);
-        }
-    }
-    assert_eq!(waited_ms, [600, 1000, 1000, 200, 0]);
 }

@@ -4,11 +4,13 @@ mod baseline;
 mod bombs;
 mod figures;
 mod files;
+mod gaps;
 mod lifetimes;
 mod open;
 mod outputs;
 mod scene;
 mod sql;
+mod thread_time;
 mod views;
 
 use std::path::Path;

@@ -219,6 +219,7 @@ impl Scene {
                 start,
                 end,
                 waker: None,
+                cut: Cut::default(),
                 stack,
             }
             .into(),

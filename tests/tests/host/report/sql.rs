@@ -102,8 +102,9 @@ fn a_real_recordings_samples_cpu_time_and_blocks_equal_sql() -> Result<()> {
     assert!(recorded.status.success(), "{recorded:?}");
     let cpu = "select pid, sum(dur) from sched join thread using (utid) join process using (upid)
         where tid != 0 and dur > 0 group by 1";
-    let blocked = "select pid, sum(dur) from slice join thread_track track on track.id = track_id
-        join thread using (utid) join process using (upid) where category = 'blocked' group by 1";
+    let blocked = "select pid, sum(ifnull(extract_arg(slice.arg_set_id, 'debug.blocked_ns'), dur))
+        from slice join thread_track track on track.id = track_id join thread using (utid)
+        join process using (upid) where category glob 'blocked*' group by 1";
     let tables = query_clean(&trace, &[SAMPLES, cpu, blocked])?;
 
     let report = json(&trace, "");

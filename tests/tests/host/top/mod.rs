@@ -1,6 +1,7 @@
 //! `gputrace top`, as a user runs it. Here it traces only with `-p`.
 
 mod figures;
+mod hang;
 mod metrics;
 mod probes;
 mod screen;

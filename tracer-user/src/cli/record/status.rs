@@ -98,24 +98,7 @@ pub fn summarise(outcome: &Outcome, written: u64) {
     if with_prefix(stats, "lost.").next().is_none() {
         say("nothing was lost");
     }
-    let remarks = [
-        (
-            "thinned_blocks",
-            "blocks under 1 ms have no slice or stack, to keep the rate down",
-        ),
-        (
-            "unseen_switches",
-            "running slices are cut short, as a switch was not seen",
-        ),
-        ("late_events", "events came too late to be put in order"),
-        (
-            "evicted_jobs",
-            "jobs were closed as cut, as too many were in flight",
-        ),
-    ];
-    for (name, remark) in remarks.into_iter().filter(|(name, _)| count(name).0 > 0) {
-        say(format!("{} {remark}", count(name)));
-    }
+    outcome.gaps.iter().for_each(say);
     let reasons: Vec<_> = with_prefix(stats, "unresolved.")
         .map(|(reason, count)| format!("{} ({reason})", HumanCount(count)))
         .collect();
@@ -127,8 +110,5 @@ pub fn summarise(outcome: &Outcome, written: u64) {
             "attached but never fired: {}",
             outcome.silent_hooks.join(", ")
         ));
-    }
-    for (source, note) in &outcome.notes {
-        say(format!("{source}: {note}"));
     }
 }

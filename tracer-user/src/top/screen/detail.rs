@@ -97,6 +97,7 @@ fn figures(process: &Process, traced: bool) -> Vec<Line<'static>> {
         ]));
     }
     lines.extend((process.frames.clone()).map(|frames| line(&[("frames", frames)])));
+    lines.extend((process.stuck.iter()).map(|stuck| line(&[("blocked", stuck.clone())])));
     lines
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gputrace_trace::{Item, Owner, Presented, Span, Stack, Switch, Text};
+use gputrace_trace::{Item, Owner, Presented, Runs, Span, Stack, Text};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -49,7 +49,7 @@ pub struct Timeline {
     /// From 1; 0 is the empty text.
     texts: FxHashMap<String, u32>,
     threads: FxHashMap<u32, (u32, Text)>,
-    running: FxHashMap<u16, Switch>,
+    runs: Runs,
     /// Before this stretch, only those in `whole` have all their slices.
     thinned_until: u64,
     whole: BTreeSet<u64>,
@@ -89,15 +89,8 @@ impl Timeline {
                 return None;
             }
             Item::Switch(switch) => {
-                let previous = self.running.insert(switch.cpu, *switch);
-                let ran = previous.filter(|previous| previous.next != 0)?;
-                (
-                    Kind::Run,
-                    ran.cpu.into(),
-                    ran.next,
-                    0,
-                    ran.time..switch.time,
-                )
+                let run = self.runs.switch(switch)?;
+                (Kind::Run, run.cpu.into(), run.tid, 0, run.time)
             }
             Item::Block(block) => {
                 let label = self.text(&callers("blocked", block.stack.as_ref()));

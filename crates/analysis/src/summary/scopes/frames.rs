@@ -72,6 +72,10 @@ impl Framed {
         }
     }
 
+    pub fn add_outside_frames(&mut self, call: Call) {
+        call.each_row(|key, sums| self.tally.add_outside_frames(key, sums));
+    }
+
     /// Counts the frames that end before `time`.
     pub fn close_frames(&mut self, time: u64) {
         if !self.open.is_empty() {

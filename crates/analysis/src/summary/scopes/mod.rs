@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::scope::{self, GPU_SCOPE, NESTING};
-use gputrace_trace::{Exit, Item, Owner, Presented, Span, Text, Value};
+use gputrace_trace::{Exit, Identity, Item, Owner, Presented, Span, Text, Value};
 use rustc_hash::FxHashMap;
 
 use self::figures::{Key, Sums, Times};
@@ -54,6 +54,8 @@ struct Waiting {
     place: Result<u32, Text>,
     name: Arc<Name>,
     cut: bool,
+    /// It is an interval's part of a call that goes on.
+    goes_on: bool,
     counts: Box<[(Text, i64)]>,
 }
 
@@ -76,6 +78,8 @@ pub struct Scopes {
     stacks: FxHashMap<StackId, Stack>,
     processes: FxHashMap<u32, (Option<Text>, Framed)>,
     exits: Vec<Exit>,
+    /// Up to when intervals have counted each call that outlasted them.
+    counted: FxHashMap<Identity, u64>,
     unchecked: usize,
     settled: u64,
 }
@@ -122,6 +126,17 @@ impl Scopes {
         }
     }
 
+    /// Counts a call's time up to the end of an interval. The call itself counts where it ends.
+    pub fn unfinished_span(&mut self, span: &Span, end: u64, tasks: &Tasks) {
+        let before = self.waiting.len();
+        self.span(span, tasks);
+        if let Some(call) = self.waiting.get_mut(before) {
+            call.span.end = call.span.end.min(end).max(call.span.start);
+            (call.goes_on, call.counts) = (true, Box::default());
+            self.counted.insert(Identity::of_span(span), call.span.end);
+        }
+    }
+
     fn process(&mut self, pid: u32, tasks: &Tasks) -> Option<&mut Framed> {
         let fits = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid);
         let new = || (tasks.process_name(pid), Framed::new(self.last_frames));
@@ -146,8 +161,11 @@ impl Scopes {
             _ => None,
         });
         let name = self.name(kind, span);
+        let counted = (!self.counted.is_empty()).then(|| Identity::of_span(span));
+        let start = (counted.and_then(|call| self.counted.remove(&call))).unwrap_or(span.start);
         self.waiting.push(Waiting {
-            span: span.start..span.end.max(span.start),
+            goes_on: false,
+            span: start..span.end.max(start),
             pid,
             place,
             name,
@@ -255,18 +273,27 @@ impl Scopes {
             .is_none_or(|window| window.contains(&middle))
             && let Some((_, framed)) = self.processes.get_mut(&call.pid)
         {
-            framed.add(Call {
-                middle,
-                key: name.key.clone(),
-                sums: Sums {
-                    times: own,
-                    exclusive_ns: exclusive.0[0],
-                    calls: 1,
-                    cut_calls: call.cut.into(),
-                    counts: call.counts.into(),
+            // A frame that has not ended would hold a hung call back.
+            let add = if call.goes_on {
+                Framed::add_outside_frames
+            } else {
+                Framed::add
+            };
+            add(
+                framed,
+                Call {
+                    middle,
+                    key: name.key.clone(),
+                    sums: Sums {
+                        times: own,
+                        exclusive_ns: exclusive.0[0],
+                        calls: (!call.goes_on).into(),
+                        cut_calls: call.cut.into(),
+                        counts: call.counts.into(),
+                    },
+                    group: name.group.clone().map(|group| (group, of_group)),
                 },
-                group: name.group.clone().map(|group| (group, of_group)),
-            });
+            );
         }
     }
 
@@ -275,6 +302,7 @@ impl Scopes {
         let (has_jobs, tasks) = (known.recorded().jobs, &known.tasks);
         let last = self.waiting.iter().map(|call| call.span.end).max();
         self.measure_until(end.map_or(last.unwrap_or(0), |end| end.saturating_add(GRACE_NS)));
+        (self.counted).retain(|_, until| end < Some(until.saturating_add(LAG_NS)));
         let mut labels = FxHashMap::default();
         for name in self.names.values() {
             labels.insert(&name.key, (&name.category, &name.color));

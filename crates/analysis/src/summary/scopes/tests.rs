@@ -220,3 +220,27 @@ proptest! {
         prop_assert_eq!(of_groups.sum::<u64>(), exclusive.iter().sum::<u64>());
     }
 }
+
+#[test]
+fn a_scope_that_outlasts_intervals_has_its_time_in_each_and_counts_once() {
+    let mut summary = Summary::every(1000 * MS, Options::default());
+    summary.add(&Item::Session(Box::default()));
+    let load = |end| call(scope::SCOPE, "game", "load", 400 * MS..end * MS);
+    let mut shown = Vec::new();
+    for now in (100..5000).step_by(100) {
+        // The process presents, and its last frame does not end.
+        if now == 300 {
+            summary.add(&frame(200 * MS..300 * MS));
+        } else if now == 3200 {
+            summary.add(&load(now));
+            summary.add(&frame(300 * MS..3200 * MS));
+        }
+        if summary.wants_unfinished(now * MS) {
+            let open = (400..3200).contains(&now).then(|| load(now));
+            summary.unfinished(gputrace_trace::Unfinished::new(now * MS, open));
+        }
+        let rows = (summary.next_interval(now * MS).into_iter()).flat_map(|shown| shown.scopes);
+        shown.extend(rows.map(|row| (row.total_ns / MS, row.calls)));
+    }
+    assert_eq!(shown, [(600, 0), (1000, 0), (1200, 1)]);
+}

@@ -140,11 +140,10 @@ impl<'a> Walk<'a> {
 
     /// A runnable thread waits for `cpu`. `nobody` is for time in which no thread is shown there.
     fn displaced(self, cpu: u16, window: Interval, nobody: &Blame, out: &mut Breakdown) {
-        let runs = self.history.cpus.get(&cpu).into_iter().flat_map(|cpu| {
-            let open = cpu.current.filter(|current| current.1 != 0);
-            let open = open.map(|(since, tid)| (since..u64::MAX, tid));
-            cpu.runs.meeting(&window).cloned().chain(open)
-        });
+        let ended = self.history.cpus.get(&cpu).into_iter();
+        let open = self.history.running.open_on(cpu, u64::MAX);
+        let runs = (ended.flat_map(|runs| runs.meeting(&window).cloned()))
+            .chain(open.map(|run| (run.time, run.tid)));
         for (piece, tid) in split(window.clone(), runs) {
             let blame = tid.map_or(nobody.clone(), |tid| {
                 let culprit = self.history.describe_thread(tid, self.pid);

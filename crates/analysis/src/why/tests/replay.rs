@@ -157,6 +157,7 @@ impl Replay {
             start,
             end: self.now,
             waker: None,
+            cut: Default::default(),
             stack: Some(stack(code)),
         })));
     }

@@ -85,6 +85,7 @@ fn task_layout(types: Types) -> Result<TaskLayout, Unavailable> {
         pid: types.field::<u32>("task_struct.pid")?,
         tgid: types.field::<u32>("task_struct.tgid")?,
         flags: types.field::<u32>("task_struct.flags")?,
+        state: types.field::<u32>("task_struct.__state")?,
         prio: types.field::<i32>("task_struct.prio")?,
         cpu: types.field::<u32>("task_struct.thread_info.cpu")?,
         comm: types.start("task_struct.comm")?,

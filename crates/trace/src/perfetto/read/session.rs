@@ -78,9 +78,13 @@ pub fn closing(bundle: ChromeEventBundle) -> Option<Item> {
             entry.int_value() as u64,
         ))
     });
+    let notes = (bundle.metadata.iter())
+        .filter(|entry| entry.name().starts_with(metadata::NOTE_PREFIX))
+        .map(|entry| super::clipped(entry.string_value()).to_owned());
     let time = find(&bundle, metadata::END_TIME)?.int_value() as u64;
     Some(Item::End(Box::new(End {
         time,
         stats: stats.collect(),
+        notes: notes.collect(),
     })))
 }

@@ -9,8 +9,8 @@ use super::tracks::{Track, Tracks};
 use crate::perfetto::category;
 use crate::timeline::Fence;
 use crate::timeline::{
-    Block, Counter, Cut, Imported, Item, Job, JobRef, Loss, Owner, Span, Stack, Submission, Text,
-    ThreadId, Timing, Value, Wait, Waiter, WorkKind,
+    Block, Counter, Cut, Imported, Item, Job, JobRef, Loss, Owner, ShortBlocks, Span, Stack,
+    Submission, Text, ThreadId, Timing, Value, Wait, Waiter, WorkKind,
 };
 
 const MAX_OPEN_SLICES: usize = 1 << 16;
@@ -165,9 +165,17 @@ impl Slice {
                     start,
                     end,
                     waker,
+                    cut: self.cut(),
                     stack: self.stack,
                 }))
             }
+            category::SHORT_BLOCKS => Item::ShortBlocks(Box::new(ShortBlocks {
+                thread: thread()?,
+                start,
+                end,
+                blocked_ns: self.required("blocked_ns")?,
+                stack: self.stack,
+            })),
             category::LOSS => {
                 let class = self.text("class").context("a loss has no class")?;
                 Item::Loss(Box::new(Loss {

@@ -154,6 +154,7 @@ impl<W: Write> Writer<W> {
                 .wakeup(&mut self.chunk, &mut self.tasks, wakeup),
             Item::Sample(sample) => self.sample(sample),
             Item::Block(block) => self.block(block),
+            Item::ShortBlocks(sum) => self.short_blocks(sum),
             Item::Submission(submission) => self.submission(submission),
             Item::JobBegun(job) => self.job_begun(job),
             Item::Job(job) => self.job(job),

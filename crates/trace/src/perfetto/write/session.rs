@@ -97,6 +97,10 @@ pub fn closing(session: &Session, end: &End) -> TracePacket {
         .map(|(name, &value)| number(&format!("{}{name}", metadata::STAT_PREFIX), value));
     let mut metadata = describe(session);
     metadata.extend(stats);
+    let notes = end.notes.iter().enumerate();
+    metadata.extend(
+        notes.map(|(index, note)| text(&format!("{}{index}", metadata::NOTE_PREFIX), note)),
+    );
     metadata.extend([
         number(metadata::END_TIME, end.time),
         number(metadata::END_MARKER, 1),

@@ -12,8 +12,8 @@ use super::intern::{Interner, Table};
 use super::tracks::{Row, Track};
 use crate::perfetto::category;
 use crate::timeline::{
-    Block, Counter, Cut, Job, JobId, JobRef, Loss, Owner, Span, Stack, Submission, ThreadId,
-    Timing, Value, Wait,
+    Block, Counter, Cut, Job, JobId, JobRef, Loss, Owner, ShortBlocks, Span, Stack, Submission,
+    ThreadId, Timing, Value, Wait,
 };
 
 /// Edge 0 of a job comes from its submission; the others go to its waiters.
@@ -232,12 +232,33 @@ impl<W: Write> Writer<W> {
         let track = self.thread(block.thread);
         let opening = Event::named(&mut self.chunk.interner, category::BLOCKED, "blocked")
             .number("waker", block.waker.map(u64::from))
+            .cut(block.cut)
             .stack("stack", block.stack.as_ref())
             .event;
         self.slice(
             track,
             (block.start, opening),
             (block.end, TrackEvent::default()),
+        );
+    }
+
+    /// They have a row of their own, as they lie among the thread's other slices.
+    pub(super) fn short_blocks(&mut self, sum: &ShortBlocks) {
+        const NAME: &str = "short blocks";
+        self.tasks.mention(&mut self.chunk, sum.thread.tid);
+        let row = Row {
+            owner: Owner::Thread(sum.thread),
+            name: NAME.into(),
+        };
+        let track = self.lane(row, sum.start, sum.end);
+        let opening = Event::named(&mut self.chunk.interner, category::SHORT_BLOCKS, NAME)
+            .number("blocked_ns", sum.blocked_ns)
+            .stack("stack", sum.stack.as_ref())
+            .event;
+        self.slice(
+            track,
+            (sum.start, opening),
+            (sum.end, TrackEvent::default()),
         );
     }
 

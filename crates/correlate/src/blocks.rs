@@ -1,0 +1,141 @@
+//! What is known of a thread's blocks apart from those that have ended: the one that it is in, and
+//! the sum of its short ones.
+
+use gputrace_ebpf::record::{
+    BEFORE_RECORDING, BlockSum, CensusRecord, FenceRecord, LONG_BLOCK_NS, flag,
+};
+use gputrace_trace::{Block, Cut, Item, ShortBlocks, Stack, ThreadId, Wait};
+
+use super::jobs::Jobs;
+
+#[derive(Default)]
+pub struct Blocks {
+    /// When the thread became a target, if it was there before that.
+    pub adopted: u64,
+    /// The start of a wait for the GPU, which is reported at once.
+    pub wait: Option<FenceRecord>,
+    /// What the last census found, less what has been reported since.
+    found: Option<Box<(CensusRecord, Option<Stack>)>>,
+    /// The ends of its last block and its last sum. A census may be overtaken by them.
+    resumed: u64,
+    summed: u64,
+    /// That of its last short block, for a sum that comes without one.
+    short_stack: Option<Stack>,
+}
+
+impl Blocks {
+    /// A block's start, and whether it is only the first time at which the thread was watched.
+    pub fn start(&self, since: u64, recording_start: u64) -> (u64, bool) {
+        match since {
+            BEFORE_RECORDING => (self.adopted.max(recording_start), true),
+            _ => (since.max(recording_start), since < recording_start),
+        }
+    }
+
+    pub fn resume(&mut self, start: u64, end: u64, stack: &Option<Stack>) {
+        (self.wait, self.resumed) = (None, end);
+        if stack.is_some() && end.saturating_sub(start) < LONG_BLOCK_NS {
+            self.short_stack.clone_from(stack);
+        }
+    }
+
+    pub fn sum(&mut self, thread: ThreadId, sum: BlockSum, stack: Option<Stack>) -> Item {
+        self.summed = sum.until;
+        self.short_stack = stack.or(self.short_stack.take());
+        self.short_blocks(thread, sum)
+    }
+
+    pub fn census(&mut self, record: &CensusRecord, stack: Option<Stack>) {
+        let earlier = (self.found.take()).filter(|f| f.0.blocked_since == record.blocked_since);
+        self.found = Some(Box::new((*record, stack.or_else(|| earlier?.1))));
+    }
+
+    pub fn is_open(&self) -> bool {
+        let is_found = |found: &(CensusRecord, _)| found.0.blocked_since > self.resumed;
+        self.wait.is_some() || self.found.as_deref().is_some_and(is_found)
+    }
+
+    /// Adds what has not been reported by `time`, as cut there. The end of a block that was last
+    /// seen before `lost_until` may be what was lost.
+    pub fn unfinished(
+        &self,
+        time: u64,
+        recording_start: u64,
+        lost_until: u64,
+        jobs: &mut Jobs,
+        items: &mut Vec<Item>,
+    ) {
+        let mut open = None;
+        if let Some((record, stack)) = self.found.as_deref() {
+            let (pid, tid, sum) = (record.pid, record.header.tid, record.short_blocks);
+            let thread = ThreadId { pid, tid };
+            if sum.ns > 0 && sum.since >= self.summed {
+                items.push(self.short_blocks(thread, sum));
+            }
+            let (since, seen) = (record.blocked_since, record.header.time);
+            if since > self.resumed.max(self.summed) && seen > lost_until {
+                // A block that was still short may have ended since, in a sum.
+                let is_short = seen.saturating_sub(since) < LONG_BLOCK_NS;
+                let end = if is_short { seen.min(time) } else { time };
+                open = Some((thread, since, end, stack.clone()));
+            }
+        }
+        let is_open = |since| open.as_ref().is_some_and(|open| open.1 == since);
+        let wait = (self.wait).filter(|w| w.header.time > lost_until || is_open(w.header.time));
+        if let Some(wait) = wait {
+            let (pid, tid, start) = (wait.pid, wait.header.tid, wait.header.time);
+            items.push(Item::Wait(Box::new(Wait {
+                thread: ThreadId { pid, tid },
+                start,
+                end: time.max(start),
+                job: jobs.find(wait.fence).map(|job| job.id),
+                waiter: None,
+                cut: Cut {
+                    start: false,
+                    end: true,
+                },
+                stack: open.filter(|open| open.1 == start).and_then(|open| open.3),
+            })));
+        } else if let Some((thread, since, end, stack)) = open {
+            let (start, is_cut) = self.start(since, recording_start);
+            let (end, cut) = (
+                end.max(start),
+                Cut {
+                    start: is_cut,
+                    end: true,
+                },
+            );
+            let flags = self.found.as_ref().map_or(0, |found| found.0.header.flags);
+            items.push(if flags & flag::IN_GPU_WAIT != 0 {
+                Item::Wait(Box::new(Wait {
+                    thread,
+                    start,
+                    end,
+                    job: None,
+                    waiter: None,
+                    cut,
+                    stack,
+                }))
+            } else {
+                Item::Block(Box::new(Block {
+                    thread,
+                    start,
+                    end,
+                    waker: None,
+                    cut,
+                    stack,
+                }))
+            });
+        }
+    }
+
+    fn short_blocks(&self, thread: ThreadId, sum: BlockSum) -> Item {
+        Item::ShortBlocks(Box::new(ShortBlocks {
+            thread,
+            start: sum.since,
+            end: sum.until,
+            blocked_ns: sum.ns,
+            stack: self.short_stack.clone(),
+        }))
+    }
+}

@@ -1,0 +1,127 @@
+//! The census of blocked threads. A block is reported as it ends, so those that have not are looked
+//! up: at the end of a recording, and whenever a sink asks. Nothing is spent on them in between.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use gputrace_ebpf::config::{blocks, call_graph};
+use gputrace_ebpf::program::Program;
+use gputrace_trace::Loss;
+
+use super::{Feed, MAX_QUEUED_BYTES};
+use crate::event::Event;
+use crate::kernel::{Programs, TaskIterator, clock};
+
+/// Reading a stack takes the lock on its address space, which a hung thread may hold for good.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The default finds nothing, for a recording without blocks.
+#[derive(Clone, Default)]
+pub struct Census {
+    times: Option<Arc<TaskIterator>>,
+    stacks: Option<Arc<Mutex<Stacks>>>,
+}
+
+struct Stacks {
+    iterator: TaskIterator,
+    ring: RingBuf<MapData>,
+}
+
+impl Census {
+    pub fn load(programs: &mut Programs) -> Result<Self> {
+        let config = programs.config();
+        let mut census = Self {
+            times: Some(Arc::new(programs.task_iterator(Program::Census)?)),
+            stacks: None,
+        };
+        if config.blocks != blocks::GPU && config.call_graph != call_graph::NONE {
+            census.stacks = Some(Arc::new(Mutex::new(Stacks {
+                iterator: programs.task_iterator(Program::CensusWithStacks)?,
+                ring: programs.ring("CENSUS_RING")?,
+            })));
+        }
+        Ok(census)
+    }
+
+    /// Takes one on another thread, and then sends [`Event::CensusTaken`].
+    pub(super) fn request(&self, feed: &Feed) -> std::io::Result<()> {
+        let (census, feed) = (self.clone(), feed.clone());
+        let take = move || {
+            census.take(&feed);
+            send(&feed, Event::CensusTaken { time: clock::now() });
+        };
+        thread::Builder::new().name("census".into()).spawn(take)?;
+        Ok(())
+    }
+
+    pub fn take(&self, feed: &Feed) {
+        let start = clock::now();
+        let has_stacks = (self.stacks.clone()).map(|stacks| take_stacks(stacks, feed.clone()));
+        if has_stacks != Some(true) {
+            self.take_times(feed);
+        }
+        if has_stacks == Some(false) {
+            lose(feed, "stacks of blocked threads", start);
+        }
+    }
+
+    /// Never waits for the target.
+    pub fn take_times(&self, feed: &Feed) {
+        let start = clock::now();
+        let run = |times: &Arc<TaskIterator>| {
+            times.run(|record| send(feed, Event::Census(Box::new(record), None)))
+        };
+        if let Some(Err(error)) = self.times.as_ref().map(run) {
+            log::warn!("cannot list the blocked threads: {error}");
+            lose(feed, "blocked threads", start);
+        }
+    }
+}
+
+/// Returns whether it got to every thread. If not, the thread that reads is left behind.
+fn take_stacks(stacks: Arc<Mutex<Stacks>>, feed: Feed) -> bool {
+    let (progress, steps) = mpsc::channel();
+    let read = move || {
+        // An earlier census that is stuck still has the lock.
+        let mut stacks = stacks.try_lock().ok()?;
+        let Stacks { iterator, ring } = &mut *stacks;
+        let visit = |record| {
+            let stack = match ring.next().and_then(|bytes| Event::decode(&bytes)) {
+                Some(Event::Stack(stack)) => Some(stack),
+                _ => None,
+            };
+            send(&feed, Event::Census(Box::new(record), stack));
+            let _ = progress.send(());
+            // The pause is bounded, as a pipeline that has failed takes nothing more.
+            let deadline = Instant::now() + PATIENCE * 2;
+            while feed.queued_bytes() > MAX_QUEUED_BYTES * 3 / 4 && Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(10));
+            }
+        };
+        iterator.run(visit).ok()
+    };
+    let Ok(reader) = thread::Builder::new().name("census".into()).spawn(read) else {
+        return false;
+    };
+    let ending = std::iter::repeat_with(|| steps.recv_timeout(PATIENCE)).find_map(Result::err);
+    ending == Some(RecvTimeoutError::Disconnected) && matches!(reader.join(), Ok(Some(())))
+}
+
+/// A producer that lasted would hold back the order for as long as a census is stuck.
+fn send(feed: &Feed, event: Event) {
+    feed.producer().send(vec![event], None);
+}
+
+fn lose(feed: &Feed, class: &str, start: u64) {
+    let loss = Loss {
+        class: class.into(),
+        count: 1,
+        start,
+        end: clock::now(),
+    };
+    send(feed, Event::Loss(Box::new(loss)));
+}
