@@ -5,6 +5,7 @@ mod report;
 mod shapes;
 mod statistics;
 mod steal;
+mod ticks;
 
 pub use gputrace_testing::{shared_data, skip};
 pub use xtask::command::quote;
@@ -16,3 +17,4 @@ pub use self::report::assert_report_matches_sql;
 pub use self::shapes::check_shapes;
 pub use self::statistics::{assert_near, median, percentile};
 pub use self::steal::with_stolen_ns;
+pub use self::ticks::{Ticks, check_ticks, ticks_program};

@@ -101,6 +101,22 @@ pub mod request {
     pub const PROBE_RETURN_ADDRESS: u64 = 0;
     /// The function is called too often.
     pub const DROP: u64 = 1;
-    /// The process is stopped, with new code at the address, or anywhere if that is 0.
-    pub const RELEASE: u64 = 2;
+}
+
+/// The longest that a thread with new code waits in the kernel for the tracer to stop it.
+pub const HOLD_PATIENCE_NS: u64 = 50_000_000;
+
+/// A thread is returning from a system call that gave its process new code.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct NewCode {
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// The call's result: the code's address, or 0 if all of the process's code is new.
+    pub result: u64,
+    /// Where the thread will go on.
+    pub instruction: u64,
+    /// Zero if it goes on at once, because it is being debugged or the tracer has stalled.
+    pub waits: u64,
 }

@@ -205,7 +205,7 @@ layout! {
         /// A function that is called more often in one second is dropped.
         limit,
         task_ptrace,
-        signal_group,
+        thread_flags,
     }
 }
 

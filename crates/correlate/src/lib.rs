@@ -41,6 +41,27 @@ pub struct Arrival {
     pub marks_jobs: bool,
 }
 
+/// A stretch in which a source could not see what one process did. It may begin before the
+/// recording does.
+pub struct Unwatched {
+    pub subject: Subject,
+    pub pid: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// What may have gone unseen.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    Frames,
+    /// Calls of functions that had no probes before.
+    FirstCalls,
+    /// Any calls, and the returns of those that were under way.
+    Calls,
+    /// The scopes of a program that had not been attached to before.
+    FirstScopes,
+}
+
 #[derive(Default)]
 pub struct Setup {
     pub start: u64,
@@ -60,6 +81,7 @@ pub struct Setup {
 }
 
 pub struct Correlators {
+    start: u64,
     sched: Option<Sched>,
     frames: Frames,
     tasks: Tasks,
@@ -89,6 +111,7 @@ impl Correlators {
                 .cloned()
         };
         Self {
+            start,
             loads: with(SampleType::Traced)
                 .filter_map(|s| Load::new(s, grid))
                 .collect(),
@@ -274,6 +297,31 @@ impl Correlators {
         if arrival.marks_jobs {
             self.threads.expect_marks(&arrival.device.driver);
         }
+    }
+
+    pub fn unwatched(&mut self, stretch: &Unwatched) {
+        let (start, end) = (stretch.start.max(self.start), stretch.end);
+        if start >= end {
+            return;
+        }
+        let class = match stretch.subject {
+            Subject::Frames => {
+                self.frames.unwatched(stretch.pid, end);
+                "unwatched frames"
+            }
+            Subject::Calls => {
+                self.calls.lost(end, &mut self.items);
+                "unwatched calls"
+            }
+            Subject::FirstCalls => "unwatched calls",
+            Subject::FirstScopes => "unwatched scopes",
+        };
+        self.items.push(Item::Loss(Box::new(Loss {
+            class: class.into(),
+            count: 1,
+            start,
+            end,
+        })));
     }
 
     pub fn loss(&mut self, loss: Box<Loss>) {

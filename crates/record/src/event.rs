@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, pod_read_unaligned};
+use gputrace_correlate::Unwatched;
 use gputrace_correlate::scopes::Batch;
 use gputrace_correlate::{Arrival, Function};
 use gputrace_counters::ibs;
@@ -53,6 +54,7 @@ pub enum Event {
         pid: u32,
     },
     Gpu(Box<Arrival>),
+    Unwatched(Box<Unwatched>),
     Loss(Box<Loss>),
 }
 
@@ -141,6 +143,7 @@ impl Event {
             Self::Call(call) => call.0.header.time,
             Self::Unmapped { time, .. } | Self::Function { time, .. } => *time,
             Self::Gpu(arrival) => arrival.time,
+            Self::Unwatched(stretch) => stretch.end,
             Self::Loss(loss) => loss.start,
         }
     }

@@ -10,6 +10,8 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustc_hash::FxHashMap;
 
+use super::threads::process_folder;
+
 const NOBODY: u32 = 65534;
 
 /// A path that leads to this very file, for libraries that take no descriptor.
@@ -41,14 +43,18 @@ pub struct Root {
 
 impl Root {
     pub fn own() -> Option<Arc<Self>> {
-        Self::of("self")
+        Self::at(Path::new("/proc/self"))
+    }
+
+    pub fn of(pid: u32) -> Option<Arc<Self>> {
+        Self::at(&process_folder(pid))
     }
 
     /// Processes with the same view share its descriptors.
-    pub fn of(pid: impl std::fmt::Display) -> Option<Arc<Self>> {
+    fn at(process: &Path) -> Option<Arc<Self>> {
         static ROOTS: Mutex<Option<FxHashMap<[u64; 3], Weak<Root>>>> = Mutex::new(None);
-        let folder = handle(format!("/proc/{pid}/root"))?;
-        let namespace = File::open(format!("/proc/{pid}/ns/mnt")).ok()?;
+        let folder = handle(process.join("root"))?;
+        let namespace = File::open(process.join("ns/mnt")).ok()?;
         let metadata = folder.metadata().ok()?;
         let key = [
             namespace.metadata().ok()?.ino(),
@@ -103,8 +109,9 @@ pub struct Rights {
 
 impl Rights {
     pub fn of(pid: u32) -> Option<Self> {
+        let process = process_folder(pid);
         // The process's name is in there, and need not be UTF-8.
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+        let status = fs::read(process.join("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         let numbers = |key: &str| -> Option<Vec<u32>> {
             let line = status.lines().find_map(|line| line.strip_prefix(key))?;
@@ -113,12 +120,12 @@ impl Rights {
                 .collect()
         };
         Some(Self {
-            root: Root::of(pid)?,
+            root: Root::at(&process)?,
             // The real ids: a set-user-id program is still its caller's process.
             user: *numbers("Uid:")?.first()?,
             group: *numbers("Gid:")?.first()?,
             groups: numbers("Groups:")?,
-            own_pid: *numbers("NSpid:")?.last()?,
+            own_pid: *numbers("NStgid:")?.last()?,
         })
     }
 

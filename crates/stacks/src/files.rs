@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use gputrace_ebpf::record::PAGE;
@@ -16,6 +16,7 @@ use super::access::{self, Links, Rights, Root};
 use super::binary::{self, Binary};
 use super::spaces::{Backing, Mapping};
 use super::symbols::GeneratedCode;
+use super::threads::process_folder;
 use super::watchers::{Change, MappedFile, Watchers};
 
 /// Names an address in the kernel.
@@ -107,8 +108,8 @@ impl Files {
     /// view of the file system.
     pub fn attach(&self, mapping: &mut Mapping, witnesses: &[u32]) {
         if mapping.path.starts_with(SDK_RINGS) {
-            let (pid, range) = (mapping.pid, mapping.range.clone());
-            return self.watchers.tell(Change::Rings { pid, range });
+            let (time, pid, range) = (mapping.time, mapping.pid, mapping.range.clone());
+            return self.watchers.tell(Change::Rings { time, pid, range });
         }
         let is_memory = MEMORY_FILES
             .iter()
@@ -280,14 +281,14 @@ fn leaves_enough(file: &File) -> bool {
     is_enough
 }
 
-fn mapped_file(pid: u32, range: &Range<u64>) -> String {
-    format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end)
+fn mapped_file(pid: u32, range: &Range<u64>) -> PathBuf {
+    process_folder(pid).join(format!("map_files/{:x}-{:x}", range.start, range.end))
 }
 
 /// Whether a live process has unloaded the PE file that it had at `base`.
 pub fn is_unloaded(pid: u32, base: u64) -> bool {
     let header = mapped_file(pid, &(base..base + PAGE));
-    fs::read_link(header).is_err() && fs::read_link(format!("/proc/{pid}/exe")).is_ok()
+    fs::read_link(header).is_err() && fs::read_link(process_folder(pid).join("exe")).is_ok()
 }
 
 /// Device numbers are not compared: btrfs and overlayfs report other ones for a mapping than for a

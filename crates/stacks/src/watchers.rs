@@ -4,12 +4,16 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use gputrace_trace::ThreadId;
+
 use super::binary::Binary;
 use super::files::Inode;
 use super::spaces::Mapping;
 
 #[derive(Clone)]
 pub struct MappedFile {
+    /// When it was mapped, or else when the process became a target.
+    pub time: u64,
     pub pid: u32,
     pub inode: Inode,
     pub binary: Arc<Binary>,
@@ -20,6 +24,7 @@ pub struct MappedFile {
 impl MappedFile {
     pub fn new(mapping: &Mapping, binary: Arc<Binary>) -> Self {
         Self {
+            time: mapping.time,
             pid: mapping.pid,
             inode: mapping.inode,
             binary,
@@ -40,14 +45,21 @@ pub enum Change {
     Mapped(MappedFile),
     /// A target has mapped a page of the SDK's shared memory.
     Rings {
+        time: u64,
         pid: u32,
         range: Range<u64>,
     },
     Forked {
+        time: u64,
         parent: u32,
         child: u32,
     },
-    Exited(u32),
+    Exited {
+        time: u64,
+        thread: ThreadId,
+    },
+    /// A watcher drops it once it has dealt with the changes before it.
+    Barrier(Arc<()>),
 }
 
 type Watcher = Box<dyn Fn(Change) + Send>;

@@ -103,6 +103,44 @@ static void forever(void)
 	}
 }
 
+static void short_frames(int count)
+{
+	for (; count; count--) {
+		usleep(1000);
+		GPUTRACE_FRAME();
+	}
+}
+
+/*
+ * Stops its tracer and gives up on it in a frame mark, with a scope open. Until the tracer is back,
+ * it works for 300 ms. Prints the clock at both ends of that time.
+ */
+static void stall(void)
+{
+	uint64_t *lease = &gt.shared->control.leases[0];
+	pid_t tracer = atoi(getenv("GPUTRACE_TRACER"));
+
+	short_frames(10);
+	GPUTRACE_ENTER("test", "open");
+	kill(tracer, SIGSTOP);
+	while (GPUTRACE_ACTIVE()) {
+		GT_STORE(*lease, UINT64_MAX);
+		for (int i = 0; i < 5000; i++)
+			work(NULL);
+		GT_STORE(*lease, 0);
+		GPUTRACE_FRAME();
+	}
+	printf("%lu ", (unsigned long)gt_boottime());
+	GPUTRACE_LEAVE();
+	short_frames(300);
+	printf("%lu\n", (unsigned long)gt_boottime());
+	kill(tracer, SIGCONT);
+	while (!GPUTRACE_ACTIVE())
+		usleep(1000);
+	work(NULL);
+	short_frames(10);
+}
+
 static uint64_t random_word(void)
 {
 	static uint64_t state = 1;
@@ -163,7 +201,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} scenarios[] = {
 		{ "endings", endings },	  { "flood", flood },	{ "forever", forever },
-		{ "scribble", scribble }, { "shrink", shrink },
+		{ "scribble", scribble }, { "shrink", shrink }, { "stall", stall },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {

@@ -35,7 +35,7 @@ const WITHOUT_WORDS: usize = offset_of!(CallRecord, words);
 
 /// Wakes its reader at once.
 #[map]
-pub static REQUEST_RING: RingBuf = RingBuf::with_byte_size(65536, 0);
+static REQUEST_RING: RingBuf = RingBuf::with_byte_size(65536, 0);
 
 /// By process and function.
 #[map]

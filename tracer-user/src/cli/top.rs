@@ -123,7 +123,8 @@ impl Args {
             definitions: self.definitions,
             metrics: self.listen.map(|_| metrics.clone()),
             recent: recent.clone(),
-        })?;
+        })
+        .await?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         let can_draw = stdout().is_terminal() && stdin().is_terminal() && !is_dumb;
         if can_draw && !self.batch && !self.json && listener.is_none() {

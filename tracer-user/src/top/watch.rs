@@ -75,8 +75,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn start(options: Options) -> Result<Self> {
-        let interrupts = Interrupts::listen(Set::ending())?;
+    pub async fn start(options: Options) -> Result<Self> {
+        let mut interrupts = Interrupts::listen(Set::ending())?;
         let pids = options.pids.iter();
         let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
         let pids: Vec<u32> = pids.collect::<Result<_>>()?;
@@ -99,6 +99,18 @@ impl Watch {
             Err(remark) if !gpus.is_empty() => (None, Some(remark)),
             Err(remark) => (None, Some(format!("No GPU was found. {remark}"))),
         };
+        // Every process's jobs are traced even when none is a target.
+        let target = match pids.is_empty() && options.metrics.is_none() {
+            true => Target::All,
+            false => Target::Processes(pids.clone()),
+        };
+        if let Some(prepared) = &prepared {
+            let watching = prepared.watch(&target)?;
+            tokio::select! {
+                () = crate::progress::await_probes(&watching) => {}
+                _ = interrupts.next() => bail!("interrupted before the first interval"),
+            }
+        }
         let runs = |source| prepared.as_ref().is_some_and(|p| p.is_running(source));
         let scope = Scope {
             narrowed: !pids.is_empty(),
@@ -122,11 +134,6 @@ impl Watch {
         let start = clock::now();
         let sensors = readings::start(monitor, tasks, interval_ns)?;
         let (sender, summaries) = mpsc::channel(1);
-        // Every process's jobs are traced even when none is a target.
-        let target = match pids.is_empty() && options.metrics.is_none() {
-            true => Target::All,
-            false => Target::Processes(pids),
-        };
         let sink = Box::new(Live {
             summary: Summary::every(
                 interval_ns,
@@ -201,7 +208,7 @@ impl Watch {
     /// `None` after a signal, the last interval asked for, or the target's exit. It may be cancelled.
     pub async fn next(&mut self) -> Result<Option<Interval>> {
         while self.remaining > 0 {
-            self.follow_machine()?;
+            self.follow_machine().await?;
             let ready = self.tracer.is_some() && !self.readings.is_empty();
             let summary = async {
                 match ready {
@@ -231,7 +238,7 @@ impl Watch {
     }
 
     /// A service may well start before the GPU's driver. Everything then starts afresh.
-    fn follow_machine(&mut self) -> Result<()> {
+    async fn follow_machine(&mut self) -> Result<()> {
         if !devices::has_new(&self.options.sysfs, &self.gpus) {
             let followed = self.tracer.as_mut().map(Tracer::follow_machine);
             return followed.transpose().map(drop);
@@ -241,7 +248,7 @@ impl Watch {
         *self = Self {
             remaining: self.remaining,
             lost: std::mem::take(&mut self.lost),
-            ..Self::start(self.options.clone())?
+            ..Self::start(self.options.clone()).await?
         };
         Ok(())
     }

@@ -66,11 +66,16 @@ fn label(scope: &Scope) -> String {
         Some(_) => [&scope.group, &scope.name],
         None => [&scope.category, &scope.group],
     };
-    Vec::from_iter(parts.into_iter().flatten().cloned()).join(": ")
+    let name = Vec::from_iter(parts.into_iter().flatten().cloned()).join(": ");
+    match scope.cut_calls {
+        0 => name,
+        cut => format!("{name} ({cut} cut)"),
+    }
 }
 
 fn times<'a>(title: &str, scopes: impl Iterator<Item = &'a Scope> + Clone, rows: usize) -> Table {
-    let title = match scopes.clone().next().and_then(|scope| scope.per_frame) {
+    let framed = scopes.clone().find_map(|scope| scope.per_frame);
+    let title = match framed {
         Some(PerFrame { frames: 1, .. }) => format!("{title}, in 1 frame"),
         Some(PerFrame { frames, .. }) => format!("{title}, per frame over {frames} frames"),
         None => title.into(),
@@ -94,8 +99,12 @@ fn times<'a>(title: &str, scopes: impl Iterator<Item = &'a Scope> + Clone, rows:
             duration(each.map(|each| each.min_ns)),
             duration(each.map(|each| each.max_ns)),
             spike.map_or("-".into(), |spike| format!("{spike:.0} %")),
-            duration(each.map_or(scope.exclusive_ns, |each| each.exclusive_ns)),
-            each.map_or(scope.calls.to_string(), |each| format!("{:.2}", each.calls)),
+            duration(each.map(|each| each.exclusive_ns).or(scope.exclusive_ns)),
+            match (each, framed) {
+                (Some(each), _) => format!("{:.2}", each.calls),
+                (None, Some(_)) => "-".into(),
+                (None, None) => scope.calls.to_string(),
+            },
             duration(scope.per_call_ns),
             duration(scope.total_ns),
             label(scope),

@@ -132,11 +132,19 @@ fn derive_totals(rows: &mut [snapshot::Counter]) {
 }
 
 #[derive(Default)]
-pub struct Spans(FxHashMap<(Text, Text, Option<u32>), snapshot::Spans>);
+pub struct Spans(FxHashMap<(Text, Text, Option<u32>), SpanRow>);
+
+struct SpanRow {
+    figures: snapshot::Spans,
+    /// By thread.
+    calls: FxHashMap<u32, super::scopes::Recursion>,
+}
 
 impl Spans {
     /// `ns` is the span's part of the window.
-    pub fn add(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) {
+    pub fn add(&mut self, span: &Span, mut ns: u64, ends_here: bool, tasks: &Tasks) {
+        /// Past this many threads in a row, their earlier calls are forgotten.
+        const MAX_THREADS: usize = 256;
         let mut key = (span.category.clone(), span.name.clone(), span_pid(span));
         if self.0.len() >= MAX_ROWS && !self.0.contains_key(&key) {
             (key.1, key.2) = (super::OTHERS.into(), None);
@@ -144,16 +152,28 @@ impl Spans {
                 key.0 = key.1.clone();
             }
         }
-        let row = self
+        let SpanRow {
+            figures: row,
+            calls,
+        } = self
             .0
             .entry(key)
-            .or_insert_with_key(|(category, name, pid)| snapshot::Spans {
-                category: category.to_string(),
-                name: name.to_string(),
-                pid: *pid,
-                process: pid.and_then(|pid| Some(tasks.process_name(pid)?.to_string())),
-                ..snapshot::Spans::default()
+            .or_insert_with_key(|(category, name, pid)| SpanRow {
+                calls: FxHashMap::default(),
+                figures: snapshot::Spans {
+                    category: category.to_string(),
+                    name: name.to_string(),
+                    pid: *pid,
+                    process: pid.and_then(|pid| Some(tasks.process_name(pid)?.to_string())),
+                    ..snapshot::Spans::default()
+                },
             });
+        if let (Owner::Thread(thread), true) = (&span.owner, span.is_stacked()) {
+            if calls.len() >= MAX_THREADS && !calls.contains_key(&thread.tid) {
+                calls.clear();
+            }
+            ns = calls.entry(thread.tid).or_default().add(span, ns);
+        }
         row.total_ns = row.total_ns.saturating_add(ns);
         if ends_here {
             row.count += 1;
@@ -164,7 +184,7 @@ impl Spans {
     }
 
     pub fn finish(self) -> Vec<snapshot::Spans> {
-        let mut rows: Vec<_> = self.0.into_values().collect();
+        let mut rows: Vec<_> = self.0.into_values().map(|row| row.figures).collect();
         rows.sort_by_cached_key(|row| {
             let size = std::cmp::Reverse((row.total_ns, row.bytes, row.count));
             (row.category.clone(), size, row.name.clone(), row.pid)

@@ -1,10 +1,11 @@
 //! Probed functions, runtime calls and static probes, as spans.
 //!
 //! A return belongs to the entry that had the same stack pointer. A call that the stack pointer
-//! has risen above is over, whether or not its return was seen, and is marked as cut.
+//! has risen above is over, unless its thread has only switched to another stack.
 
 mod ranges;
 pub mod rocm;
+mod suspended;
 #[cfg(test)]
 mod tests;
 
@@ -18,9 +19,10 @@ use rustc_hash::FxHashMap;
 
 use self::ranges::Ranges;
 use self::rocm::{Api, Kernels, Role};
+use self::suspended::Suspended;
 
-/// Past this, a thread's outermost call is closed as cut.
-const MAX_DEPTH: usize = 4096;
+/// Deeper calls are counted, and cut to no length.
+const MAX_DEPTH: usize = 1 << 15;
 /// A stack pointer further off is on another stack, and says nothing about this one.
 const STACK_BYTES: u64 = 8 << 20;
 
@@ -73,6 +75,7 @@ pub struct Calls {
     functions: FxHashMap<u32, Arc<Function>>,
     /// Outermost first.
     threads: FxHashMap<ThreadId, Vec<Open>>,
+    suspended: Suspended,
     ranges: Ranges,
     kernels: Kernels,
     lost_until: u64,
@@ -97,7 +100,8 @@ impl Calls {
         let (thread, time) = (thread_of(record), record.header.time);
         match record.header.kind {
             kind::CALL_ENTERED => {
-                self.close_below(thread, record.sp, None, items);
+                self.suspend_below(thread, record.sp, items);
+                self.suspended.overwritten(record, items);
                 let text = kernel_text(text);
                 self.enter(function, record, &text, stack, kernel_at, items);
             }
@@ -117,7 +121,7 @@ impl Calls {
         let innermost = self.threads.get(&thread).and_then(|open| open.last());
         if record.ip != 0 && innermost.is_some_and(|call| sp.wrapping_sub(call.sp) < STACK_BYTES) {
             // One word higher, it may be about to meet the probe on its return address.
-            self.close_below(thread, sp.saturating_sub(8), None, items);
+            self.suspend_below(thread, sp.saturating_sub(8), items);
         }
     }
 
@@ -144,6 +148,7 @@ impl Calls {
         for thread in self.threads.keys().copied().collect::<Vec<_>>() {
             self.close_below(thread, u64::MAX, None, items);
         }
+        self.suspended.cut(|_| true, items);
         self.ranges.lost(until);
     }
 
@@ -157,6 +162,7 @@ impl Calls {
         let (tid, time) = (header.tid, header.time);
         let thread = ThreadId { pid, tid };
         self.close_below(thread, u64::MAX, Some(time), items);
+        self.suspended.cut(|own| own == thread, items);
         self.ranges.exit(thread, last, time, items);
         if last {
             self.kernels.forget(thread.pid);
@@ -167,6 +173,7 @@ impl Calls {
         for thread in self.threads.keys().copied().collect::<Vec<_>>() {
             self.close_below(thread, u64::MAX, Some(time), items);
         }
+        self.suspended.cut(|_| true, items);
         self.ranges.close(|_| true, time, items);
     }
 
@@ -221,22 +228,24 @@ impl Calls {
             }
             close_innermost(open, None, items);
         }
-        if open.len() == MAX_DEPTH {
-            open.remove(0).cut(Some(time), items);
-        }
-        open.push(Open {
+        let call = Open {
             function,
             sp: record.sp,
             return_address: record.return_address,
             end_probed: record.header.flags & flag::END_PROBED != 0 && time > self.lost_until,
             looked_up,
             span,
-        });
+        };
+        match open.len() {
+            MAX_DEPTH.. => drop(call.cut(None, items)),
+            _ => open.push(call),
+        }
     }
 
     fn leave(&mut self, record: &CallRecord, items: &mut Vec<Item>) {
         let (thread, time) = (thread_of(record), record.header.time);
-        self.close_below(thread, record.sp, None, items);
+        self.suspend_below(thread, record.sp, items);
+        self.suspended.returned(record, items);
         let Some(open) = self.threads.get_mut(&thread) else {
             return;
         };
@@ -264,6 +273,21 @@ impl Calls {
                 call.span.arguments.extend(api.outcome(result, output));
             }
             items.push(Item::Span(call.span));
+        }
+    }
+
+    /// The thread is above these calls, for a reason that is not known.
+    fn suspend_below(&mut self, thread: ThreadId, sp: u64, items: &mut Vec<Item>) {
+        let Some(open) = self.threads.get_mut(&thread) else {
+            return;
+        };
+        while let Some(call) = open.pop_if(|call| call.sp < sp) {
+            extend_caller(open, call.span.end);
+            if call.end_probed && matches!(call.function.kind, Kind::Plain) {
+                self.suspended.add(thread, call, items);
+            } else {
+                call.cut(None, items);
+            }
         }
     }
 

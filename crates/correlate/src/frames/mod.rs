@@ -28,6 +28,8 @@ pub struct Frames {
 struct Process {
     count: u64,
     last_end: u64,
+    /// Presents up to this time may have had no probe.
+    unwatched_until: u64,
     /// The program marks its own frames, so its presents make none.
     marks: bool,
     /// For each function that presents, the number of frames that it has seen. One frame can pass
@@ -104,6 +106,12 @@ impl Frames {
         self.display.lost();
     }
 
+    pub fn unwatched(&mut self, pid: u32, until: u64) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.unwatched_until = until;
+        }
+    }
+
     pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
         for (&pid, process) in &mut self.processes {
             process.tick(pid, self.every, time, items);
@@ -126,7 +134,7 @@ impl Frames {
             return;
         }
         let end = record.header.time;
-        let cut = first || process.last_end < self.lost_until;
+        let cut = first || process.last_end < self.lost_until.max(process.unwatched_until);
         let frame = Presented {
             thread: ThreadId {
                 pid: record.pid,

@@ -40,7 +40,8 @@ struct Stack {
 struct Process {
     /// By region and id, with the thread that began each.
     spans: BTreeMap<(u64, u64), (u32, Open)>,
-    last_frame: (u64, u64),
+    /// The region and the number of the last frame mark.
+    last_frame: Option<(u64, u64)>,
 }
 
 #[derive(Clone)]
@@ -73,6 +74,9 @@ impl Scopes {
             self.finish(batch.time(), tasks, items);
         }
         let Batch { region, thread, .. } = batch;
+        if let [(time, Said::Gap)] = batch.records[..] {
+            return self.gap(thread.pid, region, time, tasks, items);
+        }
         // A claim to be another process's thread gets no say over that thread's tracks.
         let is_own = tasks.has_thread(thread);
         let pid = thread.pid;
@@ -123,8 +127,8 @@ impl Scopes {
                     items.extend(begun.map(|begun| end_span(pid, begun, time, false)));
                 }
                 Said::Frame { number } => {
-                    let last = std::mem::replace(&mut process.last_frame, (region, number));
-                    let follows = last == (region, number.wrapping_sub(1));
+                    let last = process.last_frame.replace((region, number));
+                    let follows = last == Some((region, number.wrapping_sub(1)));
                     let tid = if is_own { thread.tid } else { pid };
                     frames.mark(ThreadId { pid, tid }, time, follows, items);
                 }
@@ -145,7 +149,30 @@ impl Scopes {
                     items.extend(is_own.then_some(Item::Thread(Thread { time, id, name })));
                 }
                 Said::Gpu(gpu) => items.push(gpu_span(pid, *gpu)),
+                Said::Gap => {}
             }
+        }
+    }
+
+    /// Closes what a region has open, as cut, and keeps its next frame from following its last.
+    fn gap(&mut self, pid: u32, region: u64, time: u64, tasks: &Tasks, items: &mut Vec<Item>) {
+        let key = |tid, region| (ThreadId { pid, tid }, region);
+        let stacks = self.stacks.range_mut(key(0, 0)..=key(u32::MAX, u64::MAX));
+        for (&(thread, _), stack) in stacks.filter(|(key, _)| key.1 == region) {
+            while let Some(open) = stack.open.pop() {
+                let span = open.into_span(&self.category, thread, stack.tick(time), true);
+                let is_own = tasks.has_thread(thread);
+                items.push(Item::Span(if is_own { span } else { aside(span, thread) }));
+            }
+        }
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.last_frame = None;
+            let spans = process
+                .spans
+                .extract_if((region, 0)..=(region, u64::MAX), |_, _| true);
+            // A full ring may have dropped a span's end long before the gap.
+            let cut = |(_, (tid, open)): (_, (u32, Open))| end_span(pid, (tid, open), 0, true);
+            items.extend(spans.map(cut));
         }
     }
 

@@ -44,6 +44,8 @@ pub enum Said {
     Trigger(Text),
     ThreadName(Text),
     Gpu(Box<GpuScope>),
+    /// The program stopped recording here, on all threads, so nothing that is open gets its end.
+    Gap,
 }
 
 impl Said {

@@ -9,6 +9,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use gputrace_stacks::process_folder_in;
+
 use super::activity::{Activity, CpuClocks};
 
 const SECOND: u64 = 1_000_000_000;
@@ -55,19 +57,20 @@ impl Processes {
 
     pub fn refresh(&mut self, now_ns: u64) {
         let mut known = std::mem::take(&mut self.by_pid);
-        for (pid, folder) in super::sysfs::numbered(&self.procfs, "", "") {
+        for (pid, _) in super::sysfs::numbered(&self.procfs, "", "") {
             let mut process = known.remove(&pid).unwrap_or_default();
-            process.refresh(pid, &folder, self.clocks.read(pid), now_ns);
+            process.refresh(pid, &self.procfs, self.clocks.read(pid), now_ns);
             self.by_pid.insert(pid, process);
         }
     }
 }
 
 impl Process {
-    fn refresh(&mut self, pid: u32, folder: &Path, activity: Activity, now: u64) {
+    fn refresh(&mut self, pid: u32, procfs: &Path, activity: Activity, now: u64) {
         if now < self.not_before || activity.is_idle_since(self.activity) {
             return;
         }
+        let folder = &process_folder_in(procfs, pid);
         let fd_count = std::fs::metadata(folder.join("fd")).map_or(0, |fd| fd.len());
         if now < self.due && fd_count == self.fd_count {
             return;

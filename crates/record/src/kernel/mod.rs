@@ -22,7 +22,7 @@ pub use lanes::Lanes;
 pub use lockup::stack_copies_can_lock_up;
 pub use privileges::{check_privileges, check_restrictions};
 pub use programs::{Hook, Link, Point, Programs, RingKind, Tallies, Targets};
-pub use uprobes::{Place, UserLink, UserProbe, check_uprobes, finish_detaching};
+pub use uprobes::{LoadedProbe, Place, UserLink, UserProbe, check_uprobes, finish_detaching};
 
 /// Why something cannot be traced here, and what to do about it.
 #[derive(Clone, Debug)]

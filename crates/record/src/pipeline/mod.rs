@@ -218,6 +218,7 @@ impl Pipeline {
             Event::Mapping(mapping) => self.unwinder.spaces.map(*mapping),
             Event::Unmapped { pid, .. } => self.unwinder.spaces.clear(pid),
             Event::Gpu(arrival) => self.correlators.gpu(&arrival),
+            Event::Unwatched(stretch) => self.correlators.unwatched(&stretch),
             Event::Loss(loss) => self.correlators.loss(loss),
         }
     }

@@ -10,6 +10,7 @@ mod frames;
 mod gpu;
 mod hooks;
 mod markers;
+mod placed;
 mod placing;
 pub mod process;
 mod sched;

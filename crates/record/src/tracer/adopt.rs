@@ -29,15 +29,10 @@ pub fn adopt(
     time: u64,
     bystanders: bool,
 ) -> Result<()> {
-    let tracer = std::process::id();
-    let traced: FxHashSet<u32> = match target {
-        Target::All => snapshot::pids().filter(|&pid| pid != tracer).collect(),
-        Target::Processes(pids) => mark_families(prepared, pids)?,
-        Target::NextChildOf(launcher) => {
-            prepared.programs.targets.set(*launcher, target::LAUNCHER)?;
-            FxHashSet::default()
-        }
-    };
+    if let Target::NextChildOf(launcher) = target {
+        prepared.programs.targets.set(*launcher, target::LAUNCHER)?;
+    }
+    let traced = mark(prepared, target)?;
     let others = snapshot::pids().filter(|pid| bystanders && !traced.contains(pid));
     for pid in traced.iter().copied().chain(others) {
         producer.send(
@@ -46,6 +41,16 @@ pub fn adopt(
         );
     }
     Ok(())
+}
+
+/// Makes targets of the processes that are running already, and returns them.
+pub fn mark(prepared: &Prepared, target: &Target) -> Result<FxHashSet<u32>> {
+    let tracer = std::process::id();
+    Ok(match target {
+        Target::All => snapshot::pids().filter(|&pid| pid != tracer).collect(),
+        Target::Processes(pids) => mark_families(prepared, pids)?,
+        Target::NextChildOf(_) => FxHashSet::default(),
+    })
 }
 
 /// Looks again until it finds no one new, since a process may fork just before it is marked.

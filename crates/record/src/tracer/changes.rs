@@ -138,7 +138,7 @@ impl Prepared {
         Ok(names)
     }
 
-    fn lose(&self, class: &str, start: u64) {
+    pub(super) fn lose(&self, class: &str, start: u64) {
         let loss = Loss {
             class: class.into(),
             count: 1,

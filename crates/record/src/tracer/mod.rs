@@ -4,6 +4,7 @@ mod adopt;
 mod changes;
 mod needs;
 mod prepare;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use tokio::sync::oneshot;
 
 pub use self::adopt::Target;
 pub use self::prepare::{Prepared, SourceState};
+pub use self::watch::Watching;
 use crate::kernel::clock;
 use crate::pipeline::{self, Drained, Pipeline, Progress, Worker};
 use crate::sources::{Sched, Source};
@@ -31,6 +33,8 @@ pub struct Tracer {
     prepared: Prepared,
     machine: changes::Machine,
     start: u64,
+    /// When [`Self::adopt`] was last called.
+    adopted_at: u64,
     drain: Worker<Drained>,
     pipeline: JoinHandle<Result<End>>,
     pipeline_ended: oneshot::Receiver<()>,
@@ -134,6 +138,7 @@ impl Prepared {
             prepared: self,
             machine,
             start,
+            adopted_at: start,
             drain,
             pipeline,
             pipeline_ended,
@@ -158,8 +163,10 @@ impl Tracer {
         }
     }
 
-    /// Adds processes to the target, with their descendants.
-    pub fn adopt(&self, pids: Vec<u32>) -> Result<()> {
+    /// Adds processes to the target, with their descendants. They have been unwatched since the
+    /// last call.
+    pub fn adopt(&mut self, pids: Vec<u32>) -> Result<()> {
+        let since = std::mem::replace(&mut self.adopted_at, clock::now());
         let new: Vec<u32> = pids
             .into_iter()
             .filter(|&pid| !adopt::is_traced(&self.prepared, pid))
@@ -167,6 +174,7 @@ impl Tracer {
         if new.is_empty() {
             return Ok(());
         }
+        self.prepared.lose("new processes", since);
         adopt::adopt(
             &self.prepared,
             &self.prepared.feed.producer(),

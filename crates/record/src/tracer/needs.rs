@@ -4,7 +4,7 @@ use caps::Capability::{self, *};
 use gputrace_ebpf::config::call_graph;
 
 use super::Tracer;
-use crate::kernel::{UserProbe, privileges};
+use crate::kernel::privileges;
 use crate::sources::Role;
 
 impl Tracer {
@@ -19,7 +19,8 @@ impl Tracer {
             needed.extend([CAP_CHECKPOINT_RESTORE, CAP_SETUID, CAP_SETGID]);
         }
         let awaits_driver = (prepared.running.iter()).all(|(source, _)| source.role != Role::Jobs);
-        let probes = prepared.programs.has_user_probes() && UserProbe::may_need_admin();
+        // Probes take perf events on older kernels, and on any once a main thread has exited.
+        let probes = prepared.programs.has_user_probes();
         if probes || awaits_driver || privileges::is_perf_restricted() {
             needed.push(CAP_SYS_ADMIN);
         }

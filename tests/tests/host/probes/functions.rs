@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use gputrace_tests::{check_shapes, compile, query_clean};
+use gputrace_tests::{check_shapes, compile, gputrace, query_clean};
+use serde_json::Value;
 
 use super::{ARGUMENTS_BUT, Recording, run};
 
@@ -97,5 +98,46 @@ fn a_hot_function_is_dropped_and_static_probes_have_their_arguments() -> Result<
         ]
         .map(|arguments| (arguments.to_owned(),))
     );
+    Ok(())
+}
+
+#[test]
+fn recursion_and_fibers_have_their_true_times_or_none() -> Result<()> {
+    let (program, recording) = (
+        compile("stacks", &["probes/stacks.c"], &[]),
+        Recording::new()?,
+    );
+    let (printed, _) = run(recording.command("--probe call_*@stacks --").arg(program))?;
+    let (deep_ns, fiber_ns) = printed.trim().split_once(' ').context("no times")?;
+    let report = |format| {
+        let mut command = Command::new(gputrace());
+        run(command.args(["report", "-f", format]).arg(&recording.trace)).map(|output| output.0)
+    };
+    let json: Value = serde_json::from_str(&report("json")?)?;
+    let row = |list: &str, name: &str| {
+        let mut rows = json[list].as_array().into_iter().flatten();
+        rows.find(|row| row["name"] == name).expect(name)
+    };
+    for (name, calls, outside) in [
+        ("call_deep", 4500, deep_ns),
+        ("call_yielding", 10, fiber_ns),
+    ] {
+        assert_eq!(row("scopes", name)["calls"], calls);
+        assert_eq!(row("scopes", name)["cut_calls"], 0);
+        for list in ["scopes", "spans"] {
+            // Each sleeps for 50 ms in all.
+            let total = row(list, name)["total_ns"].as_u64().context(name)?;
+            assert!(
+                (50_000_000..outside.parse()?).contains(&total),
+                "{name} in {list}: {total}"
+            );
+        }
+    }
+    assert!(row("scopes", "call_abandoned")["total_ns"].is_null());
+    let text = report("text")?;
+    let line = text
+        .lines()
+        .find(|line| line.contains("call_abandoned (1 cut)"));
+    assert!(line.is_some_and(|line| !line.contains(" 0 ")), "{text}");
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! `--probe`, `--usdt`, and ROCm's runtime calls.
 
 mod functions;
+mod holding;
 mod rocm;
+mod watching;
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use gputrace_tests::gputrace;
@@ -38,6 +41,24 @@ impl Recording {
         command.args(["record", "--sched", "target", "-o"]);
         command.arg(&self.trace).args(options.split_whitespace());
         command
+    }
+}
+
+/// A process that does not outlive a failed test.
+struct Killed(Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[track_caller]
+fn wait_until(mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !done() {
+        assert!(Instant::now() < deadline, "gave up waiting");
+        std::thread::sleep(Duration::from_millis(2));
     }
 }
 

@@ -115,17 +115,12 @@ fn a_stripped_program_that_is_already_running_has_its_kernels_names() -> Result<
         .stderr(Stdio::piped())
         .spawn()?;
     let mut log = BufReader::new(tracer.stderr.take().unwrap()).lines();
-    let mut probed = Vec::new();
-    let mut await_probes = |name: &str, times| {
-        let wanted = format!("probes for {name} in");
-        while probed
-            .iter()
-            .filter(|line: &&String| line.contains(&wanted))
-            .count()
-            < times
-        {
-            probed.push(log.next().context("the tracer has ended")??);
-        }
+    let mut await_line = |wanted: &str| {
+        while !log
+            .next()
+            .context("the tracer has ended")??
+            .contains(wanted)
+        {}
         anyhow::Ok(())
     };
     let mut round = || -> Result<Vec<String>> {
@@ -133,12 +128,10 @@ fn a_stripped_program_that_is_already_running_has_its_kernels_names() -> Result<
         let lines = printed.by_ref().map_while(Result::ok);
         Ok(lines.take_while(|line| line != "done").collect())
     };
-    for name in APIS.iter().map(|api| api.name) {
-        await_probes(name, 1)?;
-    }
+    await_line("Ctrl-C stops")?;
     round()?;
-    // The second is on the instruction that the call returns to.
-    await_probes("hsa_queue_create", 2)?;
+    // This one is on the instruction that the call returns to.
+    await_line("probes for hsa_queue_create in")?;
     let expected = round()?;
     assert!(child.wait()?.success());
     log.for_each(drop);

@@ -82,6 +82,19 @@ fn a_full_ring_counts_what_it_drops_and_makes_no_system_call() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn nothing_is_made_up_across_the_time_in_which_a_program_had_given_up() -> Result<()> {
+    let trace = Trace::new();
+    let printed = output(&mut trace.run(workload(), &["stall"]))?;
+    let (from, to) = printed.trim().split_once(' ').unwrap();
+    let across = format!("select name from slice where ts < {from} and ts + dur > {to}");
+    let after = format!("select count(*) from slice where category = 'frame' and ts > {to}");
+    let tables = query_clean(&trace.path, &[&format!("{across} and dur > 0"), &after])?;
+    assert_eq!(tables[0].rows::<(String,)>(), [("lost scopes".into(),)]);
+    assert_eq!(tables[1].scalar::<u64>(), 10);
+    Ok(())
+}
+
 /// The program is in a pid namespace of its own, and another tracer stays attached throughout the
 /// second recording, with other switches.
 #[test]

@@ -148,6 +148,11 @@ impl Args {
             target = selection.find() => target?,
             _ = interrupts.next() => bail!(INTERRUPTED),
         };
+        let watching = prepared.watch(&target)?;
+        tokio::select! {
+            () = crate::progress::await_probes(&watching) => {}
+            _ = interrupts.next() => bail!(INTERRUPTED),
+        }
 
         let is_ending = Arc::new(AtomicBool::new(false));
         let (sink, written, flight): (Box<dyn Sink>, _, _) = if self.flight.is_on() {

@@ -8,7 +8,7 @@ use super::figures::Times;
 /// The outermost calls so far. Past `MAX`, the older half is merged into stretches of equal length,
 /// so sums are exact for a parent of up to `MAX / 2` children.
 #[derive(Default)]
-pub struct Covered<const MAX: usize>(Vec<(Range<u64>, Times, bool)>);
+pub struct Covered<const MAX: usize>(Vec<(Range<u64>, Times)>);
 
 impl<const MAX: usize> Covered<MAX> {
     pub fn entries(&self) -> usize {
@@ -18,9 +18,9 @@ impl<const MAX: usize> Covered<MAX> {
     /// The sum of the calls from `start` on.
     pub fn since(&self, start: u64) -> Times {
         let mut sum = Times::default();
-        for (span, times, is_merged) in self.0.iter().rev() {
+        for (span, times) in self.0.iter().rev() {
             if span.start < start {
-                if *is_merged && span.end > start {
+                if span.end > start {
                     sum = sum.plus(times.share(span.end - start, span.end - span.start));
                 }
                 break;
@@ -30,18 +30,23 @@ impl<const MAX: usize> Covered<MAX> {
         sum
     }
 
-    /// Adds a call, and gives the part of its times that no earlier one has.
+    /// Adds a call, and gives the part of its times that no earlier one has. Calls that cross, as
+    /// cut ones may, share what they overlap, so that no time counts twice.
     pub fn add(&mut self, span: Range<u64>, times: Times) -> Times {
+        // It comes too late to be told from the calls that have followed it.
+        if self.0.last().is_some_and(|last| last.0.end > span.end) {
+            return times;
+        }
         let inside = self.since(span.start);
         while self.0.pop_if(|own| own.0.start >= span.start).is_some() {}
-        if let Some((last, times, true)) = self.0.last_mut().filter(|own| own.0.end > span.start) {
+        if let Some((last, times)) = self.0.last_mut().filter(|own| own.0.end > span.start) {
             *times = times.share(span.start - last.start, last.end - last.start);
             last.end = span.start;
         }
         if self.0.len() >= MAX {
             self.merge_older_half();
         }
-        self.0.push((span, times, false));
+        self.0.push((span, times));
         times.minus(inside)
     }
 
@@ -52,7 +57,7 @@ impl<const MAX: usize> Covered<MAX> {
         self.0.dedup_by(|later, kept| {
             let merges = (later.0.start - first) / stretch == (kept.0.start - first) / stretch;
             if merges {
-                *kept = (kept.0.start..later.0.end, kept.1.plus(later.1), true);
+                *kept = (kept.0.start..later.0.end, kept.1.plus(later.1));
             }
             merges
         });

@@ -25,11 +25,13 @@ pub struct Scope {
     /// Calls whose true end was not seen.
     pub cut_calls: u64,
     /// Without excluded ranges. Time inside another call of the same scope or group counts once.
-    pub total_ns: u64,
+    /// The three times are `None` if every call was cut to no length.
+    pub total_ns: Option<u64>,
     /// Without the calls of the same kind inside it.
-    pub exclusive_ns: u64,
-    pub per_call_ns: u64,
-    /// `None` for a process without frames.
+    pub exclusive_ns: Option<u64>,
+    /// Over the calls that have a length.
+    pub per_call_ns: Option<u64>,
+    /// `None` for a process without frames, and without `total_ns`.
     pub per_frame: Option<PerFrame>,
     /// The parts of `total_ns`, as far as the thread's switches were recorded.
     pub cpu_ns: Option<u64>,
@@ -95,6 +97,8 @@ pub struct Sums {
     pub exclusive_ns: u64,
     pub calls: u64,
     pub cut_calls: u64,
+    /// Cut calls of which only the start is known.
+    pub untimed_calls: u64,
     pub counts: Vec<(Text, i64)>,
 }
 
@@ -104,6 +108,7 @@ impl Sums {
         self.exclusive_ns = self.exclusive_ns.saturating_add(other.exclusive_ns);
         self.calls += other.calls;
         self.cut_calls += other.cut_calls;
+        self.untimed_calls += other.untimed_calls;
         for (name, amount) in &other.counts {
             match self.counts.iter().position(|own| own.0 == *name) {
                 Some(index) => self.counts[index].1 = self.counts[index].1.saturating_add(*amount),
@@ -162,6 +167,8 @@ impl Tally {
             let [total_ns, cpu_ns, runnable_ns, blocked_ns, gpu_ns] = row.all.times.0;
             let state = |ns| (cpu_ns | runnable_ns | blocked_ns != 0).then_some(ns);
             let is_on_thread = !matches!(key.kind, super::SPAN | super::GPU_SCOPE);
+            let timed_calls = row.all.calls - row.all.untimed_calls;
+            let is_timed = timed_calls > 0 || total_ns > 0;
             let counts = row.all.counts.iter();
             let scope = Scope {
                 kind: key.kind.into(),
@@ -169,14 +176,14 @@ impl Tally {
                 name: key.name.as_deref().map(Into::into),
                 calls: row.all.calls,
                 cut_calls: row.all.cut_calls,
-                total_ns,
-                exclusive_ns: row.all.exclusive_ns,
-                per_call_ns: total_ns / row.all.calls.max(1),
-                per_frame: (frames > 0).then(|| row.per_frame(frames)),
+                total_ns: is_timed.then_some(total_ns),
+                exclusive_ns: is_timed.then_some(row.all.exclusive_ns),
+                per_call_ns: total_ns.checked_div(timed_calls),
+                per_frame: (frames > 0 && is_timed).then(|| row.per_frame(frames)),
                 cpu_ns: state(cpu_ns),
                 runnable_ns: state(runnable_ns),
                 blocked_ns: state(blocked_ns),
-                gpu_ns: (jobs_recorded && is_on_thread).then_some(gpu_ns),
+                gpu_ns: (jobs_recorded && is_on_thread && is_timed).then_some(gpu_ns),
                 counts: counts.map(|(name, sum)| (name.to_string(), *sum)).collect(),
                 ..Scope::default()
             };

@@ -289,6 +289,7 @@ impl Scopes {
                         exclusive_ns: exclusive.0[0],
                         calls: (!call.goes_on).into(),
                         cut_calls: call.cut.into(),
+                        untimed_calls: (call.cut && span.is_empty() && !call.goes_on).into(),
                         counts: call.counts.into(),
                     },
                     group: name.group.clone().map(|group| (group, of_group)),
@@ -354,6 +355,19 @@ impl Scopes {
         if self.names.len() >= MAX_NAMES / 2 {
             self.names.clear();
         }
+    }
+}
+
+/// The calls of one name on one thread, for a sum in which recursion counts once.
+#[derive(Default)]
+pub struct Recursion(Covered<64>);
+
+impl Recursion {
+    /// Gives the part of a call's `ns` that the calls inside it have not had.
+    pub fn add(&mut self, span: &Span, ns: u64) -> u64 {
+        self.0
+            .add(span.start..span.end.max(span.start), Times::wall(ns))
+            .0[0]
     }
 }
 

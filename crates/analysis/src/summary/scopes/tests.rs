@@ -147,7 +147,12 @@ fn figures_cover_the_chosen_frames_even_one_that_comes_late() {
             row(&snapshot, "launch").per_frame.unwrap(),
         );
         assert_eq!((row.cpu_ns, row.gpu_ns), (None, None));
-        let times = [each.average_ns, each.min_ns, each.max_ns, row.total_ns];
+        let times = [
+            each.average_ns,
+            each.min_ns,
+            each.max_ns,
+            row.total_ns.unwrap(),
+        ];
         (each.frames, times, each.spike_percent, each.calls)
     };
     assert_eq!(figures(None), (4, [20, 0, 40, 87], Some(200.0), 1.0));
@@ -180,13 +185,48 @@ fn intervals_and_a_whole_file_count_each_call_once() {
 
     items.push(call("scope", "game", "main", 1..40_001 * MS));
     let whole = summarise(None, items);
-    assert_eq!(row(&whole, "frame").exclusive_ns, 40_000 * (MS - 205));
-    assert_eq!(row(&whole, "main").exclusive_ns, MS - 1 + 40_000 * 5);
-    assert_eq!(whole.groups[0].total_ns, 40_001 * MS - 1);
+    assert_eq!(row(&whole, "frame").exclusive_ns, Some(40_000 * (MS - 205)));
+    assert_eq!(row(&whole, "main").exclusive_ns, Some(MS - 1 + 40_000 * 5));
+    assert_eq!(whole.groups[0].total_ns, Some(40_001 * MS - 1));
+}
+
+fn cut(name: &str, span: Range<u64>) -> Item {
+    let mut item = call("function", "game", name, span);
+    if let Item::Span(span) = &mut item {
+        span.arguments.push(("cut".into(), Value::Flag(true)));
+    }
+    item
+}
+
+#[test]
+fn a_call_without_a_length_is_unknown_and_lowers_no_average() {
+    let timed = call("function", "game", "some", 40..50);
+    let items = [
+        cut("none", 10..10),
+        cut("none", 20..20),
+        cut("some", 30..30),
+        timed,
+    ];
+    let snapshot = summarise(None, items);
+    let times = |row: &Scope| [row.total_ns, row.exclusive_ns, row.per_call_ns];
+    assert_eq!(times(row(&snapshot, "none")), [None; 3]);
+    assert_eq!(times(row(&snapshot, "some")), [Some(10); 3]);
+    assert_eq!(snapshot.groups[0].total_ns, Some(10));
 }
 
 proptest! {
     #![proptest_config(seeded(256))]
+
+    #[test]
+    fn calls_that_cross_or_recurse_count_each_tick_once(calls in prop::collection::vec((0..50u64, 1..30u64), 1..20)) {
+        let mut calls = Vec::from_iter(calls.into_iter().map(|(start, ns)| start..start + ns));
+        calls.sort_by_key(|call| call.end);
+        let ticks = (0..80).filter(|tick| calls.iter().any(|call| call.contains(tick))).count() as u64;
+        let snapshot = summarise(None, calls.iter().map(|call| cut("f", call.clone())));
+        let row = row(&snapshot, "f");
+        prop_assert_eq!((row.total_ns, row.exclusive_ns), (Some(ticks), Some(ticks)));
+        prop_assert_eq!(snapshot.spans[0].total_ns, ticks);
+    }
 
     /// Each tick enters one of three scopes or an excluded range, or leaves the innermost.
     #[test]
@@ -214,9 +254,9 @@ proptest! {
         let snapshot = summarise(None, items);
         for name in (0..3).filter(|&name| total[name] > 0) {
             let row = row(&snapshot, NAMES[name]);
-            prop_assert_eq!((row.total_ns, row.exclusive_ns), (total[name], exclusive[name]));
+            prop_assert_eq!((row.total_ns, row.exclusive_ns), (Some(total[name]), Some(exclusive[name])));
         }
-        let of_groups = snapshot.groups.iter().map(|group| group.total_ns);
+        let of_groups = snapshot.groups.iter().filter_map(|group| group.total_ns);
         prop_assert_eq!(of_groups.sum::<u64>(), exclusive.iter().sum::<u64>());
     }
 }
@@ -240,7 +280,7 @@ fn a_scope_that_outlasts_intervals_has_its_time_in_each_and_counts_once() {
             summary.unfinished(gputrace_trace::Unfinished::new(now * MS, open));
         }
         let rows = (summary.next_interval(now * MS).into_iter()).flat_map(|shown| shown.scopes);
-        shown.extend(rows.map(|row| (row.total_ns / MS, row.calls)));
+        shown.extend(rows.map(|row| (row.total_ns.unwrap() / MS, row.calls)));
     }
     assert_eq!(shown, [(600, 0), (1000, 0), (1200, 1)]);
 }

@@ -11,18 +11,21 @@ const THREAD_STACK_BYTES: usize = 64 << 10;
 struct Queue {
     fds: Vec<OwnedFd>,
     threads: usize,
-    side_by_side: bool,
 }
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue {
-    fds: Vec::new(),
-    threads: 0,
-    side_by_side: false,
-});
+/// One for perf events, and one for links that close side by side.
+static QUEUES: [Mutex<Queue>; 2] = [const {
+    Mutex::new(Queue {
+        fds: Vec::new(),
+        threads: 0,
+    })
+}; 2];
+/// Goes with the second.
 static EMPTIED: Condvar = Condvar::new();
 
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+fn queue(side_by_side: bool) -> MutexGuard<'static, Queue> {
+    let queue = &QUEUES[usize::from(side_by_side)];
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Keeps probes in. Dropping it does not wait for them to be out.
@@ -46,22 +49,25 @@ impl UserLink {
 
 impl Drop for UserLink {
     fn drop(&mut self) {
-        let mut queue = queue();
+        let side_by_side = self.side_by_side;
+        let mut queue = queue(side_by_side);
         queue.fds.append(&mut self.fds);
-        queue.side_by_side = self.side_by_side;
-        if queue.threads < if self.side_by_side { MAX_THREADS } else { 1 } {
+        if queue.threads < if side_by_side { MAX_THREADS } else { 1 } {
             let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
-            queue.threads += usize::from(thread.name("detach".into()).spawn(close).is_ok());
+            let spawned = thread
+                .name("detach".into())
+                .spawn(move || close(side_by_side));
+            queue.threads += usize::from(spawned.is_ok());
         }
     }
 }
 
-fn close() {
-    let mut locked = queue();
+fn close(side_by_side: bool) {
+    let mut locked = queue(side_by_side);
     while let Some(fd) = locked.fds.pop() {
         drop(locked);
         drop(fd);
-        locked = queue();
+        locked = queue(side_by_side);
     }
     locked.threads -= 1;
     EMPTIED.notify_all();
@@ -69,16 +75,13 @@ fn close() {
 
 /// Leaves none of the dropped links for this process's exit, which would close them one by one.
 pub fn finish_detaching() {
-    let mut queue = queue();
-    if queue.side_by_side {
-        let is_busy = |queue: &mut Queue| !queue.fds.is_empty() && queue.threads > 0;
-        drop(EMPTIED.wait_while(queue, is_busy));
-    } else if !queue.fds.is_empty() {
-        let fds = std::mem::take(&mut queue.fds);
-        drop(queue);
-        if let Err(error) = bequeath(fds) {
-            log::debug!("cannot leave probes to another process: {error}");
-        }
+    let is_busy = |queue: &mut Queue| !queue.fds.is_empty() && queue.threads > 0;
+    drop(EMPTIED.wait_while(queue(true), is_busy));
+    let fds = std::mem::take(&mut queue(false).fds);
+    if !fds.is_empty()
+        && let Err(error) = bequeath(fds)
+    {
+        log::debug!("cannot leave probes to another process: {error}");
     }
 }
 

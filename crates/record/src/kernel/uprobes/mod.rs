@@ -10,7 +10,7 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use aya_obj::generated::{
@@ -19,13 +19,12 @@ use aya_obj::generated::{
 use aya_obj::{Object, ProgramSection};
 use bytemuck::Pod;
 use gputrace_ebpf::program::Program;
+use gputrace_trace::ThreadId;
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
 pub use self::detach::{UserLink, finish_detaching};
 use super::{Unavailable, perf, privileges};
-
-static HAS_SOUND_LINKS: AtomicBool = AtomicBool::new(false);
 
 const PMU: &str = "/sys/bus/event_source/devices/uprobe/type";
 const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
@@ -55,13 +54,52 @@ pub struct UserProbe {
     object: &'static [u8],
     program: Program,
     maps: FxHashMap<String, OwnedFd>,
-    loaded: Option<Loaded>,
+    loaded: Option<Arc<LoadedProbe>>,
 }
 
-struct Loaded {
+pub struct LoadedProbe {
     fd: OwnedFd,
     /// Whether it is for links of many probes. Otherwise each probe is a perf event.
     multi: bool,
+}
+
+impl LoadedProbe {
+    /// In the order given, in a thread's process or in all. Either every place gets a probe or none
+    /// does.
+    pub fn attach(
+        &self,
+        file: &Path,
+        thread: Option<ThreadId>,
+        places: &[Place],
+    ) -> Result<UserLink> {
+        let path = CString::new(file.as_os_str().as_bytes())?;
+        let mut link = UserLink::new(self.multi);
+        if self.multi {
+            let pid = thread.map_or(0, |thread| thread.pid);
+            link.push(link_many(&self.fd, &path, pid, places)?);
+        } else {
+            for place in places {
+                let event = open_event(&path, thread.map(|thread| thread.tid), place)?;
+                link.push(link_one(&self.fd, &event, place)?);
+            }
+        }
+        Ok(link)
+    }
+
+    /// A link of many probes runs its program in every thread, but has breakpoints written only
+    /// while the main thread lives (`uprobe_multi_link_filter`). These perf events, which run
+    /// nothing, have them written for another thread. Other links need none.
+    pub fn keep(&self, file: &Path, tid: u32, places: &[Place]) -> Result<Option<UserLink>> {
+        if !self.multi {
+            return Ok(None);
+        }
+        let path = CString::new(file.as_os_str().as_bytes())?;
+        let mut link = UserLink::new(false);
+        for place in places {
+            link.push(open_event(&path, Some(tid), place)?);
+        }
+        Ok(Some(link))
+    }
 }
 
 impl UserProbe {
@@ -78,33 +116,17 @@ impl UserProbe {
         }
     }
 
-    /// Whether attaching may take a perf event, which needs CAP_SYS_ADMIN.
-    pub fn may_need_admin() -> bool {
-        !HAS_SOUND_LINKS.load(Relaxed)
-    }
-
     /// Has the kernel verify the program now, and not at its first use.
     pub fn verified(mut self) -> Result<Self> {
-        self.loaded = Some(self.load()?);
+        self.loaded()?;
         Ok(self)
     }
 
-    /// In the order given, in one process or in all. Either every place gets a probe or none does.
-    pub fn attach(&mut self, file: &Path, pid: Option<u32>, places: &[Place]) -> Result<UserLink> {
-        let program = match &self.loaded {
-            Some(loaded) => loaded,
-            None => self.loaded.insert(self.load()?),
-        };
-        let path = CString::new(file.as_os_str().as_bytes())?;
-        let mut link = UserLink::new(program.multi);
-        if program.multi {
-            link.push(link_many(&program.fd, &path, pid.unwrap_or(0), places)?);
-        } else {
-            for place in places {
-                link.push(link_one(&program.fd, &path, pid, place)?);
-            }
+    pub fn loaded(&mut self) -> Result<Arc<LoadedProbe>> {
+        match &self.loaded {
+            Some(loaded) => Ok(loaded.clone()),
+            None => Ok(self.loaded.insert(Arc::new(self.load()?)).clone()),
         }
-        Ok(link)
     }
 
     /// Sets an entry of one of the object's maps, whose key and value must be of these sizes.
@@ -120,7 +142,7 @@ impl UserProbe {
         Ok(result.map(drop)?)
     }
 
-    fn load(&self) -> Result<Loaded> {
+    fn load(&self) -> Result<LoadedProbe> {
         let name = self.program.name();
         let (instructions, sleepable) = self.relocated()?;
         let load = |attach_type, log: &mut [u8]| {
@@ -144,15 +166,12 @@ impl UserProbe {
         };
         // A kernel that does not know this type of attachment ignores it here.
         match load(MULTI, &mut []) {
-            Ok(fd) if has_sound_links(&fd) => {
-                HAS_SOUND_LINKS.store(true, Relaxed);
-                Ok(Loaded { fd, multi: true })
-            }
+            Ok(fd) if has_sound_links(&fd) => Ok(LoadedProbe { fd, multi: true }),
             Ok(_) if !privileges::has(caps::Capability::CAP_SYS_ADMIN) => {
                 let reason = "on this kernel, probes in user code need CAP_SYS_ADMIN";
                 Err(Unavailable::new(reason, "run it with sudo").into())
             }
-            Ok(_) => Ok(Loaded {
+            Ok(_) => Ok(LoadedProbe {
                 fd: load(0, &mut [])?,
                 multi: false,
             }),
@@ -219,7 +238,7 @@ fn link_many(
     })
 }
 
-fn link_one(program: &OwnedFd, path: &CString, pid: Option<u32>, place: &Place) -> Result<OwnedFd> {
+fn open_event(path: &CString, tid: Option<u32>, place: &Place) -> Result<OwnedFd> {
     let mut event = perf_event_attr {
         type_: std::fs::read_to_string(PMU)?.trim().parse()?,
         config: u64::from(u32::try_from(place.semaphore)?) << 32,
@@ -227,11 +246,15 @@ fn link_one(program: &OwnedFd, path: &CString, pid: Option<u32>, place: &Place) 
     };
     event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     event.__bindgen_anon_4.probe_offset = place.offset;
-    let event = match pid {
-        Some(pid) => perf::open_for_process(event, pid),
+    let event = match tid {
+        Some(tid) => perf::open_for_process(event, tid),
         None => perf::open_on_cpu(event, 0),
     }?;
-    // The link keeps the event.
+    Ok(event.into())
+}
+
+/// The link keeps the event.
+fn link_one(program: &OwnedFd, event: &OwnedFd, place: &Place) -> Result<OwnedFd> {
     Ok(new_object(bpf_cmd::BPF_LINK_CREATE, |attributes| {
         // SAFETY: all zeros are valid for each member of the union.
         let link = unsafe { &mut attributes.link_create };

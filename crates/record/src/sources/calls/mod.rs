@@ -1,6 +1,7 @@
 //! Calls in a target's own code: the functions and static probes that the command line names, and
 //! those of ROCm's runtimes.
 
+mod hold;
 mod operands;
 mod options;
 mod plan;
@@ -14,7 +15,7 @@ use gputrace_ebpf::program::Program;
 use gputrace_trace::text::printable;
 
 pub use self::options::Options;
-use self::prober::Prober;
+use self::{hold::Holding, prober::Prober};
 use super::placing::Placing;
 use super::{Hooks, Probe, Probed, Role, Running, Source, Start};
 use crate::kernel::{self, Unavailable};
@@ -28,17 +29,17 @@ pub const SOURCE: Source = Source {
 };
 
 const MAX_NOTES: usize = 20;
-/// In `enum pid_type`.
-const PIDTYPE_PGID: u32 = 2;
 
 struct Calls {
     options: Options,
     rocm: bool,
     /// Verifying the program takes time, which most recordings need not spend.
     is_expected: bool,
-    // Dropped first, so that no process is stopped once nothing continues it.
-    hold: Hooks,
-    placing: Placing,
+    holds: bool,
+    // Dropped first, so that no thread waits for a hold that nothing will take.
+    hold_hook: Hooks,
+    holding: Option<Holding>,
+    placing: Option<Placing<Prober>>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
@@ -57,22 +58,25 @@ fn probe(probe: &mut Probe) -> Probed {
         }
     }
     probe.config.calls.limit = options.probe_limit;
-    let mut hold = Hooks::default();
+    let mut hold_hook = Hooks::default();
     if holds {
         if settings.system_wide {
             let reason = "hold would stop every process on the machine";
             return Err(Unavailable::new(reason, "record a command or a process"));
         }
-        let types = hold.tracepoint(probe.kernel, Program::NewCode, "sys_exit", &["pt_regs"])?;
+        let types =
+            hold_hook.tracepoint(probe.kernel, Program::NewCode, "sys_exit", &["pt_regs"])?;
         probe.config.calls.task_ptrace = types.field::<u32>("task_struct.ptrace")?;
-        probe.config.calls.signal_group = types.start("signal_struct.pids")? + 8 * PIDTYPE_PGID;
+        probe.config.calls.thread_flags = types.field::<u64>("task_struct.thread_info.flags")?;
     }
     Ok(Box::new(Calls {
         options: options.clone(),
         rocm,
         is_expected: settings.asks_for(&SOURCE) || Path::new("/dev/kfd").exists(),
-        hold,
-        placing: Placing::default(),
+        holds,
+        hold_hook,
+        holding: None,
+        placing: None,
     }))
 }
 
@@ -83,17 +87,27 @@ impl Running for Calls {
             program = program.verified()?;
         }
         let (files, feed) = (start.files.clone(), start.feed.clone());
-        let prober = Prober::new(program, files, feed, &self.options, self.rocm);
-        self.placing = Placing::start("calls", start, "REQUEST_RING", prober)?;
-        self.hold.start(start)
+        let prober = Prober::new(program, files, feed, &self.options, self.rocm, self.holds);
+        let placing = Placing::start("calls", start, "REQUEST_RING", prober)?;
+        if self.holds {
+            let (ring, mailbox) = (
+                start.programs.ring("NEW_CODE_RING")?,
+                placing.mailbox.clone(),
+            );
+            let deliver = move |hold| mailbox.ask(|prober| prober.held(hold));
+            self.holding = Some(Holding::start(ring, deliver)?);
+        }
+        self.placing = Some(placing);
+        self.hold_hook.start(start)
     }
 
     fn stop(&mut self) {
-        self.placing.stop();
+        self.holding = None;
+        self.placing.iter_mut().for_each(Placing::stop);
     }
 
     fn stats(&self) -> Vec<String> {
-        self.placing.notes()
+        self.placing.iter().flat_map(Placing::notes).collect()
     }
 }
 

@@ -277,6 +277,11 @@ impl Planner {
 }
 
 impl Probes {
+    /// Whether it records anything of its own.
+    pub fn has_calls(&self) -> bool {
+        !matches!(self.function.kind, Kind::Unwinder)
+    }
+
     pub fn place(&self, offset: u64, role: u8) -> Place {
         Place {
             offset,

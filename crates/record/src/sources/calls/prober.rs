@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use gputrace_correlate::Kind;
+use gputrace_correlate::{Kind, Subject};
 use gputrace_ebpf::call::{Caller, RUNTIME_ALLOWANCE, Request, request, role};
-use gputrace_stacks::{Binary, Files, Inode, MappedFile};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use gputrace_stacks::{Binary, Files, Inode, MappedFile, live_thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Notes;
+use super::hold::Hold;
 use super::options::Options;
 use super::plan::{Planner, Probes};
 use crate::event::Event;
-use crate::kernel::{Place, UserLink, UserProbe, clock};
+use crate::kernel::{Place, UserProbe, clock};
 use crate::pipeline::Feed;
-use crate::sources::placing::{self, Placer};
+use crate::sources::placed::{Destination, Placed};
+use crate::sources::placing::{self, Gaps, Placer};
 
 /// Past this many files, those without probes are read again.
 const MAX_FILES: usize = 8192;
@@ -38,9 +38,9 @@ struct Process {
 
 struct Probed {
     probes: Arc<Probes>,
-    _link: UserLink,
+    placed: Placed,
     /// By file and offset.
-    return_addresses: FxHashMap<(Inode, u64), UserLink>,
+    return_addresses: FxHashMap<(Inode, u64), Placed>,
 }
 
 pub struct Prober {
@@ -49,6 +49,9 @@ pub struct Prober {
     feed: Feed,
     planner: Planner,
     limit: u32,
+    /// Whether every piece of new code also comes as a [`Hold`], which knows if it ran unwatched.
+    holds: bool,
+    gaps: Gaps,
     plans: FxHashMap<Inode, Plan>,
     processes: FxHashMap<u32, Process>,
     notes: Notes,
@@ -61,10 +64,13 @@ impl Prober {
         feed: Feed,
         options: &Options,
         rocm: bool,
+        holds: bool,
     ) -> Self {
         Self {
             program,
             files,
+            holds,
+            gaps: Gaps::new(feed.clone()),
             feed,
             planner: Planner::new(options.clone(), rocm),
             limit: options.probe_limit,
@@ -109,23 +115,80 @@ impl Prober {
         functions
     }
 
-    fn attach(&mut self, file: &MappedFile, probes: &Probes, at: &[Place]) -> Option<UserLink> {
+    /// Puts a file's probes into its process, unless that has been tried. Returns whether calls
+    /// made until now have gone unseen.
+    fn probe_file(&mut self, file: &MappedFile) -> bool {
+        let mut functions = self.plan(file);
+        if let Some(process) = self.processes.get(&file.pid) {
+            functions.retain(|probes| !process.tried.contains(&probes.function.id));
+        }
+        let has_calls = functions.iter().any(|probes| probes.has_calls());
+        if !functions.is_empty()
+            && let Some(destination) = Destination::in_process(file)
+        {
+            for probes in functions {
+                let (id, placed) = (
+                    probes.function.id,
+                    self.attach(&destination, &probes, &probes.places),
+                );
+                let process = self.processes.entry(file.pid).or_default();
+                process.tried.insert(id);
+                process.functions.extend(placed.map(|placed| {
+                    let return_addresses = FxHashMap::default();
+                    (
+                        id,
+                        Probed {
+                            probes,
+                            placed,
+                            return_addresses,
+                        },
+                    )
+                }));
+            }
+        }
+        has_calls
+    }
+
+    pub fn held(&mut self, hold: Hold) {
+        let code = hold.code;
+        let address = Some(code.result).filter(|&address| address != 0);
+        let files = placing::mapped_files(&self.files, code.pid, address, code.time);
+        // If the code has gone again, nothing says what it was.
+        let mut has_calls = files.is_empty();
+        for file in &files {
+            self.probe_file(file);
+            has_calls |= self.plan(file).iter().any(|probes| probes.has_calls());
+        }
+        if !hold.release() && has_calls {
+            self.gaps.mark(Subject::FirstCalls, code.pid, code.time);
+        }
+    }
+
+    fn attach(&mut self, to: &Destination, probes: &Probes, at: &[Place]) -> Option<Placed> {
+        let file = to.file;
         let mut attach = || {
             anyhow::ensure!(file.binary.is_unchanged(), "the file has been written over");
             if let Some(operands) = &probes.operands {
                 let index = u32::from(probes.site.operands);
                 self.program.set("OPERANDS", &index, operands)?;
             }
-            (self.program).attach(&file.binary.open_path(), Some(file.pid), at)
+            to.place(&mut self.program, at)
         };
         let (name, path) = (&probes.function.name, file.binary.path.display());
         match attach() {
-            Ok(link) => {
+            Ok(placed) => {
                 log::debug!("{} probes for {name} in {path} in {}", at.len(), file.pid);
-                return Some(link);
+                return Some(placed);
             }
-            Err(_) if placing::has_ended(file.pid) => self.exited(file.pid),
-            Err(error) => (self.notes).add(format!("cannot probe {name} in {path}: {error:#}")),
+            Err(_) if live_thread(file.pid).is_none() => {}
+            Err(error) => {
+                self.notes
+                    .add(format!("cannot probe {name} in {path}: {error:#}"));
+                if probes.has_calls() {
+                    self.gaps
+                        .mark_lasting(Subject::FirstCalls, file.pid, file.time);
+                }
+            }
         }
         None
     }
@@ -135,15 +198,16 @@ impl Prober {
         let process = self.processes.get(&pid)?;
         (process.return_addresses < MAX_RETURN_ADDRESSES).then_some(())?;
         let probed = process.functions.get(&id)?;
-        let file = placing::mapped_files(&self.files, pid, Some(caller.address)).pop()?;
+        let file =
+            placing::mapped_files(&self.files, pid, Some(caller.address), clock::now()).pop()?;
         let offset = file.binary.after_call(file.offset_of(caller.address))?;
         if !probed.return_addresses.contains_key(&(file.inode, offset)) {
             let probes = probed.probes.clone();
             let place = probes.place(offset, role::RETURN_ADDRESS);
-            let link = self.attach(&file, &probes, &[place])?;
+            let placed = self.attach(&Destination::in_process(&file)?, &probes, &[place])?;
             let process = self.processes.get_mut(&pid)?;
             process.return_addresses += 1;
-            (process.functions.get_mut(&id)?.return_addresses).insert((file.inode, offset), link);
+            (process.functions.get_mut(&id)?.return_addresses).insert((file.inode, offset), placed);
         }
         self.program.set("CALLERS", caller, &1u32).ok()
     }
@@ -164,34 +228,12 @@ impl Prober {
     }
 }
 
-/// Continues a stopped process, whatever happens meanwhile.
-struct Held(u32);
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.0 as i32), Signal::SIGCONT);
-    }
-}
-
 impl Placer for Prober {
+    const SUBJECT: Subject = Subject::Calls;
+
     fn mapped(&mut self, file: &MappedFile) {
-        for probes in self.plan(file) {
-            let id = probes.function.id;
-            if !(self.processes.entry(file.pid).or_default().tried).insert(id) {
-                continue;
-            }
-            let link = self.attach(file, &probes, &probes.places);
-            let Some(process) = self.processes.get_mut(&file.pid) else {
-                return;
-            };
-            process.functions.extend(link.map(|_link| {
-                let probed = Probed {
-                    probes,
-                    _link,
-                    return_addresses: FxHashMap::default(),
-                };
-                (id, probed)
-            }));
+        if self.probe_file(file) && !self.holds {
+            self.gaps.mark(Subject::FirstCalls, file.pid, file.time);
         }
     }
 
@@ -203,18 +245,32 @@ impl Placer for Prober {
         self.processes.contains_key(&pid)
     }
 
+    fn missed_in_child(&self, parent: u32) -> Option<Subject> {
+        let mut functions = self.processes.get(&parent)?.functions.values();
+        let has_calls = functions.any(|probed| probed.probes.has_calls());
+        (has_calls && !self.holds).then_some(Subject::FirstCalls)
+    }
+
+    fn placed(&mut self, pid: u32) -> impl Iterator<Item = &mut Placed> {
+        let process = self.processes.get_mut(&pid).into_iter();
+        let functions = process.flat_map(|process| process.functions.values_mut());
+        functions.flat_map(|probed| {
+            probed
+                .return_addresses
+                .values_mut()
+                .chain([&mut probed.placed])
+        })
+    }
+
+    fn gaps(&self) -> &Gaps {
+        &self.gaps
+    }
+
     fn record(&mut self, bytes: &[u8]) {
         let Request { kind, about } = bytemuck::pod_read_unaligned(bytes);
         match kind {
             request::PROBE_RETURN_ADDRESS => drop(self.probe_return_address(&about)),
-            request::DROP => drop(self.drop_function(&about)),
-            _ => {
-                let _held = Held(about.pid);
-                let address = Some(about.address).filter(|&address| address != 0);
-                for file in placing::mapped_files(&self.files, about.pid, address) {
-                    self.mapped(&file);
-                }
-            }
+            _ => drop(self.drop_function(&about)),
         }
     }
 

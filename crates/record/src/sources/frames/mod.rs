@@ -9,7 +9,7 @@ use anyhow::Result;
 use gputrace_ebpf::program::Program;
 
 use self::probes::Probes;
-use super::placing::Placing;
+use super::placing::{Gaps, Placing};
 use super::{Probe, Probed, Role, Running, Source, Start};
 use crate::kernel;
 
@@ -23,14 +23,14 @@ pub const SOURCE: Source = Source {
 
 struct Frames {
     system_wide: bool,
-    placing: Placing,
+    placing: Option<Placing<Probes>>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
     kernel::check_uprobes()?;
     Ok(Box::new(Frames {
         system_wide: probe.settings.system_wide,
-        placing: Placing::default(),
+        placing: None,
     }))
 }
 
@@ -43,17 +43,18 @@ impl Running for Frames {
                 .user_probe(Program::VulkanQueue)?
                 .verified()?,
             start.files.clone(),
+            Gaps::new(start.feed.clone()),
             self.system_wide,
         );
-        self.placing = Placing::start("frames", start, "VULKAN_RING", probes)?;
+        self.placing = Some(Placing::start("frames", start, "VULKAN_RING", probes)?);
         Ok(())
     }
 
     fn stop(&mut self) {
-        self.placing.stop();
+        self.placing.iter_mut().for_each(Placing::stop);
     }
 
     fn stats(&self) -> Vec<String> {
-        self.placing.notes()
+        self.placing.iter().flat_map(Placing::notes).collect()
     }
 }

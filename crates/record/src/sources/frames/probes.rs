@@ -4,24 +4,29 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::{Arc, Weak};
 
+use gputrace_correlate::Subject;
 use gputrace_ebpf::record::{FrameRecord, api};
-use gputrace_stacks::{Binary, Files, Inode, MappedFile};
+use gputrace_stacks::{Binary, Files, Inode, MappedFile, live_thread, process_folder};
 use gputrace_trace::Text;
 use rustc_hash::FxHashMap;
 
 use super::exports::{self, Exports, Role};
 use super::vulkan;
-use crate::kernel::{Place, UserLink, UserProbe};
-use crate::sources::placing::{self, Placer};
+use crate::kernel::{Place, UserProbe, clock};
+use crate::sources::placed::{Destination, Placed};
+use crate::sources::placing::{self, Gaps, Placer};
 
 /// Past this many files, what they export is read again.
 const MAX_FILES: usize = 8192;
 const MAX_PROBES_PER_PROCESS: usize = 64;
 const MAX_FAILURES: usize = 8;
+/// No program gets sooner than this from loading a graphics library, or from fetching a queue, to
+/// a present: it has to make a context or a swapchain first.
+const SET_UP_NS: u64 = 5_000_000;
 
 /// A function, by its file and its offset there.
 type Site = (Inode, u64);
-type Links = FxHashMap<Site, UserLink>;
+type Links = FxHashMap<Site, Placed>;
 
 #[derive(Default)]
 struct Process {
@@ -33,6 +38,7 @@ pub struct Probes {
     on_present: UserProbe,
     on_queue: UserProbe,
     files: Arc<Files>,
+    gaps: Gaps,
     /// Once a file is closed, its inode's number may become another file's.
     exports: FxHashMap<Inode, (Weak<Binary>, Exports)>,
     processes: FxHashMap<u32, Process>,
@@ -47,12 +53,14 @@ impl Probes {
         on_present: UserProbe,
         on_queue: UserProbe,
         files: Arc<Files>,
+        gaps: Gaps,
         system_wide: bool,
     ) -> Self {
         Self {
             on_present,
             on_queue,
             files,
+            gaps,
             exports: FxHashMap::default(),
             processes: FxHashMap::default(),
             shared: system_wide.then(Links::default),
@@ -70,8 +78,9 @@ impl Probes {
         let exports =
             known.map_or_else(|| exports::read(&file.binary.file), |known| known.1.clone());
         self.exports.insert(file.inode, (binary, exports.clone()));
+        let mut is_new = false;
         for (offset, role) in exports.functions {
-            self.attach(file, offset, role);
+            is_new |= self.attach(file, offset, role);
         }
         // A device that is made from here on comes through the probes just attached.
         if let Some(loader) = exports.loader {
@@ -82,31 +91,49 @@ impl Probes {
             let presents = memory(file.pid)
                 .map(|memory| vulkan::existing_presents(&memory, variables, loader.present_slot));
             for address in presents.unwrap_or_default() {
-                self.probe_present(file.pid, address);
+                is_new |= self.probe_present(file.pid, address);
             }
         }
+        if is_new {
+            self.mark_gap(file.pid, file.time);
+        }
     }
 
-    /// The address is the process's word, so what is learnt from it holds for that process alone.
-    fn probe_present(&mut self, pid: u32, address: u64) {
-        if let Some(file) = placing::mapped_files(&self.files, pid, Some(address)).pop() {
-            let offset = file.offset_of(address);
+    fn mark_gap(&self, pid: u32, since: u64) {
+        if clock::now() > since + SET_UP_NS {
+            self.gaps.mark(Subject::Frames, pid, since);
+        }
+    }
+
+    /// The process supplied the address and cannot be trusted, so the probe goes into no other.
+    fn probe_present(&mut self, pid: u32, address: u64) -> bool {
+        let file = placing::mapped_files(&self.files, pid, Some(address), clock::now()).pop();
+        file.is_some_and(|file| {
             let shared = self.shared.take();
-            self.attach(&file, offset, Role::Present(api::VULKAN));
+            let is_new = self.attach(&file, file.offset_of(address), Role::Present(api::VULKAN));
             self.shared = shared;
-        }
+            is_new
+        })
     }
 
-    fn attach(&mut self, file: &MappedFile, offset: u64, role: Role) {
+    /// Returns whether the function has had no probe until now.
+    fn attach(&mut self, file: &MappedFile, offset: u64, role: Role) -> bool {
         let own = &mut self.processes.entry(file.pid).or_default().links;
-        let (links, scope) = match &mut self.shared {
-            Some(shared) => (shared, None),
-            None if own.len() < MAX_PROBES_PER_PROCESS => (own, Some(file.pid)),
-            None => return,
-        };
-        if links.contains_key(&(file.inode, offset)) {
-            return;
+        let is_shared = self.shared.is_some();
+        let links = self.shared.as_mut().unwrap_or(own);
+        if links.contains_key(&(file.inode, offset))
+            || (!is_shared && links.len() >= MAX_PROBES_PER_PROCESS)
+        {
+            return false;
         }
+        let destination = match is_shared {
+            true => Some(Destination::everywhere(file)),
+            false => Destination::in_process(file),
+        };
+        let Some(destination) = destination else {
+            self.exited(file.pid);
+            return true;
+        };
         self.sites += 1;
         let (program, cookie) = match role {
             Role::Present(api) => (&mut self.on_present, self.sites << api::BITS | api),
@@ -117,7 +144,7 @@ impl Probes {
             cookie,
             semaphore: 0,
         };
-        match program.attach(&file.binary.open_path(), scope, &[place]) {
+        match destination.place(program, &[place]) {
             Ok(link) => {
                 log::debug!(
                     "probing {}+{offset:#x} in {}",
@@ -126,18 +153,22 @@ impl Probes {
                 );
                 links.insert((file.inode, offset), link);
             }
-            Err(_) if placing::has_ended(file.pid) => self.exited(file.pid),
-            Err(error) if self.failures.len() < MAX_FAILURES => {
-                let error = format!("{error:#}");
-                self.failures
-                    .insert(file.binary.path.to_string_lossy().into(), error);
+            Err(_) if live_thread(file.pid).is_none() => self.exited(file.pid),
+            Err(error) => {
+                self.gaps.mark_lasting(Subject::Frames, file.pid, file.time);
+                if self.failures.len() < MAX_FAILURES {
+                    let path = file.binary.path.to_string_lossy();
+                    self.failures.insert(path.into(), format!("{error:#}"));
+                }
             }
-            Err(_) => {}
         }
+        true
     }
 }
 
 impl Placer for Probes {
+    const SUBJECT: Subject = Subject::Frames;
+
     fn mapped(&mut self, file: &MappedFile) {
         self.probe_file(file);
     }
@@ -150,6 +181,20 @@ impl Placer for Probes {
         self.processes.contains_key(&pid)
     }
 
+    /// A context does not survive a fork.
+    fn missed_in_child(&self, _parent: u32) -> Option<Subject> {
+        None
+    }
+
+    fn placed(&mut self, pid: u32) -> impl Iterator<Item = &mut Placed> {
+        let process = self.processes.get_mut(&pid).into_iter();
+        process.flat_map(|process| process.links.values_mut())
+    }
+
+    fn gaps(&self) -> &Gaps {
+        &self.gaps
+    }
+
     /// A process has a new Vulkan device.
     fn record(&mut self, bytes: &[u8]) {
         let record: FrameRecord = bytemuck::pod_read_unaligned(bytes);
@@ -157,8 +202,9 @@ impl Placer for Probes {
         if let Some(slot) = process.and_then(|process| process.present_slot)
             && let Ok(memory) = memory(record.pid)
             && let Some(address) = vulkan::present_of(&memory, record.key, slot)
+            && self.probe_present(record.pid, address)
         {
-            self.probe_present(record.pid, address);
+            self.mark_gap(record.pid, record.header.time);
         }
     }
 
@@ -169,5 +215,5 @@ impl Placer for Probes {
 }
 
 fn memory(pid: u32) -> std::io::Result<File> {
-    File::open(format!("/proc/{pid}/mem"))
+    File::open(process_folder(pid).join("mem"))
 }

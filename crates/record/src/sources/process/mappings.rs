@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use gputrace_stacks::{Change, Inode, Mapping};
-use gputrace_trace::Loss;
+use gputrace_trace::{Loss, ThreadId};
 use perf_event_open_sys::bindings as sys;
 
 use crate::event::Event;
@@ -95,9 +95,17 @@ fn attributes() -> sys::perf_event_attr {
 /// The side band also reports each task's beginning and end.
 fn change(record: &perf::Record) -> Option<Change> {
     let [pid, parent, tid]: [u32; 3] = pod_read_unaligned(record.body.get(..12)?);
+    let time = u64::from_ne_bytes(*record.body.last_chunk()?);
     match record.kind {
-        sys::PERF_RECORD_FORK if pid == tid => Some(Change::Forked { parent, child: pid }),
-        sys::PERF_RECORD_EXIT if pid == tid => Some(Change::Exited(pid)),
+        sys::PERF_RECORD_FORK if pid == tid => Some(Change::Forked {
+            time,
+            parent,
+            child: pid,
+        }),
+        sys::PERF_RECORD_EXIT => Some(Change::Exited {
+            time,
+            thread: ThreadId { pid, tid },
+        }),
         _ => None,
     }
 }

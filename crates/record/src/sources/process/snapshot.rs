@@ -4,7 +4,7 @@ use std::fs;
 
 use bytemuck::Zeroable;
 use gputrace_ebpf::record::{Header, MAX_ARGUMENT_BYTES, TaskRecord, flag, kind};
-use gputrace_stacks::{Files, Inode, Mapping};
+use gputrace_stacks::{Files, Inode, Mapping, process_folder};
 use gputrace_trace::text::kernel_buffer;
 
 use crate::event::Event;
@@ -38,7 +38,7 @@ pub fn name(pid: u32, tid: u32) -> Option<Vec<u8>> {
 
 /// Each ends with a zero byte.
 pub fn arguments(pid: u32) -> Vec<u8> {
-    fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()
+    fs::read(process_folder(pid).join("cmdline")).unwrap_or_default()
 }
 
 /// Names a process and its threads. A target also gets its arguments and its mappings, whose files
@@ -85,7 +85,7 @@ pub fn describe(pid: u32, time: u64, target: Option<&Files>) -> Vec<Event> {
 
 /// The executable ones, with no file opened.
 pub fn mappings(pid: u32, time: u64) -> Vec<Mapping> {
-    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = fs::read(process_folder(pid).join("maps")).unwrap_or_default();
     maps.split(|&byte| byte == b'\n')
         .filter_map(|line| executable(line, pid, time))
         .collect()

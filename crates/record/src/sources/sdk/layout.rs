@@ -12,6 +12,8 @@ pub const PAGE: usize = 4096;
 pub const READERS: usize = 4;
 
 pub const GATE: usize = 0;
+/// The gate of a program that waits for a tracer before it records.
+pub const EXPECTED: u32 = 1 << 31;
 pub const EPOCH: usize = 4;
 pub const SESSION: usize = 8;
 pub const USE_TSC: usize = 12;

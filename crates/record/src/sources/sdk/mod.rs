@@ -16,6 +16,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
+use gputrace_correlate::{Subject, Unwatched};
 use gputrace_stacks::Change;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
@@ -23,6 +24,7 @@ pub use self::parse::parse_untrusted;
 pub use self::switches::{Switch, Switches};
 use self::{clock::Clock, region::Region};
 use super::{Probe, Probed, Role, Running, Source, Start};
+use crate::event::Event;
 use crate::pipeline::{Feed, MAX_QUEUED_BYTES, Producer, Waiter, Worker};
 
 pub const SOURCE: Source = Source {
@@ -65,8 +67,8 @@ impl Running for Sdk {
         let (bell, (sender, found)) = (Arc::new(EventFd::from_flags(flags)?), mpsc::channel());
         let rope = bell.clone();
         start.files.watchers.add(move |change| {
-            if let Change::Rings { pid, range } = change
-                && sender.send((pid, range)).is_ok()
+            if let Change::Rings { time, pid, range } = change
+                && sender.send(Found { time, pid, range }).is_ok()
             {
                 let _ = rope.write(1);
             }
@@ -76,6 +78,7 @@ impl Running for Sdk {
             switches: self.switches.clone(),
             bell,
             found,
+            producer: None,
             regions: Vec::new(),
             first_ring: 0,
             refusals: BTreeSet::new(),
@@ -84,7 +87,14 @@ impl Running for Sdk {
     }
 
     fn begin(&mut self) {
-        let spawn = |reader: Reader| Worker::spawn("sdk", |waiter| reader.run(waiter));
+        let spawn = |mut reader: Reader| {
+            // The programs that are running already record from the start.
+            let mut clock = Clock::new();
+            while let Ok(found) = reader.found.try_recv() {
+                reader.attach(found.pid, &found.range, &mut clock);
+            }
+            Worker::spawn("sdk", |waiter| reader.run(waiter, clock))
+        };
         match self.waiting.take().map(spawn).transpose() {
             Ok(worker) => self.worker = worker,
             Err(error) => self.notes.push(format!("no scopes: {error:#}")),
@@ -106,11 +116,20 @@ impl Running for Sdk {
     }
 }
 
+/// A program's shared memory, and when it was mapped.
+struct Found {
+    time: u64,
+    pid: u32,
+    range: Range<u64>,
+}
+
 struct Reader {
     feed: Feed,
     switches: Switches,
     bell: Arc<EventFd>,
-    found: mpsc::Receiver<(u32, Range<u64>)>,
+    found: mpsc::Receiver<Found>,
+    /// Holds the time order back while there are programs to read.
+    producer: Option<Producer>,
     regions: Vec<Region>,
     /// Follows the last ring that was read, so that under overload each gets its turn.
     first_ring: usize,
@@ -118,29 +137,41 @@ struct Reader {
 }
 
 impl Reader {
-    fn run(mut self, waiter: &Waiter) -> Result<BTreeSet<String>> {
+    fn run(mut self, waiter: &Waiter, mut clock: Clock) -> Result<BTreeSet<String>> {
         waiter.watch(self.bell.as_fd())?;
-        let (mut clock, mut producer) = (Clock::new(), None);
         let mut tick = Duration::ZERO;
         loop {
             let is_last = !waiter.wait(tick);
-            while let Some((pid, range)) = self.found.try_iter().next().filter(|_| !is_last) {
-                producer.get_or_insert_with(|| self.feed.producer());
-                self.attach(pid, &range, &mut clock);
+            while let Some(found) = self.found.try_iter().next().filter(|_| !is_last) {
+                if self.attach(found.pid, &found.range, &mut clock) {
+                    let stretch = Unwatched {
+                        subject: Subject::FirstScopes,
+                        pid: found.pid,
+                        start: found.time,
+                        end: clock.now(),
+                    };
+                    let events = vec![Event::Unwatched(Box::new(stretch))];
+                    self.feed.producer().send(events, None);
+                }
             }
-            if let Some(producer) = &producer {
-                self.drain(producer, &mut clock, is_last);
+            if let Some(producer) = self.producer.take() {
+                self.drain(&producer, &mut clock, is_last);
+                self.producer = Some(producer).filter(|_| !self.regions.is_empty());
             }
             if is_last {
                 return Ok(self.refusals);
             }
-            // With no program to read, the time order need not wait for this thread.
-            producer.take_if(|_| self.regions.is_empty());
-            tick = if producer.is_some() { TICK } else { IDLE_TICK };
+            tick = if self.producer.is_some() {
+                TICK
+            } else {
+                IDLE_TICK
+            };
         }
     }
 
-    fn attach(&mut self, pid: u32, range: &Range<u64>, clock: &mut Clock) {
+    /// Returns whether this is a new program, and one that has run on without a tracer.
+    fn attach(&mut self, pid: u32, range: &Range<u64>, clock: &mut Clock) -> bool {
+        self.producer.get_or_insert_with(|| self.feed.producer());
         let opened = match self.regions.len() {
             MAX_REGIONS.. => Err(anyhow::anyhow!(
                 "{MAX_REGIONS} programs are being read already"
@@ -155,14 +186,17 @@ impl Reader {
                 {
                     self.regions.remove(oldest);
                 }
+                let has_run_on = !region.awaits_tracer();
                 region.join(clock, &self.switches);
                 self.regions.push(region);
+                return has_run_on;
             }
             Err(error) if self.refusals.len() < MAX_REFUSALS => {
                 (self.refusals).insert(format!("no scopes from pid {pid}: {error:#}"));
             }
             _ => {}
         }
+        false
     }
 
     /// When the pipeline is behind, rings are left to fill, and their programs count the drops.
@@ -197,10 +231,8 @@ impl Reader {
         let (mut ended, mut events) = (ended.into_iter(), Vec::new());
         self.regions.retain_mut(|region| {
             let has_ended = ended.next() == Some(true);
+            events.extend(region.rejoin_if_dismissed(clock, &self.switches));
             events.extend(region.tend(time, has_ended, is_last, &self.switches));
-            if !has_ended {
-                region.rejoin_if_dismissed(clock, &self.switches);
-            }
             !has_ended
         });
         producer.send_or_lose(LOSS_CLASS, events, time);

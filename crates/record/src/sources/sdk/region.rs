@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use anyhow::Result;
 use gputrace_correlate::scopes::{Batch, Said};
+use gputrace_stacks::process_folder;
 use gputrace_trace::{Loss, ThreadId};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustc_hash::FxHashMap;
@@ -35,12 +36,14 @@ pub struct Region {
     lost: u64,
     sampled_at: u64,
     drained_at: u64,
+    /// The time of the latest record.
+    heard_at: u64,
 }
 
 impl Region {
     /// Gives `None` if the mapping has gone, or is a parent's that a child has yet to replace.
     pub fn open(pid: u32, range: &Range<u64>, known: &[Region]) -> Result<Option<Self>> {
-        let link = format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end);
+        let link = process_folder(pid).join(format!("map_files/{:x}-{:x}", range.start, range.end));
         // SAFETY: the call takes no pointer.
         let process = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
         // SAFETY: the descriptor is new, so it is no one else's.
@@ -78,7 +81,12 @@ impl Region {
             lost: 0,
             sampled_at: 0,
             drained_at: 0,
+            heard_at: 0,
         }))
+    }
+
+    pub fn awaits_tracer(&self) -> bool {
+        self.memory.u32(layout::GATE).load(Acquire) == layout::EXPECTED
     }
 
     pub fn join(&mut self, clock: &mut Clock, switches: &Switches) {
@@ -121,6 +129,8 @@ impl Region {
         };
         self.lost += parser.parse(bytemuck::cast_slice(&words), &mut batches);
         let mut records = batches.iter().flat_map(|batch| &batch.records);
+        let latest = records.clone().map(|record| record.0).max();
+        self.heard_at = self.heard_at.max(latest.unwrap_or(0));
         if let Some((time, _)) = records.rfind(|record| matches!(record.1, Said::Value { .. })) {
             self.sampled_at = self.sampled_at.max(*time);
         }
@@ -164,12 +174,21 @@ impl Region {
         events
     }
 
-    /// The program gives up on a tracer that was stopped for long.
-    pub fn rejoin_if_dismissed(&mut self, clock: &mut Clock, switches: &Switches) {
-        if !self.memory.has_joined() {
-            self.lost += 1;
-            self.join(clock, switches);
+    /// The program gives up on a tracer that was stopped for long, and from then on does not even
+    /// count what it leaves out. Call it between [`Self::drain`] and [`Self::tend`].
+    pub fn rejoin_if_dismissed(&mut self, clock: &mut Clock, switches: &Switches) -> Option<Event> {
+        if self.memory.has_joined() {
+            return None;
         }
+        // The loss that `tend` reports begins at the last round before the stall.
+        let (pid, drained_at) = (self.pid, self.drained_at);
+        self.join(clock, switches);
+        (self.drained_at, self.lost) = (drained_at, self.lost + 1);
+        Some(Event::Scopes(Box::new(Batch {
+            region: self.inode,
+            thread: ThreadId { pid, tid: pid },
+            records: vec![(self.heard_at.max(drained_at) + 1, Said::Gap)],
+        })))
     }
 
     fn read_counters(&mut self, time: u64) -> Option<Box<Batch>> {

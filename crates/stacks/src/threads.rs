@@ -1,0 +1,44 @@
+//! Finds a thread through which a process can be read. Once its main thread has exited, `maps`,
+//! `mem`, `cmdline`, `root`, `fd` and more in `/proc/PID` are empty or gone.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use procfs::FromRead;
+use procfs::process::Stat;
+
+/// `PF_EXITING` and `PF_SIGNALED` in include/linux/sched.h.
+const DYING: u32 = 0x4 | 0x400;
+/// `exit_group` ends the other threads by making this pending in each (`zap_other_threads`).
+const SIGKILL: u64 = 1 << (libc::SIGKILL - 1);
+
+/// The main thread, or else the oldest that is not exiting. `None` if the process is ending.
+pub fn live_thread(pid: u32) -> Option<u32> {
+    live_thread_in(Path::new("/proc"), pid)
+}
+
+/// The folder in `/proc` that shows a process's memory and files.
+pub fn process_folder(pid: u32) -> PathBuf {
+    process_folder_in(Path::new("/proc"), pid)
+}
+
+/// `/proc/TID` is not listed but can be opened, and unlike `task/TID` it has `map_files`.
+pub fn process_folder_in(procfs: &Path, pid: u32) -> PathBuf {
+    procfs.join(live_thread_in(procfs, pid).unwrap_or(pid).to_string())
+}
+
+fn live_thread_in(procfs: &Path, pid: u32) -> Option<u32> {
+    let threads = procfs.join(format!("{pid}/task"));
+    let is_live = |tid: &u32| {
+        let bytes = fs::read(threads.join(format!("{tid}/stat"))).unwrap_or_default();
+        // The thread's name is in there, and need not be UTF-8.
+        let stat = Stat::from_read(String::from_utf8_lossy(&bytes).as_bytes());
+        stat.is_ok_and(|stat| stat.flags & DYING == 0 && stat.signal & SIGKILL == 0)
+    };
+    Some(pid).filter(is_live).or_else(|| {
+        let entries = fs::read_dir(&threads).ok()?.flatten();
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .find(is_live)
+    })
+}
