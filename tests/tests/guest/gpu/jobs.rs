@@ -187,8 +187,10 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
             Program::Sample | Program::CounterTick | Program::Present | Program::VulkanQueue => {
                 false
             }
-            // These have tests of their own: one is only called, and the others need an option or KFD.
+            // These have tests of their own: three are only called, and the others need an option or KFD.
             Program::NameAddress
+            | Program::Census
+            | Program::CensusWithStacks
             | Program::Call
             | Program::NewCode
             | Program::KfdCall

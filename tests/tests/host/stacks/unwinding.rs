@@ -65,7 +65,7 @@ fn a_storm_of_switches_costs_no_long_block_its_stack() -> Result<()> {
         .add("switcher", "switcher.c", &[])
         .record("", "./switcher > counts");
     assert!(
-        printed.contains("blocks under 1 ms have no slice or stack"),
+        printed.contains("blocks under 1 ms count in full"),
         "{printed}"
     );
     let counts = std::fs::read_to_string(scene.path("counts"))?;
