@@ -6,7 +6,8 @@
 //   blocks functions   the same naps by turns in one thread
 //   blocks short       naps of 0.1 ms and of 0.5 ms by turns in one thread
 //
-// The naps go on for 1.5 s. It then prints the nanoseconds off the CPU in the shorter and the longer.
+// The naps go on for 1.5 s. It then prints the nanoseconds off the CPU in the shorter and the
+// longer.
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -83,7 +84,8 @@ static void *naps(void *argument)
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 1 ? argv[1] : "";
-	static int shorter[] = {500, 0}, longer[] = {0, 5000}, both[] = {500, 5000}, brief[] = {100, 500};
+	static int shorter[] = { 500, 0 }, longer[] = { 0, 5000 }, both[] = { 500, 5000 },
+		   brief[] = { 100, 500 };
 	pthread_t first, second;
 	deadline = clock_ns(CLOCK_MONOTONIC) + 1500000000;
 	if (strcmp(mode, "deadlock") == 0) {

@@ -182,8 +182,8 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                 end,
                 waker,
                 cut: Cut {
-                    start: step % 2 == 0,
-                    end: step % 3 == 0
+                    start: step.is_multiple_of(2),
+                    end: step.is_multiple_of(3)
                 },
                 stack
             })
