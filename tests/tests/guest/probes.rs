@@ -16,9 +16,14 @@ fn functions_and_static_probes_are_recorded_without_links_of_many() -> Result<()
     .map(quote);
     let [ticks, swap] = ticks_program().map(quote);
     let outcome = Guest::new(Kernel::V6_1).name("probes").run(format!(
-        "{gputrace} record --sched none -e cpu:off -e blocking:off -o /out/trace \\
-             --probe 'shape*@shapes' --probe shape_late@plugin --usdt game:level:arg1@statics \\
-             -- sh -ec '$0 $1; $2' {shapes} {plugin} {statics} > /out/printed
+        "# Under emulation a hold can come late, which the summary then says.
+         for try in 1 2 3 4; do
+             {gputrace} record --sched none -e cpu:off -e blocking:off -o /out/trace \\
+                 --probe 'shape*@shapes' --probe shape_late@plugin \\
+                 --usdt game:level:arg1@statics \\
+                 -- sh -ec '$0 $1; $2' {shapes} {plugin} {statics} 2>&1 > /out/printed | tee /out/said
+             grep -q 'lost unwatched calls' /out/said || break
+         done
          {gputrace} record --sched none -e cpu:off -e blocking:off -o /out/relay \\
              --probe eglSwapBuffers@swap -- {ticks} relay {swap} > /out/ticks
          # The process that closes the probes ends by itself.
