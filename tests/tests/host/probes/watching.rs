@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use gputrace_tests::{check_ticks, gputrace, query_clean, ticks_program};
+use gputrace_tests::{check_ticks, compile, gputrace, query_clean, ticks_program};
 use serde_json::Value;
 
 use super::{Killed, Recording, run, wait_until};
 
 const PROBE: &str = "--probe eglSwapBuffers";
 
-/// Starts it under a name of its own, and returns once it ticks into the file.
+/// Starts a copy that is slow to probe under a name of its own, and returns once it ticks into the file.
 fn start_ticking(recording: &Recording, name: &str, scenario: &str) -> Result<(Killed, PathBuf)> {
-    let [built, library] = ticks_program();
+    let [_, library] = ticks_program();
+    let built = compile("ticks", &["probes/ticks.c", "probes/many-names.s"], &[]);
     let [program, log] = [name, "log"].map(|name| recording.trace.with_file_name(name));
     std::os::unix::fs::symlink(built, &program)?;
     let mut command = Command::new(program);
