@@ -16,6 +16,8 @@ use crate::sources::Start;
 
 const RING_PAGES: usize = 64;
 const IDLE_TICK: Duration = Duration::from_millis(50);
+/// A program that ends and is deleted before the thread has opened it gets no names.
+const NICENESS: i32 = -20;
 
 /// PERF_RECORD_MMAP2, up to the path.
 #[repr(C)]
@@ -46,6 +48,8 @@ pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Res
         start.programs.targets.clone(),
     );
     Worker::spawn("mappings", move |waiter| {
+        // SAFETY: the call takes no pointer. On Linux it affects this thread alone.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
         let mut previous = clock::now();
         loop {
             let rings = rings.current(waiter)?;
