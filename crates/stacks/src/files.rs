@@ -162,25 +162,19 @@ impl Files {
 
     /// Notes what no process uses any more, once every stack up to `time` has been unwound.
     pub fn mark_unused(&self, time: u64) {
-        let tables = &mut *self.tables();
-        let mut closed = Vec::new();
-        for (&inode, held) in tables
-            .binaries
-            .iter_mut()
-            .filter(|(_, held)| !held.is_used())
-        {
+        let mut tables = self.tables();
+        for held in tables.binaries.values_mut().filter(|held| !held.is_used()) {
             held.unused_since.get_or_insert(time);
-            // No frame has fallen in it, so none waits for its names.
-            closed.extend((!held.value.is_parsed() && held.value.is_deleted()).then_some(inode));
         }
-        closed
-            .iter()
-            .for_each(|inode| drop(tables.binaries.remove(inode)));
         for held in tables.generated.values_mut() {
             if held.unused_since.is_none() && held.value.has_ended() {
                 held.unused_since = Some(time);
             }
         }
+        // If no frame has fallen in a file, none waits for its names.
+        Self::close(tables, |held| {
+            !held.is_used() && !held.value.is_parsed() && held.value.is_deleted()
+        });
     }
 
     /// Closes what has been unused for long enough, once every frame up to `time` has been named.
@@ -191,13 +185,18 @@ impl Files {
             true => KEEP_DELETED_NS,
             false => KEEP_UNUSED_NS,
         };
-        tables
-            .binaries
-            .retain(|_, held| match held.unused_for(time) {
-                ..KEEP_DELETED_NS => true,
-                unused => unused < keep && !held.value.is_deleted(),
-            });
         (tables.generated).retain(|_, held| held.unused_for(time) < keep);
+        Self::close(tables, |held| match held.unused_for(time) {
+            ..KEEP_DELETED_NS => false,
+            unused => unused >= keep || held.value.is_deleted(),
+        });
+    }
+
+    /// Closing a deleted file frees its blocks, which is too slow to do under the lock.
+    fn close(mut tables: MutexGuard<Tables>, is_due: impl Fn(&Held<Binary>) -> bool) {
+        let closed = Vec::from_iter(tables.binaries.extract_if(|_, held| is_due(held)));
+        drop(tables);
+        drop(closed);
     }
 
     fn binary(&self, inode: Inode, open: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
