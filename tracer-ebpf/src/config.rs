@@ -52,7 +52,6 @@ pub mod call_graph {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {
-    pub symbols: Symbols,
     /// Non-zero when every process but the tracer is a target.
     pub system_wide: u32,
     pub tracer_pid: u32,
@@ -79,32 +78,26 @@ pub struct Config {
     pub scheduler: SchedulerLayout,
     pub client: ClientLayout,
     pub memory: MemoryLayout,
-    pub trouble: TroubleLayout,
     pub marker: MarkerLayout,
     pub calls: Calls,
-    pub i915: I915Layout,
-    pub xe: XeLayout,
-    pub virtio: VirtioLayout,
+    pub amdgpu: amdgpu::Layout,
+    pub i915: i915::Layout,
+    pub xe: xe::Layout,
+    pub virtio: virtio::Layout,
 }
 
-/// Kernel addresses, or 0 for one that this kernel lacks or hides.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Symbols {
-    pub chain_fence_ops: u64,
-    pub array_fence_ops: u64,
-    pub i915_fence_ops: u64,
-    pub marker_write: u64,
-    pub virtio_fence_ops: u64,
-}
-
-/// Declares a struct of `u32`s, padded so that [`Config`] has no holes whatever is added.
+/// Declares a struct of `u32`s, padded so that [`Config`] has no holes whatever is added. Kernel
+/// addresses follow in brackets; each is 0 if this kernel lacks or hides it.
 macro_rules! layout {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident),* $(,)? }) => {
+    (
+        $(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident),* $(,)? }
+        $([$($address:ident),*])?
+    ) => {
         $(#[$doc])*
         #[repr(C)]
-        #[derive(Clone, Copy, Default, Pod, Zeroable)]
+        #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
         pub struct $name {
+            $($(pub $address: u64,)*)?
             $($(#[$field_doc])* pub $field: u32,)*
             pub padding: [u32; $name::PADDING],
         }
@@ -114,6 +107,15 @@ macro_rules! layout {
         }
     };
 }
+
+#[path = "programs/gpu/amdgpu/layout.rs"]
+pub mod amdgpu;
+#[path = "programs/gpu/i915/layout.rs"]
+pub mod i915;
+#[path = "programs/gpu/virtio/layout.rs"]
+pub mod virtio;
+#[path = "programs/gpu/xe/layout.rs"]
+pub mod xe;
 
 layout! {
     /// `task_struct` and what it points to.
@@ -156,48 +158,31 @@ layout! {
         context, seqno, ops, flags, error, timestamp, listener_bit, chain_fence, array_count,
         array_fences, device_name,
     }
+    [chain_ops, array_ops]
 }
 
 layout! {
     /// The DRM scheduler's job, its fence pair and the scheduler itself.
-    SchedulerLayout { job_fence, fence_finished, fence_parent, fence_scheduler, name, device }
-}
-
-layout! {
-    /// The ways from a driver's objects to the process that they belong to.
-    ClientLayout {
-        drm_device, drm_files, file_link, file_private, file_pid, pid_tasks, task_pid_links,
-        vm_pasid, vm_task_info, task_info_tgid, task_info_name,
-        /// Non-zero when `amdgpu_vm` points to its task info, and does not hold it.
-        task_info_is_apart,
-        xe_vm_file, xe_file_drm,
+    SchedulerLayout {
+        job_fence, job_scheduler, job_link, fence_finished, fence_parent, fence_scheduler, name,
+        device, timer, pending,
     }
 }
 
 layout! {
-    /// GEM objects, TTM's buffers and each driver's around them.
+    /// The ways from a DRM device to its name, and from a DRM file to its process.
+    ClientLayout { drm_device, file_pid, pid_tasks, task_pid_links }
+}
+
+layout! {
+    /// GEM objects and TTM's buffers.
     MemoryLayout {
         gem_size, gem_drm, gem_handles, ttm_resource, ttm_type, ttm_type_kernel, resource_domain,
-        amdgpu_ttm, amdgpu_mapping, amdgpu_mapping_vm, i915_region, i915_region_type, xe_vm,
     }
 }
 
 layout! {
-    /// What faults, timeouts and resets are read from.
-    TroubleLayout {
-        scheduler_timer, scheduler_pending, job_link, job_scheduler,
-        amdgpu_drm, amdgpu_first_ih, amdgpu_soft_ih, amdgpu_ih_size, amdgpu_irq_clients,
-        amdgpu_fault_source, iv_ih, iv_client, iv_source, iv_pasid, iv_data, amdgpu_job_pasid,
-        amdgpu_ring_scheduler, amdgpu_ring_device,
-        i915_context_pid, i915_gt_i915,
-        xe_job_queue, xe_queue_vm, xe_queue_gt, xe_queue_name, xe_queue_guc, xe_guc_state,
-        xe_gt_tile, xe_gt_reset_work, xe_tile_device, xe_vma_vm, xe_vma_start, xe_vma_bytes,
-        xe_vm_drm,
-    }
-}
-
-layout! {
-    MarkerLayout { file_operations, operations_write }
+    MarkerLayout { file_operations, operations_write } [write]
 }
 
 layout! {
@@ -207,20 +192,4 @@ layout! {
         task_ptrace,
         thread_flags,
     }
-}
-
-layout! {
-    I915Layout {
-        request_engine, request_context, request_hwsp, context_gem, engine_name,
-        engine_i915, i915_device,
-    }
-}
-
-layout! {
-    /// The way from a job to the file that owns its address space.
-    XeLayout { job_queue, queue_vm, vm_file }
-}
-
-layout! {
-    VirtioLayout { fence_driver, fence_ring, fence_has_ring, gpu_fence_driver, gpu_drm, drm_device }
 }

@@ -78,8 +78,8 @@ pub mod kind {
     /// A [`MarkerRecord`](super::MarkerRecord).
     pub const MARKER: u8 = 115;
 
-    /// A [`KfdRecord`](super::KfdRecord).
-    pub const KFD_CALL: u8 = 120;
+    /// An [`IoctlRecord`](super::IoctlRecord).
+    pub const IOCTL: u8 = 120;
 }
 
 /// Bits of [`Header::flags`].
@@ -289,10 +289,10 @@ pub struct IncidentRecord {
     pub process_name: [u8; 16],
 }
 
-/// The return of one of KFD's ioctls.
+/// The return of one of a driver's ioctls.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct KfdRecord {
+pub struct IoctlRecord {
     pub header: Header,
     pub since: u64,
     pub command: u64,

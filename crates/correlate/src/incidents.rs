@@ -7,7 +7,7 @@ use gputrace_ebpf::record::{Fence, IncidentRecord, NO_ADDRESS, NO_DOMAIN, kind};
 use gputrace_trace::text::kernel_text;
 use gputrace_trace::{Device, Item, Job, Owner, Span, Value};
 
-use super::jobs::{Jobs, engine_name};
+use crate::jobs::Jobs;
 
 /// How long a fault waits for the driver to read its address.
 const ADDRESS_NS: u64 = 100_000_000;
@@ -43,7 +43,7 @@ impl Incidents {
                     kind::ENGINE_RESET | kind::RESET_BEGUN => {
                         self.reset(record, &device, jobs, items)
                     }
-                    _ => emit(buffer(record, &device), items),
+                    _ => emit(buffer(record, &device, jobs), items),
                 }
             }
         }
@@ -71,10 +71,10 @@ impl Incidents {
         items: &mut Vec<Item>,
     ) {
         let job = jobs.only_running(device, record.pid);
-        let mut fault = span("gpu.fault", "page fault", record, device, job);
+        let mut fault = span("gpu.fault", "page fault", record, device, jobs, job);
         if record.address != NO_ADDRESS {
             add(&mut fault, "address", Value::Address(record.address));
-        } else if device.driver == "amdgpu" && self.faults.len() < MAX_WAITING {
+        } else if jobs.quirks(device).fault_address_follows && self.faults.len() < MAX_WAITING {
             return self.faults.push_back(fault);
         }
         emit(fault, items);
@@ -98,12 +98,8 @@ impl Incidents {
         jobs: &mut Jobs,
         items: &mut Vec<Item>,
     ) {
-        // These drivers report their own verdict, which ends the job. Others may let it go on.
-        let error = match &*device.driver {
-            "amdgpu" | "xe" => -libc::ETIME,
-            "i915" => -libc::EIO,
-            _ => 0,
-        };
+        // A driver that reports its own verdict ends the job. Others may let it go on.
+        let error = jobs.quirks(device).timeout_error.map_or(0, |errno| -errno);
         let is_verdict = record.header.kind == kind::TIMEOUT;
         if !is_verdict && error != 0 {
             return;
@@ -117,9 +113,10 @@ impl Incidents {
             "timeout",
             record,
             device,
+            jobs,
             jobs.open_job(record.fence),
         );
-        // i915 finds the culprit during the reset, whose first one is kept.
+        // A driver may find culprits only during the reset. The first one is kept.
         if let Some((_, reset)) = (self.resets.iter_mut()).rfind(|reset| reset.0 == context(record))
             && !has(reset, "pid")
         {
@@ -149,6 +146,7 @@ impl Incidents {
             name,
             record,
             device,
+            jobs,
             jobs.open_job(record.fence),
         );
         if record.header.kind == kind::ENGINE_RESET {
@@ -171,20 +169,22 @@ impl Incidents {
     }
 }
 
-fn buffer(record: &IncidentRecord, device: &Arc<Device>) -> Span {
+fn buffer(record: &IncidentRecord, device: &Arc<Device>, jobs: &Jobs) -> Span {
     let name = match record.header.kind {
         kind::BUFFER_MOVED => "move",
         kind::BUFFER_EVICTED => "evict",
         _ => "create",
     };
-    let mut buffer = span("gpu.memory", name, record, device, None);
+    let mut buffer = span("gpu.memory", name, record, device, jobs, None);
     if record.pid != 0 {
         add_id(&mut buffer, "tid", record.header.tid);
     }
     add_id(&mut buffer, "owner_pid", record.owner);
     for (name, domain) in [("from", record.from), ("to", record.to)] {
         if domain != NO_DOMAIN {
-            add(&mut buffer, name, domain_name(&device.driver, domain));
+            let known = (jobs.quirks(device).memory_domain)(domain);
+            let domain = known.map_or_else(|| format!("domain {domain}").into(), Into::into);
+            add(&mut buffer, name, Value::Text(domain));
         }
     }
     if record.header.kind == kind::DRIVER_BUFFER_CREATED {
@@ -193,29 +193,13 @@ fn buffer(record: &IncidentRecord, device: &Arc<Device>) -> Span {
     buffer
 }
 
-fn domain_name(driver: &str, domain: u32) -> Value {
-    let names: &[&str] = match driver {
-        "amdgpu" => &[
-            "system", "gtt", "vram", "gds", "gws", "oa", "preempt", "doorbell", "mmio",
-        ],
-        "i915" => &["system", "vram", "stolen", "stolen"],
-        // Stolen memory has TTM's last number, which has grown.
-        "xe" if domain >= 7 => return Value::Text("stolen".into()),
-        "xe" => &["system", "gtt", "vram", "vram1"],
-        _ => &[],
-    };
-    Value::Text(match names.get(domain as usize) {
-        Some(&name) => name.into(),
-        None => format!("domain {domain}").into(),
-    })
-}
-
 /// An instant. The job's submitter is at fault, or else the process that the driver names.
 fn span(
     category: &str,
     name: &str,
     record: &IncidentRecord,
     device: &Arc<Device>,
+    jobs: &Jobs,
     job: Option<&Job>,
 ) -> Span {
     let mut span = Span {
@@ -242,7 +226,11 @@ fn span(
         add(&mut span, "job", Value::Integer(job.id as i64));
     }
     let queue = kernel_text(&record.name.engine);
-    add_text(&mut span, "engine", engine_name(&device.driver, &queue));
+    add_text(
+        &mut span,
+        "engine",
+        (jobs.quirks(device).engine_name)(&queue),
+    );
     if record.bytes != 0 {
         add(&mut span, "bytes", Value::Integer(record.bytes as i64));
     }

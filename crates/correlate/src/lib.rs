@@ -4,10 +4,10 @@
 mod blocks;
 mod calls;
 mod counters;
+mod driver;
 mod frames;
 mod incidents;
 mod jobs;
-pub mod kfd;
 mod markers;
 mod sched;
 pub mod scopes;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use gputrace_counters::{SampleType, Selection, ibs};
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, JobRecord,
-    KfdRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
+    BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, IoctlRecord,
+    JobRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_ebpf::tally::Class;
 use gputrace_trace::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
@@ -28,6 +28,7 @@ use gputrace_trace::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
 use self::calls::Calls;
 pub use self::calls::{Format, Function, Kind, rocm};
 use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
+pub use self::driver::{IoctlDecoder, QuirkTable, Quirks};
 use self::{frames::Frames, incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
 
@@ -66,7 +67,8 @@ pub enum Subject {
 pub struct Setup {
     pub start: u64,
     pub devices: Vec<Arc<Device>>,
-    pub kfd_nodes: kfd::Nodes,
+    pub quirks: QuirkTable,
+    pub ioctls: Vec<Box<dyn IoctlDecoder>>,
     /// Whether switches are recorded.
     pub sched: bool,
     /// Whether processes keep their command-line arguments.
@@ -88,7 +90,7 @@ pub struct Correlators {
     threads: Threads,
     jobs: Jobs,
     incidents: Incidents,
-    kfd: kfd::Calls,
+    ioctls: Vec<Box<dyn IoctlDecoder>>,
     markers: Markers,
     scopes: scopes::Scopes,
     calls: Calls,
@@ -123,13 +125,13 @@ impl Correlators {
             frames: Frames::new(setup.devices.clone(), setup.frame_every),
             tasks: Tasks::new(setup.arguments),
             incidents: Incidents::default(),
-            kfd: kfd::Calls::new(setup.kfd_nodes),
+            ioctls: setup.ioctls,
             markers: Markers::new(setup.start),
             scopes: scopes::Scopes::default(),
             calls: Calls::default(),
             threads: Threads::new(setup.start, setup.marking_drivers),
             items: setup.devices.iter().cloned().map(Item::Device).collect(),
-            jobs: Jobs::new(setup.start, setup.devices),
+            jobs: Jobs::new(setup.start, setup.devices, setup.quirks),
         }
     }
 
@@ -166,7 +168,9 @@ impl Correlators {
             self.threads.forget(record.header.tid);
         }
         if record.header.flags & flag::LAST_THREAD != 0 {
-            self.kfd.exit(record.pid);
+            for decoder in &mut self.ioctls {
+                decoder.exit(record.pid);
+            }
             self.frames
                 .exit(record.pid, record.header.time, &mut self.items);
         }
@@ -263,9 +267,11 @@ impl Correlators {
             .record(record, &mut self.jobs, &mut self.items);
     }
 
-    pub fn kfd(&mut self, record: &KfdRecord) {
+    pub fn ioctl(&mut self, record: &IoctlRecord) {
         let stack = self.threads.take_stack(record.header);
-        self.items.extend(self.kfd.item(record, stack));
+        let mut decoders = self.ioctls.iter_mut();
+        self.items
+            .extend(decoders.find_map(|decoder| decoder.item(record, stack.clone())));
     }
 
     pub fn marker(&mut self, record: &MarkerRecord, text: &[u8]) {

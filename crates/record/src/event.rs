@@ -10,7 +10,7 @@ use gputrace_counters::ibs;
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
     BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord,
-    JobRecord, KfdRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord,
+    IoctlRecord, JobRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord,
     kind,
 };
 use gputrace_stacks::Mapping;
@@ -34,7 +34,7 @@ pub enum Event {
         time: u64,
     },
     Incident(Box<IncidentRecord>),
-    Kfd(Box<KfdRecord>),
+    Ioctl(Box<IoctlRecord>),
     /// With its text.
     Marker(Box<(MarkerRecord, Vec<u8>)>),
     Scopes(Box<Batch>),
@@ -92,7 +92,7 @@ impl Event {
             kind::BLOCK => Self::Block(boxed(bytes)?),
             kind::SHORT_BLOCKS => Self::ShortBlocks(boxed(bytes)?),
             kind::BUFFER_CREATED..=kind::RESET_ENDED => Self::Incident(boxed(bytes)?),
-            kind::KFD_CALL => Self::Kfd(boxed(bytes)?),
+            kind::IOCTL => Self::Ioctl(boxed(bytes)?),
             kind::MARKER => {
                 let (record, text) = split(bytes)?;
                 Self::Marker(Box::new((record, text.to_vec())))
@@ -134,7 +134,7 @@ impl Event {
             Self::Census(record, _) => record.header.time,
             Self::CensusTaken { time } => *time,
             Self::Incident(record) => record.header.time,
-            Self::Kfd(record) => record.header.time,
+            Self::Ioctl(record) => record.header.time,
             Self::Marker(marker) => marker.0.header.time,
             Self::Scopes(batch) => batch.time(),
             Self::Counts(record) => record.header.time,

@@ -2,6 +2,7 @@
 //! through the correlators into a [`gputrace_trace::Sink`]. It knows no analysis.
 
 pub mod devices;
+pub mod drivers;
 pub mod event;
 pub mod kernel;
 pub mod pipeline;

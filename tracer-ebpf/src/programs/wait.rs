@@ -12,7 +12,7 @@ use gputrace_ebpf::{program::Program, record::Fence};
 
 use crate::{
     blocking,
-    gpu::fence,
+    gpu::shared::fence,
     output::Output,
     sched::Cpu,
     task::{Task, UserRegisters},

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use gputrace_record::kernel::Unavailable;
 use gputrace_record::sensors::Options;
-use gputrace_record::sources::{SOURCES, Sched, Settings, Source};
+use gputrace_record::sources::{self, Sched, Settings, Source};
 use gputrace_record::tracer::{Prepared, SourceState};
 use gputrace_record::vendor::Library;
 use gputrace_trace::text::printable;
@@ -144,8 +144,7 @@ impl Args {
                     driver: gpu.driver,
                 })
                 .collect(),
-            sources: SOURCES
-                .iter()
+            sources: sources::all()
                 .map(|source| SourceFinding::new(source, state(source)))
                 .collect(),
             libraries: (Library::value_variants()

@@ -16,10 +16,10 @@ use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
 use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
 use rustc_hash::FxHashMap;
 
-pub use self::queues::engine_name;
 use self::trouble::{as_begun, drop_time_if_cancelled};
 use self::{queues::Queues, recent::Recent};
-use super::counters::Life;
+use crate::QuirkTable;
+use crate::counters::Life;
 
 /// A finished job is held this long, for the threads that it woke to resume and claim their flows.
 pub const HOLD_NS: u64 = 250_000_000;
@@ -55,7 +55,7 @@ pub struct Jobs {
     last_id: JobId,
     queues: Queues,
     open: FxHashMap<Fence, Open>,
-    /// i915 names dependencies before it queues the job.
+    /// Kept apart from the jobs, since a driver may name them before it queues the job.
     dependencies: Recent<Vec<Fence>>,
     /// Finishes with one timestamp, which one interrupt found in no particular order.
     simultaneous: Vec<Open>,
@@ -66,13 +66,13 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(start: u64, devices: Vec<Arc<Device>>) -> Self {
+    pub fn new(start: u64, devices: Vec<Arc<Device>>, quirks: QuirkTable) -> Self {
         Self {
             start,
             lost_until: 0,
             disturbed_at: 0,
             last_id: 0,
-            queues: Queues::new(devices),
+            queues: Queues::new(devices, quirks),
             open: FxHashMap::default(),
             dependencies: Recent::default(),
             simultaneous: Vec::new(),
@@ -106,14 +106,14 @@ impl Jobs {
         if self.ended.get(record.fence).is_some() {
             return;
         }
-        let engine = self.queues.get(&record.name, items).engine.clone();
+        let queue = self.queues.get(&record.name, items);
+        let (engine, quirks) = (queue.engine.clone(), queue.quirks);
         let disturbed_at = self.disturbed_at;
         let open = self.entry(record, items);
         // A load-balanced job learns its engine only now.
         let previous = std::mem::replace(&mut open.queue, record.name);
         let repeated = open.job.handed.is_some();
-        // i915's execlists hand a job over again after each timeslice.
-        let is_preempted = engine.device.driver == "i915" && open.job.handed > Some(disturbed_at);
+        let is_preempted = quirks.hands_over_each_timeslice && open.job.handed > Some(disturbed_at);
         if is_preempted && previous == record.name {
             return self.queues.get(&previous, items).resume(record.fence);
         }
@@ -138,9 +138,12 @@ impl Jobs {
         if record.header.flags & flag::UPPER_BOUND != 0 {
             job.timing = Timing::UpperBound;
         }
-        // Up to Linux 6.18, xe calls a long-running queue's job done as soon as it is handed over.
         if record.header.flags & flag::NO_HARDWARE_FENCE != 0
-            && job.engine.device.driver == "xe"
+            && self
+                .queues
+                .get(&record.name, items)
+                .quirks
+                .finishes_early_without_fence
             && let Some(open) = self.open.remove(&record.fence)
         {
             return self.close_unseen(open, items);
@@ -149,11 +152,11 @@ impl Jobs {
     }
 
     /// A job that is cancelled is never reported as finished: its fence just signals an error.
-    /// The signal also ends a job whose finish hook the kernel skipped, but for i915's lazy ones.
+    /// The signal also ends a job whose finish hook the kernel skipped, unless the driver signals lazily.
     pub fn signalled(&mut self, record: &FenceRecord, items: &mut Vec<Item>) {
         self.settle(record.header.time, items);
         self.signals.insert(record.fence, record.header.time);
-        let is_prompt = |job: &Job| job.engine.device.driver != "i915";
+        let is_prompt = |job: &Job| !self.quirks(&job.engine.device).signals_lazily;
         if record.error != 0 || self.open_job(record.fence).is_some_and(is_prompt) {
             self.set_error(record.fence, record.error);
             self.end(record.fence, record.header.time, record.error);
@@ -412,7 +415,8 @@ impl Jobs {
             .filter_map(|&fence| match self.ended.get(fence) {
                 Some(&(on, end)) => Some((end, Some(on))),
                 None => {
-                    // A scheduler job's other fence, which signals at its hand-over, has the context before.
+                    // `drm_sched_fence_init` (Linux 6.1 to 7.3) gives a job's `scheduled` fence the
+                    // context just below that of its `finished` fence.
                     let finished = Fence {
                         context: fence.context.wrapping_add(1),
                         ..fence

@@ -10,6 +10,7 @@ use gputrace_trace::{Device, Engine, Item, Job, JobRef};
 use rustc_hash::FxHashMap;
 
 use super::fence_of;
+use crate::{QuirkTable, Quirks};
 
 /// How far back a queue remembers who had it.
 const HISTORY: usize = 64;
@@ -18,6 +19,7 @@ const MAX_QUEUES: usize = 4096;
 
 pub struct Queue {
     pub engine: Arc<Engine>,
+    pub quirks: &'static Quirks,
     /// Unfinished jobs, in the order of their hand-over.
     handed: VecDeque<Place>,
     /// It stands for several engines, so that only one context's jobs wait for each other.
@@ -119,13 +121,15 @@ impl Queue {
 }
 
 pub struct Queues {
+    pub quirks: QuirkTable,
     devices: Vec<Arc<Device>>,
     queues: FxHashMap<EngineName, Queue>,
 }
 
 impl Queues {
-    pub fn new(devices: Vec<Arc<Device>>) -> Self {
+    pub fn new(devices: Vec<Arc<Device>>, quirks: QuirkTable) -> Self {
         Self {
+            quirks,
             devices,
             queues: FxHashMap::default(),
         }
@@ -155,11 +159,12 @@ impl Queues {
         self.queues.entry(*name).or_insert_with(|| {
             let device = device(&mut self.devices, &kernel_text(&name.device), items);
             let queue = kernel_text(&name.engine);
-            let is_balanced = balanced_class(&device.driver, &queue).is_some();
-            let name = engine_name(&device.driver, &queue).into();
+            let quirks = self.quirks.0(&device.driver);
+            let name = (quirks.engine_name)(&queue).into();
             Queue {
                 engine: Arc::new(Engine { device, name }),
-                is_balanced,
+                quirks,
+                is_balanced: (quirks.is_load_balanced)(&queue),
                 handed: VecDeque::new(),
                 last_finish: 0,
                 is_caught_up: false,
@@ -184,22 +189,4 @@ fn device(known: &mut Vec<Arc<Device>>, bus_id: &str, items: &mut Vec<Item>) -> 
             items.push(Item::Device(device.clone()));
             device
         })
-}
-
-/// xe has a scheduler for each exec queue, named by engine class and GuC id. The firmware shares
-/// the engines among them, so their jobs overlap on one row.
-pub fn engine_name<'a>(driver: &str, queue: &'a str) -> &'a str {
-    if driver == "xe" {
-        queue.trim_end_matches(|c: char| c.is_ascii_digit())
-    } else {
-        balanced_class(driver, queue).unwrap_or(queue)
-    }
-}
-
-/// i915 names a virtual engine `vCLASSxCOUNT`. With GuC, the real one is never told.
-fn balanced_class(driver: &str, queue: &str) -> Option<&'static str> {
-    const CLASSES: [&str; 6] = ["rcs", "vcs", "vecs", "bcs", "other", "ccs"];
-    let (class, _) = queue.strip_prefix('v')?.split_once('x')?;
-    let class = CLASSES.get(class.parse::<usize>().ok()?)?;
-    (driver == "i915").then_some(class)
 }

@@ -6,10 +6,15 @@ use gputrace_ebpf::record::{EngineName, Fence, IncidentRecord, JobRecord};
 use gputrace_trace::{Cut, Device, Item, Job};
 
 use super::{Jobs, LONG_NS};
+use crate::Quirks;
 
 impl Jobs {
     pub fn device(&mut self, name: &EngineName, items: &mut Vec<Item>) -> Arc<Device> {
         self.queues.device(name, items)
+    }
+
+    pub fn quirks(&self, device: &Device) -> &'static Quirks {
+        self.queues.quirks.0(&device.driver)
     }
 
     pub fn open_job(&self, fence: Fence) -> Option<&Job> {
@@ -79,7 +84,7 @@ pub(super) fn as_begun(job: &Job) -> Item {
 /// A cancelled job passes through its queue, but has run only if recovery found it running.
 pub(super) fn drop_time_if_cancelled(job: &mut Job, disturbed_at: u64) {
     let was_running = (job.start..=job.end).contains(&disturbed_at) || job.run_ns() >= LONG_NS;
-    if job.error == -libc::ECANCELED && !was_running {
+    if job.error == -gputrace_trace::errno::ECANCELED && !was_running {
         job.start = job.end;
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::descriptors::{Descriptor, Processes};
 use super::fdinfo::{Engine, FdInfo};
-use super::kfd::Kfd;
 use super::power::{Gate, Power};
 use super::{Device, sysfs};
+use crate::drivers::{self, amdgpu::kfd::Kfd};
 
 /// These open a GPU on another program's behalf and keep a copy of the descriptor.
 const BROKERS: [&str; 4] = ["systemd", "systemd-logind", "elogind", "seatd"];
@@ -76,9 +76,8 @@ impl Clients {
             return Usage::default();
         }
         self.processes.refresh(now_ns);
-        // Of the drivers, only xe wakes the GPU to print fdinfo.
         let closed = |(device, gate): &(Device, Arc<Gate>)| {
-            device.driver == "xe" && gate.admit(now_ns) != Power::Awake
+            drivers::named(&device.driver).fdinfo_wakes && gate.admit(now_ns) != Power::Awake
         };
         let closed: Vec<bool> = self.devices.iter().map(closed).collect();
 
@@ -168,7 +167,8 @@ impl Clients {
                 pid,
                 name: self.name(pid),
                 bus_id: device.bus_id.clone(),
-                uses_kfd: device.driver == "amdgpu" && self.processes.by_pid[&pid].uses_kfd,
+                uses_kfd: drivers::named(&device.driver).has_rocm
+                    && self.processes.by_pid[&pid].uses_kfd,
                 ..ProcessUsage::default()
             });
             row.vram = sum(row.vram, client.info.vram());
@@ -197,8 +197,9 @@ impl Clients {
 
 impl Client {
     fn new(pid: u32, mut info: FdInfo, now_ns: u64, previous: Option<Self>) -> Self {
-        // amdgpu leaves an engine out until it has been used; other drivers keep no account.
-        let accounted = info.driver == "amdgpu" || !info.engines.is_empty();
+        // With most drivers, fdinfo that lists no engine means that the driver keeps no account.
+        let accounted =
+            drivers::named(&info.driver).fdinfo_omits_idle_engines || !info.engines.is_empty();
         let previous = previous.filter(|previous| accounted && previous.read_ns < now_ns);
         let shares = previous.and_then(|previous| {
             for (name, before) in &previous.info.engines {

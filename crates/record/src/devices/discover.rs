@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Device, PciId, names, sysfs};
+use crate::drivers::DRIVERS;
 
 /// The GPUs under `root`, which is a sysfs mount or a copy of its `class/drm` folder.
 pub fn discover(root: &Path) -> Vec<Device> {
@@ -34,9 +35,10 @@ fn describe(minor: u32, path: PathBuf) -> Device {
         .or_else(|| link_name(&parent))
         .unwrap_or_else(|| card.clone());
     let driver = match property("DRIVER") {
-        // The DRM device of a virtio GPU hangs off the transport, not off the virtio device.
-        Some("virtio-pci" | "virtio-mmio") => "virtio_gpu",
-        Some(driver) => driver,
+        Some(bound) => DRIVERS
+            .iter()
+            .find(|driver| driver.transports.contains(&bound))
+            .map_or(bound, |driver| driver.name),
         // vgem and its kin have a parent, named after them, that no driver is bound to.
         None => &bus_id,
     }

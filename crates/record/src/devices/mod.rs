@@ -5,7 +5,6 @@ pub mod clients;
 mod descriptors;
 mod discover;
 pub mod fdinfo;
-pub mod kfd;
 mod names;
 pub mod power;
 pub mod sysfs;

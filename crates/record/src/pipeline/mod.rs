@@ -202,7 +202,7 @@ impl Pipeline {
             }
             Event::CensusTaken { .. } => {}
             Event::Incident(record) => self.correlators.incident(&record),
-            Event::Kfd(record) => self.correlators.kfd(&record),
+            Event::Ioctl(record) => self.correlators.ioctl(&record),
             Event::Marker(marker) => self.correlators.marker(&marker.0, &marker.1),
             Event::Scopes(batch) => self.correlators.scopes(*batch),
             Event::Call(call) => {

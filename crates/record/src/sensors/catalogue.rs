@@ -7,17 +7,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use gputrace_counters::definitions::{Definition, Definitions};
 use gputrace_counters::lookup::Pattern;
-use gputrace_counters::oa::{self, Generation};
+use gputrace_counters::oa::{Generation, Platform};
 use gputrace_counters::vendor::Library;
 use gputrace_counters::{
-    Counter, Origin, Scope, asleep, dispatch, gpu_metrics, ibs, portable_counters, software,
+    Counter, Origin, Scope, asleep, dispatch, ibs, portable_counters, software,
 };
 
-use super::oa::platform;
 use super::perf::Pmu;
-use super::{cpu, files, pmu};
-use crate::devices::power::Gate;
+use super::{cpu, files};
 use crate::devices::{self, Device};
+use crate::drivers;
 use crate::vendor;
 
 pub struct Catalogue {
@@ -48,9 +47,9 @@ impl Catalogue {
             };
             !files.is_empty() || library.has_counter(matches)
         };
-        let has_amd = gpus.iter().any(|gpu| gpu.driver == "amdgpu");
+        let has_rocm = gpus.iter().any(|gpu| drivers::named(&gpu.driver).has_rocm);
         let libraries = (Library::WITH_COUNTERS.into_iter())
-            .filter(|library| has_amd && is_named(library) && vendor::find(*library).is_ok());
+            .filter(|library| has_rocm && is_named(library) && vendor::find(*library).is_ok());
         let vendors: Vec<_> = libraries.flat_map(Library::counters).collect();
         let scope = |device| gpu_scope(sysfs_root, device, &vendors);
         let mut scopes: Vec<_> = gpus.into_iter().map(scope).collect();
@@ -158,29 +157,12 @@ impl Catalogue {
 }
 
 fn gpu_scope(sysfs_root: &Path, device: Device, vendors: &[Counter]) -> Scope {
-    let mut counters = files::counters(&device);
-    if device.driver == "amdgpu" {
+    let driver = drivers::named(&device.driver);
+    let mut counters = (driver.sensors)(sysfs_root, &device);
+    counters.extend(files::hwmon(&device));
+    if driver.has_rocm {
         counters.extend_from_slice(vendors);
     }
-    let table = device.parent().join("gpu_metrics");
-    if table.exists() {
-        counters.extend(match Gate::of(&device).is_asleep() {
-            true => gpu_metrics::every_counter(),
-            false => gpu_metrics::Table::read(&table).map_or_else(
-                |error| {
-                    log::warn!("{}: {error:#}", table.display());
-                    Vec::new()
-                },
-                |table| table.counters(),
-            ),
-        });
-    }
-    counters.extend(pmu::counters(sysfs_root, &device));
-    counters.extend(
-        platform(&device)
-            .into_iter()
-            .flat_map(|p| oa::counters(p.generation)),
-    );
     if !counters.is_empty() && device.parent().join("power/runtime_status").exists() {
         counters.push(asleep());
     }
@@ -233,4 +215,8 @@ fn add_derived(scope: &mut Scope, definitions: &Definitions) {
             scope.entries[last].oa_set = basic_set.clone();
         }
     }
+}
+
+fn platform(device: &Device) -> Option<Platform> {
+    (drivers::named(&device.driver).oa_platform)(device)
 }

@@ -7,7 +7,6 @@ mod choice;
 pub mod cpu;
 pub mod files;
 mod monitor;
-pub mod oa;
 mod options;
 pub mod perf;
 pub mod pmu;

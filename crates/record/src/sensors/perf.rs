@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gputrace_counters::ibs;
 
-use crate::devices::sysfs;
+use crate::devices::{Device, sysfs};
 
 pub struct Pmu {
     pub folder: PathBuf,
@@ -16,6 +16,13 @@ impl Pmu {
         let folder = sysfs_root.join("bus/event_source/devices").join(name);
         let pmu_type = sysfs::number(folder.join("type"))?;
         Some(Self { folder, pmu_type })
+    }
+
+    pub fn of_gpu(sysfs_root: &Path, device: &Device) -> Option<Self> {
+        Self::find(
+            sysfs_root,
+            &format!("{}_{}", device.driver, device.bus_id.replace(':', "_")),
+        )
     }
 
     pub fn of_ibs(sysfs_root: &Path, unit: ibs::Unit) -> Option<Self> {

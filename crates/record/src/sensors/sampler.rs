@@ -11,9 +11,10 @@ use gputrace_counters::{
     DataType, Evaluator, Frame, Origin, Reading, SampleType, Selection, Value, Values,
 };
 
-use super::{files, oa, pmu};
+use super::{files, pmu};
 use crate::devices::Device;
 use crate::devices::power::{Gate, Power};
+use crate::drivers::i915::oa;
 use crate::vendor::Helper;
 
 /// A source that opens at its first use, and stays closed after a failure.

@@ -38,7 +38,7 @@ fn probe(probe: &mut Probe) -> Probed {
         ..MarkerLayout::default()
     };
     let handler = probe.kernel.symbols.address_of(HANDLER);
-    probe.config.symbols.marker_write = handler.ok_or_else(|| {
+    probe.config.marker.write = handler.ok_or_else(|| {
         Unavailable::absent(
             format!("/proc/kallsyms has no address for {HANDLER}"),
             "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_TRACING",

@@ -7,7 +7,6 @@ mod counters;
 mod cpu;
 mod display;
 mod frames;
-mod gpu;
 mod hooks;
 mod markers;
 mod placed;
@@ -25,6 +24,7 @@ use gputrace_stacks::Files;
 pub use self::hooks::Hooks;
 pub use self::settings::{Blocks, CallGraph, Request, Sched, Settings};
 use crate::devices::Device;
+use crate::drivers::{DRIVERS, shared};
 use crate::kernel::{Kernel, Programs, Unavailable};
 use crate::pipeline::Feed;
 
@@ -49,29 +49,31 @@ pub enum Role {
     OnRequest,
 }
 
-pub static SOURCES: &[Source] = &[
-    process::SOURCE,
-    cpu::SOURCE,
-    sched::SOURCE,
-    blocking::SOURCE,
-    frames::SOURCE,
-    display::SOURCE,
-    gpu::scheduler::SOURCE,
-    gpu::amdgpu::SOURCE,
-    gpu::i915::SOURCE,
-    gpu::xe::SOURCE,
-    gpu::virtio::SOURCE,
-    gpu::waits::SOURCE,
-    gpu::memory::SOURCE,
-    gpu::trouble::SOURCE,
-    gpu::kfd::SOURCE,
-    markers::SOURCE,
-    sdk::SOURCE,
-    calls::SOURCE,
-    counters::sensors::SOURCE,
-    counters::threads::SOURCE,
-    counters::ibs::SOURCE,
-];
+/// Every source, in the order in which they are probed. A later one may build on an earlier one.
+pub fn all() -> impl Iterator<Item = &'static Source> {
+    const FIRST: &[Source] = &[
+        process::SOURCE,
+        cpu::SOURCE,
+        sched::SOURCE,
+        blocking::SOURCE,
+        frames::SOURCE,
+        display::SOURCE,
+        shared::scheduler::SOURCE,
+    ];
+    const LAST: &[Source] = &[
+        shared::waits::SOURCE,
+        shared::memory::SOURCE,
+        shared::trouble::SOURCE,
+        markers::SOURCE,
+        sdk::SOURCE,
+        calls::SOURCE,
+        counters::sensors::SOURCE,
+        counters::threads::SOURCE,
+        counters::ibs::SOURCE,
+    ];
+    let of_drivers = DRIVERS.iter().flat_map(|driver| driver.sources);
+    FIRST.iter().chain(of_drivers).chain(LAST)
+}
 
 pub type Probed = Result<Box<dyn Running>, Unavailable>;
 

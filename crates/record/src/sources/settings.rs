@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use gputrace_ebpf::config::{MAX_STACK_COPY, call_graph, sched};
 
-use super::{Role, SOURCES, Source, calls};
+use super::{Role, Source, calls};
 
 const DEFAULT_RING: &str = "4MiB";
 
@@ -136,11 +136,9 @@ impl FromStr for Request {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = text.split(':');
         let name = words.next().unwrap_or_default();
-        let Some(source) = SOURCES
-            .iter()
-            .find(|source| source.name.eq_ignore_ascii_case(name))
+        let Some(source) = super::all().find(|source| source.name.eq_ignore_ascii_case(name))
         else {
-            let known: Vec<_> = SOURCES.iter().map(|source| source.name).collect();
+            let known: Vec<_> = super::all().map(|source| source.name).collect();
             return Err(format!(
                 "there is no such source; the sources are {}",
                 known.join(", ")

@@ -22,6 +22,7 @@ use tokio::sync::oneshot;
 pub use self::adopt::Target;
 pub use self::prepare::{Prepared, SourceState};
 pub use self::watch::Watching;
+use crate::drivers::{self, DRIVERS};
 use crate::kernel::clock;
 use crate::pipeline::{self, Drained, Pipeline, Progress, Worker};
 use crate::sources::{Sched, Source};
@@ -108,7 +109,11 @@ impl Prepared {
                 .iter()
                 .map(|device| Arc::new(device.into()))
                 .collect(),
-            kfd_nodes: crate::devices::kfd::Kfd::of(&self.devices).gpus(&self.devices),
+            quirks: drivers::QUIRKS,
+            ioctls: DRIVERS
+                .iter()
+                .filter_map(|driver| Some(driver.ioctls?(&self.devices)))
+                .collect(),
             sched: self.is_running("sched"),
             arguments: self.settings.arguments,
             frame_every: self.settings.frame_every,

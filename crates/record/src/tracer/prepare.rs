@@ -12,10 +12,11 @@ use gputrace_stacks::Files;
 use nix::errno::Errno;
 
 use crate::devices::{self, Device};
+use crate::drivers::DRIVERS;
 use crate::kernel::{self, Kernel, Programs, Unavailable};
 use crate::pipeline::{Census, Feed, Inbox};
 use crate::process;
-use crate::sources::{CallGraph, Probe, Role, Running, SOURCES, Settings, Source, Start};
+use crate::sources::{self, CallGraph, Probe, Role, Running, Settings, Source, Start};
 
 /// Everything is attached, and nothing is recorded yet.
 pub struct Prepared {
@@ -77,7 +78,7 @@ impl Prepared {
         };
 
         let (mut config, mut probed) = (Config::zeroed(), Vec::new());
-        for source in SOURCES.iter().filter(|source| wanted(source)) {
+        for source in sources::all().filter(|source| wanted(source)) {
             let arguments = settings
                 .request(source)
                 .map_or(&[][..], |request| &request.arguments);
@@ -146,8 +147,10 @@ impl Prepared {
 
     /// The drivers whose source tells a program's jobs from the driver's own.
     pub fn marking_drivers(&self) -> Vec<&'static str> {
-        let drivers = ["amdgpu", "xe"].into_iter();
-        drivers.filter(|name| self.is_running(name)).collect()
+        let marking = DRIVERS
+            .iter()
+            .filter(|driver| driver.marks_user_jobs && self.is_running(driver.sources[0].name));
+        marking.map(|driver| driver.name).collect()
     }
 
     pub fn state(&self, source: &Source) -> SourceState<'_> {

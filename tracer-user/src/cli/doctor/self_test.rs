@@ -96,10 +96,7 @@ impl Comparison {
     fn new(snapshot: &Snapshot, device: &snapshot::Device) -> Self {
         let own = || (snapshot.engines.iter()).filter(|engine| engine.device == device.bus_id);
         let load = |engine: &snapshot::Engine| snapshot.percent(engine.busy_ns.unwrap_or(0));
-        // amdgpu's figure leaves out the copy and video engines.
-        let counts = |name: &str| {
-            device.driver != "amdgpu" || name.starts_with("gfx") || name.starts_with("comp")
-        };
+        let counts = gputrace_record::drivers::named(&device.driver).counts_as_busy;
         let loads = || own().filter(|engine| counts(&engine.name)).map(load);
         let least = loads().fold(0.0, f64::max);
         let most = loads().fold(0.0, |sum, load| sum + load).min(100.0);

@@ -36,7 +36,7 @@ fn timeouts(correlators: &Correlators) -> Vec<Vec<(String, Value)>> {
 
 #[test]
 fn a_reset_that_hands_jobs_over_again_keeps_the_hang_and_spares_the_next_job() {
-    let (mut correlators, hung, next) = (correlators("amdgpu"), fence(10, 1), fence(20, 1));
+    let (mut correlators, hung, next) = (correlators("rings"), fence(10, 1), fence(20, 1));
     play(
         &mut correlators,
         &[
@@ -71,7 +71,7 @@ fn a_reset_that_hands_jobs_over_again_keeps_the_hang_and_spares_the_next_job() {
 
 #[test]
 fn a_job_that_the_driver_refuses_takes_no_time_from_the_running_one() {
-    let (mut correlators, running, refused) = (correlators("amdgpu"), fence(10, 1), fence(20, 1));
+    let (mut correlators, running, refused) = (correlators("rings"), fence(10, 1), fence(20, 1));
     play(
         &mut correlators,
         &[
@@ -92,7 +92,7 @@ fn a_job_that_the_driver_refuses_takes_no_time_from_the_running_one() {
 
 #[test]
 fn a_hang_from_before_the_recording_has_the_process_that_the_driver_names() {
-    let (mut correlators, hung) = (correlators("amdgpu"), fence(10, 1));
+    let (mut correlators, hung) = (correlators("rings"), fence(10, 1));
     time_out(&mut correlators, 50, kind::TIMEOUT, hung);
     play(&mut correlators, &[(60, kind::JOB_FINISHED, "gfx", hung)]);
     assert!(timeouts(&correlators)[0].contains(&("pid".into(), Value::Integer(77))));

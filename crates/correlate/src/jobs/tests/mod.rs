@@ -10,11 +10,11 @@ use bytemuck::Zeroable;
 use gputrace_ebpf::record::{Header, IncidentRecord, kind};
 use gputrace_testing::{seeded, shared_data};
 use gputrace_trace::text::kernel_buffer;
-use gputrace_trace::{Loss, Value};
+use gputrace_trace::{Loss, Value, errno};
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Correlators, Setup};
+use crate::{Correlators, Quirks, Setup};
 
 const MS: u64 = 1_000_000;
 
@@ -44,6 +44,28 @@ fn record(time: u64, kind: u8, engine: &str, fence: Fence) -> JobRecord {
     }
 }
 
+/// The kinds of driver that the tests have.
+fn quirks(driver: &str) -> &'static Quirks {
+    match driver {
+        "rings" => &Quirks {
+            fault_address_follows: true,
+            timeout_error: Some(errno::ETIME),
+            ..Quirks::NONE
+        },
+        "timeslices" => &Quirks {
+            hands_over_each_timeslice: true,
+            is_load_balanced: |queue| queue == "balanced",
+            ..Quirks::NONE
+        },
+        "firmware" => &Quirks {
+            engine_name: |queue| &queue[..3],
+            finishes_early_without_fence: true,
+            ..Quirks::NONE
+        },
+        _ => &Quirks::NONE,
+    }
+}
+
 fn correlators(driver: &str) -> Correlators {
     let device = Arc::new(Device {
         bus_id: "gpu".into(),
@@ -51,15 +73,11 @@ fn correlators(driver: &str) -> Correlators {
         driver: driver.into(),
     });
     Correlators::new(Setup {
-        arguments: false,
-        frame_every: None,
         start: 1,
         devices: vec![device],
-        sched: false,
-        counters: Vec::new(),
         counter_interval: 1,
-        marking_drivers: Vec::new(),
-        kfd_nodes: Default::default(),
+        quirks: QuirkTable(quirks),
+        ..Setup::default()
     })
 }
 
@@ -117,7 +135,7 @@ proptest! {
     #[test]
     fn every_job_gets_its_true_start_and_end(script in script()) {
         let (records, truth) = simulate(&script);
-        let mut correlators = correlators("amdgpu");
+        let mut correlators = correlators("rings");
         records.iter().for_each(|record| correlators.job(record));
         let jobs = finish(correlators, MS);
         prop_assert!(jobs.values().all(|job| !job.cut.any()));
@@ -129,12 +147,24 @@ proptest! {
         let (records, truth) = simulate(&script);
         let first = (records.len() as f64 * from) as usize;
         let lost = first..records.len().min(first + count);
-        let mut correlators = correlators("amdgpu");
+        let mut correlators = correlators("rings");
         records[..first].iter().for_each(|record| correlators.job(record));
         let (start, end) = (records[first].header.time, records[lost.end - 1].header.time);
         correlators.loss(Box::new(Loss { class: "jobs".into(), count: lost.len() as u64, start, end }));
         records[lost.end..].iter().for_each(|record| correlators.job(record));
-        for (fence, job) in finish(correlators, MS) {
+        let jobs = finish(correlators, MS);
+        // A job with a record outside the loss is there, and one that ended before it is whole.
+        for record in records[..first].iter().chain(&records[lost.end..]) {
+            prop_assert!(jobs.contains_key(&record.fence), "{:?} is missing", record.fence);
+        }
+        for record in records[..first].iter().filter(|record| record.header.kind == kind::JOB_FINISHED && record.header.time < start) {
+            prop_assert!(!jobs[&record.fence].cut.any(), "{:?} is cut", record.fence);
+        }
+        // So is one that was queued after it.
+        for record in records[lost.end..].iter().filter(|record| record.header.kind == kind::JOB_QUEUED && record.header.time > end) {
+            prop_assert!(!jobs[&record.fence].cut.any(), "{:?} is cut", record.fence);
+        }
+        for (fence, job) in jobs {
             let (start, end) = truth[&fence];
             if !job.cut.any() {
                 prop_assert_eq!((job.start, job.end), (start, end));
@@ -148,7 +178,7 @@ proptest! {
 #[test]
 fn jobs_in_flight_at_either_end_are_cut() {
     let [before, running, queued] = [1, 2, 3].map(|seqno| fence(10, seqno));
-    let mut correlators = correlators("amdgpu");
+    let mut correlators = correlators("rings");
     play(
         &mut correlators,
         &[
@@ -170,7 +200,7 @@ fn jobs_in_flight_at_either_end_are_cut() {
 
 #[test]
 fn a_hung_job_is_written_as_begun_once() {
-    let mut correlators = correlators("amdgpu");
+    let mut correlators = correlators("rings");
     play(
         &mut correlators,
         &[
@@ -193,7 +223,7 @@ fn a_hung_job_is_written_as_begun_once() {
 
 #[test]
 fn a_long_job_from_before_the_recording_delays_the_start_of_the_next() {
-    let (mut correlators, unseen, next) = (correlators("amdgpu"), fence(10, 1), fence(20, 1));
+    let (mut correlators, unseen, next) = (correlators("rings"), fence(10, 1), fence(20, 1));
     play(
         &mut correlators,
         &[
@@ -215,7 +245,7 @@ fn a_long_job_from_before_the_recording_delays_the_start_of_the_next() {
 #[test]
 fn finishes_that_one_interrupt_finds_keep_their_order() {
     let (first, second) = (fence(11, 1), fence(10, 1));
-    let mut correlators = correlators("i915");
+    let mut correlators = correlators("timeslices");
     play(
         &mut correlators,
         &[
@@ -233,7 +263,7 @@ fn finishes_that_one_interrupt_finds_keep_their_order() {
 #[test]
 fn a_delay_is_split_between_a_dependency_and_the_engine() {
     let (upload, hog, draw) = (fence(10, 1), fence(20, 1), fence(30, 1));
-    let mut correlators = correlators("amdgpu");
+    let mut correlators = correlators("rings");
     play(
         &mut correlators,
         &[
@@ -268,7 +298,7 @@ fn a_delay_is_split_between_a_dependency_and_the_engine() {
 
 #[test]
 fn a_cancelled_job_ends_with_its_error_and_takes_no_time() {
-    let mut correlators = correlators("amdgpu");
+    let mut correlators = correlators("rings");
     play(
         &mut correlators,
         &[(10, kind::JOB_QUEUED, "gfx", fence(10, 1))],
@@ -333,7 +363,7 @@ fn a_real_capture_gives_its_known_jobs() {
         .filter(|record| record.header.kind == kind::JOB_HANDED))
     .map(|record| record.fence.context)
     .collect();
-    let mut correlators = correlators("amdgpu");
+    let mut correlators = correlators("rings");
     for record in records
         .iter()
         .filter(|record| contexts.contains(&record.fence.context))
@@ -367,7 +397,7 @@ fn a_real_capture_gives_its_known_jobs() {
 
 #[test]
 fn a_repeated_submission_and_a_skipped_finish_still_give_one_whole_job() {
-    let (mut correlators, only) = (correlators("amdgpu"), fence(10, 1));
+    let (mut correlators, only) = (correlators("rings"), fence(10, 1));
     let steps = [
         (10, kind::JOB_QUEUED),
         (12, kind::JOB_QUEUED),

@@ -17,9 +17,9 @@ fn span(job: &Job) -> (u64, u64) {
 }
 
 #[test]
-fn xe_queues_overlap_on_their_engine_class() {
+fn firmware_queues_overlap_on_their_engine_class() {
     let (one, other) = (fence(10, 1), fence(20, 1));
-    let mut correlators = correlators("xe");
+    let mut correlators = correlators("firmware");
     play(
         &mut correlators,
         &[
@@ -38,7 +38,7 @@ fn xe_queues_overlap_on_their_engine_class() {
 }
 
 #[test]
-fn i915_jobs_that_take_turns_keep_all_of_them() {
+fn jobs_that_take_turns_keep_all_of_them() {
     let (one, next, other) = (fence(10, 1), fence(10, 2), fence(20, 1));
     let mut steps = Vec::new();
     for time in [10, 30, 50, 70] {
@@ -46,7 +46,7 @@ fn i915_jobs_that_take_turns_keep_all_of_them() {
         steps.push((time + 10, HANDED, "rcs0", other));
     }
     steps.extend([(85, one), (90, other), (99, next)].map(|(at, job)| (at, FINISHED, "rcs0", job)));
-    let jobs = jobs_of("i915", &steps);
+    let jobs = jobs_of("timeslices", &steps);
     assert_eq!(
         [one, other, next].map(|fence| span(&jobs[&fence])),
         [(10, 85), (20, 90), (85, 99)]
@@ -57,7 +57,7 @@ fn i915_jobs_that_take_turns_keep_all_of_them() {
 fn a_job_that_is_overtaken_keeps_its_start() {
     let (game, compositor, later) = (fence(10, 1), fence(20, 1), fence(30, 1));
     let jobs = jobs_of(
-        "i915",
+        "timeslices",
         &[
             (5, kind::JOB_QUEUED, "rcs0", game),
             (10, HANDED, "rcs0", game),
@@ -79,26 +79,25 @@ fn a_job_that_is_overtaken_keeps_its_start() {
 fn streams_on_a_virtual_engine_run_side_by_side() {
     let (one, next, other) = (fence(10, 1), fence(10, 2), fence(20, 1));
     let jobs = jobs_of(
-        "i915",
+        "timeslices",
         &[
-            (10, HANDED, "v1x2", one),
-            (11, HANDED, "v1x2", next),
-            (12, HANDED, "v1x2", other),
-            (50, FINISHED, "v1x2", one),
-            (52, FINISHED, "v1x2", other),
-            (90, FINISHED, "v1x2", next),
+            (10, HANDED, "balanced", one),
+            (11, HANDED, "balanced", next),
+            (12, HANDED, "balanced", other),
+            (50, FINISHED, "balanced", one),
+            (52, FINISHED, "balanced", other),
+            (90, FINISHED, "balanced", next),
         ],
     );
     assert_eq!(
         [one, other, next].map(|fence| span(&jobs[&fence])),
         [(10, 50), (12, 52), (50, 90)]
     );
-    assert_eq!(&*jobs[&other].engine.name, "vcs");
 }
 
 #[test]
-fn an_xe_job_without_a_hardware_fence_has_no_known_end() {
-    let (mut correlators, job) = (correlators("xe"), fence(10, 1));
+fn a_job_without_a_hardware_fence_has_no_known_end() {
+    let (mut correlators, job) = (correlators("firmware"), fence(10, 1));
     play(&mut correlators, &[(10, HANDED, "ccs4", job)]);
     let mut done = record(15, FINISHED, "ccs4", job);
     done.header.flags = flag::NO_HARDWARE_FENCE;

@@ -1,0 +1,117 @@
+//! The DRM scheduler, which amdgpu, xe and most other drivers use. A job is its finished fence.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use gputrace_ebpf::{
+    program::Program,
+    record::{Fence, JobRecord, flag, kind},
+    tally::Class,
+};
+
+use super::fence;
+use super::job::{job_record, send_fences, send_queued, send_submission};
+use crate::{
+    kernel::{read, read_text},
+    output::Output,
+};
+
+/// The `drm_sched_fence` of the job in the first argument.
+#[inline(always)]
+fn fence_pair(ctx: &RawTracePointContext) -> u64 {
+    read(at!(ctx.arg::<u64>(0), scheduler.job_fence))
+}
+
+#[inline(always)]
+fn finished_fence(ctx: &RawTracePointContext) -> Fence {
+    fence::identify(at!(fence_pair(ctx), scheduler.fence_finished))
+}
+
+#[inline(always)]
+fn describe(output: &Output, kind: u8, pair: u64) -> JobRecord {
+    let scheduler: u64 = read(at!(pair, scheduler.fence_scheduler));
+    let device = read(at!(scheduler, scheduler.device));
+    let mut record = job_record(output, kind, at!(pair, scheduler.fence_finished), device);
+    read_text(
+        read(at!(scheduler, scheduler.name)),
+        &mut record.name.engine,
+    );
+    record
+}
+
+#[raw_tracepoint]
+fn on_job_queue(ctx: RawTracePointContext) -> u32 {
+    let Some(mut output) = Output::open(Program::JobQueue) else {
+        return 0;
+    };
+    let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
+    send_submission(&ctx, &mut output, &mut record);
+    0
+}
+
+#[raw_tracepoint]
+fn on_job_queue_again(ctx: RawTracePointContext) -> u32 {
+    let Some(mut output) = Output::open(Program::JobQueueAgain) else {
+        return 0;
+    };
+    let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
+    send_queued(&mut output, &mut record);
+    0
+}
+
+#[raw_tracepoint]
+fn on_job_dependency(ctx: RawTracePointContext) -> u32 {
+    let Some(mut output) = Output::open(Program::JobDependency) else {
+        return 0;
+    };
+    send_fences(
+        &mut output,
+        kind::DEPENDENCY,
+        finished_fence(&ctx),
+        fence::identify(ctx.arg(1)),
+    );
+    0
+}
+
+#[raw_tracepoint]
+fn on_job_run(ctx: RawTracePointContext) -> u32 {
+    let Some(mut output) = Output::open(Program::JobRun) else {
+        return 0;
+    };
+    let record = describe(&output, kind::JOB_HANDED, fence_pair(&ctx));
+    output.send(Class::Jobs, &record);
+    0
+}
+
+#[raw_tracepoint]
+fn on_job_done(ctx: RawTracePointContext) -> u32 {
+    let Some(mut output) = Output::open(Program::JobDone) else {
+        return 0;
+    };
+    let pair: u64 = ctx.arg(0);
+    let mut record = describe(&output, kind::JOB_FINISHED, pair);
+    // The finished fence gets its error only after this tracepoint.
+    let hardware: u64 = read(at!(pair, scheduler.fence_parent));
+    if hardware != 0 {
+        record.error = read(at!(hardware, fence.error));
+    }
+    // Unless the driver has refused to run the job.
+    if record.error == 0 {
+        record.error = read(at!(at!(pair, scheduler.fence_finished), fence.error));
+    }
+    if hardware == 0 && record.error == 0 {
+        record.header.flags = flag::NO_HARDWARE_FENCE;
+    }
+    output.send(Class::Jobs, &record);
+    0
+}
+
+/// Tells a program's own job from the page-table updates that the driver queues on its behalf.
+/// Each driver's job begins with its scheduler job.
+#[inline(always)]
+pub fn mark_user_job(ctx: &RawTracePointContext, output: &mut Output) {
+    send_fences(
+        output,
+        kind::USER_JOB,
+        finished_fence(ctx),
+        Fence::default(),
+    );
+}
