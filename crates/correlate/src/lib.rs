@@ -298,7 +298,7 @@ impl Correlators {
 
     pub fn gpu(&mut self, arrival: &Arrival) {
         self.jobs.add_device(&arrival.device, &mut self.items);
-        self.jobs.lost(arrival.traced_from);
+        self.jobs.lost(arrival.traced_from, &mut self.items);
         self.threads.lost(arrival.traced_from);
         if arrival.marks_jobs {
             self.threads.expect_marks(&arrival.device.driver);
@@ -342,7 +342,7 @@ impl Correlators {
         }
         if &*loss.class == Class::Jobs.name() {
             self.frames.lost(loss.end);
-            self.jobs.lost(loss.end);
+            self.jobs.lost(loss.end, &mut self.items);
             self.threads.lost(loss.end);
         } else if let Some(sched) = self
             .sched

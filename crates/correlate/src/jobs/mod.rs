@@ -178,7 +178,9 @@ impl Jobs {
         self.queues.add_device(device, items);
     }
 
-    pub fn lost(&mut self, until: u64) {
+    pub fn lost(&mut self, until: u64, items: &mut Vec<Item>) {
+        // The jobs that have finished already were seen whole.
+        self.settle(u64::MAX, items);
         self.lost_until = until;
     }
 

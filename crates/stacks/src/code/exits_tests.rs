@@ -104,6 +104,22 @@ fn every_probe_in_libc_is_on_an_instruction_of_objdumps() {
 proptest! {
     #![proptest_config(seeded(2048))]
 
+    /// Each branch jumps over one return, and some instructions hold a return's opcode as data.
+    #[test]
+    fn every_return_of_valid_code_is_found(pieces in prop::collection::vec(0..4usize, 0..12)) {
+        const PIECES: [&[u8]; 4] = [&[0x90], &[0xb8, 0xc3, 0xc3, 0xc3, 0xc3], &[0x48, 0x89, 0xc3], &[0x74, 0x01, 0xc3]];
+        let (mut code, mut returns) = (vec![0x55], Vec::new());
+        for piece in pieces {
+            code.extend(PIECES[piece]);
+            returns.extend((piece == 3).then_some(code.len() as u64 - 1));
+        }
+        returns.push(code.len() as u64);
+        code.push(0xc3);
+        let mut found = exits(&code).expect("the code is valid");
+        found.returns.sort_unstable();
+        prop_assert_eq!((found.returns, found.complete), (returns, true));
+    }
+
     #[test]
     fn any_bytes_give_only_return_opcodes(
         code in prop::collection::vec(prop_oneof![any::<u8>(), Just(0xc3), Just(0x74), 0..8u8], 0..24)

@@ -3,11 +3,8 @@
 use gputrace_correlate::Format;
 use gputrace_ebpf::call::Operand;
 
-/// In the order of the kernel's `pt_regs`, without the letters that give a width.
-const REGISTERS: [&str; 20] = [
-    "15", "14", "13", "12", "bp", "b", "11", "10", "9", "8", "a", "c", "d", "si", "di", "-", "ip",
-    "-", "-", "sp",
-];
+/// The start of the kernel's `pt_regs`, in its order and without the letters that give a width.
+const REGISTERS: &str = "15 14 13 12 bp b 11 10 9 8 a c d si di";
 
 /// `distance` gives how far a symbol is from the probe.
 pub fn parse(argument: &str, distance: impl Fn(&str) -> Option<i64>) -> (Format, Operand) {
@@ -68,7 +65,12 @@ fn register(text: &str) -> Option<u8> {
         true => name.trim_end_matches(['d', 'w', 'b']),
         false => name.trim_end_matches(['x', 'l']),
     };
-    Some(8 * REGISTERS.iter().position(|&known| known == name)? as u8)
+    let position = match name {
+        "ip" => 16,
+        "sp" => 19,
+        _ => REGISTERS.split(' ').position(|known| known == name)?,
+    };
+    Some(8 * position as u8)
 }
 
 #[cfg(test)]
@@ -101,18 +103,48 @@ mod tests {
                 assert_eq!(register(name), Some(offset as u8), "{name}");
             }
         }
-        for unknown in ["1@%ah", "8f@%xmm0", "8@%fs:16", "3@%eax", "4@name(%rax)"] {
+        for unknown in [
+            "1@%ah",
+            "8@%-",
+            "8@%",
+            "8f@%xmm0",
+            "8@%fs:16",
+            "3@%eax",
+            "4@name(%rax)",
+        ] {
             assert_eq!(parse(unknown, |_| Some(1)).0, Format::Unknown, "{unknown}");
         }
     }
+
+    const WIDE: [(&str, usize); 6] = [
+        ("%rax", offset_of!(Registers, rax)),
+        ("%rbp", offset_of!(Registers, rbp)),
+        ("%rdi", offset_of!(Registers, rdi)),
+        ("%rsp", offset_of!(Registers, rsp)),
+        ("%r8", offset_of!(Registers, r8)),
+        ("%r15", offset_of!(Registers, r15)),
+    ];
 
     proptest! {
         #![proptest_config(seeded(256))]
 
         #[test]
-        fn any_text_reads_only_registers(text in "-?[0-9]f?@[-$%(),+x0-9a-su]{0,12}") {
-            let (_, operand) = parse(&text, |_| Some(i64::MAX));
-            prop_assert!(usize::from(operand.base.max(operand.index)) <= offset_of!(Registers, rsp));
+        fn a_memory_operand_reads_back_as_it_was_written(
+            base in prop::sample::select(&WIDE[..]),
+            index in prop::sample::select(&WIDE[..]),
+            scale in prop::sample::select(&[1u8, 2, 4, 8][..]),
+            displacement in any::<i32>(),
+        ) {
+            let text = format!("-4@{displacement}({},{},{scale})", base.0, index.0);
+            let (format, operand) = parse(&text, |_| None);
+            prop_assert_eq!(format, Format::Signed(4));
+            prop_assert_eq!((usize::from(operand.base), usize::from(operand.index)), (base.1, index.1));
+            prop_assert_eq!((operand.index_scale, operand.displacement), (scale, displacement.into()));
+        }
+
+        #[test]
+        fn a_name_without_a_letter_or_digit_is_no_register(name in "[-+$%,_ ]{0,3}") {
+            prop_assert_eq!(parse(&format!("8@%{name}"), |_| None).0, Format::Unknown);
         }
     }
 }
