@@ -16,15 +16,13 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Debian 10's and RHEL 8's. SteamOS 3 began with 2.33.
 const GLIBC: [u32; 2] = [2, 28];
 const ZIG: &str = "ziglang==0.15.2 --hash=sha256:806316453d1ede7174ed3fefb8e5348154629089c3bb5fe812dfd0e172fac130";
-/// Every distribution's package manager needs the last.
-const LIBRARIES: [&str; 7] = [
+const LIBRARIES: [&str; 6] = [
     "ld-linux-x86-64",
     "libc",
     "libdl",
     "libm",
     "libpthread",
     "librt",
-    "liblzma",
 ];
 /// From the checkout, and where each goes under the prefix.
 const FILES: &[(&str, &str)] = &[
@@ -121,9 +119,8 @@ fn linker() -> Result<PathBuf> {
         output(Command::new("sh").args(["-ec", script]).current_dir(stage)).map(drop)
     })?;
     let script = zig.join(format!("glibc-{major}.{minor}-cc"));
-    // This machine's liblzma needs a newer glibc; an older system brings its own.
     let command = format!(
-        "ZIG_GLOBAL_CACHE_DIR={0}/cache exec {0}/ziglang/zig cc -target x86_64-linux-gnu.{major}.{minor} -Wl,--allow-shlib-undefined",
+        "ZIG_GLOBAL_CACHE_DIR={0}/cache exec {0}/ziglang/zig cc -target x86_64-linux-gnu.{major}.{minor} ",
         quote(&zig)
     );
     fs::write(&script, format!("#!/bin/sh\n{command} \"$@\"\n"))?;
@@ -173,7 +170,7 @@ Version: {VERSION}
 Architecture: amd64
 Maintainer: The gputrace project
 Installed-Size: {}
-Depends: libc6 (>= {major}.{minor}), liblzma5
+Depends: libc6 (>= {major}.{minor})
 Recommends: sudo, pci.ids
 Section: devel
 Priority: optional

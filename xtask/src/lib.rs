@@ -8,6 +8,7 @@ pub mod demo;
 pub mod dist;
 pub mod ebpf;
 pub mod guest;
+pub mod layers;
 pub mod lint;
 pub mod paths;
 pub mod perfetto;

@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::bench::scopes_cargo;
 use crate::command::{cargo, run};
 use crate::steps::Steps;
-use crate::{cache, paths, perfetto};
+use crate::{cache, layers, paths, perfetto, setup};
 
 const C_FILES: &[&str] = &["c", "h", "cc", "cpp", "hpp", "hip"];
 
@@ -26,6 +26,17 @@ pub fn sources_only(steps: &mut Steps) {
     steps.run("rustfmt", || {
         run(cargo().args(["fmt", "--all", "--check"]))?;
         run(scopes_cargo("fmt").arg("--check"))
+    });
+    steps.run("layers", layers::check);
+    steps.run("cargo-deny", || {
+        run(tool(setup::cargo_deny()?).args([
+            "--log-level=error",
+            "check",
+            "--hide-inclusion-graph",
+            "licenses",
+            "bans",
+            "sources",
+        ]))
     });
     steps.run("clang-format", || {
         run(tool("clang-format-22")

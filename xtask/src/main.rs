@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
 use xtask::steps::Steps;
-use xtask::{bench, demo, dist, ebpf, lint, perfetto, setup, soak, suite};
+use xtask::{bench, demo, dist, ebpf, layers, lint, perfetto, setup, soak, suite};
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
@@ -125,6 +125,7 @@ fn lint(fix: bool, quick: bool) -> Result<()> {
     lint::sources_only(&mut steps);
     if !quick {
         steps.run("clippy", lint::clippy);
+        steps.run("portable crates", layers::check_portable);
         steps.run("eBPF clippy", ebpf::lint);
     }
     steps.finish()

@@ -6,7 +6,7 @@ use std::thread;
 
 use anyhow::Result;
 
-use crate::command::output;
+use crate::command::{cargo, output};
 use crate::guest::{self, Kernel};
 use crate::{apt, cache, ebpf, perfetto};
 
@@ -76,6 +76,7 @@ pub fn quick() -> Result<()> {
     prometheus()?;
     rocm_runtimes()?;
     smi()?;
+    cargo_deny()?;
     install_perfetto()
 }
 
@@ -91,6 +92,7 @@ pub fn full() -> Result<()> {
     prometheus()?;
     rocm_runtimes()?;
     smi()?;
+    cargo_deny()?;
     together(&[&install_perfetto, &install_guests, &|| {
         ebpf::install_toolchain().map(drop)
     }])
@@ -132,6 +134,26 @@ pub fn rocm_runtimes() -> Result<PathBuf> {
         unpack(apt::Suite::Trixie, "libroctx64-4 libroctx-dev")
     })?;
     Ok(root.join("usr"))
+}
+
+/// conda-forge's build takes seconds to install, and compiling it minutes.
+pub fn cargo_deny() -> Result<PathBuf> {
+    const VERSION: &str = "0.19.0";
+    let root = cache::install_once(&format!("cargo-deny-{VERSION}"), |stage| {
+        from_conda(&format!("cargo-deny={VERSION}"), stage).or_else(|_| {
+            let words = [
+                "install",
+                "--debug",
+                "--locked",
+                "cargo-deny",
+                "--version",
+                VERSION,
+                "--root",
+            ];
+            output(cargo().args(words).arg(stage)).map(drop)
+        })
+    })?;
+    Ok(root.join("bin/cargo-deny"))
 }
 
 /// Installs one conda-forge package, without its dependencies, in the empty folder `prefix`.

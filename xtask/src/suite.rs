@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::command::{build_gputrace, cargo, is_root, output, run};
 use crate::steps::Steps;
-use crate::{cache, ebpf, lint, paths, setup};
+use crate::{cache, ebpf, layers, lint, paths, setup};
 
 /// With `quick`, leaves out the guests and the eBPF toolchain.
 pub fn test(quick: bool) -> Result<()> {
@@ -18,6 +18,7 @@ pub fn test(quick: bool) -> Result<()> {
     }
     lint::sources_only(&mut steps);
     steps.run("clippy", lint::clippy);
+    steps.run("portable crates", layers::check_portable);
     steps.run("unit tests", || run(&mut unit_tests()));
     steps.run("library tests", || run(crate_tests().arg("--test=*")));
     steps.run("doc tests", || run(crate_tests().arg("--doc")));

@@ -4,7 +4,6 @@ use std::ffi::CString;
 use std::io::Write;
 use std::sync::OnceLock;
 
-use anyhow::Result;
 use gputrace_trace::text::printable;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{self, Gid, Uid};
@@ -50,13 +49,6 @@ pub fn groups(uid: Uid, gid: Gid) -> Vec<Gid> {
         .and_then(|user| CString::new(user.name).ok());
     name.and_then(|name| unistd::getgrouplist(&name, gid).ok())
         .unwrap_or_else(|| vec![gid])
-}
-
-/// For an address that nobody can guess.
-pub fn token() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes)?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
 /// One line on standard error, which may be closed.

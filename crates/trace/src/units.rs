@@ -2,11 +2,29 @@
 
 const UNKNOWN: &str = "-";
 
-fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+/// Divides by `step` until three digits or the last of `count` units are left. Returns the unit too.
+fn reduce(mut value: f64, step: f64, count: usize) -> (f64, usize) {
     let mut unit = 0;
-    while value >= 999.5 && unit + 1 < units.len() {
+    while value >= 999.5 && unit + 1 < count {
         (value, unit) = (value / step, unit + 1);
     }
+    (value, unit)
+}
+
+/// For a narrow column: two significant digits at least, and no space before the unit.
+pub fn compact(amount: u64, step: f64, units: &[&str]) -> String {
+    match reduce(amount as f64, step, units.len()) {
+        (0.0, _) => "0".into(),
+        (value, unit) => short(value) + units[unit],
+    }
+}
+
+pub fn short(value: f64) -> String {
+    format!("{value:.*}", usize::from(value < 9.95))
+}
+
+fn scaled(value: f64, step: f64, units: &[&str]) -> String {
+    let (value, unit) = reduce(value, step, units.len());
     let decimals = match value {
         _ if unit == 0 => 0,
         ..9.995 => 2,

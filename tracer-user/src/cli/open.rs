@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::body::Body;
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use gputrace_record::process::{invoking_user, token};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::say;
+use crate::http::{Pages, guarded, token};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 /// For the last chunk to leave, whatever other connections are doing.
@@ -122,7 +122,7 @@ impl Args {
             .with_state(offer.clone());
         let server = axum::serve(
             listener,
-            router.into_make_service_with_connect_info::<SocketAddr>(),
+            guarded(router, offer.address, Pages::Ui(offer.origin.clone())),
         );
         let lingered = async {
             taken().await;
@@ -172,56 +172,11 @@ fn start_browser(link: &str) -> bool {
     !nix::unistd::geteuid().is_root() && command.spawn().is_ok()
 }
 
-/// The token is on the browser's command line, where other users can read it.
-fn is_another_user(client: SocketAddr, server: SocketAddr) -> bool {
-    let ours = [
-        0,
-        nix::unistd::geteuid().as_raw(),
-        invoking_user().map_or(0, |(uid, _)| uid.as_raw()),
-    ];
-    let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-    let mut sockets = [procfs::net::tcp(), procfs::net::tcp6()]
-        .into_iter()
-        .flatten()
-        .flatten();
-    sockets.any(|socket| {
-        (plain(socket.local_address), plain(socket.remote_address)) == (client, server)
-            && !ours.contains(&socket.uid)
-    })
-}
-
-async fn respond(
-    State(offer): State<Arc<Offer>>,
-    ConnectInfo(client): ConnectInfo<SocketAddr>,
-    request: Request,
-) -> Response {
-    let has = |name, value: &str| {
-        request
-            .headers()
-            .get(name)
-            .is_some_and(|given| given == value)
-    };
-    if !has(header::HOST, &offer.address.to_string()) {
-        return StatusCode::FORBIDDEN.into_response();
-    }
+async fn respond(State(offer): State<Arc<Offer>>, request: Request) -> Response {
     if request.uri().path() != offer.path || *offer.taken.borrow() {
         return StatusCode::NOT_FOUND.into_response();
     }
-    if !has(header::ORIGIN, &offer.origin) {
-        say(format!(
-            "refused a request that did not come from {}; name your UI with --ui",
-            offer.origin
-        ));
-        return StatusCode::FORBIDDEN.into_response();
-    }
-    if is_another_user(client, offer.address) {
-        say("refused a request from another user; run the browser as the user who ran gputrace");
-        return StatusCode::FORBIDDEN.into_response();
-    }
-    let headers = [
-        (header::ACCESS_CONTROL_ALLOW_ORIGIN, offer.origin.clone()),
-        (header::CACHE_CONTROL, "no-store".into()),
-    ];
+    let headers = [(header::ACCESS_CONTROL_ALLOW_ORIGIN, offer.origin.clone())];
     match *request.method() {
         Method::GET => (
             headers,

@@ -7,6 +7,7 @@ use gputrace_trace::text::shorten;
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
 use super::view::{Gpu, Process};
+use gputrace_trace::units::{compact, short};
 
 const UNKNOWN: &str = "-";
 const NOT_MEASURABLE: &str = "not measurable (KFD queues)";
@@ -225,27 +226,12 @@ pub fn number(value: f64) -> String {
 
 /// At most five cells wide.
 pub fn time(ns: u64) -> String {
-    scaled(ns, 1000.0, &["ns", "µs", "ms", "s"])
+    compact(ns, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
 /// At most four cells wide, in powers of 1024.
 pub fn size(bytes: u64) -> String {
-    scaled(bytes, 1024.0, &["B", "K", "M", "G", "T", "P", "E"])
-}
-
-fn scaled(amount: u64, step: f64, units: &[&str]) -> String {
-    if amount == 0 {
-        return "0".into();
-    }
-    let (mut value, mut unit) = (amount as f64, 0);
-    while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / step, unit + 1);
-    }
-    short(value) + units[unit]
-}
-
-fn short(value: f64) -> String {
-    format!("{value:.*}", usize::from(value < 9.95))
+    compact(bytes, 1024.0, &["B", "K", "M", "G", "T", "P", "E"])
 }
 
 #[cfg(test)]

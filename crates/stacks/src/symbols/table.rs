@@ -89,9 +89,10 @@ impl Table {
     /// A compressed ELF file in a section, with the symbols that stripping took.
     fn add_mini_debug_info(&mut self, parsed: &Parsed) -> Option<()> {
         let packed = parsed.section_by_name(".gnu_debugdata")?.data().ok()?;
-        let stream = xz2::stream::Stream::new_stream_decoder(MAX_MINI_DEBUG_INFO_BYTES, 0).ok()?;
+        let stream =
+            liblzma::stream::Stream::new_stream_decoder(MAX_MINI_DEBUG_INFO_BYTES, 0).ok()?;
         let mut unpacked =
-            xz2::read::XzDecoder::new_stream(packed, stream).take(MAX_MINI_DEBUG_INFO_BYTES);
+            liblzma::read::XzDecoder::new_stream(packed, stream).take(MAX_MINI_DEBUG_INFO_BYTES);
         let mut file = memory_file()?;
         std::io::copy(&mut unpacked, &mut file).ok()?;
         untrusted::parse(&file, |inner| {

@@ -108,7 +108,7 @@ fn only_the_ui_with_the_token_gets_the_file_and_only_once() -> Result<()> {
     ] {
         let response = String::from_utf8(send(host, &request)?)?;
         assert!(
-            response.starts_with(&format!("HTTP/1.1 {status}")) && response.ends_with("\r\n\r\n"),
+            response.starts_with(&format!("HTTP/1.1 {status}")) && response.len() < bytes.len(),
             "{request}{response}"
         );
     }

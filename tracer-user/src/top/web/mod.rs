@@ -4,18 +4,16 @@ mod recent;
 
 use std::collections::VecDeque;
 use std::io::Write;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use axum::extract::{Query, Request, State};
-use axum::http::{StatusCode, header, uri::Authority};
-use axum::middleware::{self, Next};
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use gputrace_analysis::flight::Excerpt;
 use gputrace_analysis::report::html::{self, Model};
-use gputrace_record::process::{say, token};
+use gputrace_record::process::say;
 use gputrace_record::sources::sdk::{Switch, Switches};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -23,6 +21,7 @@ use tokio::sync::Mutex;
 
 pub use self::recent::Recent;
 use super::Watch;
+use crate::http::{Pages, guarded, token};
 
 /// So many views back can be captured, for pages that are frozen while others are not.
 const KEPT_VIEWS: usize = 4;
@@ -66,11 +65,10 @@ pub async fn serve(listener: TcpListener, recent: Recent, watch: &mut Watch) -> 
         views: Mutex::default(),
     };
     let routes = axum::Router::new()
-        .route(&root, get(Html(html::page(include_str!("live.js"), ""))))
+        .route(&root, get(Html(html::live_page())))
         .route(&format!("{root}view"), get(view))
         .route(&format!("{root}trace"), get(trace))
         .route(&format!("{root}groups"), post(switch))
-        .layer(middleware::from_fn(check_host))
         .with_state(Arc::new(site));
     say(match address.ip().is_loopback() {
         true => format!(
@@ -82,31 +80,11 @@ pub async fn serve(listener: TcpListener, recent: Recent, watch: &mut Watch) -> 
         }
     });
     let _ = writeln!(std::io::stdout(), "http://{address}{root}");
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(axum::serve(listener, guarded(routes, address, Pages::Own)).into_future());
     while let Some(interval) = watch.next().await? {
         recent.add(interval);
     }
     Ok(())
-}
-
-/// Another site's page can reach us only under a name of its own.
-async fn check_host(request: Request, next: Next) -> Response {
-    let host = request.headers().get(header::HOST);
-    let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_plain =
-        |name: &str| name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-    if !host.is_some_and(|host| is_plain(host.host())) {
-        return (
-            StatusCode::FORBIDDEN,
-            "use the machine's IP address, not a name\n",
-        )
-            .into_response();
-    }
-    (
-        [(header::CACHE_CONTROL, "no-store")],
-        next.run(request).await,
-    )
-        .into_response()
 }
 
 async fn view(State(site): State<Arc<Site>>) -> Result<Response, Failure> {

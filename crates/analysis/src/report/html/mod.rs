@@ -76,8 +76,13 @@ impl Model {
     }
 }
 
+/// The page that fetches its data from `top --web`, again and again.
+pub fn live_page() -> String {
+    page(include_str!("page/live.js"), "")
+}
+
 /// The page, with `main` as its last script and `data` for that to read.
-pub fn page(main: &str, data: &str) -> String {
+fn page(main: &str, data: &str) -> String {
     // The modules become one, so they have nothing to import.
     let lines = MODULES.iter().chain([&main]).flat_map(|text| text.lines());
     let script: Vec<_> = lines.filter(|line| !line.starts_with("import ")).collect();

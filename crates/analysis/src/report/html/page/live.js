@@ -1,6 +1,6 @@
 // The live page: it asks for one view after another, until it is frozen.
-import { button, byId, element } from '../../report/html/page/common.js';
-import { framesView, show } from '../../report/html/page/page.js';
+import { button, byId, element } from './common.js';
+import { framesView, show } from './page.js';
 
 /** @typedef {{group: string, category: string, on: boolean}} Switch */
 
