@@ -62,7 +62,7 @@ fn rank(folder: &Path, host: &str, uptime: u64, kernel_ms: u64) {
 
 fn varint(value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    prost::encoding::encode_varint(value, &mut bytes);
+    prost::encode_length_delimiter(value as usize, &mut bytes).unwrap();
     bytes
 }
 

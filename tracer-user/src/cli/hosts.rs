@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use gputrace_analysis::report;
 use gputrace_analysis::summary::{Options, Summary, hosts::Fleet};
 use gputrace_trace::Item;
-use gputrace_trace::merge::{self, Hosts};
 use gputrace_trace::perfetto::Reader;
+use gputrace_trace::perfetto::{Hosts, recordings};
 
 use super::say;
 
@@ -35,7 +35,7 @@ impl Opened {
                 true => buffered(io::stdin().lock()),
                 false => buffered(File::open(path)?),
             };
-            Ok((merge::recordings(input.fill_buf()?), input))
+            Ok((recordings(input.fill_buf()?), input))
         };
         let (recordings, input) = open().with_context(|| format!("cannot read {name}"))?;
         Ok(Self {

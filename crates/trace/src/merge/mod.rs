@@ -1,12 +1,10 @@
 //! Several hosts' traces as one, input after input, in constant memory. See `docs/fleet.md`.
 
 mod packet;
-mod parts;
 mod plan;
 mod private;
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::io::{BufRead, Write};
 use std::ops::Range;
@@ -17,20 +15,16 @@ use gputrace_proto::{ChromeEventBundle, chrome_event_bundle::Metadata};
 use prost::Message;
 
 use self::packet::{CHROME_EVENTS, Mover, Shared};
-use self::parts::{CLOSING, PART, Part};
-pub use self::parts::{Hosts, recordings};
 use self::plan::{Input, Plan};
-use self::wire::{COMPRESSED_PACKETS, PACKET, Value::Bytes, put};
-use crate::perfetto::{FORMAT_VERSION, checksum, metadata};
+use crate::perfetto::container::{CLOSING, PART, Part};
+use crate::perfetto::framing::{self, COMPRESSED_PACKETS};
+use crate::perfetto::wire::{self, Value::Bytes, put};
+use crate::perfetto::{FORMAT_VERSION, metadata};
 
 /// A host's number must fit the top bits of a flow's id.
 const MAX_INPUTS: usize = 10_000;
 const CHUNK_BYTES: usize = 256 << 10;
 const WRITE_FAILED: &str = "cannot write the merged trace";
-
-pub fn is_merged(start: &[u8]) -> bool {
-    recordings(start).is_some()
-}
 
 /// Merges the traces that `open` gives for each position in `names`, and opens each more than once.
 /// Returns what the user should know about the result.
@@ -143,8 +137,11 @@ impl<W: Write> Packets<W> {
         host: Option<&str>,
     ) -> Result<(bool, Vec<Metadata>)> {
         self.begin(host)?;
-        let mut closing = None;
-        let ends_well = wire::packets(input, |packet| {
+        let (mut packets, mut closing) = (framing::Packets::new(input), None);
+        while let Some(packet) = packets
+            .next()
+            .context("it is corrupt; copy or record it again")?
+        {
             ensure!(
                 closing.is_none(),
                 "it goes on after its recording ends, as joined files do; give each one apart"
@@ -156,11 +153,10 @@ impl<W: Write> Packets<W> {
             if self.chunk.len() >= CHUNK_BYTES {
                 self.flush()?;
             }
-            Ok(true)
-        })?;
+        }
         self.flush()?;
         let Some(closing) = closing else {
-            return Ok((ends_well && host.is_none(), Vec::new()));
+            return Ok((!packets.frames.is_cut && host.is_none(), Vec::new()));
         };
         let mut packet = Vec::new();
         put(CHROME_EVENTS, Bytes(&closing.encode_to_vec()), &mut packet);
@@ -190,8 +186,7 @@ impl<W: Write> Packets<W> {
     fn plain(&mut self, field: u32, bytes: &[u8]) -> Result<()> {
         let (mut packet, mut framed) = (Vec::new(), Vec::new());
         put(field, Bytes(bytes), &mut packet);
-        checksum::append(&mut packet);
-        put(PACKET, Bytes(&packet), &mut framed);
+        framing::frame(packet, &mut framed);
         self.output.write_all(&framed).context(WRITE_FAILED)
     }
 }

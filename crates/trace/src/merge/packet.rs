@@ -4,11 +4,11 @@
 use anyhow::{Result, ensure};
 use gputrace_proto::{ChromeEventBundle, ClockSnapshot};
 use prost::Message;
-use prost::encoding::{decode_varint, encode_varint};
 use rustc_hash::FxHashMap;
 
 use super::private::{without_arguments, without_kernel_addresses};
-use super::wire::{self, PACKET, Value, Value::*, put, rewrite};
+use crate::perfetto::framing::{PACKET, decode};
+use crate::perfetto::wire::{self, Value, Value::*, decode_varint, encode_varint, put, rewrite};
 use crate::perfetto::{drop_unasked_arguments, metadata};
 
 pub const CHROME_EVENTS: u32 = 5;
@@ -26,6 +26,10 @@ const CLOCK_ID: u32 = 58;
 const DEFAULTS: u32 = 59;
 const TRACK_DESCRIPTOR: u32 = 60;
 const MACHINE_ID: u32 = 98;
+/// In an ftrace bundle.
+const COMPACT_SCHED: u32 = 4;
+/// In a track event.
+const ARGUMENT: u32 = 4;
 
 pub const BOOTTIME: u64 = 6;
 /// Each host's job ids begin at a multiple of this.
@@ -171,7 +175,7 @@ impl<'a> Mover<'a> {
     }
 
     pub fn metadata(&self, bundle: &[u8]) -> Result<ChromeEventBundle> {
-        let mut bundle = ChromeEventBundle::decode(bundle)?;
+        let mut bundle: ChromeEventBundle = decode(bundle)?;
         drop_unasked_arguments(&mut bundle);
         for entry in &mut bundle.metadata {
             if [metadata::START, metadata::END_TIME].contains(&entry.name()) {
@@ -183,7 +187,11 @@ impl<'a> Mover<'a> {
 
     fn snapshot(&mut self, machine: u64, snapshot: &[u8], out: &mut Vec<u8>) -> Result<()> {
         const FIRST_PRIVATE_CLOCK: u32 = 64;
-        let clocks = ClockSnapshot::decode(snapshot)?.clocks;
+        const CLOCKS: u32 = 1;
+        const PRIMARY_CLOCK: u32 = 2;
+        const ID: u32 = 1;
+        const TIME: u32 = 2;
+        let clocks = decode::<ClockSnapshot>(snapshot)?.clocks;
         let boot = clocks
             .iter()
             .find(|clock| u64::from(clock.clock_id()) == BOOTTIME);
@@ -199,11 +207,11 @@ impl<'a> Mover<'a> {
         }
         rewrite(CLOCK_SNAPSHOT, snapshot, out, |number, value, out| {
             match (number, value) {
-                (1, Bytes(clock)) if wire::varint(clock, 1) == Some(BOOTTIME) => {
-                    return self.with_times(1, clock, &[2], out);
+                (CLOCKS, Bytes(clock)) if wire::varint(clock, ID) == Some(BOOTTIME) => {
+                    return self.with_times(CLOCKS, clock, &[TIME], out);
                 }
                 // The primary clock is BOOTTIME for all.
-                (2, _) => {}
+                (PRIMARY_CLOCK, _) => {}
                 _ => put(number, value, out),
             }
             Ok(())
@@ -227,15 +235,18 @@ impl<'a> Mover<'a> {
     fn ftrace(&self, bundle: &[u8], out: &mut Vec<u8>) -> Result<()> {
         const FTRACE_CLOCK: u32 = 5;
         const BOOT_TIMESTAMP: u32 = 7;
+        const EVENT: u32 = 2;
+        const EVENT_TIME: u32 = 1;
+        const LAST_READ_TIME: u32 = 9;
+        const PREVIOUS_END_TIME: u32 = 10;
         if wire::varint(bundle, FTRACE_CLOCK).is_some_and(|clock| clock != 0) {
             return self.with_times(FTRACE_EVENTS, bundle, &[BOOT_TIMESTAMP], out);
         }
         rewrite(FTRACE_EVENTS, bundle, out, |number, value, out| {
             match (number, value) {
-                (2, Bytes(event)) => return self.with_times(2, event, &[1], out),
-                (4, Bytes(compact)) => return self.compact_sched(compact, out),
-                // Where the bundle before it ended.
-                (9 | 10, time) => put(number, self.later(time), out),
+                (EVENT, Bytes(event)) => return self.with_times(EVENT, event, &[EVENT_TIME], out),
+                (COMPACT_SCHED, Bytes(compact)) => return self.compact_sched(compact, out),
+                (LAST_READ_TIME | PREVIOUS_END_TIME, time) => put(number, self.later(time), out),
                 _ => put(number, value, out),
             }
             Ok(())
@@ -244,9 +255,11 @@ impl<'a> Mover<'a> {
 
     /// In the lists of switches' and wake-ups' times, all but the first are differences.
     fn compact_sched(&self, compact: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        rewrite(4, compact, out, |number, value, out| {
+        const SWITCH_TIMES: u32 = 1;
+        const WAKING_TIMES: u32 = 7;
+        rewrite(COMPACT_SCHED, compact, out, |number, value, out| {
             match (number, value) {
-                (1 | 7, Bytes(mut times @ [_, ..])) => {
+                (SWITCH_TIMES | WAKING_TIMES, Bytes(mut times @ [_, ..])) => {
                     let mut moved = Vec::with_capacity(times.len() + 10);
                     let first = decode_varint(&mut times)?;
                     encode_varint(first.saturating_add_signed(self.shift), &mut moved);
@@ -265,11 +278,14 @@ impl<'a> Mover<'a> {
     }
 
     fn track(&self, track: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        let is_root = wire::varint(track, 5).is_none();
+        const UUID: u32 = 1;
+        const NAME: u32 = 2;
+        const PARENT: u32 = 5;
+        let is_root = wire::varint(track, PARENT).is_none();
         rewrite(TRACK_DESCRIPTOR, track, out, |number, value, out| {
             match (number, value, self.host) {
-                (1 | 5, Varint(uuid), _) => put(number, Varint(self.own_id(uuid)), out),
-                (2, Bytes(name), Some(host)) if is_root => {
+                (UUID | PARENT, Varint(uuid), _) => put(number, Varint(self.own_id(uuid)), out),
+                (NAME, Bytes(name), Some(host)) if is_root => {
                     put(number, Bytes(&[host.as_bytes(), b": ", name].concat()), out)
                 }
                 _ => put(number, value, out),
@@ -279,11 +295,16 @@ impl<'a> Mover<'a> {
     }
 
     fn event(&self, event: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        const TRACK: u32 = 11;
+        const FLOWS_OUT: u32 = 47;
+        const FLOWS_IN: u32 = 48;
         rewrite(TRACK_EVENT, event, out, |number, value, out| {
             match (number, value) {
-                (4, Bytes(argument)) => return self.argument(argument, out),
-                (11, Varint(track)) => put(number, Varint(self.own_id(track)), out),
-                (47 | 48, Fixed64(flow)) => put(number, Fixed64(self.own_id(flow)), out),
+                (ARGUMENT, Bytes(argument)) => return self.argument(argument, out),
+                (TRACK, Varint(track)) => put(number, Varint(self.own_id(track)), out),
+                (FLOWS_OUT | FLOWS_IN, Fixed64(flow)) => {
+                    put(number, Fixed64(self.own_id(flow)), out)
+                }
                 _ => put(number, value, out),
             }
             Ok(())
@@ -292,14 +313,19 @@ impl<'a> Mover<'a> {
 
     /// A job's times and ids are the only unsigned arguments with these names.
     fn argument(&self, argument: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        let Some(&offset) = wire::varint(argument, 1).and_then(|name| self.offsets.get(&name))
+        const NAME_ID: u32 = 1;
+        const UNSIGNED: u32 = 3;
+        let Some(&offset) =
+            wire::varint(argument, NAME_ID).and_then(|name| self.offsets.get(&name))
         else {
-            put(4, Bytes(argument), out);
+            put(ARGUMENT, Bytes(argument), out);
             return Ok(());
         };
-        rewrite(4, argument, out, |number, value, out| {
+        rewrite(ARGUMENT, argument, out, |number, value, out| {
             match (number, value) {
-                (3, Varint(own)) => put(number, Varint(own.saturating_add_signed(offset)), out),
+                (UNSIGNED, Varint(own)) => {
+                    put(number, Varint(own.saturating_add_signed(offset)), out)
+                }
                 _ => put(number, value, out),
             }
             Ok(())

@@ -7,8 +7,8 @@ use gputrace_proto::ClockSnapshot;
 use prost::Message;
 
 use super::packet::{BOOTTIME, CLOCK_SNAPSHOT, SESSION};
-use super::{is_merged, wire};
-use crate::perfetto::Reader;
+use crate::perfetto::framing::{PACKET_TAG, Packets};
+use crate::perfetto::{Reader, recordings, wire};
 use crate::timeline::Session;
 
 /// Perfetto's own tools write a clock snapshot among their first few packets.
@@ -33,20 +33,28 @@ impl Input {
         match input.fill_buf()? {
             [] => bail!("the file is empty; record it again"),
             [0x1f, 0x8b, ..] => bail!("the file is compressed with gzip; unpack it first"),
-            start if is_merged(start) => bail!("it is merged already; merge the hosts' own traces"),
-            [0x0a, ..] => {}
+            start if recordings(start).is_some() => {
+                bail!("it is merged already; merge the hosts' own traces")
+            }
+            [PACKET_TAG, ..] => {}
             _ => bail!(NOT_A_TRACE),
         }
         let (mut seen, mut is_ours, mut booted) = (0, false, None);
-        wire::packets(input, |packet| {
+        let mut packets = Packets::new(input);
+        while booted.is_none()
+            && !is_ours
+            && seen < SEARCHED_PACKETS
+            && let Some(packet) = packets
+                .next()
+                .context("it is corrupt; copy or record it again")?
+        {
             wire::fields(packet)
                 .try_for_each(|field| field.map(drop))
                 .context(NOT_A_TRACE)?;
             is_ours |= seen == 0 && wire::messages(packet, SESSION).next().is_some();
             booted = wire::messages(packet, CLOCK_SNAPSHOT).find_map(boot_time);
             seen += 1;
-            Ok(booted.is_none() && !is_ours && seen < SEARCHED_PACKETS)
-        })?;
+        }
         ensure!(
             seen > 0,
             "it ends inside its first packet, so it holds nothing"

@@ -1,12 +1,13 @@
 //! Takes out of a recording what older ones hold unasked: arguments and kernel addresses.
 
+use crate::perfetto::framing::decode;
 use anyhow::Result;
 use gputrace_proto::{InternedData, ProcessTree};
 use memchr::memmem;
 use prost::Message;
 
 pub fn without_arguments(tree: &[u8]) -> Result<Vec<u8>> {
-    let mut tree = ProcessTree::decode(tree)?;
+    let mut tree: ProcessTree = decode(tree)?;
     for process in &mut tree.processes {
         process.cmdline.truncate(1);
     }
@@ -17,7 +18,7 @@ pub fn without_arguments(tree: &[u8]) -> Result<Vec<u8>> {
 pub fn without_kernel_addresses(interned: &[u8]) -> Result<Vec<u8>> {
     const PREFIX: &[u8] = b"+0x";
     const DIGITS: usize = 16;
-    let mut data = InternedData::decode(interned)?;
+    let mut data: InternedData = decode(interned)?;
     for frame in &mut data.frames {
         frame.rel_pc = Some(frame.rel_pc().cast_signed().max(0) as u64);
     }

@@ -2,6 +2,7 @@ use gputrace_testing::seeded;
 use proptest::prelude::*;
 
 use super::*;
+use crate::perfetto::Hosts;
 use crate::perfetto::{Reader, Writer};
 use crate::timeline::{End, Item, Session, Sink, Switch, ThreadId, Wait, Waiter};
 
@@ -167,11 +168,11 @@ fn an_older_recording_is_read_and_merged_without_arguments_or_kernel_addresses()
     assert_eq!(sample.stack.frames()[0].address, 0);
 
     let mut unpacked = Vec::new();
-    let collect = |packet: &[u8]| {
+    let (output, _) = merged(&[older]).unwrap();
+    let mut packets = framing::Packets::new(&output[..]);
+    while let Some(packet) = packets.next().unwrap() {
         unpacked.extend_from_slice(packet);
-        Ok(true)
-    };
-    wire::packets(&merged(&[older]).unwrap().0[..], collect).unwrap();
+    }
     let holds = |bytes: &[u8]| memchr::memmem::find(&unpacked, bytes).is_some();
     let address = 0xffff_ffff_8123_4567u64.encode_to_vec();
     assert!(holds(b"./game") && holds(b"[kernel]+0x0\nsh+0xff"));

@@ -1,13 +1,16 @@
 //! The stored format: timeline items to Perfetto packets and back. `docs/trace.md` is the contract.
 
-pub(crate) mod checksum;
+mod checksum;
+pub(crate) mod container;
+pub(crate) mod framing;
 mod read;
 #[cfg(test)]
 mod tests;
+pub(crate) mod wire;
 mod write;
 
+pub use container::{Hosts, recordings};
 pub use read::Reader;
-pub(crate) use read::framing::{MAX_BYTES, read_record};
 pub(crate) use read::session::drop_unasked_arguments;
 pub use write::Writer;
 

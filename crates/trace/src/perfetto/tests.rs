@@ -396,8 +396,11 @@ fn a_kernel_frame_that_was_never_named_is_written_without_its_address() {
     };
     let (session, end) = (Item::Session(Box::default()), Item::End(Box::default()));
     let bytes = write(&[session, Item::Sample(sample), end]);
-    let mut packets = super::read::framing::Packets::new(&bytes[..]);
-    let interned = std::iter::from_fn(|| packets.next().unwrap()).find_map(|own| own.interned_data);
+    let mut packets = super::framing::Packets::new(&bytes[..]);
+    let interned = std::iter::from_fn(|| {
+        super::framing::decode::<gputrace_proto::TracePacket>(packets.next().unwrap()?).ok()
+    })
+    .find_map(|own| own.interned_data);
     let interned = interned.unwrap();
     assert_eq!(interned.frames[0].rel_pc, Some(0));
     assert_eq!(interned.function_names[0].text(), b"[kernel]+0x0");

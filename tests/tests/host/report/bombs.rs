@@ -18,7 +18,7 @@ const CHECKSUM: usize = 47003;
 
 fn varint(number: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    prost::encoding::encode_varint(number as u64, &mut bytes);
+    prost::encode_length_delimiter(number, &mut bytes).unwrap();
     bytes
 }
 

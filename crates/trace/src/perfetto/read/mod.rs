@@ -1,6 +1,5 @@
 //! Reads a trace back as the items that were written, in constant memory.
 
-pub mod framing;
 mod intern;
 mod sched;
 pub mod session;
@@ -15,7 +14,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use gputrace_proto::{ProcessTree, TracePacket, trace_packet::Data};
 
-use self::{framing::Packets, intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
+use self::{intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
+use super::framing::{self, Packets};
 use super::{STATE_CLEARED, checksum::Mismatch};
 use crate::timeline::{Item, Process, Sample, Text, Thread, ThreadId};
 
@@ -44,14 +44,17 @@ impl<R: BufRead> Reader<R> {
         match input.fill_buf()? {
             [] => bail!("the file is empty; record it again"),
             [0x1f, 0x8b, ..] => bail!("the file is compressed with gzip; unpack it first"),
-            start if crate::merge::is_merged(start) => {
+            start if super::recordings(start).is_some() => {
                 bail!("it is merged; give one host's own trace")
             }
             [framing::PACKET_TAG, ..] => {}
             _ => bail!("it is not a Perfetto trace; give a file that `gputrace record` wrote"),
         }
         let mut packets = Packets::new(input);
-        let session = match packets.next() {
+        let session = match packets
+            .next()
+            .and_then(|first| first.map(framing::decode).transpose())
+        {
             Ok(Some(packet)) => session::opening(packet)?,
             Ok(None) => {
                 bail!("it ends inside its first packet, so it holds nothing; record it again")
@@ -78,6 +81,7 @@ impl<R: BufRead> Reader<R> {
             let Some(packet) = self.packets.next()? else {
                 break;
             };
+            let packet = framing::decode(packet)?;
             self.decode(packet)?;
         }
         Ok(self.ready.pop_front())
@@ -130,7 +134,7 @@ impl<R: BufRead> Iterator for Reader<R> {
         let item = self.read().with_context(|| {
             format!(
                 "the trace is corrupt near byte {}; copy or record it again",
-                self.packets.offset()
+                self.packets.frames.offset
             )
         });
         self.failed = item.is_err();

@@ -1,7 +1,7 @@
 //! A `CompactSched` message, encoded as it grows. Its buffers are reused, and prost would measure
 //! every number once for each message around it.
 
-use prost::encoding::{WireType, bytes, encode_key, encode_varint};
+use crate::perfetto::wire::{Value::Bytes, put};
 
 /// The message's packed fields, by their numbers.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl Columns {
 
     /// Returns the name's index.
     pub fn add_name(&mut self, name: &str) -> u32 {
-        append_field(NAMES_FIELD, name.as_bytes(), &mut self.names);
+        put(NAMES_FIELD, Bytes(name.as_bytes()), &mut self.names);
         self.name_count += 1;
         self.name_count - 1
     }
@@ -53,18 +53,11 @@ impl Columns {
     pub fn drain_into(&mut self, message: &mut Vec<u8>) {
         for (field, column) in (0..).zip(&mut self.packed) {
             if !column.is_empty() {
-                bytes::encode(field, column, message);
+                put(field, Bytes(column), message);
                 column.clear();
             }
         }
         message.append(&mut self.names);
         self.name_count = 0;
     }
-}
-
-/// Adds a string, or a message that is already encoded.
-pub fn append_field(field: u32, value: &[u8], message: &mut Vec<u8>) {
-    encode_key(field, WireType::LengthDelimited, message);
-    encode_varint(value.len() as u64, message);
-    message.extend_from_slice(value);
 }

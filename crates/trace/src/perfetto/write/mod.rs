@@ -19,7 +19,9 @@ use gputrace_proto::{PerfSample, TracePacket, trace_packet::Data};
 use rustc_hash::FxHashMap;
 
 use self::{intern::Interner, sched::Bundles, tasks::Tasks, tracks::Tracks};
-use super::{NEEDS_STATE, STATE_CLEARED, checksum};
+use super::framing::{self, PACKET};
+use super::wire::{self, Value::Bytes};
+use super::{NEEDS_STATE, STATE_CLEARED};
 use crate::timeline::{Item, JobId, Sample, Session, Sink};
 
 /// Perfetto asks for compressed chunks of under 512 KB.
@@ -64,14 +66,14 @@ struct Chunk {
 impl Chunk {
     fn push(&mut self, timestamp: Option<u64>, data: Data) {
         let packet = self.packet(timestamp, Some(data));
-        append(&packet, &mut self.bytes);
+        wire::put_message(PACKET, &packet, &mut self.bytes);
     }
 
     /// Adds a packet whose data, the field of that number, is already encoded.
     fn push_encoded(&mut self, field: u32, data: &[u8]) {
         let mut packet = prost::Message::encode_to_vec(&self.packet(None, None));
-        columns::append_field(field, data, &mut packet);
-        columns::append_field(1, &packet, &mut self.bytes);
+        wire::put(field, Bytes(data), &mut packet);
+        wire::put(PACKET, Bytes(&packet), &mut self.bytes);
     }
 
     /// The next packet, which carries whatever was interned since the last.
@@ -91,11 +93,6 @@ impl Chunk {
             session: None,
         }
     }
-}
-
-/// A trace is its packets, each encoded as field 1.
-fn append(packet: &TracePacket, bytes: &mut Vec<u8>) {
-    prost::encoding::message::encode(1, packet, bytes);
 }
 
 impl<W: Write> Writer<W> {
@@ -229,9 +226,7 @@ impl<W: Write> Writer<W> {
     fn write_packets(&mut self, packets: impl IntoIterator<Item = TracePacket>) -> io::Result<()> {
         let mut bytes = Vec::new();
         for packet in packets {
-            let mut packet = prost::Message::encode_to_vec(&packet);
-            checksum::append(&mut packet);
-            columns::append_field(1, &packet, &mut bytes);
+            framing::frame(prost::Message::encode_to_vec(&packet), &mut bytes);
         }
         self.output.write_all(&bytes)?;
         self.written

@@ -4,9 +4,10 @@ use gputrace_proto::{FtraceEvent, FtraceEventBundle, ftrace_event};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::columns::{Column, Columns, append_field};
+use super::columns::{Column, Columns};
 use super::{Chunk, tasks::Tasks};
 use crate::perfetto::HARD_INTERRUPT;
+use crate::perfetto::wire::{Value::Bytes, put};
 use crate::timeline::{Exit, Switch, Waker, Wakeup};
 
 const BYTES_PER_EVENT: usize = 10;
@@ -122,7 +123,7 @@ impl Bundles {
             };
             whole.encode_raw(&mut bundle);
             cpu.compact.drain_into(&mut compact);
-            append_field(COMPACT_FIELD, &compact, &mut bundle);
+            put(COMPACT_FIELD, Bytes(&compact), &mut bundle);
             chunk.push_encoded(BUNDLE_FIELD, &bundle);
             compact.clear();
             bundle.clear();

@@ -1,17 +1,10 @@
-//! Protobuf field by field, so that the fields that gputrace has no schema for are kept.
+//! Protobuf field by field, which keeps the fields that gputrace has no schema for. This is the one
+//! user of `prost::encoding`, which prost does not promise to keep.
 
-use std::io::{BufRead, Read};
-
-use anyhow::{Context, Result, bail, ensure};
-use flate2::bufread::ZlibDecoder;
-use prost::encoding::{self, WireType, decode_key, decode_varint, encode_key, encode_varint};
-
-use crate::perfetto::{MAX_BYTES, checksum::Verifier, read_record};
-
-/// The one field of a `Trace`.
-pub const PACKET: u32 = 1;
-pub const COMPRESSED_PACKETS: u32 = 50;
-const ZSTD_PACKETS: u32 = 133;
+use anyhow::{Context, Result, bail};
+use prost::Message;
+use prost::encoding::{self, WireType, decode_key, encode_key};
+pub use prost::encoding::{decode_varint, encode_varint};
 
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -28,7 +21,7 @@ pub fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, Value<'_>
     })
 }
 
-fn field<'a>(rest: &mut &'a [u8]) -> Result<(u32, Value<'a>)> {
+pub fn field<'a>(rest: &mut &'a [u8]) -> Result<(u32, Value<'a>)> {
     let take = |rest: &mut &'a [u8], length| {
         (rest.split_off(..length)).context("a field is longer than its message")
     };
@@ -59,6 +52,10 @@ pub fn put(number: u32, value: Value, out: &mut Vec<u8>) {
     }
 }
 
+pub fn put_message(number: u32, message: &impl Message, out: &mut Vec<u8>) {
+    encoding::message::encode(number, message, out);
+}
+
 /// Writes `message` as the field `number`, with each of its fields as `edit` writes it.
 pub fn rewrite(
     number: u32,
@@ -87,46 +84,4 @@ pub fn messages(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
         Ok((own, Value::Bytes(bytes))) if own == number => Some(bytes),
         _ => None,
     })
-}
-
-/// Visits a trace's packets, also the compressed ones, for as long as `visit` returns true.
-/// Returns false if the file ends inside a packet.
-pub fn packets(
-    mut input: impl BufRead,
-    mut visit: impl FnMut(&[u8]) -> Result<bool>,
-) -> Result<bool> {
-    let (mut record, mut chunk) = (Vec::new(), Vec::new());
-    let mut checksums = Verifier::default();
-    while !input.fill_buf()?.is_empty() {
-        if !read_record(&mut input, &mut record)? {
-            return Ok(false);
-        }
-        (checksums.verify(&mut record)).context("it is corrupt; copy or record it again")?;
-        ensure!(
-            messages(&record, ZSTD_PACKETS).next().is_none(),
-            "its packets are compressed with zstd; record it with deflate, or uncompressed"
-        );
-        let Some(compressed) = messages(&record, COMPRESSED_PACKETS).next() else {
-            match visit(&record)? {
-                true => continue,
-                false => break,
-            }
-        };
-        chunk.clear();
-        (ZlibDecoder::new(compressed).take(MAX_BYTES + 1))
-            .read_to_end(&mut chunk)
-            .context("a compressed chunk does not unpack")?;
-        ensure!(
-            chunk.len() as u64 <= MAX_BYTES,
-            "a chunk unpacks to more than {MAX_BYTES} bytes"
-        );
-        for field in fields(&chunk) {
-            if let (PACKET, Value::Bytes(packet)) = field?
-                && !visit(packet)?
-            {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(true)
 }

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, Read};
 use anyhow::{Context, Result, bail};
 use prost::Message;
 
-use super::wire::{self, PACKET, Value};
-use crate::perfetto::{checksum::Verifier, read_record};
+use super::framing::{Frames, PACKET};
+use super::wire::{self, Value};
 
 /// Fields of a packet that are gputrace's own, and that Perfetto skips.
 pub const PART: u32 = 47001;
@@ -32,9 +32,7 @@ pub fn recordings(start: &[u8]) -> Option<u32> {
 
 /// As a reader, it gives the current host's recording.
 pub struct Hosts<R> {
-    input: R,
-    checksums: Verifier,
-    packet: Vec<u8>,
+    frames: Frames<R>,
     framed: Vec<u8>,
     position: usize,
     /// The part that comes next, once the current one has ended.
@@ -44,9 +42,7 @@ pub struct Hosts<R> {
 impl<R: BufRead> Hosts<R> {
     pub fn new(input: R) -> Self {
         Self {
-            input,
-            checksums: Verifier::default(),
-            packet: Vec::new(),
+            frames: Frames::new(input),
             framed: Vec::new(),
             position: 0,
             pending: None,
@@ -89,17 +85,16 @@ impl<R: BufRead> Hosts<R> {
     fn refill(&mut self) -> Result<bool> {
         self.framed.clear();
         self.position = 0;
-        if self.pending.is_some() || !read_record(&mut self.input, &mut self.packet)? {
+        if self.pending.is_some() || !self.frames.advance()? {
             return Ok(false);
         }
-        self.checksums.verify(&mut self.packet)?;
-        let packet = match wire::fields(&self.packet).next() {
+        let packet = match wire::fields(&self.frames.packet).next() {
             Some(Ok((PART, Value::Bytes(part)))) => {
                 self.pending = Some(Part::decode(part)?);
                 return Ok(false);
             }
             Some(Ok((CLOSING, Value::Bytes(closing)))) => closing,
-            _ => &self.packet,
+            _ => &self.frames.packet,
         };
         wire::put(PACKET, Value::Bytes(packet), &mut self.framed);
         Ok(true)
