@@ -214,7 +214,6 @@ pub mod api {
     pub const VULKAN: u64 = 2;
     pub const KMS: u64 = 3;
     pub const BITS: u32 = 2;
-    pub const NAMES: [&str; 1 << BITS] = ["egl", "glx", "vulkan", "kms"];
 }
 
 #[repr(C)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gputrace_ebpf::record::{Fence, IncidentRecord, NO_ADDRESS, NO_DOMAIN, kind};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Device, Item, Job, Owner, Span, Value};
+use gputrace_trace::{Category, Device, Item, Job, Key, Owner, Span, Value};
 
 use crate::jobs::Jobs;
 
@@ -43,7 +43,7 @@ impl Incidents {
                     kind::ENGINE_RESET | kind::RESET_BEGUN => {
                         self.reset(record, &device, jobs, items)
                     }
-                    _ => emit(buffer(record, &device, jobs), items),
+                    _ => items.push(buffer(record, &device, jobs).into()),
                 }
             }
         }
@@ -52,14 +52,14 @@ impl Incidents {
     pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
         let is_due = |fault: &mut Span| fault.start + ADDRESS_NS <= time;
         while let Some(fault) = self.faults.pop_front_if(is_due) {
-            emit(fault, items);
+            items.push(fault.into());
         }
     }
 
     pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
         self.advance(u64::MAX, items);
         for (_, reset) in self.resets.drain(..) {
-            emit(cut(reset, time), items);
+            items.push(cut(reset, time).into());
         }
     }
 
@@ -71,13 +71,13 @@ impl Incidents {
         items: &mut Vec<Item>,
     ) {
         let job = jobs.only_running(device, record.pid);
-        let mut fault = span("gpu.fault", "page fault", record, device, jobs, job);
+        let mut fault = span(Category::GpuFault, "page fault", record, device, jobs, job);
         if record.address != NO_ADDRESS {
-            add(&mut fault, "address", Value::Address(record.address));
+            fault.set("address", Value::Address(record.address));
         } else if jobs.quirks(device).fault_address_follows && self.faults.len() < MAX_WAITING {
             return self.faults.push_back(fault);
         }
-        emit(fault, items);
+        items.push(fault.into());
     }
 
     fn address(&mut self, record: &IncidentRecord, items: &mut Vec<Item>) {
@@ -85,9 +85,9 @@ impl Incidents {
         if let Some(mut fault) = self.faults.pop_front() {
             // The register also reads 0 when the handling of an earlier fault has cleared it.
             if record.address != 0 {
-                add(&mut fault, "address", Value::Address(record.address));
+                fault.set("address", Value::Address(record.address));
             }
-            emit(fault, items);
+            items.push(fault.into());
         }
     }
 
@@ -108,25 +108,16 @@ impl Incidents {
         if !unfinished && !is_verdict {
             return;
         }
-        let timeout = span(
-            "gpu.reset",
-            "timeout",
-            record,
-            device,
-            jobs,
-            jobs.open_job(record.fence),
-        );
+        let job = jobs.open_job(record.fence);
+        let timeout = span(Category::GpuReset, Span::TIMEOUT, record, device, jobs, job);
         // A driver may find culprits only during the reset. The first one is kept.
         if let Some((_, reset)) = (self.resets.iter_mut()).rfind(|reset| reset.0 == context(record))
-            && !has(reset, "pid")
+            && reset.argument(Key::Pid).is_none()
         {
-            let blame = timeout
-                .arguments
-                .iter()
-                .filter(|(name, _)| &**name != "engine");
+            let blame = timeout.arguments.iter().filter(|own| own.0 != Key::Engine);
             reset.arguments.extend(blame.cloned());
         }
-        emit(timeout, items);
+        items.push(timeout.into());
     }
 
     fn reset(
@@ -141,21 +132,15 @@ impl Incidents {
             0 => "GPU reset",
             _ => "engine reset",
         };
-        let reset = span(
-            "gpu.reset",
-            name,
-            record,
-            device,
-            jobs,
-            jobs.open_job(record.fence),
-        );
+        let job = jobs.open_job(record.fence);
+        let reset = span(Category::GpuReset, name, record, device, jobs, job);
         if record.header.kind == kind::ENGINE_RESET {
-            return emit(reset, items);
+            return items.push(reset.into());
         }
         // Resets do not nest, so the end of one that is open here was lost.
         let stale = (self.resets.iter()).position(|open| open.0 == context(record));
         if let Some(index) = stale.or((self.resets.len() >= MAX_WAITING).then_some(0)) {
-            emit(cut(self.resets.remove(index).1, 0), items);
+            items.push(cut(self.resets.remove(index).1, 0).into());
         }
         self.resets.push((context(record), reset));
     }
@@ -164,7 +149,7 @@ impl Incidents {
         if let Some(index) = (self.resets.iter()).position(|open| open.0 == context(record)) {
             let (_, mut reset) = self.resets.remove(index);
             reset.end = record.header.time.max(reset.start);
-            emit(reset, items);
+            items.push(reset.into());
         }
     }
 }
@@ -173,48 +158,45 @@ fn buffer(record: &IncidentRecord, device: &Arc<Device>, jobs: &Jobs) -> Span {
     let name = match record.header.kind {
         kind::BUFFER_MOVED => "move",
         kind::BUFFER_EVICTED => "evict",
-        _ => "create",
+        _ => Span::CREATE,
     };
-    let mut buffer = span("gpu.memory", name, record, device, jobs, None);
+    let mut buffer = span(Category::GpuMemory, name, record, device, jobs, None);
     if record.pid != 0 {
-        add_id(&mut buffer, "tid", record.header.tid);
+        add_id(&mut buffer, Key::Tid, record.header.tid);
     }
     add_id(&mut buffer, "owner_pid", record.owner);
     for (name, domain) in [("from", record.from), ("to", record.to)] {
         if domain != NO_DOMAIN {
             let known = (jobs.quirks(device).memory_domain)(domain);
             let domain = known.map_or_else(|| format!("domain {domain}").into(), Into::into);
-            add(&mut buffer, name, Value::Text(domain));
+            buffer.set(name, Value::Text(domain));
         }
     }
     if record.header.kind == kind::DRIVER_BUFFER_CREATED {
-        add(&mut buffer, "internal", Value::Flag(true));
+        buffer.set("internal", Value::Flag(true));
     }
     buffer
 }
 
 /// An instant. The job's submitter is at fault, or else the process that the driver names.
 fn span(
-    category: &str,
+    category: Category,
     name: &str,
     record: &IncidentRecord,
     device: &Arc<Device>,
     jobs: &Jobs,
     job: Option<&Job>,
 ) -> Span {
-    let mut span = Span {
-        owner: Owner::Device(device.clone()),
-        category: category.into(),
-        name: name.into(),
-        start: record.header.time,
-        end: record.header.time,
-        arguments: Vec::new(),
-        stack: None,
-    };
+    let (owner, time) = (Owner::Device(device.clone()), record.header.time);
+    let mut span = Span::new(owner, category, name, time..time);
     let submitter = job.and_then(|job| job.submitted).map(|(thread, _)| thread);
     let pid = submitter.map_or(record.pid, |thread| thread.pid);
-    add_id(&mut span, "pid", pid);
-    add_id(&mut span, "tid", submitter.map_or(0, |thread| thread.tid));
+    add_id(&mut span, Key::Pid, pid);
+    add_id(
+        &mut span,
+        Key::Tid,
+        submitter.map_or(0, |thread| thread.tid),
+    );
     match job {
         _ if pid != 0 && pid == record.pid => {
             add_text(&mut span, "process", &kernel_text(&record.process_name));
@@ -223,46 +205,31 @@ fn span(
         _ => {}
     }
     if let Some(job) = job {
-        add(&mut span, "job", Value::Integer(job.id as i64));
+        span.set_job(job.id);
     }
     let queue = kernel_text(&record.name.engine);
-    add_text(
-        &mut span,
-        "engine",
-        (jobs.quirks(device).engine_name)(&queue),
-    );
+    let engine = (jobs.quirks(device).engine_name)(&queue);
+    add_text(&mut span, Key::Engine, engine);
     if record.bytes != 0 {
-        add(&mut span, "bytes", Value::Integer(record.bytes as i64));
+        span.set_integer(Key::Bytes, record.bytes as i64);
     }
     span
 }
 
 fn cut(mut span: Span, time: u64) -> Span {
     span.end = time.max(span.start);
-    add(&mut span, "cut", Value::Flag(true));
+    span.set_cut(true);
     span
 }
 
-fn has(span: &Span, name: &str) -> bool {
-    span.arguments.iter().any(|(own, _)| &**own == name)
-}
-
-fn add(span: &mut Span, name: &str, value: Value) {
-    span.arguments.push((name.into(), value));
-}
-
-fn add_id(span: &mut Span, name: &str, id: u32) {
+fn add_id(span: &mut Span, key: impl Into<Key>, id: u32) {
     if id != 0 {
-        add(span, name, Value::Integer(id.into()));
+        span.set_integer(key, id);
     }
 }
 
-fn add_text(span: &mut Span, name: &str, text: &str) {
+fn add_text(span: &mut Span, key: impl Into<Key>, text: &str) {
     if !text.is_empty() {
-        add(span, name, Value::Text(text.into()));
+        span.set_text(key, text);
     }
-}
-
-fn emit(span: Span, items: &mut Vec<Item>) {
-    items.push(Item::Span(Box::new(span)));
 }

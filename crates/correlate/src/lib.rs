@@ -22,8 +22,7 @@ use gputrace_ebpf::record::{
     BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, IoctlRecord,
     JobRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
-use gputrace_ebpf::tally::Class;
-use gputrace_trace::{Device, Item, Loss, Sample, Stack, Text, ThreadId};
+use gputrace_trace::{Device, Item, Loss, LossClass, Sample, Stack, Text, ThreadId};
 
 use self::calls::Calls;
 pub use self::calls::{Format, Function, Kind, rocm};
@@ -313,43 +312,30 @@ impl Correlators {
         let class = match stretch.subject {
             Subject::Frames => {
                 self.frames.unwatched(stretch.pid, end);
-                "unwatched frames"
+                LossClass::UnwatchedFrames
             }
             Subject::Calls => {
                 self.calls.lost(end, &mut self.items);
-                "unwatched calls"
+                LossClass::UnwatchedCalls
             }
-            Subject::FirstCalls => "unwatched calls",
-            Subject::FirstScopes => "unwatched scopes",
+            Subject::FirstCalls => LossClass::UnwatchedCalls,
+            Subject::FirstScopes => LossClass::UnwatchedScopes,
         };
-        self.items.push(Item::Loss(Box::new(Loss {
-            class: class.into(),
-            count: 1,
-            start,
-            end,
-        })));
+        self.items.push(Item::Loss(Loss::new(class, 1, start..end)));
     }
 
     pub fn loss(&mut self, loss: Box<Loss>) {
-        if &*loss.class == Class::Calls.name() {
-            self.calls.lost(loss.end, &mut self.items);
-        }
-        if &*loss.class == Class::Blocks.name() {
-            self.threads.lost_blocks(loss.end);
-        }
-        if &*loss.class == Class::Markers.name() {
-            self.markers.lost(loss.end);
-        }
-        if &*loss.class == Class::Jobs.name() {
-            self.frames.lost(loss.end);
-            self.jobs.lost(loss.end, &mut self.items);
-            self.threads.lost(loss.end);
-        } else if let Some(sched) = self
-            .sched
-            .as_mut()
-            .filter(|_| &*loss.class == Class::Sched.name())
-        {
-            sched.lost(loss.end);
+        match loss.class {
+            LossClass::Calls => self.calls.lost(loss.end, &mut self.items),
+            LossClass::Blocks => self.threads.lost_blocks(loss.end),
+            LossClass::Markers => self.markers.lost(loss.end),
+            LossClass::Jobs => {
+                self.frames.lost(loss.end);
+                self.jobs.lost(loss.end, &mut self.items);
+                self.threads.lost(loss.end);
+            }
+            LossClass::Sched => self.sched.iter_mut().for_each(|sched| sched.lost(loss.end)),
+            _ => {}
         }
         self.items.push(Item::Loss(loss));
     }

@@ -90,7 +90,7 @@ impl Args {
                     totals.frames += 1;
                     totals.last_index = totals.last_index.max(frame.index);
                 }
-                Item::Loss(loss) => lose(&mut recording.lost, &loss.class, loss.count),
+                Item::Loss(loss) => lose(&mut recording.lost, loss.class.name(), loss.count),
                 Item::End(end) => (totals.complete, recording.notes) = (true, end.gaps()),
                 _ => {}
             }

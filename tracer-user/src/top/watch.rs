@@ -13,7 +13,7 @@ use gputrace_record::kernel::{self, clock, privileges};
 use gputrace_record::sensors::{Catalogue, Monitor};
 use gputrace_record::sources::{Blocks, Role, Sched, Settings, Source, calls, sdk::Switches};
 use gputrace_record::tracer::{Prepared, Target, Tracer};
-use gputrace_trace::{Item, Sink, Unfinished};
+use gputrace_trace::{Item, Sink, SourceName, Unfinished};
 use tokio::sync::mpsc;
 
 use super::interval::{Interval, Scope};
@@ -24,9 +24,10 @@ use super::web::Recent;
 use crate::signals::{Interrupts, Set};
 
 /// What the process table needs beside jobs. No other source runs, as this may go on for days.
-const PROCESS_SOURCES: [&str; 7] = [
-    "cpu", "sched", "blocking", "gpu-wait", "frames", "display", "sdk",
-];
+const PROCESS_SOURCES: &[SourceName] = {
+    use SourceName::*;
+    &[Cpu, Sched, Blocking, GpuWait, Frames, Display, Sdk]
+};
 /// Enough to rank functions within seconds, and off the beat of timers and frames.
 const SYSTEM_HZ: u64 = 49;
 const PROCESS_HZ: u64 = 199;
@@ -115,8 +116,8 @@ impl Watch {
         let scope = Scope {
             narrowed: !pids.is_empty(),
             traced: prepared.is_some(),
-            switches: runs("sched"),
-            waits: runs("gpu-wait"),
+            switches: runs(SourceName::Sched),
+            waits: runs(SourceName::GpuWait),
         };
         let needs_tasks = scope.narrowed || (!scope.switches && options.metrics.is_none());
         let tasks = needs_tasks.then(|| Tasks::new(&options.procfs, &pids));
@@ -332,12 +333,12 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
                 calls: options.probes.clone(),
                 ..Settings::default()
             };
-            (settings, &PROCESS_SOURCES[..])
+            (settings, PROCESS_SOURCES)
         }
     };
     let wanted = |source: &Source| {
         matches!(source.role, Role::Required | Role::Jobs)
-            || extras.contains(&source.name)
+            || extras.iter().any(|name| source.is(name))
             || settings.asks_for(source)
     };
     Prepared::with(&settings, wanted).map_err(|error| format!("Cannot trace: {error:#}."))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_trace::perfetto::{Reader, Writer};
-use gputrace_trace::{Cut, End, Item, Job, Presented, Session, Sink, Span, Switch, Value, Wait};
+use gputrace_trace::{Category, Cut, End, Item, Job, Session, Sink, Span, Switch, Wait};
 
 use super::state::State;
 use crate::why::Explaining;
@@ -237,15 +237,13 @@ impl Edges {
 
     fn span(&self, mut span: Box<Span>) -> Option<Box<Span>> {
         let cut = self.trim(&mut span.start, &mut span.end);
-        if cut.any() && &*span.category == Presented::CATEGORY {
+        if cut.any() && span.category == Category::Frame {
             if cut.end {
                 return None;
             }
             span.start = span.end;
         }
-        if cut.any() && span.argument("cut").is_none() {
-            span.arguments.push(("cut".into(), Value::Flag(true)));
-        }
+        span.set_cut(cut.any());
         Some(span)
     }
 }

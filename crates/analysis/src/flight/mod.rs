@@ -12,15 +12,12 @@ mod window;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
 
 use anyhow::Result;
-use gputrace_trace::{Item, Owner, Sink, Span, Unfinished, Value};
+use gputrace_trace::{Category, Item, Owner, Sink, Span, Unfinished};
 
 pub use self::excerpt::Excerpt;
 pub use self::schedule::{Kind, Limits, Trigger};
 pub use self::window::Window;
 use self::{schedule::Schedule, spikes::Spikes};
-
-/// The category of the instant that asks for a dump, and of those that mark why one was written.
-pub const TRIGGER: &str = "trigger";
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -68,9 +65,9 @@ impl Recorder {
         let Item::Span(span) = item else {
             return spike;
         };
-        let (kind, reason) = match (&*span.category, &*span.name) {
-            (TRIGGER, name) => (Kind::Program, format!("the program asked: {name}")),
-            ("gpu.reset", "timeout") => (Kind::Timeout, "a GPU job timed out".into()),
+        let (kind, reason) = match (&span.category, &*span.name) {
+            (Category::Trigger, name) => (Kind::Program, format!("the program asked: {name}")),
+            (Category::GpuReset, Span::TIMEOUT) => (Kind::Timeout, "a GPU job timed out".into()),
             _ => return spike,
         };
         Some(Trigger {
@@ -83,15 +80,10 @@ impl Recorder {
     fn pull(&mut self, trigger: Trigger) -> Result<()> {
         // A program's own request is in the trace already.
         if trigger.kind != Kind::Program {
-            self.window.item(Item::Span(Box::new(Span {
-                owner: Owner::System,
-                category: TRIGGER.into(),
-                name: trigger.kind.name().into(),
-                start: trigger.time,
-                end: trigger.time,
-                arguments: vec![("reason".into(), Value::Text((&*trigger.reason).into()))],
-                stack: None,
-            })))?;
+            let (name, time) = (trigger.kind.name(), trigger.time..trigger.time);
+            let mut span = Span::new(Owner::System, Category::Trigger, name, time);
+            span.set_text("reason", &*trigger.reason);
+            self.window.item(span.into())?;
         }
         self.schedule.add(trigger);
         Ok(())

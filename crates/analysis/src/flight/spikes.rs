@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Engine, Item, Job, Presented};
+use gputrace_trace::{Engine, FrameApi, Item, Job, Presented};
 use rustc_hash::FxHashMap;
 
 use super::{Kind, Trigger};
@@ -110,7 +110,7 @@ impl Frame {
             return None;
         }
         // A timer's frames all have the same length.
-        let (time, what) = if frame.duration() > limit_ns && &*frame.api != Presented::TIMER {
+        let (time, what) = if frame.duration() > limit_ns && frame.api != FrameApi::Timer {
             (frame.end, format!("{} ms", milliseconds(frame.duration())))
         } else {
             let (engine, ns) = self.gpu.engines.iter().find(|(_, ns)| *ns > limit_ns)?;

@@ -36,7 +36,7 @@ fn frame(step: u64) -> Item {
 
 fn job(id: u64, engine: &str, submitted: u64, run_ns: u64) -> Box<Job> {
     Box::new(Job {
-        id,
+        id: JobId(id),
         engine: Arc::new(Engine {
             device: Arc::default(),
             name: engine.into(),
@@ -118,7 +118,7 @@ fn gpu_time_adds_up_by_engine_and_each_kind_of_trigger_gives_a_dump() {
         120 => pair("sdma", step).into(),
         320 => pair("gfx", step).into(),
         500 => vec![instant("gpu.reset", "timeout", step * 20 * MS)],
-        700 => vec![instant(TRIGGER, "hitch", step * 20 * MS)],
+        700 => vec![instant("trigger", "hitch", step * 20 * MS)],
         _ => Vec::new(),
     });
     let reasons: Vec<_> = dumps.iter().map(|(trigger, _)| &*trigger.reason).collect();
@@ -134,7 +134,7 @@ fn gpu_time_adds_up_by_engine_and_each_kind_of_trigger_gives_a_dump() {
 fn a_dump_restates_what_began_long_before_it() {
     let hung = job(1, "gfx", MS, 0);
     let submission = Item::Submission(Box::new(Submission {
-        job: 1,
+        job: JobId(1),
         thread: GAME,
         start: MS,
         end: MS,
@@ -158,7 +158,7 @@ fn a_dump_restates_what_began_long_before_it() {
     let (dumps, _) = fly(OPTIONS, 3200, |step| match step {
         0 => vec![named(0), switch(MS, 1, 5), submission.clone()],
         25 => vec![Item::JobBegun(hung.clone())],
-        3000 => vec![instant(TRIGGER, "", 60 * SECOND)],
+        3000 => vec![instant("trigger", "", 60 * SECOND)],
         _ => Vec::new(),
     });
     let cut = Cut {
@@ -195,7 +195,7 @@ fn the_window_stays_within_its_time_and_its_bytes() {
         max_bytes: usual,
         ..OPTIONS
     };
-    let asked = |step| Vec::from_iter((step == 900).then(|| instant(TRIGGER, "", 18 * SECOND)));
+    let asked = |step| Vec::from_iter((step == 900).then(|| instant("trigger", "", 18 * SECOND)));
     let (dumps, sizes) = fly(options, 1000, asked);
     // A dump closes the open segment, which passes the limit until the next progress.
     let over = Vec::from_iter(sizes.iter().filter(|&&size| size > options.max_bytes));

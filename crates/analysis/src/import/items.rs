@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_counters::{self as counters, definitions::Definitions, dispatch};
-use gputrace_trace::Fence;
+use gputrace_trace::{Category, Fence, Key};
 use gputrace_trace::{
     Counter, CounterTrack, Cut, Device, Engine, Imported, Item, Job, JobId, Owner, Sink, Span,
-    Submission, Text, ThreadId, Timing, Value, WorkKind,
+    Submission, ThreadId, Timing, Value, WorkKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -72,7 +72,7 @@ impl Import {
             let device = destination.device(run, work.agent);
             let launch = work.launch.map(|launch| &run.calls[launch]);
             let mut job = job(work, launch, device.clone(), destination.start + position);
-            job.id = destination.last_job + position + 1;
+            job.id = JobId(destination.last_job.0 + position + 1);
             for (name, value) in counter_values(work, definitions) {
                 let track = Arc::new(CounterTrack {
                     owner: Owner::Device(device.clone()),
@@ -112,7 +112,7 @@ fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64
         WorkKind::Copy => "copies".into(),
     };
     Job {
-        id: 0,
+        id: JobId(0),
         engine: Arc::new(Engine { device, name }),
         name: work.name.clone(),
         fence: Fence {
@@ -191,25 +191,19 @@ fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
 }
 
 fn span(call: &Call, off_thread: bool) -> Item {
-    let group = |name: &str| (Text::from(name), Value::Text(call.group.clone()));
-    let mut arguments = vec![
-        group("group"),
-        (
-            "correlation".into(),
-            Value::Integer(call.correlation as i64),
-        ),
-    ];
-    arguments.extend(off_thread.then(|| group(Span::ROW)));
-    Item::Span(Box::new(Span {
-        owner: match call.thread.tid {
-            0 => Owner::Process(call.thread.pid),
-            _ => Owner::Thread(call.thread),
-        },
-        category: if call.is_marker() { "scope" } else { "api" }.into(),
-        name: call.name.clone(),
-        start: call.time.start,
-        end: call.time.end,
-        arguments,
-        stack: None,
-    }))
+    let owner = match call.thread.tid {
+        0 => Owner::Process(call.thread.pid),
+        _ => Owner::Thread(call.thread),
+    };
+    let category = match call.is_marker() {
+        true => Category::Scope,
+        false => Category::Api,
+    };
+    let mut span = Span::new(owner, category, call.name.clone(), call.time.clone());
+    span.set_text(Key::Group, call.group.clone());
+    span.set_integer("correlation", call.correlation as i64);
+    if off_thread {
+        span.set_text(Key::Row, call.group.clone());
+    }
+    span.into()
 }

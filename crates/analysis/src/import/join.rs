@@ -6,14 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use gputrace_trace::units::duration;
-use gputrace_trace::{Item, Owner, Sink, Span, ThreadId};
+use gputrace_trace::{Category, Item, Owner, Sink, SourceName, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::Import;
 use super::items::Destination;
 use super::launches::{self, Launches};
 use super::run::{Run, set_apart};
 use super::threads::Matcher;
-use super::{Import, SOURCE};
 
 /// What the first reading finds.
 struct Survey {
@@ -51,7 +51,7 @@ impl Import {
         for item in open()? {
             let mut item = item?;
             match &mut item {
-                Item::Session(session) => session.sources.push(SOURCE.into()),
+                Item::Session(session) => session.sources.push(SourceName::Rocprof),
                 Item::Span(span) => recognise(span, &calls, &mut runs),
                 Item::Sample(sample) => sink.progress(sample.time)?,
                 Item::Switch(switch) => sink.progress(switch.time)?,
@@ -92,7 +92,7 @@ impl Import {
             let latest = match item {
                 Item::Session(session) => {
                     ensure!(
-                        !session.sources.iter().any(|source| source == SOURCE),
+                        !session.sources.contains(&SourceName::Rocprof),
                         "it holds rocprofv3's rows already; import all files at once, into the recording itself"
                     );
                     (time.start, destination.start) = (session.start, session.start);
@@ -219,9 +219,9 @@ fn recognise(span: &Span, calls: &FxHashMap<u32, Vec<(u64, usize, usize)>>, runs
         Owner::Process(pid) => (pid, None),
         _ => return,
     };
-    let is_marker = match &*span.category {
-        "api" => false,
-        "scope" => true,
+    let is_marker = match span.category {
+        Category::Api => false,
+        Category::Scope => true,
         _ => return,
     };
     // A mark is recorded on entry to ROCTX, and rocprofv3 takes its time a little later.

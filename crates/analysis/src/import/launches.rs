@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::{Item, Owner, Stack, ThreadId, Value};
+use gputrace_trace::{Item, Key, Owner, Stack, ThreadId};
 
 use super::rows::Call;
 use super::run::Run;
@@ -39,8 +39,8 @@ impl Launches {
     pub fn add(&mut self, item: &Item) {
         if let Item::Span(span) = item
             && let Owner::Thread(thread) = span.owner
-            && let Some(Value::Text(kernel)) = span.argument("kernel")
-            && span.integer("result").is_none_or(|result| result == 0)
+            && let Some(kernel) = span.text(Key::Kernel)
+            && span.integer(Key::Result).is_none_or(|result| result == 0)
         {
             let launches = self.0.entry(thread).or_default();
             let launches = launches.entry(bare_name(kernel)).or_default();

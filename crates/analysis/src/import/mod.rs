@@ -18,14 +18,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use gputrace_counters::{definitions::Definitions, portable_counters};
-use gputrace_trace::{End, Item, Session, Sink, ThreadId, WorkKind};
+use gputrace_trace::{End, Item, Session, Sink, SourceName, ThreadId, WorkKind};
 use rustc_hash::FxHashSet;
 
 use self::items::Destination;
 use self::{rows::Shared, run::Run, table::Table};
 
-/// Among the sources of a trace that holds imported rows.
-pub const SOURCE: &str = "rocprofv3";
 const DRIVER: &str = "amdgpu";
 /// Rows are joined in memory, where each takes under 200 bytes.
 const MAX_ROWS: usize = 20_000_000;
@@ -94,7 +92,7 @@ impl Import {
         sink.item(Item::Session(Box::new(Session {
             start: time.start,
             target: "rocprofv3's files".into(),
-            sources: vec![SOURCE.into()],
+            sources: vec![SourceName::Rocprof],
             ..Session::default()
         })))?;
         let destination = Destination {

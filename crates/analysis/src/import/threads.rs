@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gputrace_trace::{Item, Owner, Runs, Text, ThreadId};
+use gputrace_trace::{Category, Item, Owner, Runs, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::run::Run;
@@ -79,7 +79,7 @@ impl Matcher {
                 let Owner::Thread(thread) = span.owner else {
                     return;
                 };
-                if &*span.category == "api" {
+                if span.category == Category::Api {
                     self.vote(thread.tid, span.start..span.end, |sample, votes| {
                         let fits = sample.name == span.name && sample.time.end <= span.end;
                         votes.inside_call += usize::from(fits);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use gputrace_trace::Category;
 use gputrace_trace::text::printable;
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::{bytes, count, duration, percent};
@@ -381,7 +382,7 @@ impl View<'_> {
             .snapshot
             .spans
             .chunk_by(|a, b| a.category == b.category)
-            .filter(|spans| !gputrace_trace::scope::NESTING.contains(&&*spans[0].category));
+            .filter(|spans| !Category::from(&*spans[0].category).nests());
         categories.fold(table, |table, spans| {
             let rows = spans.iter().map(|span| {
                 [

@@ -1,6 +1,6 @@
 //! A process's frame rate, and what limits it.
 
-use gputrace_trace::{Owner, Presented, Span};
+use gputrace_trace::{Key, Owner, Presented, Span};
 use rustc_hash::FxHashMap;
 
 use super::distribution::Distribution;
@@ -98,7 +98,8 @@ struct Refresh {
 
 impl Refreshes {
     pub fn add(&mut self, vblank: &Span) {
-        let (Some(crtc), Some(sequence)) = (vblank.integer("crtc"), vblank.integer("sequence"))
+        let (Some(crtc), Some(sequence)) =
+            (vblank.integer(Key::Crtc), vblank.integer(Key::Sequence))
         else {
             return;
         };
@@ -124,7 +125,7 @@ impl Refreshes {
 
 #[cfg(test)]
 mod tests {
-    use gputrace_trace::{Item, Switch, ThreadId, VBLANK, Value, Wait};
+    use gputrace_trace::{Category, Item, Switch, ThreadId, Value, Wait};
 
     use super::*;
     use crate::summary::{Options, Summary};
@@ -170,7 +171,7 @@ mod tests {
         for sequence in 0..now / (20 * MS) {
             summary.add(&Item::Span(Box::new(Span {
                 owner: Owner::System,
-                category: VBLANK.into(),
+                category: Category::Vblank,
                 name: "vblank".into(),
                 start: sequence * 20 * MS,
                 end: sequence * 20 * MS,

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use gputrace_trace::Category;
 use serde::Serialize;
 
 use super::snapshot::{Kernel, Process, Snapshot, VERSION};
@@ -107,7 +108,10 @@ fn costs(host: &Snapshot) -> impl Iterator<Item = (Basis, &str, u64, u64)> {
             run.count.saturating_mul(run.mean_ns),
         ))
     });
-    let scopes = host.spans.iter().filter(|span| span.category == "scope");
+    let scopes = host
+        .spans
+        .iter()
+        .filter(|span| span.category == Category::Scope.name());
     let scopes = scopes.map(|span| (Basis::Scope, &*span.name, span.count, span.total_ns));
     let cpu =
         targets(host).filter_map(|process| Some((Basis::Cpu, &*process.name, 1, process.cpu_ns?)));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gputrace_counters::ibs;
-use gputrace_trace::{Owner, Span, Text, Value};
+use gputrace_trace::{Category, Owner, Span, Text, Value};
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
@@ -25,8 +25,8 @@ impl Instructions {
     /// Any other span is ignored.
     pub fn add(&mut self, span: &Span, tasks: &Tasks) {
         let leaf = span.stack.as_ref().and_then(|stack| stack.frames().last());
-        let (ibs::CATEGORY, Owner::Thread(thread), Some(leaf)) =
-            (&*span.category, &span.owner, leaf)
+        let (Category::Ibs, Owner::Thread(thread), Some(leaf)) =
+            (&span.category, &span.owner, leaf)
         else {
             return;
         };
@@ -62,7 +62,7 @@ impl Instructions {
             if let &Value::Integer(amount @ 0..) = value
                 && row.events.len() < MAX_EVENTS
             {
-                let total = row.events.entry(name.to_string()).or_default();
+                let total = row.events.entry(name.name().into()).or_default();
                 *total = total.saturating_add(amount.cast_unsigned());
             }
         }

@@ -151,7 +151,7 @@ impl Longest {
     pub fn finish(self, recording_start: u64) -> Vec<snapshot::Job> {
         (self.0.into_iter())
             .map(|job| snapshot::Job {
-                id: job.id,
+                id: job.id.0,
                 device: job.engine.device.bus_id.clone(),
                 engine: job.engine.name.to_string(),
                 pid: job.pid(),

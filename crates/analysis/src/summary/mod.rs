@@ -26,8 +26,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, Preemptions, Runs, Session, Span,
-    Text, ThreadId, Unfinished, VBLANK,
+    Category, Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, LossClass, Preemptions,
+    Runs, Session, SourceName, Span, Text, ThreadId, Unfinished,
 };
 use rustc_hash::FxHashSet;
 
@@ -99,13 +99,14 @@ struct Recorded {
 
 impl Known {
     fn recorded(&self) -> Recorded {
-        let has = |name: &str| self.session.sources.iter().any(|source| source == name);
+        let sources = &self.session.sources;
+        let has = |name| sources.contains(&name);
         Recorded {
-            sched: has("sched"),
+            sched: has(SourceName::Sched),
             samples: self.session.sample_hz > 0,
-            jobs: !self.engines.is_empty() || gputrace_trace::JOB_SOURCES.into_iter().any(has),
-            waits: has("gpu-wait"),
-            blocks: has("blocking"),
+            jobs: !self.engines.is_empty() || sources.iter().any(SourceName::gives_jobs),
+            waits: has(SourceName::GpuWait),
+            blocks: has(SourceName::Blocking),
         }
     }
 }
@@ -347,7 +348,7 @@ impl Summary {
 
     fn span(&mut self, span: &Span) {
         let time = span.start..span.end;
-        if &*span.category == VBLANK {
+        if span.category == Category::Vblank {
             return self.each(&time, |window, _, _| window.refreshes.add(span));
         }
         if self.wants(series::span_pid(span)) {
@@ -378,13 +379,13 @@ impl Summary {
     /// Intervals must add up, while a lone window must own up to any loss that touches it.
     fn loss(&mut self, loss: &Loss) {
         let (alone, time) = (self.interval_ns.is_none(), loss.start..loss.end);
-        if &*loss.class == "sched" {
+        if loss.class == LossClass::Sched {
             self.preemptions.lose(&time);
             self.switches_lost_until = self.switches_lost_until.max(loss.end);
         }
         self.each(&time, |window, ends_here, _| {
             if ends_here || (alone && window.overlap(&time) > 0) {
-                lose(&mut window.lost, &loss.class, loss.count);
+                lose(&mut window.lost, loss.class.name(), loss.count);
             }
         });
     }

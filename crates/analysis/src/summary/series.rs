@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use gputrace_counters::{self as counters, cpu, definitions::Definitions};
-use gputrace_trace::scope::LIMIT_SUFFIX;
-use gputrace_trace::{Counter, CounterTrack, Owner, Span, Text, Value};
+use gputrace_trace::{Category, Counter, CounterTrack, Key, Owner, Span, Text};
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
@@ -25,21 +24,15 @@ pub fn owner_pid(owner: &Owner) -> Option<u32> {
 
 /// A span on a device's track names its process in an argument.
 pub fn span_pid(span: &Span) -> Option<u32> {
-    owner_pid(&span.owner).or_else(|| integer(span, "pid")?.try_into().ok())
+    owner_pid(&span.owner).or_else(|| span.integer(Key::Pid)?.try_into().ok())
 }
 
 /// The process, if the span is its call to a compute runtime or to KFD.
 pub fn compute_pid(span: &Span) -> Option<u32> {
-    let is_compute = &*span.category == "api"
-        && matches!(span.argument("group"), Some(Value::Text(group)) if ["hip", "hsa", "kfd"].contains(&&**group));
+    let is_runtime = |group: &Text| ["hip", "hsa", "kfd"].contains(&&**group);
+    let is_compute =
+        span.category == Category::Api && span.text(Key::Group).is_some_and(is_runtime);
     owner_pid(&span.owner).filter(|_| is_compute)
-}
-
-fn integer(span: &Span, name: &str) -> Option<u64> {
-    span.arguments.iter().find_map(|(key, value)| match value {
-        Value::Integer(number) if &**key == name => (*number).try_into().ok(),
-        _ => None,
-    })
 }
 
 #[derive(Default)]
@@ -90,12 +83,12 @@ impl Counters {
     /// `start` is the recording's.
     pub fn finish(self, start: u64) -> Vec<snapshot::Counter> {
         let mut rows: Vec<_> = self.0.into_values().collect();
-        let is_limit = |row: &mut snapshot::Counter| row.name.ends_with(LIMIT_SUFFIX);
+        let is_limit = |row: &mut snapshot::Counter| row.name.ends_with(CounterTrack::LIMIT_SUFFIX);
         let limits = rows.extract_if(.., is_limit);
         let limits = BTreeMap::from_iter(limits.map(|row| ((row.pid, row.name), row.last)));
         for row in rows.iter_mut().filter(|row| !row.history.is_empty()) {
             row.limit = limits
-                .get(&(row.pid, row.name.clone() + LIMIT_SUFFIX))
+                .get(&(row.pid, row.name.clone() + CounterTrack::LIMIT_SUFFIX))
                 .copied();
             (row.history.iter_mut()).for_each(|point| point.0 = point.0.saturating_sub(start));
         }
@@ -132,7 +125,7 @@ fn derive_totals(rows: &mut [snapshot::Counter]) {
 }
 
 #[derive(Default)]
-pub struct Spans(FxHashMap<(Text, Text, Option<u32>), SpanRow>);
+pub struct Spans(FxHashMap<(Category, Text, Option<u32>), SpanRow>);
 
 struct SpanRow {
     figures: snapshot::Spans,
@@ -149,7 +142,7 @@ impl Spans {
         if self.0.len() >= MAX_ROWS && !self.0.contains_key(&key) {
             (key.1, key.2) = (super::OTHERS.into(), None);
             if self.0.len() >= 2 * MAX_ROWS {
-                key.0 = key.1.clone();
+                key.0 = super::OTHERS.into();
             }
         }
         let SpanRow {
@@ -161,7 +154,7 @@ impl Spans {
             .or_insert_with_key(|(category, name, pid)| SpanRow {
                 calls: FxHashMap::default(),
                 figures: snapshot::Spans {
-                    category: category.to_string(),
+                    category: category.name().into(),
                     name: name.to_string(),
                     pid: *pid,
                     process: pid.and_then(|pid| Some(tasks.process_name(pid)?.to_string())),
@@ -177,8 +170,8 @@ impl Spans {
         row.total_ns = row.total_ns.saturating_add(ns);
         if ends_here {
             row.count += 1;
-            if let Some(bytes) = integer(span, "bytes") {
-                row.bytes = Some(row.bytes.unwrap_or(0).saturating_add(bytes));
+            if let Some(bytes @ 0..) = span.integer(Key::Bytes) {
+                row.bytes = Some(row.bytes.unwrap_or(0).saturating_add_signed(bytes));
             }
         }
     }

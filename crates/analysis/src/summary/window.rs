@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gputrace_trace::{Engine, FLIP, Item, Job, Presented, ShortBlocks, Span, Stack, ThreadId};
+use gputrace_trace::{
+    Category, Engine, FrameApi, Item, Job, Key, Presented, ShortBlocks, Span, Stack, ThreadId,
+};
 use rustc_hash::FxHashMap;
 
 use super::brief;
@@ -207,13 +209,13 @@ impl Window {
     pub fn frame(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) -> bool {
         if let Some(frame) = Presented::of(span) {
             // A timer's frames have no rate worth knowing.
-            if &*frame.api != Presented::TIMER {
+            if frame.api != FrameApi::Timer {
                 let process = self.processes.process(frame.thread.pid, tasks);
                 process.frames.add(&frame, ns, ends_here);
             }
-            return span.argument("cause").is_none();
+            return span.argument(Key::Cause).is_none();
         }
-        if let Some(pid) = span_pid(span).filter(|_| &*span.category == FLIP) {
+        if let Some(pid) = span_pid(span).filter(|_| span.category == Category::Flip) {
             self.processes.process(pid, tasks).frames.flips += u64::from(ends_here);
         }
         false

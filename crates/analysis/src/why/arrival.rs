@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gputrace_trace::{Item, JobId, Presented};
+use gputrace_trace::{Item, JobId};
 
 /// Covers the time for which a finished job is held back.
 const MARGIN_NS: u64 = 500_000_000;
@@ -28,7 +28,7 @@ impl Arrival {
     pub fn note(&mut self, item: &Item) {
         let time = match item {
             Item::Session(session) => {
-                let has = |source: &str| session.sources.iter().any(|name| name == source);
+                let has = |source: &str| session.sources.iter().any(|name| name.name() == source);
                 self.switches = has("sched").then_some(session.start);
                 self.stacks = (has("cpu") || has("blocking")).then_some(session.start);
                 session.start
@@ -56,7 +56,7 @@ impl Arrival {
             Item::Block(block) => block.end,
             Item::ShortBlocks(sum) => sum.end,
             Item::Wait(wait) => wait.end,
-            Item::Span(span) if &*span.category == Presented::CATEGORY => span.end,
+            Item::Span(span) if span.category == gputrace_trace::Category::Frame => span.end,
             _ => return,
         };
         if item.stacks().next().is_some() {

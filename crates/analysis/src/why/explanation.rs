@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Presented, Span, Text, Value};
+use gputrace_trace::{Key, Presented, Span, Text};
 
 use super::{Verdict, scopes};
 
@@ -112,20 +112,13 @@ impl Explanation {
         let mut span = self.frame.into_span();
         if let Some(verdict) = self.verdict {
             span.name = format!("late frame: {}", verdict.cause.name()).into();
-            let text = |name: &str, text: &str| (name.into(), Value::Text(text.into()));
-            span.arguments.extend([
-                text("cause", verdict.cause.name()),
-                text("culprit", &verdict.culprit),
-                text("explanation", &sentence),
-            ]);
-            let times = self
-                .parts
-                .iter()
-                .map(|(cause, &ns)| (cause.name().replace('-', "_"), ns));
-            let times = times.chain([("usual".into(), self.usual_ns)]);
-            span.arguments.extend(
-                times.map(|(name, ns)| (format!("{name}_ns").into(), Value::Integer(ns as i64))),
-            );
+            span.set_text(Key::Cause, verdict.cause.name());
+            span.set_text("culprit", &*verdict.culprit);
+            span.set_text("explanation", sentence);
+            for (cause, ns) in self.parts {
+                span.set_integer(format!("{}_ns", cause.name().replace('-', "_")), ns as i64);
+            }
+            span.set_integer("usual_ns", self.usual_ns as i64);
             span.stack = verdict.stack;
         }
         span

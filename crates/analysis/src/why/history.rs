@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    CounterTrack, Engine, FLIP, Item, Job, JobId, Owner, Runs, Span, Stack, Switch, Text, VBLANK,
-    Waker,
+    Category, CounterTrack, Engine, Item, Job, JobId, Key, LossClass, Owner, Runs, Span, Stack,
+    Switch, Text, Waker,
 };
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,7 @@ use super::series::{Interval, Series};
 /// A bystander's exit may go unseen. Past this many, names are forgotten.
 const MAX_NAMES: usize = 1 << 18;
 /// Without events of these classes, the path itself is in doubt and not just a name on it.
-const PATH_CLASSES: [&str; 3] = ["sched", "jobs", "blocks"];
+const PATH_CLASSES: [LossClass; 3] = [LossClass::Sched, LossClass::Jobs, LossClass::Blocks];
 
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -56,7 +56,7 @@ pub struct History {
     pub vblanks: Series<(i64, i64)>,
     pub moved_bytes: Series<u64>,
     pub counters: FxHashMap<Arc<CounterTrack>, Series<f64>>,
-    pub losses: Series<Text>,
+    pub losses: Series<LossClass>,
     pub scopes: super::scopes::Stacks,
     /// Roughly how much all of the above holds.
     pub entries: usize,
@@ -136,7 +136,7 @@ impl History {
                     values.insert(counter.time..counter.time, counter.value);
                 }
             }
-            Item::Loss(loss) if PATH_CLASSES.contains(&&*loss.class) => {
+            Item::Loss(loss) if PATH_CLASSES.contains(&loss.class) => {
                 self.losses.insert(loss.start..loss.end, loss.class.clone());
             }
             _ => {}
@@ -145,17 +145,17 @@ impl History {
 
     fn span(&mut self, span: &Span) {
         let (interval, integer) = (span.start..span.end, |name| span.integer(name));
-        match (&*span.category, &span.owner) {
+        match (&span.category, &span.owner) {
             _ if span.is_stacked() => self.scopes.add(span),
-            (FLIP, _) => self
+            (Category::Flip, _) => self
                 .flips
-                .insert(interval, integer("pid").map(|pid| pid as u32)),
-            (VBLANK, _) => {
-                let numbers = integer("crtc").zip(integer("sequence"));
+                .insert(interval, integer(Key::Pid).map(|pid| pid as u32)),
+            (Category::Vblank, _) => {
+                let numbers = integer(Key::Crtc).zip(integer(Key::Sequence));
                 self.vblanks.insert(interval, numbers.unwrap_or_default());
             }
-            ("gpu.memory", Owner::Device(_)) if &*span.name != "create" => {
-                let bytes = integer("bytes").unwrap_or(0).max(0);
+            (Category::GpuMemory, Owner::Device(_)) if &*span.name != Span::CREATE => {
+                let bytes = integer(Key::Bytes).unwrap_or(0).max(0);
                 self.moved_bytes.insert(interval, bytes as u64);
             }
             _ => {}

@@ -1,7 +1,7 @@
 //! The scopes, probed functions and API calls that took longer in a frame than they usually do.
 
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Owner, Span, Text, scope};
+use gputrace_trace::{Category, Key, Owner, Span, Text};
 use rustc_hash::FxHashMap;
 
 use super::series::{Interval, Series, common, length};
@@ -13,7 +13,7 @@ const SHOWN: usize = 3;
 const LEAST_SHARE: f64 = 0.1;
 
 /// A category, a group and a name.
-type Name = (Text, Text, Text);
+type Name = (Category, Text, Text);
 /// Each name's time in a frame, without the calls inside it.
 pub type Exclusive = FxHashMap<Name, u64>;
 
@@ -28,7 +28,7 @@ pub struct Grown {
 }
 
 /// A process, a category, and a thread or else a GPU queue's row.
-type StackId = (u32, Text, Result<u32, Text>);
+type StackId = (u32, Category, Result<u32, Text>);
 
 /// The calls of each stack, by group and name.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Stacks {
             (Owner::Process(pid), Some(row)) => (*pid, Err(row.clone())),
             _ => return,
         };
-        let group = span.text(scope::GROUP).cloned().unwrap_or_default();
+        let group = span.text(Key::Group).cloned().unwrap_or_default();
         let calls = self
             .0
             .entry((pid, span.category.clone(), place))
@@ -87,7 +87,7 @@ pub fn grown(frame: &Measured, normal: &[Measured], usual_ns: u64) -> Vec<Grown>
             .map(|frame| frame.scopes.get(name).copied().unwrap_or(0));
         let usual_ns = median(&mut Vec::from_iter(times));
         (ns.saturating_sub(usual_ns) as f64 > least).then(|| Grown {
-            kind: name.0.to_string(),
+            kind: name.0.name().into(),
             group: name.1.to_string(),
             name: name.2.to_string(),
             ns,
@@ -108,7 +108,7 @@ pub fn grown(frame: &Measured, normal: &[Measured], usual_ns: u64) -> Vec<Grown>
 /// Empty for none.
 pub fn sentence(grown: &[Grown]) -> String {
     let describe = |scope: &Grown| {
-        let place = if scope.kind == scope::GPU_SCOPE {
+        let place = if scope.kind == Category::GpuScope.name() {
             " on the GPU"
         } else {
             ""

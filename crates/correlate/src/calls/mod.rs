@@ -14,7 +14,9 @@ use std::sync::Arc;
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{StackRecord, TaskRecord, flag, kind};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Item, Loss, Owner, Span, Stack, Text, ThreadId, Value};
+use gputrace_trace::{
+    Category, Item, Key, Loss, LossClass, Owner, Span, Stack, Text, ThreadId, Value,
+};
 use rustc_hash::FxHashMap;
 
 use self::ranges::Ranges;
@@ -187,15 +189,10 @@ impl Calls {
         items: &mut Vec<Item>,
     ) {
         let (thread, time) = (thread_of(record), record.header.time);
-        let mut span = Box::new(Span {
-            owner: Owner::Thread(thread),
-            category: "function".into(),
-            name: function.name.clone(),
-            start: time,
-            end: time,
-            arguments: vec![("group".into(), Value::Text(function.group.clone()))],
-            stack,
-        });
+        let (owner, name) = (Owner::Thread(thread), function.name.clone());
+        let mut span = Box::new(Span::new(owner, Category::Function, name, time..time));
+        span.set_text(Key::Group, function.group.clone());
+        span.stack = stack;
         let mut looked_up = None;
         match &function.kind {
             Kind::Plain => {}
@@ -209,7 +206,7 @@ impl Calls {
                 Role::Register => return self.kernels.name(thread.pid, record.words[1], text),
                 Role::Range(step) if !self.ranges.step(step, thread, record, text, items) => return,
                 _ => {
-                    span.category = "api".into();
+                    span.category = Category::Api;
                     let kernel = |handle| self.kernels.find(thread.pid, handle, kernel_at);
                     span.arguments.extend(api.describe(record, text, kernel));
                     looked_up = api.takes_text().then(|| text.into());
@@ -321,12 +318,11 @@ impl Calls {
         if matches!(function.kind, Kind::Runtime(api) if matches!(api.role, Role::Range(_))) {
             self.ranges.give_up(pid, time, items);
         }
-        items.push(Item::Loss(Box::new(Loss {
-            class: "probed functions".into(),
-            count: 1,
-            start: time,
-            end: time,
-        })));
+        items.push(Item::Loss(Loss::new(
+            LossClass::ProbedFunctions,
+            1,
+            time..time,
+        )));
     }
 }
 
@@ -337,7 +333,7 @@ impl Open {
         let end = time.filter(|_| self.end_probed).unwrap_or(self.span.end);
         if !matches!(self.function.kind, Kind::Runtime(api) if matches!(api.role, Role::Range(_))) {
             self.span.end = end;
-            self.span.arguments.push(("cut".into(), Value::Flag(true)));
+            self.span.set_cut(true);
             items.push(Item::Span(self.span));
         }
         end
@@ -364,7 +360,7 @@ fn thread_of(record: &CallRecord) -> ThreadId {
     }
 }
 
-fn static_arguments(formats: &[Format], record: &CallRecord, text: &str) -> Vec<(Text, Value)> {
+fn static_arguments(formats: &[Format], record: &CallRecord, text: &str) -> Vec<(Key, Value)> {
     let argument = |(index, (format, &word)): (usize, (&Format, &u64))| {
         let unused = |bytes: u8| 64 - 8 * u32::from(bytes);
         let value = match *format {

@@ -1,7 +1,7 @@
 //! ROCTX's ranges and marks, as scopes.
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_trace::{Item, Owner, Span, Text, ThreadId, Value};
+use gputrace_trace::{Category, Item, Key, Owner, Span, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const GROUP: &str = "roctx";
@@ -101,20 +101,12 @@ impl Ranges {
 }
 
 fn scope(owner: Owner, (name, start): (Text, u64), end: u64, cut: bool) -> Item {
-    let mut arguments = vec![("group".into(), Value::Text(GROUP.into()))];
-    if let Owner::Process(_) = owner {
-        arguments.push((Span::ROW.into(), Value::Text(GROUP.into())));
+    let name = if name.is_empty() { GROUP.into() } else { name };
+    let mut span = Span::new(owner, Category::Scope, name, start..end);
+    span.set_text(Key::Group, GROUP);
+    if let Owner::Process(_) = span.owner {
+        span.set_text(Key::Row, GROUP);
     }
-    if cut {
-        arguments.push(("cut".into(), Value::Flag(true)));
-    }
-    Item::Span(Box::new(Span {
-        owner,
-        category: "scope".into(),
-        name: if name.is_empty() { GROUP.into() } else { name },
-        start,
-        end,
-        arguments,
-        stack: None,
-    }))
+    span.set_cut(cut);
+    span.into()
 }

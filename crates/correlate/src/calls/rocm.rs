@@ -1,7 +1,7 @@
 //! The calls of HIP, HSA and ROCTX that are recorded, and what their arguments mean.
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_trace::demangle;
+use gputrace_trace::{Key, demangle};
 use gputrace_trace::{Text, Value};
 use rustc_hash::FxHashMap;
 
@@ -191,7 +191,7 @@ impl Api {
         record: &CallRecord,
         text: &str,
         kernel: impl FnOnce(u64) -> Option<Text>,
-    ) -> Vec<(Text, Value)> {
+    ) -> Vec<(Key, Value)> {
         let (mut arguments, mut kernel) = (Vec::new(), Some(kernel));
         let int = |word: u64| Value::Integer((word as u32).into());
         let direction = |kind: usize| Some(Value::Text((*DIRECTIONS.get(kind)?).into()));
@@ -233,7 +233,7 @@ impl Api {
         arguments
     }
 
-    pub(super) fn outcome(&self, result: u64, output: u64) -> Vec<(Text, Value)> {
+    pub(super) fn outcome(&self, result: u64, output: u64) -> Vec<(Key, Value)> {
         let result = match self.role {
             Role::Wait => result as i64,
             _ => (result as i32).into(),

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_trace::{Item, Owner, Span, ThreadId, Value};
+use gputrace_trace::{Item, Key, Owner, ThreadId};
 
 use super::Open;
 
@@ -42,10 +42,8 @@ impl Suspended {
         }
         for (thread, Open { mut span, .. }) in self.0.remove(&place).unwrap_or_default() {
             (span.owner, span.end) = (Owner::Process(thread.pid), record.header.time);
-            span.arguments.extend([
-                ("tid".into(), Value::Integer(thread.tid.into())),
-                (Span::ROW.into(), Value::Text(ROW.into())),
-            ]);
+            span.set_integer(Key::Tid, thread.tid);
+            span.set_text(Key::Row, ROW);
             items.push(Item::Span(span));
         }
     }

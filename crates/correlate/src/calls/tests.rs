@@ -90,7 +90,7 @@ fn spans(
     calls.finish(end, &mut items);
     let span = |item| match item {
         Item::Span(span) => {
-            let cut = span.arguments.iter().any(|(name, _)| &**name == "cut");
+            let cut = span.is_cut();
             Some((span.start, span.end, span.name.to_string(), cut))
         }
         _ => None,

@@ -2,7 +2,7 @@
 
 use gputrace_counters::ibs::{self, Sample};
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
-use gputrace_trace::{Item, Owner, Span, Stack, ThreadId, Value};
+use gputrace_trace::{Category, Item, Owner, Span, Stack, ThreadId, Value};
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Instructions {
         };
         Some(Item::Span(Box::new(Span {
             owner: Owner::Thread(ThreadId { pid, tid }),
-            category: ibs::CATEGORY.into(),
+            category: Category::Ibs,
             name: registers.unit.name().into(),
             start: time_ns,
             end: time_ns,

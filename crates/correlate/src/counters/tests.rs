@@ -46,7 +46,7 @@ fn track(items: &[Item], name: &str) -> Vec<(u64, f64)> {
 
 fn job(submitted: u64, start: u64, end: u64) -> Job {
     Job {
-        id: 1,
+        id: gputrace_trace::JobId(1),
         engine: Arc::new(Engine {
             device: Arc::new((&gpu()).into()),
             name: "gfx".into(),

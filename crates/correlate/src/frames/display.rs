@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_ebpf::record::{FrameRecord, kind};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Device, FLIP, Owner, Span, VBLANK, Value};
+use gputrace_trace::{Category, Device, Key, Owner, Span};
 use rustc_hash::FxHashMap;
 
 /// A request that the driver refuses is never completed.
@@ -31,7 +31,7 @@ impl Display {
         self.pending.clear();
     }
 
-    pub fn record(&mut self, record: &FrameRecord) -> Option<Box<Span>> {
+    pub fn record(&mut self, record: &FrameRecord) -> Option<Span> {
         let time = record.header.time;
         match record.header.kind {
             kind::FLIP_REQUESTED => {
@@ -49,11 +49,10 @@ impl Display {
                 if *known != owner {
                     *known = Owner::System;
                 }
-                let mut flip = instant(owner, FLIP, "flip", time, record);
+                let mut flip = instant(owner, Category::Flip, "flip", time, record);
                 if let Some((start, pid)) = self.pending.remove(&record.key) {
                     flip.start = start.min(time);
-                    flip.arguments
-                        .push(("pid".into(), Value::Integer(pid.into())));
+                    flip.set_integer(Key::Pid, pid);
                 }
                 Some(flip)
             }
@@ -66,24 +65,16 @@ impl Display {
                 // A driver that has lost its timestamp gives zero.
                 let plausible = record.key.abs_diff(time) < 100_000_000;
                 let time = if plausible { record.key } else { time };
-                Some(instant(owner, VBLANK, "vblank", time, record))
+                Some(instant(owner, Category::Vblank, "vblank", time, record))
             }
             _ => None,
         }
     }
 }
 
-fn instant(owner: Owner, category: &str, name: &str, time: u64, record: &FrameRecord) -> Box<Span> {
-    Box::new(Span {
-        owner,
-        category: category.into(),
-        name: name.into(),
-        start: time,
-        end: time,
-        arguments: vec![
-            ("crtc".into(), Value::Integer(record.crtc.into())),
-            ("sequence".into(), Value::Integer(record.sequence as i64)),
-        ],
-        stack: None,
-    })
+fn instant(owner: Owner, category: Category, name: &str, time: u64, record: &FrameRecord) -> Span {
+    let mut span = Span::new(owner, category, name, time..time);
+    span.set_integer(Key::Crtc, record.crtc);
+    span.set_integer(Key::Sequence, record.sequence as i64);
+    span
 }

@@ -7,7 +7,7 @@ mod tests;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{FrameRecord, api, flag, kind};
-use gputrace_trace::{Device, Item, Presented, Text, ThreadId};
+use gputrace_trace::{Device, FrameApi, Item, Presented, ThreadId};
 use rustc_hash::FxHashMap;
 
 use self::display::Display;
@@ -21,7 +21,6 @@ pub struct Frames {
     lost_until: u64,
     processes: FxHashMap<u32, Process>,
     display: Display,
-    apis: [Text; 4],
 }
 
 #[derive(Default)]
@@ -45,7 +44,6 @@ impl Frames {
             lost_until: 0,
             processes: FxHashMap::default(),
             display: Display::new(devices),
-            apis: api::NAMES.map(Text::from),
         }
     }
 
@@ -58,7 +56,7 @@ impl Frames {
         if let Some(site) = site.filter(|_| record.header.flags & flag::TARGET != 0) {
             self.present(record, site, items);
         }
-        items.extend(self.display.record(record).map(Item::Span));
+        items.extend(self.display.record(record).map(Item::from));
     }
 
     /// A program's own end of a frame. `follows` says that the one before it was seen.
@@ -78,7 +76,7 @@ impl Frames {
             index: process.count,
             start: if cut { time } else { start.min(time) },
             end: time,
-            api: Presented::MARK.into(),
+            api: FrameApi::Sdk,
             cut,
         };
         process.count += 1;
@@ -143,7 +141,12 @@ impl Frames {
             index: process.count,
             start: if cut { end } else { process.last_end.min(end) },
             end,
-            api: self.apis[site as usize % self.apis.len()].clone(),
+            api: match site % (1 << api::BITS) {
+                api::EGL => FrameApi::Egl,
+                api::GLX => FrameApi::Glx,
+                api::VULKAN => FrameApi::Vulkan,
+                _ => FrameApi::Kms,
+            },
             cut,
         };
         (process.count, process.last_end) = (process.count + 1, end);
@@ -161,7 +164,7 @@ impl Process {
                 index: self.count,
                 start: self.last_end,
                 end: self.last_end + every,
-                api: Presented::TIMER.into(),
+                api: FrameApi::Timer,
                 cut: false,
             };
             (self.count, self.last_end) = (self.count + 1, frame.end);

@@ -71,7 +71,7 @@ impl Jobs {
             start,
             lost_until: 0,
             disturbed_at: 0,
-            last_id: 0,
+            last_id: JobId::default(),
             queues: Queues::new(devices, quirks),
             open: FxHashMap::default(),
             dependencies: Recent::default(),
@@ -292,7 +292,7 @@ impl Jobs {
             self.give_up(|_| true, items);
         }
         let open = self.open.entry(record.fence).or_insert_with(|| {
-            self.last_id += 1;
+            self.last_id.0 += 1;
             let job = Box::new(Job {
                 id: self.last_id,
                 engine: self.queues.get(&record.name, items).engine.clone(),

@@ -10,12 +10,11 @@ mod tests;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::MarkerRecord;
-use gputrace_trace::{Counter, CounterTrack, Item, Owner, Span, Text, ThreadId, Value};
+use gputrace_trace::{Category, Counter, CounterTrack, Item, Key, Owner, Span, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::parse::{Key, Meaning, parse};
+use self::parse::{Meaning, Pairing, parse};
 
-const CATEGORY: &str = "marker";
 const ROW: &str = "markers";
 /// Past these, a thread's oldest open marker, or every one, is closed as cut.
 const MAX_DEPTH: usize = 128;
@@ -39,7 +38,7 @@ struct Open {
 pub struct Markers {
     start: u64,
     lost_until: u64,
-    stacks: FxHashMap<ThreadId, Vec<(Key, Open)>>,
+    stacks: FxHashMap<ThreadId, Vec<(Pairing, Open)>>,
     stacked: usize,
     /// By pid, name and cookie.
     asynchronous: FxHashMap<(u32, Text, i64), Open>,
@@ -119,7 +118,7 @@ impl Markers {
         self.abandon_asynchronous(|_| true, time, items);
     }
 
-    fn begin(&mut self, key: Key, marker: Open, items: &mut Vec<Item>) {
+    fn begin(&mut self, key: Pairing, marker: Open, items: &mut Vec<Item>) {
         let (thread, time) = (marker.thread, marker.start);
         let stack = self.stacks.entry(thread).or_default();
         stack.push((key, marker));
@@ -131,7 +130,7 @@ impl Markers {
         }
     }
 
-    fn end(&mut self, key: Key, end: Open, items: &mut Vec<Item>) {
+    fn end(&mut self, key: Pairing, end: Open, items: &mut Vec<Item>) {
         let Some((mut open, nests)) = self.take_beginning(key, end.thread) else {
             // It began before the recording.
             if !end.name.is_empty() {
@@ -151,14 +150,14 @@ impl Markers {
     }
 
     /// Also says whether it was the top of this thread's stack. A context may be another thread's.
-    fn take_beginning(&mut self, key: Key, thread: ThreadId) -> Option<(Open, bool)> {
+    fn take_beginning(&mut self, key: Pairing, thread: ThreadId) -> Option<(Open, bool)> {
         let find = |thread: &ThreadId| {
             let stack = self.stacks.get(thread)?;
             Some((*thread, stack.iter().rposition(|open| open.0 == key)?))
         };
         let (beginner, index) = find(&thread).or_else(|| match key {
-            Key::Latest => None,
-            Key::Context(_) => (self.stacks.keys())
+            Pairing::Latest => None,
+            Pairing::Context(_) => (self.stacks.keys())
                 .filter(|other| other.pid == thread.pid)
                 .find_map(find),
         })?;
@@ -256,28 +255,18 @@ fn instant(marker: Open, cut: bool, items: &mut Vec<Item>) {
 }
 
 fn span(owner: Owner, open: Open, end: u64, cut: bool) -> Box<Span> {
-    let mut arguments = Vec::new();
-    if let Owner::Process(_) = owner {
-        arguments.push(("tid".into(), Value::Integer(open.thread.tid.into())));
+    let name = Some(open.name)
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| "marker".into());
+    let mut span = Span::new(owner, Category::Marker, name, open.start..end);
+    if let Owner::Process(_) = span.owner {
+        span.set_integer(Key::Tid, open.thread.tid);
     }
-    if cut {
-        arguments.push(("cut".into(), Value::Flag(true)));
-    }
-    Box::new(Span {
-        owner,
-        category: CATEGORY.into(),
-        name: match &*open.name {
-            "" => CATEGORY.into(),
-            _ => open.name,
-        },
-        start: open.start,
-        end: end.max(open.start),
-        arguments,
-        stack: None,
-    })
+    span.set_cut(cut);
+    Box::new(span)
 }
 
 fn on_row(mut span: Box<Span>) -> Item {
-    (span.arguments).push((Span::ROW.into(), Value::Text(ROW.into())));
+    span.set_text(Key::Row, ROW);
     Item::Span(span)
 }

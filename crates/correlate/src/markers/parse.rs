@@ -2,7 +2,7 @@
 
 /// What ties an end to its beginning.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Key {
+pub enum Pairing {
     /// atrace's: the thread's latest beginning.
     Latest,
     Context(u32),
@@ -11,8 +11,8 @@ pub enum Key {
 #[derive(Debug, PartialEq)]
 pub enum Meaning {
     Instant,
-    Begin(Key),
-    End(Key),
+    Begin(Pairing),
+    End(Pairing),
     /// With a cookie, which the name qualifies.
     AsyncBegin(i64),
     AsyncEnd(i64),
@@ -46,8 +46,8 @@ fn atrace(text: &str) -> Option<(&str, Meaning)> {
         Some((name, meaning(number.trim())?))
     };
     match phase {
-        "B" => Some((rest?, Meaning::Begin(Key::Latest))),
-        "E" => Some(("", Meaning::End(Key::Latest))),
+        "B" => Some((rest?, Meaning::Begin(Pairing::Latest))),
+        "E" => Some(("", Meaning::End(Pairing::Latest))),
         "I" => Some((rest?, Meaning::Instant)),
         "S" => numbered(|cookie| cookie.parse().ok().map(Meaning::AsyncBegin)),
         "F" => numbered(|cookie| cookie.parse().ok().map(Meaning::AsyncEnd)),
@@ -70,7 +70,7 @@ fn finite(text: &str) -> Option<f64> {
 fn gpuvis(text: &str) -> (String, Meaning) {
     const NS_PER_MS: f64 = 1e6;
     let mut name = text.to_owned();
-    let context = |text: &str| text.parse().ok().map(Key::Context);
+    let context = |text: &str| text.parse().ok().map(Pairing::Context);
     if let Some(key) = take(&mut name, "begin_ctx=", context) {
         return (name, Meaning::Begin(key));
     }

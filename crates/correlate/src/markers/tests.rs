@@ -21,7 +21,7 @@ fn spans(items: &[Item]) -> impl Iterator<Item = &Span> {
 }
 
 fn is_cut(span: &Span) -> bool {
-    span.arguments.iter().any(|(name, _)| &**name == "cut")
+    span.is_cut()
 }
 
 fn timed(start: i64, end: i64, tid: Option<u32>) -> Meaning {
@@ -32,9 +32,13 @@ fn timed(start: i64, end: i64, tid: Option<u32>) -> Meaning {
 fn each_form_is_understood_and_near_misses_stay_text() {
     use Meaning::*;
     for (text, name, meaning) in [
-        ("B|12|draw|shadows\n", "draw|shadows", Begin(Key::Latest)),
-        ("E", "", End(Key::Latest)),
-        ("E|12|draw\0junk", "", End(Key::Latest)),
+        (
+            "B|12|draw|shadows\n",
+            "draw|shadows",
+            Begin(Pairing::Latest),
+        ),
+        ("E", "", End(Pairing::Latest)),
+        ("E|12|draw\0junk", "", End(Pairing::Latest)),
         ("I|12|vsync", "vsync", Instant),
         ("S|12|load|a|-7", "load|a", AsyncBegin(-7)),
         ("F|12|load|7\r\n", "load", AsyncEnd(7)),
@@ -43,9 +47,9 @@ fn each_form_is_understood_and_near_misses_stay_text() {
         (
             "frame (begin_ctx=4294967295)",
             "frame",
-            Begin(Key::Context(u32::MAX)),
+            Begin(Pairing::Context(u32::MAX)),
         ),
-        (" (END_CTX=3)", "", End(Key::Context(3))),
+        (" (END_CTX=3)", "", End(Pairing::Context(3))),
         (
             "blit (duration=1.500000)",
             "blit",
@@ -136,11 +140,11 @@ proptest! {
         prop_assume!(!name.starts_with("E|") && !name.contains("||"));
         let ns = i64::from(number);
         for (text, meaning) in [
-            (format!("B|{number}|{name}\n"), Meaning::Begin(Key::Latest)),
+            (format!("B|{number}|{name}\n"), Meaning::Begin(Pairing::Latest)),
             (format!("S|1|{name}|{number}"), Meaning::AsyncBegin(ns)),
             (format!("C|1|{name}|{number}"), Meaning::Counter(number.into())),
-            (format!("{name} (begin_ctx={number})"), Meaning::Begin(Key::Context(number))),
-            (format!("{name} (end_ctx={number})"), Meaning::End(Key::Context(number))),
+            (format!("{name} (begin_ctx={number})"), Meaning::Begin(Pairing::Context(number))),
+            (format!("{name} (end_ctx={number})"), Meaning::End(Pairing::Context(number))),
             (format!("{name} (lduration=-{number})"), timed(-ns, 0, None)),
             (format!("{name} (duration={:.6})", ns as f64 / 1e6), timed(0, ns, None)),
         ] {

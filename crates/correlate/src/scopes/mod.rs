@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gputrace_trace::{Counter, Item, Owner, Span, Text, Thread, ThreadId, Value, scope};
+use gputrace_trace::{Category, Counter, Item, Key, Owner, Span, Text, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
 pub use self::record::{Batch, GpuScope, Said, Site};
@@ -44,22 +44,11 @@ struct Process {
     last_frame: Option<(u64, u64)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Scopes {
     /// By thread and region.
     stacks: BTreeMap<(ThreadId, u64), Stack>,
     processes: FxHashMap<u32, Process>,
-    category: Text,
-}
-
-impl Default for Scopes {
-    fn default() -> Self {
-        Self {
-            stacks: BTreeMap::new(),
-            processes: FxHashMap::default(),
-            category: scope::SCOPE.into(),
-        }
-    }
 }
 
 impl Scopes {
@@ -83,7 +72,7 @@ impl Scopes {
         let stack = self.stacks.entry((thread, region)).or_default();
         let process = self.processes.entry(pid).or_default();
         let close = |open: Open, end, cut| {
-            let span = open.into_span(&self.category, thread, end, cut);
+            let span = open.into_span(thread, end, cut);
             Item::Span(if is_own { span } else { aside(span, thread) })
         };
         for (time, said) in batch.records {
@@ -132,18 +121,13 @@ impl Scopes {
                     let tid = if is_own { thread.tid } else { pid };
                     frames.mark(ThreadId { pid, tid }, time, follows, items);
                 }
-                Said::Trigger(reason) => items.push(Item::Span(Box::new(Span {
-                    owner: match is_own {
+                Said::Trigger(reason) => {
+                    let owner = match is_own {
                         true => Owner::Thread(thread),
                         false => Owner::Process(pid),
-                    },
-                    category: "trigger".into(),
-                    name: reason,
-                    start: time,
-                    end: time,
-                    arguments: Vec::new(),
-                    stack: None,
-                }))),
+                    };
+                    items.push(Span::new(owner, Category::Trigger, reason, time..time).into());
+                }
                 Said::ThreadName(name) => {
                     let id = thread;
                     items.extend(is_own.then_some(Item::Thread(Thread { time, id, name })));
@@ -160,7 +144,7 @@ impl Scopes {
         let stacks = self.stacks.range_mut(key(0, 0)..=key(u32::MAX, u64::MAX));
         for (&(thread, _), stack) in stacks.filter(|(key, _)| key.1 == region) {
             while let Some(open) = stack.open.pop() {
-                let span = open.into_span(&self.category, thread, stack.tick(time), true);
+                let span = open.into_span(thread, stack.tick(time), true);
                 let is_own = tasks.has_thread(thread);
                 items.push(Item::Span(if is_own { span } else { aside(span, thread) }));
             }
@@ -183,7 +167,7 @@ impl Scopes {
         let keys = key(tids[0], 0)..=key(tids[1], u64::MAX);
         for ((owner, _), mut stack) in self.stacks.extract_if(keys, |_, _| true) {
             while let Some(open) = stack.open.pop() {
-                let span = open.into_span(&self.category, owner, stack.tick(time), true);
+                let span = open.into_span(owner, stack.tick(time), true);
                 let is_own = owner == thread;
                 items.push(Item::Span(if is_own { span } else { aside(span, owner) }));
             }
@@ -231,62 +215,44 @@ impl Open {
         }
     }
 
-    fn into_span(self, category: &Text, thread: ThreadId, end: u64, cut: bool) -> Box<Span> {
-        let mut arguments = self.site.arguments.clone();
-        arguments.extend(self.counts.into_iter().map(|(name, amount)| {
-            let name = format!("{}{name}", scope::COUNT_PREFIX);
-            (name.into(), Value::Integer(amount))
-        }));
-        arguments.extend(cut.then(|| ("cut".into(), Value::Flag(true))));
-        Box::new(Span {
-            owner: Owner::Thread(thread),
-            category: category.clone(),
-            name: self.site.name.clone(),
-            start: self.start,
-            end: end.max(self.start),
-            arguments,
-            stack: None,
-        })
+    fn into_span(self, thread: ThreadId, end: u64, cut: bool) -> Box<Span> {
+        let mut span = self
+            .site
+            .span(Owner::Thread(thread), Category::Scope, self.start..end);
+        for (name, amount) in self.counts {
+            span.set_integer(format!("{}{name}", Span::COUNT_PREFIX), amount);
+        }
+        span.set_cut(cut);
+        Box::new(span)
     }
 }
 
 /// Moves a span from its thread to a row of the process.
 fn aside(mut span: Box<Span>, thread: ThreadId) -> Box<Span> {
     span.owner = Owner::Process(thread.pid);
-    span.arguments.extend([
-        ("tid".into(), Value::Integer(thread.tid.into())),
-        (Span::ROW.into(), Value::Text(SPAN_ROW.into())),
-    ]);
+    span.set_integer(Key::Tid, thread.tid);
+    span.set_text(Key::Row, SPAN_ROW);
     span
 }
 
 fn end_span(pid: u32, (tid, open): (u32, Open), end: u64, cut: bool) -> Item {
     let thread = ThreadId { pid, tid };
-    let span = open.into_span(&scope::SCOPE.into(), thread, end, cut);
+    let span = open.into_span(thread, end, cut);
     Item::Span(aside(span, thread))
 }
 
 /// Nested scopes often share a timestamp. A nanosecond for each level keeps them in order.
 fn gpu_span(pid: u32, gpu: GpuScope) -> Item {
-    let start = gpu.start + u64::from(gpu.depth);
-    let text = |name: &str, text: &str| (name.into(), Value::Text(text.into()));
-    let mut arguments = gpu.site.arguments.clone();
-    let timing = if gpu.measured {
-        "measured"
-    } else {
-        "estimated"
-    };
-    arguments.extend([
-        text(Span::ROW, &format!("GPU queue {}", gpu.queue)),
-        text("timing", timing),
-    ]);
-    Item::Span(Box::new(Span {
-        owner: Owner::Process(pid),
-        category: scope::GPU_SCOPE.into(),
-        name: gpu.site.name.clone(),
-        start,
-        end: gpu.end.max(start),
-        arguments,
-        stack: None,
-    }))
+    let time = gpu.start + u64::from(gpu.depth)..gpu.end;
+    let mut span = gpu.site.span(Owner::Process(pid), Category::GpuScope, time);
+    span.set_text(Key::Row, format!("GPU queue {}", gpu.queue));
+    span.set_text(
+        "timing",
+        if gpu.measured {
+            "measured"
+        } else {
+            "estimated"
+        },
+    );
+    span.into()
 }

@@ -2,14 +2,28 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{CounterTrack, Text, ThreadId, Value};
+use gputrace_trace::{Category, CounterTrack, Key, Owner, Span, Text, ThreadId, Value};
 
 /// A name and what the program declared with it.
 #[derive(Debug, Default, PartialEq)]
 pub struct Site {
     pub name: Text,
     /// Of each span of that name.
-    pub arguments: Vec<(Text, Value)>,
+    pub arguments: Vec<(Key, Value)>,
+}
+
+impl Site {
+    pub(super) fn span(
+        &self,
+        owner: Owner,
+        category: Category,
+        time: std::ops::Range<u64>,
+    ) -> Span {
+        Span {
+            arguments: self.arguments.clone(),
+            ..Span::new(owner, category, self.name.clone(), time)
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]

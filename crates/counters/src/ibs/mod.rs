@@ -9,9 +9,6 @@ use bytemuck::{Pod, Zeroable};
 use super::{Counter, Origin};
 pub use registers::{Registers, Unit};
 
-/// The category of the slices that stand for samples in a trace.
-pub const CATEGORY: &str = "ibs";
-
 /// An event's name without `ibs.UNIT.`.
 pub fn short_name(event: &str) -> &str {
     event.splitn(3, '.').last().unwrap_or(event)

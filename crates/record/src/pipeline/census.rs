@@ -10,7 +10,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use gputrace_ebpf::config::{blocks, call_graph};
 use gputrace_ebpf::program::Program;
-use gputrace_trace::Loss;
+use gputrace_trace::{Loss, LossClass};
 
 use super::{Feed, MAX_QUEUED_BYTES};
 use crate::event::Event;
@@ -65,7 +65,7 @@ impl Census {
             self.take_times(feed);
         }
         if has_stacks == Some(false) {
-            lose(feed, "stacks of blocked threads", start);
+            lose(feed, LossClass::BlockedStacks, start);
         }
     }
 
@@ -77,7 +77,7 @@ impl Census {
         };
         if let Some(Err(error)) = self.times.as_ref().map(run) {
             log::warn!("cannot list the blocked threads: {error}");
-            lose(feed, "blocked threads", start);
+            lose(feed, LossClass::BlockedThreads, start);
         }
     }
 }
@@ -116,12 +116,6 @@ fn send(feed: &Feed, event: Event) {
     feed.producer().send(vec![event], None);
 }
 
-fn lose(feed: &Feed, class: &str, start: u64) {
-    let loss = Loss {
-        class: class.into(),
-        count: 1,
-        start,
-        end: clock::now(),
-    };
-    send(feed, Event::Loss(Box::new(loss)));
+fn lose(feed: &Feed, class: LossClass, start: u64) {
+    send(feed, Event::Loss(Loss::new(class, 1, start..clock::now())));
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use gputrace_ebpf::record::kind;
 use gputrace_ebpf::tally::{Class, Tally};
-use gputrace_trace::Loss;
+use gputrace_trace::{Loss, LossClass};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
 use super::{Feed, Worker};
@@ -99,7 +99,7 @@ impl Drain {
         }
         emptied &= self.drain_lanes(last);
         let mut losses = self.losses()?;
-        losses.extend((shed > 0).then(|| self.loss("stack bytes", shed, now)));
+        losses.extend((shed > 0).then(|| self.loss(LossClass::StackBytes, shed, now)));
         self.producer.send(losses, emptied.then_some(now));
         self.last_tick = now;
         Ok(())
@@ -140,19 +140,14 @@ impl Drain {
                     .map(|tally| tally.last_loss_time)
                     .max()
                     .unwrap_or(0);
-                losses.push(self.loss(class.name(), count, end));
+                losses.push(self.loss(class.name().into(), count, end));
             }
         }
         Ok(losses)
     }
 
-    fn loss(&self, class: &str, count: u64, end: u64) -> Event {
-        Event::Loss(Box::new(Loss {
-            class: class.into(),
-            count,
-            start: self.last_tick.min(end),
-            end,
-        }))
+    fn loss(&self, class: LossClass, count: u64, end: u64) -> Event {
+        Event::Loss(Loss::new(class, count, self.last_tick..end))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gputrace_trace::{End, Item, Loss, Text, Unfinished, Unresolved};
+use gputrace_trace::{End, Item, Loss, LossClass, Unfinished, Unresolved};
 
 use super::Inbox;
 use crate::event::Event;
@@ -45,7 +45,7 @@ pub struct Progress {
 #[derive(Default)]
 struct Counts {
     items: BTreeMap<&'static str, u64>,
-    lost: BTreeMap<Text, u64>,
+    lost: BTreeMap<LossClass, u64>,
     unresolved: BTreeMap<Unresolved, u64>,
     notes: Vec<String>,
 }
@@ -96,7 +96,7 @@ impl Progress {
         let lost = counts
             .lost
             .iter()
-            .map(|(class, &count)| (format!("lost.{class}"), count));
+            .map(|(class, &count)| (format!("lost.{}", class.name()), count));
         let frames = counts
             .unresolved
             .iter()
@@ -150,7 +150,7 @@ impl Feed {
 
     /// For slow sources, such as sensors: finished items, which bypass the time order.
     /// Under overload they are dropped, and counted as lost in `class`.
-    pub fn send_items(&self, class: &str, items: Vec<Item>) {
+    pub fn send_items(&self, class: LossClass, items: Vec<Item>) {
         let mut items = if self.admits(items.len()) {
             items
         } else {
@@ -160,6 +160,11 @@ impl Feed {
         let bytes = 4 * size_of_val(&items[..]);
         self.progress.queued_bytes.fetch_add(bytes, Relaxed);
         self.post(Message::Items { items, bytes });
+    }
+
+    /// A loss that bypasses the time order.
+    pub fn send_loss(&self, loss: Box<Loss>) {
+        self.send_items(loss.class.clone(), vec![Item::Loss(loss)]);
     }
 
     /// Ends the pipeline once it has dealt with all that was sent before.
@@ -188,16 +193,9 @@ impl Feed {
         admitted
     }
 
-    fn take_dropped(&self, class: &str) -> Option<Box<Loss>> {
+    fn take_dropped(&self, class: LossClass) -> Option<Box<Loss>> {
         let (start, count) = self.dropped.take();
-        (count > 0).then(|| {
-            Box::new(Loss {
-                class: class.into(),
-                count,
-                start,
-                end: clock::now(),
-            })
-        })
+        (count > 0).then(|| Loss::new(class, count, start..clock::now()))
     }
 }
 
@@ -229,7 +227,7 @@ impl Producer {
     }
 
     /// As [`Self::send`], but under overload the events are dropped, and counted as lost in `class`.
-    pub fn send_or_lose(&self, class: &str, mut events: Vec<Event>, drained_at: u64) {
+    pub fn send_or_lose(&self, class: LossClass, mut events: Vec<Event>, drained_at: u64) {
         if self.feed.admits(events.len()) {
             events.extend(self.feed.take_dropped(class).map(Event::Loss));
             self.send(events, Some(drained_at));

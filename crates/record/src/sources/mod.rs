@@ -20,6 +20,7 @@ use anyhow::Result;
 use gputrace_counters::Selection;
 use gputrace_ebpf::config::Config;
 use gputrace_stacks::Files;
+use gputrace_trace::SourceName;
 
 pub use self::hooks::Hooks;
 pub use self::settings::{Blocks, CallGraph, Request, Sched, Settings};
@@ -36,6 +37,12 @@ pub struct Source {
     pub max_arguments: usize,
     /// Finds out whether it can run here, without changing anything in the kernel.
     pub probe: fn(&mut Probe) -> Probed,
+}
+
+impl Source {
+    pub fn is(&self, name: &SourceName) -> bool {
+        self.name == name.name()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -121,5 +128,25 @@ pub trait Running {
     /// Lines for the closing summary and for `doctor`.
     fn stats(&self) -> Vec<String> {
         Vec::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gputrace_ebpf::tally::Class;
+    use gputrace_trace::LossClass;
+
+    use super::*;
+
+    /// A name that the trace does not know would pass for a driver, or for a harmless loss.
+    #[test]
+    fn the_trace_knows_the_name_of_every_source_and_class() {
+        for source in all() {
+            let gives_jobs = SourceName::from(source.name).gives_jobs();
+            assert_eq!(gives_jobs, source.role == Role::Jobs, "{}", source.name);
+        }
+        for name in Class::ALL.map(Class::name) {
+            assert!(!matches!(name.into(), LossClass::Other(_)), "{name}");
+        }
     }
 }

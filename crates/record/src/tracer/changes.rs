@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_correlate::Arrival;
-use gputrace_trace::{Item, Loss};
+use gputrace_trace::{Loss, LossClass};
 
 use super::{Prepared, Tracer};
 use crate::devices::{self, Device};
@@ -48,11 +48,11 @@ impl Tracer {
                 Ok(()) => format!("CPU {cpu} came online, and is followed from here on"),
                 Err(error) => format!("CPU {cpu} came online, and cannot be followed: {error:#}"),
             });
-            prepared.lose("new CPUs", earlier);
+            prepared.lose(LossClass::NewCpus, earlier);
         }
         if devices::has_new(Path::new(SYSFS), &prepared.devices) {
             lines.extend(prepared.follow_gpus());
-            prepared.lose("new GPUs", last);
+            prepared.lose(LossClass::NewGpus, last);
         }
         Ok(lines)
     }
@@ -138,14 +138,8 @@ impl Prepared {
         Ok(names)
     }
 
-    pub(super) fn lose(&self, class: &str, start: u64) {
-        let loss = Loss {
-            class: class.into(),
-            count: 1,
-            start,
-            end: clock::now(),
-        };
+    pub(super) fn lose(&self, class: LossClass, start: u64) {
         self.feed
-            .send_items(class, vec![Item::Loss(Box::new(loss))]);
+            .send_loss(Loss::new(class, 1, start..clock::now()));
     }
 }

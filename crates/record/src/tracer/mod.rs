@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use gputrace_correlate::Setup;
 use gputrace_ebpf::tally::Class;
-use gputrace_trace::{End, Item, Loss, Session, Sink};
+use gputrace_trace::{End, Loss, LossClass, Session, Sink, SourceName};
 use nix::time::ClockId;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
@@ -84,7 +84,7 @@ impl Prepared {
             sources: self
                 .running
                 .iter()
-                .map(|(source, _)| source.name.to_owned())
+                .map(|(source, _)| source.name.into())
                 .collect(),
             sample_hz: self.sample_hz,
             sample_cycles: self
@@ -114,7 +114,7 @@ impl Prepared {
                 .iter()
                 .filter_map(|driver| Some(driver.ioctls?(&self.devices)))
                 .collect(),
-            sched: self.is_running("sched"),
+            sched: self.is_running(SourceName::Sched),
             arguments: self.settings.arguments,
             frame_every: self.settings.frame_every,
             counters: std::mem::take(&mut self.counters),
@@ -137,7 +137,7 @@ impl Prepared {
                 let _alive = alive;
                 pipeline.run(session, inbox)
             })?;
-        let bystanders = self.settings.sched == Sched::All && self.is_running("sched");
+        let bystanders = self.settings.sched == Sched::All && self.is_running(SourceName::Sched);
         adopt::adopt(&self, &snapshot, target, start, bystanders)?;
         Ok(Tracer {
             prepared: self,
@@ -179,7 +179,7 @@ impl Tracer {
         if new.is_empty() {
             return Ok(());
         }
-        self.prepared.lose("new processes", since);
+        self.prepared.lose(LossClass::NewProcesses, since);
         adopt::adopt(
             &self.prepared,
             &self.prepared.feed.producer(),
@@ -212,15 +212,8 @@ impl Tracer {
 
         let count = prepared.programs.skipped_runs();
         if count > 0 {
-            let loss = Loss {
-                class: "skipped hooks".into(),
-                count,
-                start: self.start,
-                end: time,
-            };
-            prepared
-                .feed
-                .send_items("skipped hooks", vec![Item::Loss(Box::new(loss))]);
+            let loss = Loss::new(LossClass::SkippedHooks, count, self.start..time);
+            prepared.feed.send_loss(loss);
         }
         prepared.feed.finish(End {
             time,

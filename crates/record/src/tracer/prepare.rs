@@ -9,6 +9,7 @@ use bytemuck::Zeroable;
 use gputrace_counters::Selection;
 use gputrace_ebpf::config::{Config, call_graph};
 use gputrace_stacks::Files;
+use gputrace_trace::SourceName;
 use nix::errno::Errno;
 
 use crate::devices::{self, Device};
@@ -119,7 +120,7 @@ impl Prepared {
                 )?,
             }
         }
-        let has_blocks = (running.iter()).any(|(source, _)| source.name == "blocking");
+        let has_blocks = (running.iter()).any(|(source, _)| source.is(&SourceName::Blocking));
         let census = match has_blocks {
             true => Census::load(&mut programs)?,
             false => Census::default(),
@@ -141,15 +142,15 @@ impl Prepared {
         })
     }
 
-    pub fn is_running(&self, name: &str) -> bool {
-        self.running.iter().any(|(source, _)| source.name == name)
+    pub fn is_running(&self, name: SourceName) -> bool {
+        self.running.iter().any(|(source, _)| source.is(&name))
     }
 
     /// The drivers whose source tells a program's jobs from the driver's own.
     pub fn marking_drivers(&self) -> Vec<&'static str> {
-        let marking = DRIVERS
-            .iter()
-            .filter(|driver| driver.marks_user_jobs && self.is_running(driver.sources[0].name));
+        let marking = DRIVERS.iter().filter(|driver| {
+            driver.marks_user_jobs && self.is_running(driver.sources[0].name.into())
+        });
         marking.map(|driver| driver.name).collect()
     }
 

@@ -10,6 +10,7 @@ use super::private::{without_arguments, without_kernel_addresses};
 use crate::perfetto::framing::{PACKET, decode};
 use crate::perfetto::wire::{self, Value, Value::*, decode_varint, encode_varint, put, rewrite};
 use crate::perfetto::{drop_unasked_arguments, metadata};
+use crate::{JobKey, TimeKey};
 
 pub const CHROME_EVENTS: u32 = 5;
 pub const CLOCK_SNAPSHOT: u32 = 6;
@@ -158,10 +159,11 @@ impl<'a> Mover<'a> {
             self.offsets.clear();
         }
         for entry in wire::messages(interned, ARGUMENT_NAMES) {
-            let offset = match wire::messages(entry, 2).next().unwrap_or_default() {
-                b"submitted_ns" | b"handed_ns" | b"ready_ns" | b"job_start_ns" => self.shift,
-                b"job" | b"depends_on" | b"behind" => (self.machine * JOBS_PER_HOST) as i64,
-                _ => continue,
+            let name = String::from_utf8_lossy(wire::messages(entry, 2).next().unwrap_or_default());
+            let offset = match (TimeKey::from(&*name), JobKey::from(&*name)) {
+                (TimeKey::Other(_), JobKey::Other(_)) => continue,
+                (TimeKey::Other(_), _) => (self.machine * JOBS_PER_HOST) as i64,
+                _ => self.shift,
             };
             (self.offsets).extend(wire::varint(entry, 1).map(|id| (id, offset)));
         }
@@ -311,10 +313,11 @@ impl<'a> Mover<'a> {
         })
     }
 
-    /// A job's times and ids are the only unsigned arguments with these names.
+    /// Moves a time or a job's id. A span's integers are signed.
     fn argument(&self, argument: &[u8], out: &mut Vec<u8>) -> Result<()> {
         const NAME_ID: u32 = 1;
         const UNSIGNED: u32 = 3;
+        const SIGNED: u32 = 4;
         let Some(&offset) =
             wire::varint(argument, NAME_ID).and_then(|name| self.offsets.get(&name))
         else {
@@ -323,7 +326,7 @@ impl<'a> Mover<'a> {
         };
         rewrite(ARGUMENT, argument, out, |number, value, out| {
             match (number, value) {
-                (UNSIGNED, Varint(own)) => {
+                (UNSIGNED | SIGNED, Varint(own)) => {
                     put(number, Varint(own.saturating_add_signed(offset)), out)
                 }
                 _ => put(number, value, out),

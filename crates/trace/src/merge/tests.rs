@@ -18,7 +18,7 @@ fn recording(booted: u64, later: u64, first_job: u64, switches: &[u64]) -> Vec<I
         thread: ThreadId { pid: 7, tid: 7 },
         start: 1200 + later,
         end: 1300 + later,
-        job: Some(first_job),
+        job: Some(crate::JobId(first_job)),
         waiter: Some(Waiter {
             number: 1,
             job_start: 1100 + later,

@@ -63,7 +63,7 @@ fn cut() -> impl Strategy<Value = Cut> {
 
 fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
     let reference =
-        || of((any::<u64>(), of(any::<u32>())).prop_map(|(id, pid)| JobRef { id, pid }));
+        || of((any::<u64>(), of(any::<u32>())).prop_map(|(id, pid)| JobRef { id: JobId(id), pid }));
     let timing =
         proptest::sample::select(&[Timing::Measured, Timing::Estimated, Timing::UpperBound][..]);
     let times = (
@@ -91,7 +91,7 @@ fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
         });
         let (fence, end) = (Fence { context, seqno }, start + length);
         Box::new(Job {
-            id,
+            id: JobId(id),
             engine,
             name,
             fence,
@@ -199,7 +199,7 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
         }),
         (thread(), of(stack()), of(stack())).prop_map(move |(thread, stack, origin)| {
             Item::Submission(Box::new(Submission {
-                job: step,
+                job: JobId(step),
                 thread,
                 start,
                 end,
@@ -225,7 +225,7 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                     thread,
                     start,
                     end,
-                    job,
+                    job: job.map(JobId),
                     waiter,
                     cut,
                     stack,
@@ -241,11 +241,15 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
             .prop_map(move |(owner, category, name, arguments, stack)| {
                 Item::Span(Box::new(Span {
                     owner,
-                    category,
+                    category: category.into(),
                     name,
                     start,
                     end,
-                    arguments,
+                    arguments: Vec::from_iter(
+                        arguments
+                            .into_iter()
+                            .map(|(key, value)| (key.into(), value)),
+                    ),
                     stack,
                 }))
             }),
@@ -256,12 +260,8 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                 value,
             })
         }),
-        (text(), any::<u64>()).prop_map(move |(class, count)| Item::Loss(Box::new(Loss {
-            class,
-            count,
-            start,
-            end
-        }))),
+        (text().prop_map(Into::into), any::<u64>())
+            .prop_map(move |(class, count)| Item::Loss(Loss::new(class, count, start..end))),
     ]
 }
 

@@ -1,11 +1,6 @@
-//! Frames, flips and vblanks. They are [`Span`]s; this is how they are written and read.
+//! Frames, which are stored as [`Span`]s.
 
-use super::{Owner, Span, Text, ThreadId, Value};
-
-/// From a flip's request to its completion, on the device. Arguments: `pid`, `crtc`, `sequence`.
-pub const FLIP: &str = "display.flip";
-/// An instant. Arguments: `crtc`, `sequence`.
-pub const VBLANK: &str = "display.vblank";
+use super::{Category, FrameApi, Key, Owner, Span, ThreadId};
 
 /// A frame: the time from one present of a process to its next.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,37 +11,24 @@ pub struct Presented {
     pub index: u64,
     pub start: u64,
     pub end: u64,
-    /// `egl`, `glx`, `vulkan`, `kms`, [`Self::MARK`] or [`Self::TIMER`].
-    pub api: Text,
+    pub api: FrameApi,
     /// Its start was not seen, so its length means nothing.
     pub cut: bool,
 }
 
 impl Presented {
-    pub const CATEGORY: &str = "frame";
-    /// The API of the frames that `--frame-every` makes.
-    pub const TIMER: &str = "timer";
-
-    /// The API of the frames that a program marks itself.
-    pub const MARK: &str = "sdk";
-
     pub fn of(span: &Span) -> Option<Self> {
-        let (&Owner::Process(pid), Self::CATEGORY) = (&span.owner, &*span.category) else {
+        let (&Owner::Process(pid), Category::Frame) = (&span.owner, &span.category) else {
             return None;
         };
+        let tid = span.integer(Key::Tid).map_or(pid, |tid| tid as u32);
         Some(Self {
-            thread: ThreadId {
-                pid,
-                tid: span.integer("tid").map_or(pid, |tid| tid as u32),
-            },
-            index: span.integer("index")? as u64,
+            thread: ThreadId { pid, tid },
+            index: span.integer(Key::Index)? as u64,
             start: span.start,
             end: span.end,
-            api: match span.argument("api") {
-                Some(Value::Text(api)) => api.clone(),
-                _ => Text::default(),
-            },
-            cut: span.argument("cut") == Some(&Value::Flag(true)),
+            api: span.text(Key::Api).map_or("", |api| api).into(),
+            cut: span.is_cut(),
         })
     }
 
@@ -55,34 +37,12 @@ impl Presented {
     }
 
     pub fn into_span(self) -> Box<Span> {
-        let mut arguments = vec![
-            ("index".into(), Value::Integer(self.index as i64)),
-            ("tid".into(), Value::Integer(self.thread.tid.into())),
-            ("api".into(), Value::Text(self.api)),
-        ];
-        arguments.extend(self.cut.then(|| ("cut".into(), Value::Flag(true))));
-        Box::new(Span {
-            owner: Owner::Process(self.thread.pid),
-            category: Self::CATEGORY.into(),
-            name: Self::CATEGORY.into(),
-            start: self.start,
-            end: self.end,
-            arguments,
-            stack: None,
-        })
-    }
-}
-
-impl Span {
-    pub fn argument(&self, name: &str) -> Option<&Value> {
-        let found = self.arguments.iter().find(|(key, _)| &**key == name);
-        found.map(|(_, value)| value)
-    }
-
-    pub fn integer(&self, name: &str) -> Option<i64> {
-        match self.argument(name)? {
-            Value::Integer(number) => Some(*number),
-            _ => None,
-        }
+        let owner = Owner::Process(self.thread.pid);
+        let mut span = Span::new(owner, Category::Frame, "frame", self.start..self.end);
+        span.set_integer(Key::Index, self.index as i64);
+        span.set_integer(Key::Tid, self.thread.tid);
+        span.set_text(Key::Api, self.api.name());
+        span.set_cut(self.cut);
+        Box::new(span)
     }
 }

@@ -32,7 +32,8 @@ pub struct Fence {
 }
 
 /// Counts from 1 in each recording.
-pub type JobId = u64;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JobRef {

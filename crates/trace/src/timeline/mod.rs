@@ -6,27 +6,28 @@
 
 mod frame;
 mod gpu;
+mod names;
 mod preemptions;
 mod runs;
-pub mod scope;
+mod span;
 mod stack;
 mod unfinished;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-pub use frame::{FLIP, Presented, VBLANK};
+pub use frame::Presented;
 pub use gpu::{
     Cut, Device, Engine, Fence, Imported, Job, JobId, JobRef, Submission, Timing, Wait, Waiter,
     WorkKind, bus_id,
 };
+pub use names::*;
 pub use preemptions::Preemptions;
 pub use runs::{Run, Runs};
+pub use span::{Span, Value};
 pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
 pub use unfinished::{Identity, Unfinished};
-
-/// The sources that give GPU jobs.
-pub const JOB_SOURCES: [&str; 5] = ["drm-sched", "amdgpu", "i915", "xe", "virtio-gpu"];
 
 /// Shared, immutable text.
 pub type Text = Arc<str>;
@@ -120,7 +121,7 @@ pub struct Session {
     pub target: String,
     /// Whether the user asked to keep command-line arguments.
     pub arguments: bool,
-    pub sources: Vec<String>,
+    pub sources: Vec<SourceName>,
     /// Zero without CPU samples. On cycles, it is the rate at the processor's highest clock.
     pub sample_hz: u64,
     /// The cycles between samples, unless they are even in time. Such samples stand for no time.
@@ -267,7 +268,7 @@ pub struct ShortBlocks {
 
 impl ShortBlocks {
     /// The part of the sum that falls within `time`, if the blocks were evenly spread.
-    pub fn ns_within(&self, time: &std::ops::Range<u64>) -> u64 {
+    pub fn ns_within(&self, time: &Range<u64>) -> u64 {
         let length = u128::from(self.end.saturating_sub(self.start).max(1));
         let before = |time: u64| {
             let passed = time.min(self.end).saturating_sub(self.start);
@@ -286,45 +287,16 @@ pub enum Owner {
     Thread(ThreadId),
 }
 
-/// Any other slice: a memory move, a fault, a marker. On a thread, spans must nest, unless they are
-/// of a category in [`scope::NESTING`], which has a track of its own.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Span {
-    pub owner: Owner,
-    pub category: Text,
-    pub name: Text,
-    pub start: u64,
-    pub end: u64,
-    pub arguments: Vec<(Text, Value)>,
-    pub stack: Option<Stack>,
-}
-
-impl Span {
-    /// A text argument that puts the span on a row of that name, where it need not nest.
-    pub const ROW: &str = "row";
-
-    pub fn row(&self) -> Option<&Text> {
-        self.arguments.iter().find_map(|argument| match argument {
-            (name, Value::Text(row)) if &**name == Self::ROW => Some(row),
-            _ => None,
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Flag(bool),
-    Integer(i64),
-    Number(f64),
-    Address(u64),
-    Text(Text),
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CounterTrack {
     pub owner: Owner,
     pub name: Text,
     pub unit: Text,
+}
+
+impl CounterTrack {
+    /// Ends the name of the track that holds another's limit.
+    pub const LIMIT_SUFFIX: &str = " [limit]";
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -337,10 +309,21 @@ pub struct Counter {
 /// Events of one class that were lost somewhere between two times.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loss {
-    pub class: Text,
+    pub class: LossClass,
     pub count: u64,
     pub start: u64,
     pub end: u64,
+}
+
+impl Loss {
+    pub fn new(class: LossClass, count: u64, time: Range<u64>) -> Box<Self> {
+        Box::new(Self {
+            class,
+            count,
+            start: time.start.min(time.end),
+            end: time.end,
+        })
+    }
 }
 
 /// Keeps the items in memory.

@@ -12,7 +12,7 @@ use gputrace_record::kernel::privileges;
 use gputrace_record::sources::{Role, Sched, Settings};
 use gputrace_record::tracer::{Prepared, Target};
 use gputrace_trace::text::printable;
-use gputrace_trace::{Item, Sink};
+use gputrace_trace::{Item, Sink, SourceName};
 use serde::Serialize;
 
 use crate::cli::say;
@@ -64,7 +64,7 @@ impl SelfTest {
         };
         settings.counters.counter_interval = READING_INTERVAL;
         let prepared = Prepared::with(&settings, |source| {
-            matches!(source.role, Role::Required | Role::Jobs) || source.name == "sensors"
+            matches!(source.role, Role::Required | Role::Jobs) || source.is(&SourceName::Sensors)
         })?;
         ensure!(!prepared.devices.is_empty(), "there is no GPU to test");
         let (sender, snapshots) = mpsc::channel();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gputrace_trace::{Item, Owner, Presented, Runs, Span, Stack, Text};
+use gputrace_trace::{Category, Item, Owner, Runs, Span, Stack, Text};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -113,10 +113,10 @@ impl Timeline {
                 (Kind::Job, lane, pid, label, job.start..job.end)
             }
             Item::Loss(loss) => {
-                let (lane, label) = (self.text("lost events"), self.text(&loss.class));
+                let (lane, label) = (self.text("lost events"), self.text(loss.class.name()));
                 (Kind::Span, lane, 0, label, loss.start..loss.end)
             }
-            Item::Span(span) if &*span.category != Presented::CATEGORY => self.span(span),
+            Item::Span(span) if span.category != Category::Frame => self.span(span),
             _ => return None,
         };
         Some(Slice {
@@ -134,7 +134,7 @@ impl Timeline {
             Owner::Process(pid) => (Kind::Span, pid),
             _ => (Kind::Span, 0),
         };
-        let (lane, label) = (self.text(&span.category), self.text(&span.name));
+        let (lane, label) = (self.text(span.category.name()), self.text(&span.name));
         (kind, lane, owner, label, span.start..span.end)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gputrace_trace::Text;
+use gputrace_trace::{Category, Text};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -57,8 +57,9 @@ pub struct PerFrame {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    pub kind: &'static str,
+pub struct Label {
+    /// `None` for a scope that is on no stack.
+    pub kind: Option<Category>,
     pub group: Option<Text>,
     /// `None` for the group as a whole.
     pub name: Option<Text>,
@@ -119,13 +120,13 @@ impl Sums {
     }
 }
 
-pub type Rows = FxHashMap<Arc<Key>, Sums>;
+pub type Rows = FxHashMap<Arc<Label>, Sums>;
 
 /// One process's rows, over any number of frames.
 #[derive(Default)]
 pub struct Tally {
     frames: u64,
-    rows: FxHashMap<Arc<Key>, Row>,
+    rows: FxHashMap<Arc<Label>, Row>,
 }
 
 #[derive(Default)]
@@ -156,22 +157,22 @@ impl Tally {
         }
     }
 
-    pub fn add_outside_frames(&mut self, key: &Arc<Key>, sums: &Sums) {
+    pub fn add_outside_frames(&mut self, key: &Arc<Label>, sums: &Sums) {
         self.rows.entry(key.clone()).or_default().all.add(sums);
     }
 
     /// The rows lack their process, category and colour.
-    pub fn finish(self, jobs_recorded: bool) -> impl Iterator<Item = (Arc<Key>, Scope)> {
+    pub fn finish(self, jobs_recorded: bool) -> impl Iterator<Item = (Arc<Label>, Scope)> {
         let frames = self.frames;
         self.rows.into_iter().map(move |(key, row)| {
             let [total_ns, cpu_ns, runnable_ns, blocked_ns, gpu_ns] = row.all.times.0;
             let state = |ns| (cpu_ns | runnable_ns | blocked_ns != 0).then_some(ns);
-            let is_on_thread = !matches!(key.kind, super::SPAN | super::GPU_SCOPE);
+            let is_on_thread = !matches!(key.kind, None | Some(Category::GpuScope));
             let timed_calls = row.all.calls - row.all.untimed_calls;
             let is_timed = timed_calls > 0 || total_ns > 0;
             let counts = row.all.counts.iter();
             let scope = Scope {
-                kind: key.kind.into(),
+                kind: key.kind.as_ref().map_or("span", Category::name).into(),
                 group: key.group.as_deref().map(Into::into),
                 name: key.name.as_deref().map(Into::into),
                 calls: row.all.calls,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::figures::{Key, Rows, Sums, Tally, Times};
+use super::figures::{Label, Rows, Sums, Tally, Times};
 
 /// A frame that was late comes seconds after its calls, with its explanation.
 const MAX_UNPLACED: usize = 1 << 18;
@@ -14,14 +14,14 @@ const MAX_KEPT_ROWS: usize = 1 << 20;
 
 pub struct Call {
     pub middle: u64,
-    pub key: Arc<Key>,
+    pub key: Arc<Label>,
     pub sums: Sums,
     /// With the part of its times that no other call of the group has.
-    pub group: Option<(Arc<Key>, Times)>,
+    pub group: Option<(Arc<Label>, Times)>,
 }
 
 impl Call {
-    fn each_row(mut self, mut add: impl FnMut(&Arc<Key>, &Sums)) {
+    fn each_row(mut self, mut add: impl FnMut(&Arc<Label>, &Sums)) {
         add(&self.key, &self.sums);
         if let Some((group, times)) = &self.group {
             self.sums.times = *times;

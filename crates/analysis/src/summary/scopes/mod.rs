@@ -11,18 +11,15 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gputrace_trace::scope::{self, GPU_SCOPE, NESTING};
-use gputrace_trace::{Exit, Identity, Item, Owner, Presented, Span, Text, Value};
+use gputrace_trace::{Category, Exit, Identity, Item, Key, Owner, Presented, Span, Text, Value};
 use rustc_hash::FxHashMap;
 
-use self::figures::{Key, Sums, Times};
+use self::figures::{Label, Sums, Times};
 pub use self::figures::{PerFrame, Scope};
 use self::{activity::Activity, covered::Covered, frames::Call, frames::Framed};
 use super::series::owner_pid;
 use super::{Known, OTHERS, Options, Snapshot, name_or_unknown, tasks::Tasks};
 
-/// The kind of a scope that is on no thread's stack.
-const SPAN: &str = "span";
 /// In a file, whatever bears on a call comes within this time of it.
 const LAG_NS: u64 = 15_000_000_000;
 /// A scope around a frame mark ends within this time of it.
@@ -37,15 +34,15 @@ const MAX_PROCESSES: usize = 1 << 12;
 const MAX_COVERED: usize = 1 << 21;
 
 struct Name {
-    key: Arc<Key>,
-    group: Option<Arc<Key>>,
+    key: Arc<Label>,
+    group: Option<Arc<Label>>,
     category: Option<Text>,
     color: Option<Text>,
     is_excluded: bool,
 }
 
 /// Where calls nest: a process, a thread or a GPU queue in it, and a kind.
-type StackId = (u32, Result<u32, Text>, &'static str);
+type StackId = (u32, Result<u32, Text>, Option<Category>);
 
 struct Waiting {
     span: Range<u64>,
@@ -63,8 +60,8 @@ struct Waiting {
 struct Stack {
     all: Covered<16384>,
     excluded: Covered<4096>,
-    groups: FxHashMap<Arc<Key>, Covered<16384>>,
-    names: FxHashMap<Arc<Key>, Covered<256>>,
+    groups: FxHashMap<Arc<Label>, Covered<16384>>,
+    names: FxHashMap<Arc<Label>, Covered<256>>,
 }
 
 #[derive(Default)]
@@ -73,7 +70,7 @@ pub struct Scopes {
     /// A file's window, or `None` for intervals.
     window: Option<Range<u64>>,
     last_frames: Option<usize>,
-    names: FxHashMap<Key, Arc<Name>>,
+    names: FxHashMap<Label, Arc<Name>>,
     waiting: Vec<Waiting>,
     stacks: FxHashMap<StackId, Stack>,
     processes: FxHashMap<u32, (Option<Text>, Framed)>,
@@ -114,9 +111,9 @@ impl Scopes {
         let Some(pid) = owner_pid(&span.owner) else {
             return;
         };
-        if let Some(&kind) = NESTING.iter().find(|&&kind| kind == &*span.category) {
+        if span.category.nests() {
             if self.process(pid, tasks).is_some() {
-                self.call(pid, kind, span);
+                self.call(pid, span);
             }
         } else if let Some(frame) = Presented::of(span).filter(|frame| !frame.cut)
             && (self.window.as_ref()).is_none_or(|w| w.start <= frame.start && frame.end < w.end)
@@ -143,21 +140,21 @@ impl Scopes {
         fits.then(|| &mut self.processes.entry(pid).or_insert_with(new).1)
     }
 
-    fn call(&mut self, pid: u32, kind: &'static str, span: &Span) {
-        let (kind, place) = match (&span.owner, span.row()) {
-            (Owner::Thread(thread), None) => (kind, Ok(thread.tid)),
-            (_, row) => (
-                if kind == GPU_SCOPE { kind } else { SPAN },
-                Err(row.cloned().unwrap_or_default()),
-            ),
+    fn call(&mut self, pid: u32, span: &Span) {
+        let place = match (&span.owner, span.row()) {
+            (Owner::Thread(thread), None) => Ok(thread.tid),
+            (_, row) => Err(row.cloned().unwrap_or_default()),
         };
+        let kind =
+            Some(span.category.clone()).filter(|kind| place.is_ok() || *kind == Category::GpuScope);
         if let Ok(tid) = place {
             self.activity.follow(tid);
         }
         let counts = span.arguments.iter().filter_map(|argument| match argument {
-            (name, Value::Integer(amount)) => {
-                Some((name.strip_prefix(scope::COUNT_PREFIX)?.into(), *amount))
-            }
+            (name, Value::Integer(amount)) => Some((
+                name.name().strip_prefix(Span::COUNT_PREFIX)?.into(),
+                *amount,
+            )),
             _ => None,
         });
         let name = self.name(kind, span);
@@ -169,15 +166,15 @@ impl Scopes {
             pid,
             place,
             name,
-            cut: span.argument("cut").is_some(),
+            cut: span.is_cut(),
             counts: counts.collect(),
         });
     }
 
-    fn name(&mut self, kind: &'static str, span: &Span) -> Arc<Name> {
-        let mut key = Key {
+    fn name(&mut self, kind: Option<Category>, span: &Span) -> Arc<Name> {
+        let mut key = Label {
             kind,
-            group: span.text(scope::GROUP).cloned(),
+            group: span.text(Key::Group).cloned(),
             name: Some(span.name.clone()),
         };
         if self.names.len() >= MAX_NAMES && !self.names.contains_key(&key) {
@@ -185,16 +182,16 @@ impl Scopes {
             key.group.take_if(|_| self.names.len() >= 2 * MAX_NAMES);
         }
         let name = self.names.entry(key).or_insert_with_key(|key| {
-            let whole = Key {
+            let whole = Label {
                 name: None,
                 ..key.clone()
             };
             Arc::new(Name {
                 key: Arc::new(key.clone()),
                 group: key.group.is_some().then(|| Arc::new(whole)),
-                category: span.text(scope::CATEGORY).cloned(),
-                color: span.text(scope::COLOR).cloned(),
-                is_excluded: span.argument(scope::EXCLUDED).is_some(),
+                category: span.text(Key::GroupCategory).cloned(),
+                color: span.text(Key::Color).cloned(),
+                is_excluded: span.argument(Key::Excluded).is_some(),
             })
         });
         name.clone()
@@ -251,10 +248,13 @@ impl Scopes {
         let Waiting { span, name, .. } = call;
         let wall = Times::wall(span.end - span.start);
         let (mut own, mut of_group, mut exclusive) = (wall, wall, wall);
-        if name.key.kind != SPAN {
+        if name.key.kind.is_some() {
             let times =
                 (call.place.as_ref()).map_or(wall, |&tid| self.activity.measure(tid, &span));
-            let stack = (self.stacks.entry((call.pid, call.place, name.key.kind))).or_default();
+            let stack = (self
+                .stacks
+                .entry((call.pid, call.place, name.key.kind.clone())))
+            .or_default();
             let times = match name.is_excluded {
                 true => stack.excluded.add(span.clone(), times),
                 false => times.minus(stack.excluded.since(span.start)),

@@ -1,6 +1,6 @@
 use gputrace_testing::seeded;
 use gputrace_trace::{
-    Cut, Engine, Item, Job, Stack as CallStack, Submission, Switch, ThreadId, Timing, Waker, Wakeup,
+    Cut, Engine, FrameApi, Item, Job, Submission, Switch, ThreadId, Timing, Waker, Wakeup,
 };
 use proptest::prelude::*;
 
@@ -18,7 +18,7 @@ fn call(category: &str, group: &str, name: &str, span: Range<u64>) -> Item {
         name: name.into(),
         start: span.start,
         end: span.end,
-        arguments: vec![(scope::GROUP.into(), Value::Text(group.into()))],
+        arguments: vec![(Key::Group, Value::Text(group.into()))],
         stack: None,
     }))
 }
@@ -29,7 +29,7 @@ fn frame(span: Range<u64>) -> Item {
         index: 0,
         start: span.start,
         end: span.end,
-        api: Presented::MARK.into(),
+        api: FrameApi::Sdk,
         cut: false,
     };
     Item::Span(frame.into_span())
@@ -58,7 +58,7 @@ fn wakeup(time: u64, tid: u32, waker: Waker) -> Item {
 
 fn job(id: u64, thread: ThreadId, submitted: u64, ran: Range<u64>) -> Item {
     Item::Job(Box::new(Job {
-        id,
+        id: gputrace_trace::JobId(id),
         engine: Arc::new(Engine {
             device: Arc::default(),
             name: "gfx".into(),
@@ -98,12 +98,12 @@ fn row<'a>(snapshot: &'a Snapshot, name: &str) -> &'a Scope {
 #[test]
 fn a_scope_has_its_threads_states_and_the_jobs_submitted_in_it() {
     let handed_off = Submission {
-        job: 2,
+        job: gputrace_trace::JobId(2),
         thread: HELPER,
         start: 125,
         end: 130,
         stack: None,
-        origin: Some(CallStack::new(Vec::new())),
+        origin: Some(gputrace_trace::Stack::new(Vec::new())),
     };
     let snapshot = summarise(
         None,
@@ -242,7 +242,7 @@ proptest! {
             } else if let Some((name, start)) = stack.pop() {
                 let Item::Span(mut span) = call("scope", "g", NAMES.get(name).unwrap_or(&"x"), start..time) else { unreachable!() };
                 if name == EXCLUDED {
-                    span.arguments = vec![(scope::EXCLUDED.into(), Value::Flag(true))];
+                    span.arguments = vec![(Key::Excluded, Value::Flag(true))];
                 }
                 items.push(Item::Span(span));
             }
@@ -265,7 +265,7 @@ proptest! {
 fn a_scope_that_outlasts_intervals_has_its_time_in_each_and_counts_once() {
     let mut summary = Summary::every(1000 * MS, Options::default());
     summary.add(&Item::Session(Box::default()));
-    let load = |end| call(scope::SCOPE, "game", "load", 400 * MS..end * MS);
+    let load = |end| call("scope", "game", "load", 400 * MS..end * MS);
     let mut shown = Vec::new();
     for now in (100..5000).step_by(100) {
         // The process presents, and its last frame does not end.

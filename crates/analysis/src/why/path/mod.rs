@@ -37,7 +37,7 @@ pub fn of_frame(history: &History, frame: &Presented) -> Breakdown {
     for (piece, lost) in split(frame.start..frame.end, losses) {
         match lost {
             Some(class) => {
-                let reason = format!("the recording lost events of the class {class}");
+                let reason = format!("the recording lost events of the class {}", class.name());
                 out.add(Blame::unknown(&reason), length(&piece), None);
             }
             None => walk.thread(frame.thread.tid, piece, &mut out),

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use gputrace_testing::seeded;
 use gputrace_trace::{
-    Block, Counter, CounterTrack, Device, End, Engine, FLIP, Frame, Job, Loss, Module, Owner,
-    Process, Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Timing,
-    VBLANK, Value, Wait, Waker, Wakeup,
+    Block, Counter, CounterTrack, Device, End, Engine, Frame, Job, Loss, Module, Owner, Process,
+    Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Timing, Value, Wait,
+    Waker, Wakeup,
 };
 use proptest::prelude::*;
 
@@ -207,12 +207,9 @@ fn what_was_lost_or_never_recorded_is_unknown() {
     let lossy = |replay: &mut Replay| {
         let start = replay.now;
         replay.run(20, "main update");
-        replay.items.push(Item::Loss(Box::new(Loss {
-            class: "sched".into(),
-            count: 9,
-            start,
-            end: replay.now,
-        })));
+        replay
+            .items
+            .push(Item::Loss(Loss::new("sched".into(), 9, start..replay.now)));
         replay.draw_normally();
     };
     let sentence = "36.0 ms (usually 16.0). 20.0 ms of the excess is unexplained: the recording lost events of the class sched";

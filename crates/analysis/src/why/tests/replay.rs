@@ -83,7 +83,7 @@ impl Replay {
         self.jobs += 1;
         let thread = ThreadId { pid, tid: pid };
         self.items.push(Item::Submission(Box::new(Submission {
-            job: self.jobs,
+            job: gputrace_trace::JobId(self.jobs),
             thread,
             start: self.now,
             end: self.now,
@@ -91,7 +91,7 @@ impl Replay {
             origin: None,
         })));
         let mut job = Job {
-            id: self.jobs,
+            id: gputrace_trace::JobId(self.jobs),
             engine: Arc::new(Engine {
                 device: self.device.clone(),
                 name: engine.into(),
@@ -218,13 +218,13 @@ impl Replay {
         self.block(16 * refreshes - work_ms, "main eglSwapBuffers k:do_poll");
         for time in (1..=refreshes).map(|refresh| start + refresh * 16 * MS) {
             self.span(
-                VBLANK,
+                "display.vblank",
                 "vblank",
                 time,
                 &[("crtc", 1), ("sequence", (time / MS / 16) as i64)],
             );
         }
-        self.span(FLIP, "flip", self.now, &[]);
+        self.span("display.flip", "flip", self.now, &[]);
     }
 
     pub fn around(normal: impl Fn(&mut Self), odd: impl FnOnce(&mut Self)) -> Vec<Item> {

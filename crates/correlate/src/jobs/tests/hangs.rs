@@ -26,7 +26,7 @@ fn timeouts(correlators: &Correlators) -> Vec<Vec<(String, Value)>> {
             let owned = span
                 .arguments
                 .iter()
-                .map(|(name, value)| (name.to_string(), value.clone()));
+                .map(|(name, value)| (name.name().to_owned(), value.clone()));
             Some(owned.collect())
         }
         _ => None,

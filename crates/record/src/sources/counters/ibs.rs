@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputrace_counters::ibs::{Sample, Unit};
-use gputrace_trace::Loss;
+use gputrace_trace::{Loss, LossClass};
 use nix::time::ClockId;
 use perf_event_open_sys::bindings as sys;
 
@@ -41,7 +41,6 @@ const PERIODS: std::ops::RangeInclusive<u64> = 4096..=1 << 40;
 const PERIOD_STEP: u64 = 16;
 const RING_PAGES: usize = 128;
 const TICK: Duration = Duration::from_millis(50);
-const LOSS_CLASS: &str = "IBS samples";
 
 struct Request {
     unit: Unit,
@@ -167,7 +166,7 @@ impl Running for Ibs {
                         sample.time_ns += suspended_ns;
                     }
                 }
-                producer.send_or_lose(LOSS_CLASS, events, now);
+                producer.send_or_lose(LossClass::IbsSamples, events, now);
                 previous = now;
                 if !running {
                     return Ok(statistics);
@@ -228,12 +227,11 @@ impl Statistics {
             sys::PERF_RECORD_LOST => {
                 let count = u64::from_ne_bytes(*record.body.last_chunk()?);
                 self.lost += count;
-                Some(Event::Loss(Box::new(Loss {
-                    class: LOSS_CLASS.into(),
+                Some(Event::Loss(Loss::new(
+                    LossClass::IbsSamples,
                     count,
-                    start: span.start,
-                    end: span.end,
-                })))
+                    span.start..span.end,
+                )))
             }
             kind => {
                 self.throttled += u64::from(kind == sys::PERF_RECORD_THROTTLE);

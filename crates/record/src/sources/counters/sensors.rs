@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gputrace_counters::SampleType;
 use gputrace_counters::oa::report::Statistics;
-use gputrace_trace::{Item, Loss, Owner};
+use gputrace_trace::{Item, Loss, LossClass, Owner};
 
 use crate::kernel::{Unavailable, clock};
 use crate::pipeline::Feed;
@@ -174,22 +174,17 @@ impl Poller {
         let statistics = self.sampler.oa_statistics;
         for (class, count) in [
             (
-                "OA reports",
+                LossClass::OaReports,
                 statistics.reports_lost - self.reported.reports_lost,
             ),
-            ("OA buffers", statistics.gaps - self.reported.gaps),
+            (LossClass::OaBuffers, statistics.gaps - self.reported.gaps),
         ] {
             if count > 0 {
-                items.push(Item::Loss(Box::new(Loss {
-                    class: class.into(),
-                    count,
-                    start: self.previous_ns,
-                    end: now,
-                })));
+                items.push(Item::Loss(Loss::new(class, count, self.previous_ns..now)));
             }
         }
         (self.reported, self.previous_ns) = (statistics, now);
-        self.feed.send_items("counter values", items);
+        self.feed.send_items(LossClass::CounterValues, items);
 
         let problems = self
             .sampler

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use gputrace_stacks::{Change, Inode, Mapping};
-use gputrace_trace::{Loss, ThreadId};
+use gputrace_trace::{Loss, LossClass, ThreadId};
 use perf_event_open_sys::bindings as sys;
 
 use crate::event::Event;
@@ -70,7 +70,7 @@ pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Res
             changes
                 .into_iter()
                 .for_each(|change| files.watchers.tell(change));
-            producer.send_or_lose("mappings", events, now);
+            producer.send_or_lose(LossClass::Mappings, events, now);
             previous = now;
             if !running {
                 return Ok(());
@@ -143,12 +143,11 @@ fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {
         }
         sys::PERF_RECORD_LOST => {
             let count = u64::from_ne_bytes(*body.last_chunk()?);
-            Some(Event::Loss(Box::new(Loss {
-                class: "mappings".into(),
+            Some(Event::Loss(Loss::new(
+                LossClass::Mappings,
                 count,
-                start: previous_drain.min(time),
-                end: time,
-            })))
+                previous_drain..time,
+            )))
         }
         _ => None,
     }

@@ -18,6 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gputrace_correlate::{Subject, Unwatched};
 use gputrace_stacks::Change;
+use gputrace_trace::LossClass;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 pub use self::parse::parse_untrusted;
@@ -37,7 +38,7 @@ pub const SOURCE: Source = Source {
 
 /// Holds a tracer's process id. A program that starts with it waits for that tracer to attach.
 pub const TRACER_VARIABLE: &str = "GPUTRACE_TRACER";
-const LOSS_CLASS: &str = "scopes";
+
 const TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_secs(60);
 const MAX_REGIONS: usize = 256;
@@ -235,6 +236,6 @@ impl Reader {
             events.extend(region.tend(time, has_ended, is_last, &self.switches));
             !has_ended
         });
-        producer.send_or_lose(LOSS_CLASS, events, time);
+        producer.send_or_lose(LossClass::Scopes, events, time);
     }
 }

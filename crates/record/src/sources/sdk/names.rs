@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_correlate::scopes::{Said, Site};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{CounterTrack, Owner, Text, Value, scope};
+use gputrace_trace::{CounterTrack, Key, Owner, Text, Value};
 
 use super::Switches;
 use super::layout::Name;
@@ -42,19 +42,16 @@ impl Entry {
             let category = parent(&group).as_ref().map(text);
             is_off = !switches.admit(&text(&group), category.as_deref().unwrap_or(""));
             let color = [name.color, group.color].into_iter().find(|&rgb| rgb != 0);
+            let color = color.map(|rgb| format!("#{:06x}", rgb & 0xff_ffff).into());
             let texts = [
-                (scope::GROUP, Some(text(&group))),
-                (scope::CATEGORY, category),
-                (
-                    scope::COLOR,
-                    color.map(|rgb| format!("#{:06x}", rgb & 0xff_ffff).into()),
-                ),
+                (Key::Group, Some(text(&group))),
+                (Key::GroupCategory, category),
+                (Key::Color, color),
             ];
             let known = texts.into_iter();
-            arguments
-                .extend(known.filter_map(|(key, text)| Some((key.into(), Value::Text(text?)))));
+            arguments.extend(known.filter_map(|(key, text)| Some((key, Value::Text(text?)))));
         } else if name.kind == Name::SCOPE {
-            arguments.push((scope::EXCLUDED.into(), Value::Flag(true)));
+            arguments.push((Key::Excluded, Value::Flag(true)));
         }
         let track = |suffix| {
             let is_bytes = name.flags & Name::IS_BYTES != 0;
@@ -73,7 +70,8 @@ impl Entry {
             counter: (name.kind == Name::COUNTER).then(|| Counter {
                 track: track(""),
                 is_real: name.flags & Name::IS_REAL != 0,
-                limit: (name.limit != 0).then(|| (track(scope::LIMIT_SUFFIX), name.limit as f64)),
+                limit: (name.limit != 0)
+                    .then(|| (track(CounterTrack::LIMIT_SUFFIX), name.limit as f64)),
             }),
         }
     }

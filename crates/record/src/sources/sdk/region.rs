@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use anyhow::Result;
 use gputrace_correlate::scopes::{Batch, Said};
 use gputrace_stacks::process_folder;
-use gputrace_trace::{Loss, ThreadId};
+use gputrace_trace::{Loss, LossClass, ThreadId};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustc_hash::FxHashMap;
 
@@ -156,14 +156,10 @@ impl Region {
         let dropped = dropped.wrapping_sub(std::mem::replace(&mut self.dropped, dropped));
         // The count is the program's claim, and sums of losses must not overflow.
         let count = std::mem::take(&mut self.lost) + dropped.min(u32::MAX.into());
-        events.extend((count > 0).then(|| {
-            Event::Loss(Box::new(Loss {
-                class: super::LOSS_CLASS.into(),
-                count,
-                start: self.drained_at.min(time),
-                end: time,
-            }))
-        }));
+        events.extend(
+            (count > 0)
+                .then(|| Event::Loss(Loss::new(LossClass::Scopes, count, self.drained_at..time))),
+        );
         if !has_ended {
             self.drained_at = time;
         }

@@ -63,7 +63,7 @@ pub fn opening(packet: TracePacket) -> Result<Session> {
         arguments: number(metadata::ARGUMENTS) != 0,
         sources: text(metadata::SOURCES)
             .split_terminator(',')
-            .map(str::to_owned)
+            .map(Into::into)
             .collect(),
         sample_hz: number(metadata::SAMPLE_HZ),
         sample_cycles: Some(number(metadata::SAMPLE_CYCLES)).filter(|&cycles| cycles > 0),

@@ -9,8 +9,8 @@ use super::tracks::{Track, Tracks};
 use crate::perfetto::category;
 use crate::timeline::Fence;
 use crate::timeline::{
-    Block, Counter, Cut, Imported, Item, Job, JobRef, Loss, Owner, ShortBlocks, Span, Stack,
-    Submission, Text, ThreadId, Timing, Value, Wait, Waiter, WorkKind,
+    Block, Counter, Cut, Imported, Item, Job, JobId, JobKey, JobRef, Loss, Owner, ShortBlocks,
+    Span, Stack, Submission, Text, ThreadId, TimeKey, Timing, Value, Wait, Waiter, WorkKind,
 };
 
 const MAX_OPEN_SLICES: usize = 1 << 16;
@@ -137,7 +137,7 @@ impl Slice {
         Ok(match &*self.category {
             category::JOB => Item::Job(self.job(track)?),
             category::SUBMIT => Item::Submission(Box::new(Submission {
-                job: self.required("job")?,
+                job: JobId(self.required(JobKey::Job.name())?),
                 thread: thread()?,
                 start,
                 end,
@@ -148,13 +148,14 @@ impl Slice {
                 thread: thread()?,
                 start,
                 end,
-                job: self.number("job"),
-                waiter: (self.number("waiter").zip(self.number("job_start_ns"))).map(
-                    |(number, job_start)| Waiter {
-                        number: number as u8,
-                        job_start,
-                    },
-                ),
+                job: self.number(JobKey::Job.name()).map(JobId),
+                waiter: (self
+                    .number("waiter")
+                    .zip(self.number(TimeKey::JobStart.name())))
+                .map(|(number, job_start)| Waiter {
+                    number: number as u8,
+                    job_start,
+                }),
                 cut: self.cut(),
                 stack: self.stack,
             })),
@@ -178,20 +179,19 @@ impl Slice {
             })),
             category::LOSS => {
                 let class = self.text("class").context("a loss has no class")?;
-                Item::Loss(Box::new(Loss {
-                    class,
-                    count: self.required("count")?,
-                    start,
-                    end,
-                }))
+                Item::Loss(Loss::new(class.into(), self.required("count")?, start..end))
             }
             _ => Item::Span(Box::new(Span {
                 owner: track.owner.clone(),
-                category: self.category,
+                category: self.category.into(),
                 name: self.name,
                 start,
                 end,
-                arguments: self.arguments,
+                arguments: self
+                    .arguments
+                    .into_iter()
+                    .map(|(name, value)| (name.into(), value))
+                    .collect(),
                 stack: self.stack,
             })),
         })
@@ -202,11 +202,9 @@ impl Slice {
             .id("pid")
             .zip(self.id("tid"))
             .map(|(pid, tid)| ThreadId { pid, tid });
-        let reference = |name, pid| {
-            self.number(name).map(|id| JobRef {
-                id,
-                pid: self.id(pid),
-            })
+        let reference = |key: JobKey, pid| {
+            let (id, pid) = (JobId(self.number(key.name())?), self.id(pid));
+            Some(JobRef { id, pid })
         };
         let timing = match self.text("timing").as_deref() {
             Some("measured") => Timing::Measured,
@@ -214,7 +212,7 @@ impl Slice {
             _ => Timing::Estimated,
         };
         Ok(Box::new(Job {
-            id: self.required("job")?,
+            id: JobId(self.required(JobKey::Job.name())?),
             engine: track
                 .engine
                 .clone()
@@ -224,17 +222,17 @@ impl Slice {
                 context: self.required("context")?,
                 seqno: self.required("seqno")?,
             },
-            submitted: thread.zip(self.number("submitted_ns")),
-            handed: self.number("handed_ns"),
-            ready: self.number("ready_ns"),
+            submitted: thread.zip(self.number(TimeKey::Submitted.name())),
+            handed: self.number(TimeKey::Handed.name()),
+            ready: self.number(TimeKey::Ready.name()),
             start: self.start,
             end: self.end,
             timing,
             cut: self.cut(),
             internal: self.flag("internal"),
             error: self.number("error").unwrap_or(0) as i32,
-            depends_on: reference("depends_on", "depends_on_pid"),
-            behind: reference("behind", "behind_pid"),
+            depends_on: reference(JobKey::DependsOn, "depends_on_pid"),
+            behind: reference(JobKey::Behind, "behind_pid"),
             waiters: self.flows_out as u8,
             imported: (timing == Timing::Measured)
                 .then(|| self.imported())

@@ -8,7 +8,7 @@ use gputrace_proto::{
 
 use super::SEQUENCE;
 use crate::perfetto::{FORMAT_VERSION, metadata};
-use crate::timeline::{End, Session};
+use crate::timeline::{End, Session, SourceName};
 
 fn number(name: &str, value: u64) -> Metadata {
     Metadata {
@@ -27,6 +27,7 @@ fn text(name: &str, value: &str) -> Metadata {
 }
 
 fn describe(session: &Session) -> Vec<Metadata> {
+    let sources = Vec::from_iter(session.sources.iter().map(SourceName::name));
     let mut entries = vec![
         number(metadata::FORMAT, FORMAT_VERSION as u64),
         text(metadata::VERSION, env!("CARGO_PKG_VERSION")),
@@ -38,7 +39,7 @@ fn describe(session: &Session) -> Vec<Metadata> {
         number(metadata::CPUS, session.cpus.into()),
         text(metadata::TARGET, &session.target),
         number(metadata::ARGUMENTS, session.arguments.into()),
-        text(metadata::SOURCES, &session.sources.join(",")),
+        text(metadata::SOURCES, &sources.join(",")),
         number(metadata::SAMPLE_HZ, session.sample_hz),
     ];
     entries.extend((session.sample_cycles).map(|cycles| number(metadata::SAMPLE_CYCLES, cycles)));

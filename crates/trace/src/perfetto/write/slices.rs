@@ -12,13 +12,13 @@ use super::intern::{Interner, Table};
 use super::tracks::{Row, Track};
 use crate::perfetto::category;
 use crate::timeline::{
-    Block, Counter, Cut, Job, JobId, JobRef, Loss, Owner, ShortBlocks, Span, Stack, Submission,
-    ThreadId, Timing, Value, Wait,
+    Block, Counter, Cut, Job, JobId, JobKey, JobRef, Loss, Owner, ShortBlocks, Span, Stack,
+    Submission, ThreadId, TimeKey, Timing, Value, Wait,
 };
 
 /// Edge 0 of a job comes from its submission; the others go to its waiters.
 fn flow(job: JobId, edge: u8) -> u64 {
-    job << 8 | u64::from(edge)
+    job.0 << 8 | u64::from(edge)
 }
 
 /// Builds one end of a slice.
@@ -58,6 +58,14 @@ impl<'a> Event<'a> {
         self.argument(name, value.into().map(Stored::UintValue))
     }
 
+    fn time(self, key: TimeKey, time: Option<u64>) -> Self {
+        self.number(key.name(), time)
+    }
+
+    fn job(self, key: JobKey, job: impl Into<Option<JobId>>) -> Self {
+        self.number(key.name(), job.into().map(|job| job.0))
+    }
+
     fn flag(self, name: &str, set: bool) -> Self {
         self.argument(name, set.then_some(Stored::BoolValue(true)))
     }
@@ -88,8 +96,8 @@ impl<'a> Event<'a> {
             .flag("cut_end", cut.end)
     }
 
-    fn job_reference(self, name: &str, pid_name: &str, job: Option<JobRef>) -> Self {
-        self.number(name, job.map(|job| job.id))
+    fn job_reference(self, key: JobKey, pid_name: &str, job: Option<JobRef>) -> Self {
+        self.job(key, job.map(|job| job.id))
             .number(pid_name, job.and_then(|job| job.pid).map(u64::from))
     }
 }
@@ -99,17 +107,17 @@ fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
     let tid = job.thread().map(|thread| thread.tid);
     let tid = tid.filter(|&tid| tid != 0 || job.submitted.is_some());
     let mut opening = Event::named(interner, category::JOB, &job.name)
-        .number("job", job.id)
+        .job(JobKey::Job, job.id)
         .number("pid", job.pid().map(u64::from))
         .number("tid", tid.map(u64::from))
         .number("context", job.fence.context)
         .number("seqno", job.fence.seqno)
-        .number("submitted_ns", job.submitted.map(|(_, time)| time))
-        .number("handed_ns", job.handed)
-        .number("ready_ns", job.ready)
+        .time(TimeKey::Submitted, job.submitted.map(|(_, time)| time))
+        .time(TimeKey::Handed, job.handed)
+        .time(TimeKey::Ready, job.ready)
         .flag("internal", job.internal)
-        .job_reference("depends_on", "depends_on_pid", job.depends_on)
-        .job_reference("behind", "behind_pid", job.behind)
+        .job_reference(JobKey::DependsOn, "depends_on_pid", job.depends_on)
+        .job_reference(JobKey::Behind, "behind_pid", job.behind)
         .text(
             "timing",
             if job.timing == Timing::Measured {
@@ -182,7 +190,7 @@ impl<W: Write> Writer<W> {
     pub(super) fn submission(&mut self, submission: &Submission) {
         let track = self.thread(submission.thread);
         let mut opening = Event::named(&mut self.chunk.interner, category::SUBMIT, "submit")
-            .number("job", submission.job)
+            .job(JobKey::Job, submission.job)
             .stack("stack", submission.stack.as_ref())
             .stack("origin_stack", submission.origin.as_ref())
             .event;
@@ -197,9 +205,12 @@ impl<W: Write> Writer<W> {
     pub(super) fn wait(&mut self, wait: &Wait) {
         let track = self.thread(wait.thread);
         let opening = Event::named(&mut self.chunk.interner, category::WAIT, "wait for GPU")
-            .number("job", wait.job)
+            .job(JobKey::Job, wait.job)
             .number("waiter", wait.waiter.map(|waiter| waiter.number.into()))
-            .number("job_start_ns", wait.waiter.map(|waiter| waiter.job_start))
+            .time(
+                TimeKey::JobStart,
+                wait.waiter.map(|waiter| waiter.job_start),
+            )
             .cut(wait.cut)
             .stack("stack", wait.stack.as_ref())
             .event;
@@ -220,7 +231,7 @@ impl<W: Write> Writer<W> {
             let wake = TrackEvent {
                 terminating_flow_ids: std::mem::take(&mut closing.terminating_flow_ids),
                 ..Event::named(&mut self.chunk.interner, category::WAKE, "woken")
-                    .number("job", wait.job)
+                    .job(JobKey::Job, wait.job)
                     .event
             };
             self.event(track, Type::Instant, wait.end.saturating_sub(1), wake);
@@ -271,7 +282,7 @@ impl<W: Write> Writer<W> {
                 }
                 let row = Row {
                     owner: span.owner.clone(),
-                    name: name.unwrap_or(&span.category).clone(),
+                    name: name.map_or_else(|| span.category.name().into(), Clone::clone),
                 };
                 if span.is_stacked() && self.tracks.claim_stack(&row, span.start, span.end) {
                     self.tracks.uuid(&mut self.chunk, Track::Stack(row))
@@ -280,9 +291,11 @@ impl<W: Write> Writer<W> {
                 }
             }
         };
-        let opening = Event::named(&mut self.chunk.interner, &span.category, &span.name);
+        let opening = Event::named(&mut self.chunk.interner, span.category.name(), &span.name);
         let opening = (span.arguments.iter())
-            .fold(opening, |event, (name, value)| event.value(name, value))
+            .fold(opening, |event, (key, value)| {
+                event.value(key.name(), value)
+            })
             .stack("stack", span.stack.as_ref())
             .event;
         self.slice(
@@ -298,9 +311,9 @@ impl<W: Write> Writer<W> {
             name: "lost events".into(),
         };
         let track = self.lane(row, loss.start, loss.end);
-        let name = format!("lost {}", loss.class);
+        let name = format!("lost {}", loss.class.name());
         let opening = Event::named(&mut self.chunk.interner, category::LOSS, &name)
-            .text("class", &loss.class)
+            .text("class", loss.class.name())
             .number("count", loss.count)
             .event;
         self.slice(

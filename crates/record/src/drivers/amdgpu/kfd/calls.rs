@@ -2,12 +2,16 @@
 //! `include/uapi/linux/kfd_ioctl.h`, which only ever grow.
 
 use gputrace_ebpf::record::IoctlRecord;
-use gputrace_trace::{Item, Owner, Span, Stack, ThreadId, Value};
+use gputrace_trace::{Category, Item, Key, Owner, Span, Stack, ThreadId, Value};
 use rustc_hash::FxHashMap;
 
 use super::{Nodes, named, place};
 use gputrace_correlate::IoctlDecoder;
 
+const CREATE_QUEUE: u8 = 0x02;
+const DESTROY_QUEUE: u8 = 0x03;
+const ALLOC_MEMORY_OF_GPU: u8 = 0x16;
+const FREE_MEMORY_OF_GPU: u8 = 0x17;
 /// Past this many live allocations, further ones are freed without their size.
 const MAX_ALLOCATIONS: usize = 1 << 18;
 
@@ -38,8 +42,8 @@ impl IoctlDecoder for Calls {
         let word = |offset: usize| (long(offset) >> (offset % 8 * 8)) as u32;
         let integer = |value: u64| Value::Integer(value as i64);
         let succeeded = record.result == 0;
-        let (name, mut arguments) = match record.command as u8 {
-            0x02 => {
+        let (name, arguments) = match record.command as u8 {
+            CREATE_QUEUE => {
                 let kinds = ["compute", "copy", "compute", "copy", "copy"];
                 let mut arguments = vec![
                     ("gpu", place(&self.nodes, word(36))),
@@ -48,11 +52,11 @@ impl IoctlDecoder for Calls {
                 arguments.extend(succeeded.then(|| ("queue", integer(word(52).into()))));
                 ("kfd_create_queue", arguments)
             }
-            0x03 => (
+            DESTROY_QUEUE => (
                 "kfd_destroy_queue",
                 vec![("queue", integer(word(0).into()))],
             ),
-            0x16 => {
+            ALLOC_MEMORY_OF_GPU => {
                 if succeeded && self.allocations < MAX_ALLOCATIONS {
                     let sizes = self.sizes.entry(record.pid).or_default();
                     self.allocations += usize::from(sizes.insert(long(16), long(8)).is_none());
@@ -69,7 +73,7 @@ impl IoctlDecoder for Calls {
                 ];
                 ("kfd_allocate", arguments)
             }
-            0x17 => {
+            FREE_MEMORY_OF_GPU => {
                 let sizes = self.sizes.get_mut(&record.pid).filter(|_| succeeded);
                 let size = sizes.and_then(|sizes| sizes.remove(&long(0)));
                 self.allocations -= usize::from(size.is_some());
@@ -80,24 +84,14 @@ impl IoctlDecoder for Calls {
             }
             _ => return None,
         };
-        arguments.extend([
-            ("group", Value::Text("kfd".into())),
-            ("result", Value::Integer(record.result.into())),
-        ]);
-        Some(Item::Span(Box::new(Span {
-            owner: Owner::Thread(ThreadId {
-                pid: record.pid,
-                tid: record.header.tid,
-            }),
-            category: "api".into(),
-            name: name.into(),
-            start: record.since,
-            end: record.header.time,
-            arguments: (arguments
-                .into_iter()
-                .map(|(name, value)| (name.into(), value)))
-            .collect(),
-            stack,
-        })))
+        let (pid, tid) = (record.pid, record.header.tid);
+        let owner = Owner::Thread(ThreadId { pid, tid });
+        let mut span = Span::new(owner, Category::Api, name, record.since..record.header.time);
+        arguments
+            .into_iter()
+            .for_each(|(key, value)| span.set(key, value));
+        span.set_text(Key::Group, "kfd");
+        span.set_integer(Key::Result, record.result);
+        Some(Span { stack, ..span }.into())
     }
 }

@@ -3,9 +3,22 @@
 use std::collections::VecDeque;
 
 use gputrace_ebpf::config::OUTSIDE_NAMESPACE;
-use gputrace_trace::{Item, Loss, Owner, Span, Value};
+use gputrace_trace::{Category, Item, Key, Loss, LossClass, Owner, Span, Value};
 
 use super::{Nodes, named, place};
+
+/// `enum kfd_smi_event` in `include/uapi/linux/kfd_ioctl.h`.
+const VM_FAULT: u64 = 1;
+const THERMAL_THROTTLE: u64 = 2;
+const PRE_RESET: u64 = 3;
+const POST_RESET: u64 = 4;
+const MIGRATE_START: u64 = 5;
+const MIGRATE_END: u64 = 6;
+const PAGE_FAULT_START: u64 = 7;
+const PAGE_FAULT_END: u64 = 8;
+const QUEUE_EVICTION: u64 = 9;
+const QUEUE_RESTORE: u64 = 10;
+const UNMAP_FROM_GPU: u64 = 11;
 
 const PAGE_BYTES: u64 = 4096;
 /// KFD_SMI_EVENT_MSG_SIZE.
@@ -25,22 +38,15 @@ const EVICTION_CAUSES: [&str; 6] = [
 const UNMAP_CAUSES: [&str; 3] = ["CPU moved it", "migration", "freed"];
 
 /// What an end has in common with its start: the node, the start's event, the pid and an address.
-type Key = (u32, u64, u64, u64);
+type Pairing = (u32, u64, u64, u64);
 
 pub struct Events {
     nodes: Nodes,
     /// KFD gives the ids of another namespace than the tracer's.
     in_namespace: bool,
-    open: VecDeque<(Key, Span)>,
+    open: VecDeque<(Pairing, Span)>,
     previous_read: u64,
     fifo_bytes: usize,
-}
-
-enum Phase {
-    Instant,
-    Start(u64),
-    /// With the start's event.
-    End(u64, u64),
 }
 
 /// A line's words after its event's id.
@@ -60,7 +66,6 @@ impl Events {
     /// As on Linux 7.3. 6.12 has the smaller size, and nothing tells which but a longer read.
     pub const FIFO_BYTES: usize = 8192;
     const SMALL_FIFO_BYTES: usize = 1024;
-    pub const LOSS_CLASS: &str = "KFD events";
 
     pub fn new(nodes: Nodes, in_namespace: bool) -> Self {
         Self {
@@ -91,12 +96,11 @@ impl Events {
             self.open
                 .drain(..)
                 .for_each(|(_, span)| items.push(cut(span, 0)));
-            items.push(Item::Loss(Box::new(Loss {
-                class: Self::LOSS_CLASS.into(),
-                count: lost,
-                start: self.previous_read.min(now),
-                end: now,
-            })));
+            items.push(Item::Loss(Loss::new(
+                LossClass::KfdEvents,
+                lost,
+                self.previous_read..now,
+            )));
         }
         self.previous_read = now;
     }
@@ -109,131 +113,87 @@ impl Events {
     fn line(&mut self, node: u32, line: &str, now: u64, items: &mut Vec<Item>) -> Option<()> {
         let (event, body) = line.split_once(' ')?;
         let event = u64::from_str_radix(event, 16).ok()?;
-        let words = body
-            .split([' ', '-', '@', '(', ')', '>', ':'])
-            .filter(|word| !word.is_empty());
-        let words = Words(words.collect());
-        let text = |text: &str| Value::Text(text.into());
-        let address = || {
-            Some((
-                "address",
-                Value::Address(words.hex(2)?.checked_mul(PAGE_BYTES)?),
-            ))
-        };
-        let bytes = || {
-            Some((
-                "bytes",
-                Value::Integer(words.hex(3)?.checked_mul(PAGE_BYTES)? as i64),
-            ))
-        };
-        let at = |index| Some(place(&self.nodes, words.hex(index)? as u32));
-        let cause = |names, index| Some(("cause", named(names, words.decimal(index)?)));
-        let (category, name, phase, mut arguments) = match event {
-            1 => {
-                let tid = ("tid", self.id(words.hex(0)?));
-                let thread = ("thread", text(body.split_once(':')?.1));
-                (
-                    "gpu.fault",
-                    "compute fault",
-                    Phase::Instant,
-                    vec![tid, thread],
-                )
-            }
-            2 => (
-                "gpu.throttle",
-                "thermal throttle",
-                Phase::Instant,
-                vec![("reasons", Value::Address(words.hex(0)?))],
-            ),
-            3 | 4 => {
-                let cause = body
-                    .split_once(' ')
-                    .map(|parts| parts.1.trim())
-                    .filter(|cause| !cause.is_empty());
-                let phase = if event == 3 {
-                    Phase::Start(words.hex(0)?)
-                } else {
-                    Phase::End(3, words.hex(0)?)
-                };
-                (
-                    "gpu.reset",
-                    "compute reset",
-                    phase,
-                    Vec::from_iter(cause.map(|cause| ("cause", text(cause)))),
-                )
-            }
-            5 | 6 => {
-                let mut arguments = vec![address()?, bytes()?, ("from", at(4)?), ("to", at(5)?)];
-                arguments.push(cause(&MIGRATION_CAUSES, if event == 5 { 8 } else { 6 })?);
-                // Linux 7 adds an errno, whose sign is not among the words.
-                let error = words.decimal(7).filter(|&error| event == 6 && error != 0);
-                arguments.extend(
-                    error.map(|error| ("error", Value::Integer((error as i64).wrapping_neg()))),
-                );
-                let phase = if event == 5 {
-                    Phase::Start(words.hex(2)?)
-                } else {
-                    Phase::End(5, words.hex(2)?)
-                };
-                ("gpu.memory", "migrate", phase, arguments)
-            }
-            7 => {
-                let write = ("write", Value::Flag(*words.0.get(4)? == "W"));
-                (
-                    "gpu.memory",
-                    "fault in",
-                    Phase::Start(words.hex(2)?),
-                    vec![address()?, write],
-                )
-            }
-            8 => {
-                let migrated = ("migrated", Value::Flag(*words.0.get(4)? == "M"));
-                (
-                    "gpu.memory",
-                    "fault in",
-                    Phase::End(7, words.hex(2)?),
-                    vec![address()?, migrated],
-                )
-            }
-            9 => (
-                "gpu.queue",
-                "queues evicted",
-                Phase::Start(0),
-                vec![cause(&EVICTION_CAUSES, 3)?],
-            ),
-            // The restore failed, and will be tried again.
-            10 if words.0.get(3) == Some(&"R") => return Some(()),
-            10 => ("gpu.queue", "queues evicted", Phase::End(9, 0), Vec::new()),
-            11 => (
-                "gpu.memory",
-                "unmap",
-                Phase::Instant,
-                vec![address()?, bytes()?, cause(&UNMAP_CAUSES, 5)?],
-            ),
-            _ => return None,
-        };
-        // The first four have no time of their own.
+        let words = body.split([' ', '-', '@', '(', ')', '>', ':']);
+        let words = Words(words.filter(|word| !word.is_empty()).collect());
+        // Lines of later kinds begin with a time and a pid.
         let (time, pid) = match event {
-            ..=4 => (now, 0),
+            ..=POST_RESET => (now, 0),
             _ => (words.decimal(0)?.min(now), words.decimal(1)?),
         };
-        arguments.extend((pid != 0).then(|| ("pid", self.id(pid))));
-        let span = Span {
-            owner: Owner::Device(self.nodes.get(&node)?.clone()),
-            category: category.into(),
-            name: name.into(),
-            start: time,
-            end: time,
-            arguments: (arguments
-                .into_iter()
-                .map(|(name, value)| (name.into(), value)))
-            .collect(),
-            stack: None,
+        let (category, name) = match event {
+            VM_FAULT => (Category::GpuFault, "compute fault"),
+            THERMAL_THROTTLE => (Category::GpuThrottle, "thermal throttle"),
+            PRE_RESET | POST_RESET => (Category::GpuReset, "compute reset"),
+            MIGRATE_START | MIGRATE_END => (Category::GpuMemory, "migrate"),
+            PAGE_FAULT_START | PAGE_FAULT_END => (Category::GpuMemory, "fault in"),
+            // The restore failed, and will be tried again.
+            QUEUE_RESTORE if words.0.get(3) == Some(&"R") => return Some(()),
+            QUEUE_EVICTION | QUEUE_RESTORE => (Category::GpuQueue, "queues evicted"),
+            UNMAP_FROM_GPU => (Category::GpuMemory, "unmap"),
+            _ => return None,
         };
-        match phase {
-            Phase::Instant => items.push(Item::Span(Box::new(span))),
-            Phase::Start(address) => self.start((node, event, pid, address), span, items),
-            Phase::End(event, address) => items.push(self.end((node, event, pid, address), span)),
+        let owner = Owner::Device(self.nodes.get(&node)?.clone());
+        let mut span = Span::new(owner, category, name, time..time);
+        self.describe(event, body, &words, &mut span)?;
+        if pid != 0 {
+            span.set(Key::Pid, self.id(pid));
+        }
+
+        // Each event that ends something has the number after the one that starts it.
+        let subject = match event {
+            PRE_RESET | POST_RESET => words.hex(0)?,
+            MIGRATE_START..=PAGE_FAULT_END => words.hex(2)?,
+            _ => 0,
+        };
+        match event {
+            PRE_RESET | MIGRATE_START | PAGE_FAULT_START | QUEUE_EVICTION => {
+                self.start((node, event, pid, subject), span, items)
+            }
+            POST_RESET | MIGRATE_END | PAGE_FAULT_END | QUEUE_RESTORE => {
+                items.push(self.end((node, event - 1, pid, subject), span))
+            }
+            _ => items.push(span.into()),
+        }
+        Some(())
+    }
+
+    /// Adds the arguments that are particular to the event.
+    fn describe(&self, event: u64, body: &str, words: &Words, span: &mut Span) -> Option<()> {
+        let pages = |index| words.hex(index)?.checked_mul(PAGE_BYTES);
+        let cause = |names, index| Some(named(names, words.decimal(index)?));
+        if let MIGRATE_START..=PAGE_FAULT_END | UNMAP_FROM_GPU = event {
+            span.set("address", Value::Address(pages(2)?));
+        }
+        if let MIGRATE_START | MIGRATE_END | UNMAP_FROM_GPU = event {
+            span.set_integer(Key::Bytes, pages(3)? as i64);
+        }
+        match event {
+            VM_FAULT => {
+                span.set(Key::Tid, self.id(words.hex(0)?));
+                span.set_text("thread", body.split_once(':')?.1);
+            }
+            THERMAL_THROTTLE => span.set("reasons", Value::Address(words.hex(0)?)),
+            PRE_RESET | POST_RESET => {
+                let cause = body.split_once(' ').map_or("", |parts| parts.1.trim());
+                if !cause.is_empty() {
+                    span.set_text(Key::Cause, cause);
+                }
+            }
+            MIGRATE_START | MIGRATE_END => {
+                span.set("from", place(&self.nodes, words.hex(4)? as u32));
+                span.set("to", place(&self.nodes, words.hex(5)? as u32));
+                let index = if event == MIGRATE_START { 8 } else { 6 };
+                span.set(Key::Cause, cause(&MIGRATION_CAUSES, index)?);
+                // Linux 7 adds an errno, whose sign is not among the words.
+                if let (MIGRATE_END, Some(error @ 1..)) = (event, words.decimal(7)) {
+                    span.set_integer("error", (error as i64).wrapping_neg());
+                }
+            }
+            PAGE_FAULT_START => span.set("write", Value::Flag(*words.0.get(4)? == "W")),
+            PAGE_FAULT_END => span.set("migrated", Value::Flag(*words.0.get(4)? == "M")),
+            QUEUE_EVICTION => span.set(Key::Cause, cause(&EVICTION_CAUSES, 3)?),
+            UNMAP_FROM_GPU => span.set(Key::Cause, cause(&UNMAP_CAUSES, 5)?),
+            _ => {}
         }
         Some(())
     }
@@ -244,7 +204,7 @@ impl Events {
         )
     }
 
-    fn start(&mut self, key: Key, span: Span, items: &mut Vec<Item>) {
+    fn start(&mut self, key: Pairing, span: Span, items: &mut Vec<Item>) {
         if self.open.len() >= MAX_OPEN {
             items.extend(self.open.pop_front().map(|(_, oldest)| cut(oldest, 0)));
         }
@@ -252,14 +212,14 @@ impl Events {
     }
 
     /// Evictions nest, so the latest start is the one that ends.
-    fn end(&mut self, key: Key, end: Span) -> Item {
+    fn end(&mut self, key: Pairing, end: Span) -> Item {
         let position = self.open.iter().rposition(|open| open.0 == key);
         let Some((_, mut span)) = position.and_then(|position| self.open.remove(position)) else {
             return cut(end, 0);
         };
         span.end = end.end.max(span.start);
         for argument in end.arguments {
-            if span.argument(&argument.0).is_none() {
+            if span.argument(argument.0.clone()).is_none() {
                 span.arguments.push(argument);
             }
         }
@@ -270,6 +230,6 @@ impl Events {
 /// For a span of which one end was not seen.
 fn cut(mut span: Span, end: u64) -> Item {
     span.end = end.max(span.start);
-    span.arguments.push(("cut".into(), Value::Flag(true)));
+    span.set_cut(true);
     Item::Span(Box::new(span))
 }

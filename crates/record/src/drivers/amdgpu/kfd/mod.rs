@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputrace_ebpf::program::Program;
-use gputrace_trace::{Device, Value};
+use gputrace_trace::{Device, LossClass, Value};
 
 pub use self::calls::Calls;
 use self::events::Events;
@@ -148,7 +148,7 @@ impl Running for Compute {
                 if !goes_on {
                     events.finish(clock::now(), &mut items);
                 }
-                feed.send_items(Events::LOSS_CLASS, items);
+                feed.send_items(LossClass::KfdEvents, items);
             }
             Ok(())
         })?);

@@ -21,7 +21,11 @@ fn shown(bytes: &[u8]) -> Vec<String> {
     let show = |item: &Item| match item {
         Item::Span(span) => {
             assert!(span.start <= span.end);
-            let arguments = span.arguments.iter().map(|(name, value)| match value {
+            let arguments = span
+                .arguments
+                .iter()
+                .map(|(key, value)| (key.name(), value));
+            let arguments = arguments.map(|(name, value)| match value {
                 Value::Text(text) => format!(" {name}={text}"),
                 Value::Integer(number) => format!(" {name}={number}"),
                 Value::Address(address) => format!(" {name}={address:#x}"),
