@@ -352,12 +352,17 @@ impl Correlators {
         }
     }
 
+    /// Up to when all items are out, after an advance to `time`. Nothing is held longer than jobs are.
+    pub fn complete_until(&self, time: u64) -> u64 {
+        self.jobs.complete_until(time)
+    }
+
     /// The jobs that have just come out are among the items from `first` on.
     fn sum_loads(&mut self, time: u64, first: usize) {
         for load in &mut self.loads {
-            let released = self.items[first..].iter().filter_map(|item| match item {
-                Item::Job(job) => Some(Life::ended(job)),
-                _ => None,
+            let released = self.items[first..].iter().filter_map(|item| {
+                let Item::Job(job) = item else { return None };
+                Some(Life::ended(job))
             });
             let values = load.advance(time, released.chain(self.jobs.lives()));
             self.items.extend(values);

@@ -131,7 +131,8 @@ fn planted_late_frames_get_their_cause_and_culprit() -> Result<()> {
         late.get(&(*pid as u64, *index as u64))
             .is_some_and(|said| said["explanation"] == **explanation)
     });
-    assert!(same.count() * 20 >= late.len() * 19, "{carried:#?}");
+    let all = (late.len(), late.len());
+    assert_eq!((same.count(), carried.len()), all, "{carried:#?}");
 
     let text = why(&[])?;
     for (cause, _) in CULPRITS {

@@ -82,17 +82,18 @@ impl Args {
             let Ok(item) = item.map_err(|error| damage = Some(error)) else {
                 break;
             };
-            match &item {
-                Item::Span(span) if let Some(frame) = Presented::of(span) => {
-                    if self.pid.is_some_and(|pid| pid != frame.thread.pid) {
-                        continue;
-                    }
-                    totals.frames += 1;
-                    totals.last_index = totals.last_index.max(frame.index);
+            if let Item::Span(span) = &item
+                && let Some(frame) = Presented::of(span)
+            {
+                if self.pid.is_some_and(|pid| pid != frame.thread.pid) {
+                    continue;
                 }
-                Item::Loss(loss) => lose(&mut recording.lost, loss.class.name(), loss.count),
-                Item::End(end) => (totals.complete, recording.notes) = (true, end.gaps()),
-                _ => {}
+                totals.frames += 1;
+                totals.last_index = totals.last_index.max(frame.index);
+            } else if let Item::Loss(loss) = &item {
+                lose(&mut recording.lost, loss.class.name(), loss.count);
+            } else if let Item::End(end) = &item {
+                (totals.complete, recording.notes) = (true, end.gaps());
             }
             explainer.add(&item);
             show(&mut explainer, &mut totals)?;

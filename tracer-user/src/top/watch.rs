@@ -180,7 +180,7 @@ impl Watch {
         self.remark.as_deref()
     }
 
-    /// Of the groups of scopes.
+    /// Which groups of scopes are switched on.
     pub fn switches(&self) -> Switches {
         self.options.switches.clone()
     }
@@ -353,19 +353,30 @@ struct Live {
     time: u64,
 }
 
+impl Live {
+    /// Waits for a slow reader; the pipeline then sheds events, and counts them.
+    fn send_intervals(&mut self, time: u64) {
+        while let Some(summary) = self.summary.next_interval(time) {
+            // A machine that was suspended has hours of empty intervals behind it.
+            let end = self.summary.session().start + summary.from_ns + summary.duration_ns;
+            let is_idle = summary.engines.iter().all(|e| e.busy_ns == Some(0));
+            if time < end + STALE_NS || !is_idle || !summary.lost.is_empty() {
+                let _ = self.sender.blocking_send(summary);
+            }
+        }
+    }
+}
+
 impl Sink for Live {
     fn item(&mut self, item: Item) -> Result<()> {
         if let (Item::Job(job), Some(metrics)) = (&item, &self.metrics) {
             metrics.observe(job);
         }
         self.summary.add(&item);
+        if let Item::Complete(complete) = item {
+            self.send_intervals(complete.without_stacks);
+        }
         (self.recent.as_ref()).map_or(Ok(()), |recent| recent.trace(|trace| trace.item(item)))
-    }
-
-    fn stacks_delivered(&mut self) {
-        self.recent
-            .iter()
-            .for_each(|recent| recent.trace(Sink::stacks_delivered));
     }
 
     fn wants_unfinished(&mut self) -> bool {
@@ -380,20 +391,8 @@ impl Sink for Live {
         self.summary.unfinished(unfinished);
     }
 
-    /// Waits for a slow reader; the pipeline then sheds events, and counts them.
     fn progress(&mut self, time: u64) -> Result<()> {
         self.time = time;
-        if let Some(recent) = &self.recent {
-            recent.trace(|trace| trace.progress(time))?;
-        }
-        while let Some(summary) = self.summary.next_interval(time) {
-            // A machine that was suspended has hours of empty intervals behind it.
-            let end = self.summary.session().start + summary.from_ns + summary.duration_ns;
-            let is_idle = summary.engines.iter().all(|e| e.busy_ns == Some(0));
-            if time < end + STALE_NS || !is_idle || !summary.lost.is_empty() {
-                let _ = self.sender.blocking_send(summary);
-            }
-        }
-        Ok(())
+        (self.recent.as_ref()).map_or(Ok(()), |recent| recent.trace(|trace| trace.progress(time)))
     }
 }

@@ -38,30 +38,6 @@ pub struct Excerpt {
     pub shortened: bool,
 }
 
-/// From an item's start to its end. One that has no time counts as the earliest.
-#[inline]
-pub(super) fn extent(item: &Item) -> Range<u64> {
-    let time = match item {
-        Item::Switch(switch) => switch.time,
-        Item::Wakeup(wakeup) => wakeup.time,
-        Item::Sample(sample) => sample.time,
-        Item::Process(process) => process.time,
-        Item::Thread(thread) => thread.time,
-        Item::Exit(exit) => exit.time,
-        Item::Counter(counter) => counter.time,
-        Item::JobBegun(job) => job.start,
-        Item::Job(job) => return job.start..job.end,
-        Item::Submission(submission) => return submission.start..submission.end,
-        Item::Block(block) => return block.start..block.end,
-        Item::ShortBlocks(sum) => return sum.start..sum.end,
-        Item::Wait(wait) => return wait.start..wait.end,
-        Item::Span(span) => return span.start..span.end,
-        Item::Loss(loss) => return loss.start..loss.end,
-        Item::Session(_) | Item::Device(_) | Item::End(_) => 0,
-    };
-    time..time
-}
-
 impl Excerpt {
     /// Writes a whole trace, with its late frames explained.
     pub fn write(&self, output: impl Write + Send) -> Result<()> {
@@ -92,7 +68,7 @@ impl Excerpt {
             }
         };
         state.restate(start).into_iter().try_for_each(&mut pass)?;
-        self.each(|item| match extent(&item).end >= start {
+        self.each(|item| match item.extent().end >= start {
             true => pass(item),
             false => Ok(()),
         })?;
@@ -123,7 +99,7 @@ impl Excerpt {
     fn survey(&self) -> Result<(State, Edges)> {
         let (mut state, mut earlier_starts) = (self.before.clone(), BTreeSet::new());
         self.each(|item| {
-            let time = extent(&item);
+            let time = item.extent();
             if time.end < self.time.start {
                 state.add(&item);
             } else if time.start < self.time.start {
@@ -186,7 +162,7 @@ impl Edges {
             Item::Job(job) | Item::JobBegun(job) => job.submitted.map_or(job.start, |(_, at)| at),
             // A job goes by the same time, so that neither comes without the other.
             Item::Submission(submission) => submission.end,
-            other => extent(other).start,
+            other => other.extent().start,
         };
         if begins > self.time.end {
             return None;

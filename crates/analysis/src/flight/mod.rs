@@ -100,12 +100,12 @@ impl Recorder {
         Ok(())
     }
 
-    /// The next notice, for a window that is whole up to `settled`.
-    fn due(&mut self, settled: u64) -> Result<Option<Notice>> {
+    /// The next notice, for a window that is complete up to `time`.
+    fn due(&mut self, time: u64) -> Result<Option<Notice>> {
         if let Some(notice) = self.unsent.take() {
             return Ok(Some(notice));
         }
-        let Some((time, trigger)) = self.schedule.take_due(settled) else {
+        let Some((time, trigger)) = self.schedule.take_due(time) else {
             return Ok(self.schedule.exhausted.pop().map(Notice::Exhausted));
         };
         Ok(Some(Notice::Dump(self.window.excerpt(time)?, trigger)))
@@ -127,19 +127,19 @@ impl Sink for Recorder {
         if let Some(trigger) = self.trigger_in(&item) {
             self.pull(trigger)?;
         }
-        let end = match &item {
-            Item::End(end) => Some(end.time),
-            _ => None,
+        let Item::End(end) = &item else {
+            return self.window.item(item);
         };
+        let time = end.time;
         self.window.item(item)?;
-        end.map_or(Ok(()), |end| self.finish(end))
+        self.finish(time)
     }
 
     fn progress(&mut self, time: u64) -> Result<()> {
         self.take_requests()?;
         self.window.needed_from = self.schedule.needed_from();
         self.window.progress(time)?;
-        if let Some(notice) = self.due(self.window.settled_with_unfinished())?
+        if let Some(notice) = self.due(self.window.complete_until())?
             && let Err(TrySendError::Full(notice)) = self.notices.try_send(notice)
         {
             self.unsent = Some(notice);
@@ -153,9 +153,5 @@ impl Sink for Recorder {
 
     fn unfinished(&mut self, unfinished: Unfinished) {
         self.window.unfinished(unfinished);
-    }
-
-    fn stacks_delivered(&mut self) {
-        self.window.stacks_delivered();
     }
 }

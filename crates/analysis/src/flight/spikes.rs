@@ -59,16 +59,16 @@ impl Spikes {
     #[inline]
     pub fn add(&mut self, item: &Item) -> Option<Trigger> {
         let limit_ns = self.limit_ns;
-        let frame = match item {
-            Item::Span(span) => self.presented(Presented::of(span)?),
-            Item::Job(job) => self.ran(job),
-            Item::Exit(exit) if exit.last_thread => {
-                self.processes.remove(&exit.thread.pid);
-                None
-            }
-            _ => None,
-        };
-        frame?.judge(limit_ns)
+        if let Item::Span(span) = item {
+            return self.presented(Presented::of(span)?)?.judge(limit_ns);
+        } else if let Item::Job(job) = item {
+            return self.ran(job)?.judge(limit_ns);
+        } else if let Item::Exit(exit) = item
+            && exit.last_thread
+        {
+            self.processes.remove(&exit.thread.pid);
+        }
+        None
     }
 
     fn presented(&mut self, presented: Presented) -> Option<&mut Frame> {

@@ -86,7 +86,8 @@ fn fly(
             recorder.item(item).unwrap();
         }
         recorder.progress((step + 1) * 20 * MS).unwrap();
-        recorder.stacks_delivered();
+        let complete = Complete::until(((step + 1) * 20).saturating_sub(700) * MS);
+        recorder.item(Item::Complete(complete)).unwrap();
         if recorder.wants_unfinished() {
             recorder.unfinished(Unfinished::new((step + 1) * 20 * MS, []));
         }

@@ -9,17 +9,16 @@ use anyhow::Result;
 use gputrace_trace::perfetto::Writer;
 use gputrace_trace::{Item, Session, Sink, Unfinished};
 
-use super::excerpt::{Excerpt, Segment, extent};
+use super::excerpt::{Excerpt, Segment};
 use super::state::State;
-use crate::summary::SETTLE_NS;
 
 /// Each segment names its stacks anew, so there are few.
 const SEGMENTS: u64 = 4;
 const SEGMENT_NS: Range<u64> = 500_000_000..10_000_000_000;
 /// How far from the pipeline's progress an item's time, and so a trigger's, may be.
 const SLACK_NS: u64 = 2_000_000_000;
-/// Stacks that take longer than this to be named are not waited for.
-const NAMING_NS: u64 = 15_000_000_000;
+/// How often a window that may be looked at at any moment asks for what is unfinished.
+const CENSUS_EVERY_NS: u64 = 350_000_000;
 
 pub struct Window {
     keep_ns: u64,
@@ -34,7 +33,7 @@ pub struct Window {
     /// Items before this time may have been dropped.
     whole_from: u64,
     time: u64,
-    stacks_until: u64,
+    complete_until: u64,
     ended: bool,
 }
 
@@ -78,22 +77,14 @@ impl Window {
             open: None,
             whole_from: 0,
             time: 0,
-            stacks_until: 0,
+            complete_until: 0,
             ended: false,
         }
     }
 
-    /// What ends before this time has come.
-    pub fn settled(&self) -> u64 {
-        let named = self.stacks_until.max(self.time.saturating_sub(NAMING_NS));
-        named.min(self.time.saturating_sub(SETTLE_NS))
-    }
-
-    /// As [`Self::settled`], and what was unfinished at this time has come too, with its stacks.
-    pub(super) fn settled_with_unfinished(&self) -> u64 {
-        let known = Some(self.unfinished.time).filter(|_| self.unfinished.has_stacks);
-        let given_up = self.time.saturating_sub(NAMING_NS);
-        self.settled().min(known.unwrap_or(0).max(given_up))
+    /// What ends before this time has come, and so has what was unfinished then.
+    pub fn complete_until(&self) -> u64 {
+        self.complete_until
     }
 
     /// Whether `time` has passed, and what was unfinished then is not known.
@@ -165,7 +156,7 @@ impl Window {
     }
 
     fn forget(&mut self) {
-        let wanted_from = (self.settled().saturating_sub(self.keep_ns + SLACK_NS))
+        let wanted_from = (self.complete_until.saturating_sub(self.keep_ns + SLACK_NS))
             .min(self.needed_from.unwrap_or(u64::MAX));
         let mut bytes = self.bytes();
         while let Some(oldest) =
@@ -190,12 +181,9 @@ impl Sink for Window {
                 (self.time, self.ended) = (end.time, true);
                 self.unfinished.gaps = end.gaps();
             }
+            Item::Complete(complete) => self.complete_until = complete.time,
             item => {
-                let end = extent(&item).end;
-                // Only these come in order from the thread that names them.
-                if matches!(item, Item::Sample(_)) {
-                    self.stacks_until = self.stacks_until.max(end);
-                }
+                let end = item.extent().end;
                 let open = self.open()?;
                 open.latest = open.latest.max(end);
                 self.state.add(&item);
@@ -216,16 +204,11 @@ impl Sink for Window {
         Ok(())
     }
 
-    /// For a window that may be looked at at any moment.
     fn wants_unfinished(&mut self) -> bool {
-        self.time.saturating_sub(self.unfinished.time) >= SETTLE_NS / 2
+        self.time.saturating_sub(self.unfinished.time) >= CENSUS_EVERY_NS
     }
 
     fn unfinished(&mut self, unfinished: Unfinished) {
         self.unfinished.update(unfinished);
-    }
-
-    fn stacks_delivered(&mut self) {
-        self.stacks_until = self.stacks_until.max(self.time);
     }
 }

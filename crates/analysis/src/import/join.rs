@@ -50,16 +50,18 @@ impl Import {
         let mut runs: Vec<_> = self.runs.values_mut().collect();
         for item in open()? {
             let mut item = item?;
-            match &mut item {
-                Item::Session(session) => session.sources.push(SourceName::Rocprof),
-                Item::Span(span) => recognise(span, &calls, &mut runs),
-                Item::Sample(sample) => sink.progress(sample.time)?,
-                Item::Switch(switch) => sink.progress(switch.time)?,
-                Item::End(_) => {
-                    end = Some(item);
-                    break;
-                }
-                _ => {}
+            if let Item::Session(session) = &mut item {
+                session.sources.push(SourceName::Rocprof);
+            } else if let Item::Span(span) = &mut item {
+                recognise(span, &calls, &mut runs);
+            } else if let Item::Sample(_) | Item::Switch(_) = item {
+                sink.progress(item.extent().end)?;
+            } else if let Item::Complete(_) = item {
+                // The rows come after all else, so the mark would be false.
+                continue;
+            } else if let Item::End(_) = item {
+                end = Some(item);
+                break;
             }
             sink.item(item)?;
         }
@@ -111,11 +113,11 @@ impl Import {
                     destination.last_job = destination.last_job.max(submission.job);
                     submission.end
                 }
-                Item::Switch(switch) => switch.time,
-                Item::Sample(sample) => sample.time,
-                Item::Span(span) => span.end,
+                Item::Switch(_) | Item::Sample(_) | Item::Span(_) => item.extent().end,
                 Item::End(end) => end.time,
-                _ => continue,
+                Item::Process(_) | Item::Thread(_) | Item::Exit(_) | Item::Wakeup(_) => continue,
+                Item::Block(_) | Item::ShortBlocks(_) | Item::Wait(_) => continue,
+                Item::Counter(_) | Item::Loss(_) | Item::Complete(_) => continue,
             };
             time.end = time.end.max(latest);
         }

@@ -89,7 +89,10 @@ impl Matcher {
             }
             Item::Sample(sample) => sample.thread,
             Item::Block(block) => block.thread,
-            _ => return,
+            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => return,
+            Item::Process(_) | Item::Exit(_) | Item::Wakeup(_) | Item::Counter(_) => return,
+            Item::Submission(_) | Item::JobBegun(_) | Item::Job(_) | Item::Wait(_) => return,
+            Item::ShortBlocks(_) | Item::Loss(_) => return,
         };
         self.targets.insert(target.tid);
         self.threads.entry(target.tid).or_insert(target);

@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gputrace_counters::ibs;
-use gputrace_trace::{Category, Owner, Span, Text, Value};
+use gputrace_trace::{Category, Owner, ProcessKey, Span, Tasks, Text, Value};
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
-use super::tasks::Tasks;
 
 /// Further functions count as one.
 const MAX_FUNCTIONS: usize = 1 << 16;
@@ -19,7 +18,7 @@ const MAX_EVENTS: usize = 64;
 pub struct Instructions(FxHashMap<Key, snapshot::Instructions>);
 
 /// The IBS unit, process, module and function.
-type Key = (Text, u32, String, String);
+type Key = (Text, ProcessKey, String, String);
 
 impl Instructions {
     /// Any other span is ignored.
@@ -32,7 +31,7 @@ impl Instructions {
         };
         let mut key = (
             span.name.clone(),
-            thread.pid,
+            tasks.key(thread.pid, span.start),
             leaf.module.file_name().into(),
             leaf.name().into(),
         );
@@ -42,7 +41,7 @@ impl Instructions {
                 .find(|unit| unit.name() == &*span.name);
             key = (
                 unit.map_or("", ibs::Unit::name).into(),
-                0,
+                tasks.key(0, 0),
                 String::new(),
                 super::OTHERS.into(),
             );
@@ -50,10 +49,10 @@ impl Instructions {
         let row = self
             .0
             .entry(key)
-            .or_insert_with_key(|(unit, pid, module, function)| snapshot::Instructions {
+            .or_insert_with_key(|(unit, process, module, function)| snapshot::Instructions {
                 unit: unit.to_string(),
-                pid: *pid,
-                process: super::name_or_unknown(tasks.process_name(*pid)),
+                pid: process.pid,
+                process: super::name_or_unknown(tasks.name_of(*process)),
                 module: module.clone(),
                 function: function.clone(),
                 events: BTreeMap::new(),

@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use gputrace_trace::{Engine, Job, JobRef, Text, Timing};
+use gputrace_trace::{Engine, Job, JobRef, Tasks, Text, Timing};
 
 use super::coverage::Coverage;
 use super::distribution::Distribution;
 use super::snapshot::{self, Cause};
-use super::tasks::Tasks;
 
 /// Further processes in a list of causes count as unknown.
 const MAX_CAUSES: usize = 64;

@@ -16,8 +16,6 @@ pub mod profile;
 mod scopes;
 mod series;
 pub mod snapshot;
-mod submissions;
-mod tasks;
 mod threads;
 mod window;
 
@@ -26,22 +24,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Counter, Cut, Device, End, Engine, Item, Job, JobId, Loss, LossClass, Preemptions,
-    Runs, Session, SourceName, Span, Text, ThreadId, Unfinished,
+    Category, Counter, Cut, Device, End, Engine, Item, Job, JobId, Join, Loss, LossClass,
+    Preemptions, Runs, Session, SourceName, Span, Tasks, Text, ThreadId, Unfinished,
 };
 use rustc_hash::FxHashSet;
 
 pub use self::jobs::queue_and_run_ns;
 use self::profile::{CallPath, Profiles, Weight};
+use self::scopes::Scopes;
 pub use self::snapshot::Snapshot;
-use self::submissions::{Run, Submissions};
 pub use self::window::lose;
 use self::window::{Pause, Window};
-use self::{scopes::Scopes, tasks::Tasks};
 
-/// A job is reported as begun after 400 ms, or else 250 ms after its end. So this long after an
-/// interval, every job that ran in it is known.
-pub const SETTLE_NS: u64 = 700_000_000;
 /// No machine has more devices, engines or running jobs; a file that does has the rest ignored.
 const MAX_HARDWARE: usize = 4096;
 /// Stands for whatever did not fit a table.
@@ -123,7 +117,8 @@ pub struct Summary {
     switches_lost_until: u64,
     begun: BTreeMap<JobId, Job>,
     unfinished: Unfinished,
-    submissions: Submissions,
+    /// The stack that submitted a job, and the job's process and time.
+    submissions: Join<CallPath, (u32, Range<u64>), { 1 << 17 }>,
     scopes: Scopes,
     latest: u64,
     end: Option<End>,
@@ -143,7 +138,7 @@ impl Summary {
             switches_lost_until: 0,
             begun: BTreeMap::new(),
             unfinished: Unfinished::default(),
-            submissions: Submissions::default(),
+            submissions: Join::default(),
             latest: 0,
             end: None,
         }
@@ -170,7 +165,7 @@ impl Summary {
                 for window in &mut self.windows {
                     window.processes.make_way(process);
                 }
-                self.known.tasks.name_process(process);
+                self.known.tasks.add(item);
                 self.refresh(ThreadId {
                     pid: process.pid,
                     tid: process.pid,
@@ -178,11 +173,11 @@ impl Summary {
             }
             Item::Thread(thread) => {
                 self.appear(thread);
-                self.known.tasks.name_thread(thread);
+                self.known.tasks.add(item);
                 self.refresh(thread.id);
             }
             Item::Exit(exit) => {
-                self.known.tasks.exit(*exit);
+                self.known.tasks.add(item);
                 self.refresh(exit.thread);
             }
             Item::Switch(switch) => self.switch(switch),
@@ -199,23 +194,27 @@ impl Summary {
                 if submission.stack.is_some() {
                     self.mark_target(submission.thread);
                 }
-                let joined = self.submissions.submitted(submission);
-                self.gpu_time(joined);
+                let (origin, stack) = (submission.origin.clone(), submission.stack.clone());
+                let path = CallPath { origin, stack };
+                if let Some((path, run)) = self.submissions.submission(submission.job, path) {
+                    self.gpu_time(&path, run);
+                }
             }
             Item::JobBegun(job) => self.job_begun(job),
             Item::Job(job) => self.job(job),
             Item::Span(span) => self.span(span),
             Item::Counter(counter) => self.counter(counter),
             Item::Loss(loss) => self.loss(loss),
+            Item::Complete(_) => {}
             Item::End(end) => self.end = Some((**end).clone()),
         }
     }
 
-    /// The oldest interval, if it is whole by `time`, which is a [`gputrace_trace::Sink`]'s progress.
+    /// The oldest interval, if it has ended by `time`, up to which the items are complete.
     pub fn next_interval(&mut self, time: u64) -> Option<Snapshot> {
         self.interval_ns?;
         let end = self.windows[0].range.end;
-        if time < end.saturating_add(SETTLE_NS) {
+        if time < end {
             return None;
         }
         self.extend_to(end);
@@ -302,19 +301,16 @@ impl Summary {
             };
             window.job(&job, ends_here, self.options.rows, tasks);
             if let Some(pid) = job.pid() {
-                window.gpu_time(
-                    pid,
-                    &self.submissions.path(job.id),
-                    &(job.start..job.end),
-                    tasks,
-                );
+                let path = self.submissions.submissions.get(&job.id).cloned();
+                window.gpu_time(pid, &path.unwrap_or_default(), &(job.start..job.end), tasks);
             }
         }
-        for Run { pid, span } in self.submissions.unclaimed(time) {
-            if self.wants(Some(pid)) {
-                window.gpu_time(pid, &CallPath::default(), &span, tasks);
+        for (pid, span) in self.submissions.jobs.values() {
+            if self.wants(Some(*pid)) {
+                window.gpu_time(*pid, &CallPath::default(), span, tasks);
             }
         }
+        self.submissions.jobs.retain(|_, (_, span)| span.end > time);
         window
     }
 
@@ -368,15 +364,16 @@ impl Summary {
 
     fn counter(&mut self, counter: &Counter) {
         if series::owner_pid(&counter.track.owner).is_none_or(|pid| self.wants(Some(pid))) {
-            self.each(&(counter.time..counter.time), |window, ends_here, _| {
+            self.each(&(counter.time..counter.time), |window, ends_here, tasks| {
                 if ends_here {
-                    window.counters.add(counter);
+                    window.counters.add(counter, tasks);
                 }
             });
         }
     }
 
-    /// Intervals must add up, while a lone window must own up to any loss that touches it.
+    /// Among consecutive intervals a loss counts once, where it ends. A single window reports every
+    /// loss that overlaps it.
     fn loss(&mut self, loss: &Loss) {
         let (alone, time) = (self.interval_ns.is_none(), loss.start..loss.end);
         if loss.class == LossClass::Sched {
@@ -406,18 +403,17 @@ impl Summary {
         self.during(job.pid(), &span, |window, ends_here, tasks| {
             window.job(job, ends_here, rows, tasks)
         });
-        let joined = job
-            .pid()
-            .and_then(|pid| self.submissions.ran(job.id, Run { pid, span }));
-        self.gpu_time(joined);
+        if let Some(pid) = job.pid()
+            && let Some((path, run)) = self.submissions.job(job.id, (pid, span))
+        {
+            self.gpu_time(&path.unwrap_or_default(), run);
+        }
     }
 
-    fn gpu_time(&mut self, joined: Option<(Run, CallPath)>) {
-        if let Some((Run { pid, span }, path)) = joined {
-            self.during(Some(pid), &span, |window, _, tasks| {
-                window.gpu_time(pid, &path, &span, tasks)
-            });
-        }
+    fn gpu_time(&mut self, path: &CallPath, (pid, span): (u32, Range<u64>)) {
+        self.during(Some(pid), &span, |window, _, tasks| {
+            window.gpu_time(pid, path, &span, tasks)
+        });
     }
 
     fn mark_target(&mut self, thread: ThreadId) {

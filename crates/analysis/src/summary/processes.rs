@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use gputrace_trace::{Engine, Text, ThreadId};
+use gputrace_trace::{Engine, Tasks, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::distribution::Distribution;
 use super::frames::{FrameTally, Refreshes};
 use super::jobs::{EngineTally, Queueing};
-use super::tasks::{self, Tasks};
 use super::{OTHERS, Recorded, name_or_unknown, snapshot};
+use gputrace_trace::KnownProcess;
 
 /// Further processes count as process 0, and further threads as their process's thread 0.
 const MAX_PROCESSES: usize = 1 << 15;
@@ -48,8 +48,10 @@ impl ThreadTally {
 #[derive(Default)]
 pub struct ProcessTally {
     /// A copy, for when [`Tasks`] has forgotten the process.
-    task: tasks::Process,
+    task: KnownProcess,
     key: u32,
+    /// It stands for the processes that did not fit.
+    is_others: bool,
     threads: FxHashMap<u32, ThreadTally>,
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
     pub queueing: Queueing,
@@ -92,13 +94,10 @@ impl Processes {
         let fits = count < MAX_PROCESSES || self.tallies.contains_key(&pid);
         let pid = if fits { pid } else { 0 };
         let tally = self.tallies.entry(pid).or_insert_with(|| {
-            let mut task = tasks.process(pid).cloned().unwrap_or_default();
-            if !fits {
-                task.name = Some(OTHERS.into());
-            }
             let is_reused = self.reused.contains(&pid);
             ProcessTally {
-                task,
+                task: tasks.process(pid).cloned().unwrap_or_default(),
+                is_others: !fits,
                 key: if is_reused { !(count as u32) } else { pid },
                 ..ProcessTally::default()
             }
@@ -220,7 +219,7 @@ impl ProcessTally {
         snapshot::Process {
             pid,
             key: self.key,
-            name: name_or_unknown(self.task.name),
+            name: name_or_unknown(self.is_others.then(|| OTHERS.into()).or(self.task.name())),
             cpu_ns,
             samples,
             gpu_jobs,

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use gputrace_counters::{self as counters, cpu, definitions::Definitions};
-use gputrace_trace::{Category, Counter, CounterTrack, Key, Owner, Span, Text};
+use gputrace_trace::{Category, Counter, CounterTrack, Key, Owner, ProcessKey, Span, Tasks, Text};
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
-use super::tasks::Tasks;
 
 /// Further counter tracks are left out, and further kinds of span count under their category alone.
 const MAX_ROWS: usize = 1 << 14;
@@ -36,39 +35,32 @@ pub fn compute_pid(span: &Span) -> Option<u32> {
 }
 
 #[derive(Default)]
-pub struct Counters(FxHashMap<Arc<CounterTrack>, snapshot::Counter>);
+pub struct Counters(FxHashMap<(Arc<CounterTrack>, Option<ProcessKey>), snapshot::Counter>);
 
 impl Counters {
-    pub fn add(
-        &mut self,
-        &Counter {
-            ref track,
-            value,
-            time,
-        }: &Counter,
-    ) {
-        if !value.is_finite() || (self.0.len() >= MAX_ROWS && !self.0.contains_key(track)) {
+    pub fn add(&mut self, counter: &Counter, tasks: &Tasks) {
+        let (track, value, time) = (&counter.track, counter.value, counter.time);
+        let process = owner_pid(&track.owner).map(|pid| tasks.key(pid, time));
+        let key = (track.clone(), process);
+        if !value.is_finite() || (self.0.len() >= MAX_ROWS && !self.0.contains_key(&key)) {
             return;
         }
-        let row = self
-            .0
-            .entry(track.clone())
-            .or_insert_with(|| snapshot::Counter {
-                name: track.name.to_string(),
-                unit: track.unit.to_string(),
-                device: match &track.owner {
-                    Owner::Device(device) => Some(device.bus_id.clone()),
-                    _ => None,
-                },
-                pid: owner_pid(&track.owner),
-                tid: match track.owner {
-                    Owner::Thread(thread) => Some(thread.tid),
-                    _ => None,
-                },
-                min: value,
-                max: value,
-                ..snapshot::Counter::default()
-            });
+        let row = self.0.entry(key).or_insert_with(|| snapshot::Counter {
+            name: track.name.to_string(),
+            unit: track.unit.to_string(),
+            device: match &track.owner {
+                Owner::Device(device) => Some(device.bus_id.clone()),
+                _ => None,
+            },
+            pid: owner_pid(&track.owner),
+            tid: match track.owner {
+                Owner::Thread(thread) => Some(thread.tid),
+                _ => None,
+            },
+            min: value,
+            max: value,
+            ..snapshot::Counter::default()
+        });
         if row.unit == cpu::UNIT && row.tid.is_some() {
             *row.total.get_or_insert(0.0) += value;
         }
@@ -125,7 +117,7 @@ fn derive_totals(rows: &mut [snapshot::Counter]) {
 }
 
 #[derive(Default)]
-pub struct Spans(FxHashMap<(Category, Text, Option<u32>), SpanRow>);
+pub struct Spans(FxHashMap<(Category, Text, Option<ProcessKey>), SpanRow>);
 
 struct SpanRow {
     figures: snapshot::Spans,
@@ -138,7 +130,8 @@ impl Spans {
     pub fn add(&mut self, span: &Span, mut ns: u64, ends_here: bool, tasks: &Tasks) {
         /// Past this many threads in a row, their earlier calls are forgotten.
         const MAX_THREADS: usize = 256;
-        let mut key = (span.category.clone(), span.name.clone(), span_pid(span));
+        let process = span_pid(span).map(|pid| tasks.key(pid, span.start));
+        let mut key = (span.category.clone(), span.name.clone(), process);
         if self.0.len() >= MAX_ROWS && !self.0.contains_key(&key) {
             (key.1, key.2) = (super::OTHERS.into(), None);
             if self.0.len() >= 2 * MAX_ROWS {
@@ -151,13 +144,13 @@ impl Spans {
         } = self
             .0
             .entry(key)
-            .or_insert_with_key(|(category, name, pid)| SpanRow {
+            .or_insert_with_key(|(category, name, process)| SpanRow {
                 calls: FxHashMap::default(),
                 figures: snapshot::Spans {
                     category: category.name().into(),
                     name: name.to_string(),
-                    pid: *pid,
-                    process: pid.and_then(|pid| Some(tasks.process_name(pid)?.to_string())),
+                    pid: process.map(|process| process.pid),
+                    process: process.and_then(|process| Some(tasks.name_of(process)?.to_string())),
                     ..snapshot::Spans::default()
                 },
             });

@@ -70,14 +70,14 @@ impl Summary {
             wanted(tid).inspect(|&thread| window.preempted(thread, &span, tasks));
         }
         for item in unfinished {
-            match (item, Pause::of(item)) {
-                (Item::ShortBlocks(sum), _) if self.wants(Some(sum.thread.pid)) => {
-                    window.short_blocks(sum, tasks);
-                }
-                (_, Some(pause)) if self.wants(Some(pause.thread.pid)) => {
-                    window.blocked(&pause, tasks);
-                }
-                _ => {}
+            if let Item::ShortBlocks(sum) = item
+                && self.wants(Some(sum.thread.pid))
+            {
+                window.short_blocks(sum, tasks);
+            } else if let Some(pause) = Pause::of(item)
+                && self.wants(Some(pause.thread.pid))
+            {
+                window.blocked(&pause, tasks);
             }
         }
     }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Engine, FrameApi, Item, Job, Key, Presented, ShortBlocks, Span, Stack, ThreadId,
+    Category, Engine, FrameApi, Item, Job, Key, Presented, ShortBlocks, Span, Stack, Tasks,
+    ThreadId,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,7 +20,6 @@ use super::processes::Processes;
 use super::profile::{CallPath, Profile, Profiles, Weight};
 use super::series::{Counters, Spans, span_pid};
 use super::snapshot::{self, Snapshot};
-use super::tasks::Tasks;
 use super::{Known, Options};
 
 /// Adds to the events lost by class.
@@ -43,16 +43,14 @@ pub struct Pause<'a> {
 
 impl<'a> Pause<'a> {
     pub fn of(item: &'a Item) -> Option<Self> {
-        let (thread, time, cut, stack) = match item {
-            Item::Block(block) => (
-                block.thread,
-                block.start..block.end,
-                block.cut,
-                &block.stack,
-            ),
-            Item::Wait(wait) => (wait.thread, wait.start..wait.end, wait.cut, &wait.stack),
-            _ => return None,
+        let (thread, cut, stack) = if let Item::Block(block) = item {
+            (block.thread, block.cut, &block.stack)
+        } else if let Item::Wait(wait) = item {
+            (wait.thread, wait.cut, &wait.stack)
+        } else {
+            return None;
         };
+        let time = item.extent();
         Some(Self {
             thread,
             time,

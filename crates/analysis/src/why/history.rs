@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use gputrace_trace::{
     Category, CounterTrack, Engine, Item, Job, JobId, Key, LossClass, Owner, Runs, Span, Stack,
-    Switch, Text, Waker,
+    Switch, Tasks, Waker,
 };
 use rustc_hash::FxHashMap;
 
 use super::series::{Interval, Series};
 
-/// A bystander's exit may go unseen. Past this many, names are forgotten.
-const MAX_NAMES: usize = 1 << 18;
 /// Without events of these classes, the path itself is in doubt and not just a name on it.
 const PATH_CLASSES: [LossClass; 3] = [LossClass::Sched, LossClass::Jobs, LossClass::Blocks];
 
@@ -40,6 +38,7 @@ pub struct Thread {
 pub struct History {
     /// Nothing but names is kept until there is a frame to explain.
     pub wanted: bool,
+    pub start: u64,
     pub sample_period: Option<u64>,
     pub threads: FxHashMap<u32, Thread>,
     pub running: Runs,
@@ -60,9 +59,7 @@ pub struct History {
     pub scopes: super::scopes::Stacks,
     /// Roughly how much all of the above holds.
     pub entries: usize,
-    thread_names: FxHashMap<u32, (u32, Text)>,
-    process_names: FxHashMap<u32, Text>,
-    exits: Series<(u32, Option<u32>)>,
+    pub tasks: Tasks,
 }
 
 impl History {
@@ -71,33 +68,14 @@ impl History {
         self.entries += 1;
         match item {
             Item::Session(session) => {
+                self.start = session.start;
                 self.sample_period = 1_000_000_000u64.checked_div(session.sample_hz);
             }
-            Item::Process(process) => {
-                if self.process_names.len() >= MAX_NAMES {
-                    self.process_names.clear();
-                }
-                self.process_names.insert(process.pid, process.name.clone());
-            }
-            Item::Thread(thread) => {
-                if self.thread_names.len() >= MAX_NAMES {
-                    self.thread_names.clear();
-                }
-                let name = (thread.id.pid, thread.name.clone());
-                self.thread_names.insert(thread.id.tid, name);
-            }
-            Item::Exit(exit) => {
-                let ended = (exit.thread.tid, exit.last_thread.then_some(exit.thread.pid));
-                self.exits.insert(exit.time..exit.time, ended);
-            }
+            Item::Process(_) | Item::Thread(_) | Item::Exit(_) => self.tasks.add(item),
             Item::Switch(switch) => self.switch(switch),
-            _ if self.wanted => self.add_detail(item),
-            _ => {}
-        }
-    }
-
-    fn add_detail(&mut self, item: &Item) {
-        match item {
+            Item::Device(_) | Item::Complete(_) | Item::End(_) => {}
+            Item::ShortBlocks(_) | Item::JobBegun(_) => {}
+            _ if !self.wanted => {}
             Item::Wakeup(wakeup) => {
                 let wakeups = &mut self.thread(wakeup.tid).wakeups;
                 wakeups.insert(wakeup.time..wakeup.time, wakeup.waker);
@@ -136,10 +114,11 @@ impl History {
                     values.insert(counter.time..counter.time, counter.value);
                 }
             }
-            Item::Loss(loss) if PATH_CLASSES.contains(&loss.class) => {
-                self.losses.insert(loss.start..loss.end, loss.class.clone());
+            Item::Loss(loss) => {
+                if PATH_CLASSES.contains(&loss.class) {
+                    self.losses.insert(loss.start..loss.end, loss.class.clone());
+                }
             }
-            _ => {}
         }
     }
 
@@ -192,34 +171,28 @@ impl History {
     }
 
     pub fn process_of(&self, tid: u32) -> Option<u32> {
-        self.thread_names.get(&tid).map(|name| name.0)
+        Some(self.tasks.thread(tid)?.id.pid)
     }
 
-    pub fn process_name(&self, pid: u32) -> Option<&Text> {
-        self.process_names.get(&pid)
-    }
-
-    pub fn describe_process(&self, pid: u32) -> String {
-        match self.process_name(pid) {
+    pub fn describe_process(&self, pid: u32, time: u64) -> String {
+        match self.tasks.name_of(self.tasks.key(pid, time)) {
             Some(name) => format!("{name} (pid {pid})"),
             None => format!("pid {pid}"),
         }
     }
 
     /// As seen from the process `own`.
-    pub fn describe_thread(&self, tid: u32, own: u32) -> String {
-        match self.thread_names.get(&tid) {
-            Some((pid, name)) if *pid == own => format!("its thread {name} (tid {tid})"),
-            Some((pid, _)) => self.describe_process(*pid),
+    pub fn describe_thread(&self, tid: u32, own: u32, time: u64) -> String {
+        match self.tasks.thread(tid) {
+            Some(thread) if thread.id.pid == own => {
+                format!("its thread {} (tid {tid})", thread.name)
+            }
+            Some(thread) => self.describe_process(thread.id.pid, time),
             None => format!("thread {tid}"),
         }
     }
 
     pub fn forget_until(&mut self, time: u64) {
-        for &(_, (tid, pid)) in self.exits.before(time) {
-            self.thread_names.remove(&tid);
-            pid.map(|pid| self.process_names.remove(&pid));
-        }
         self.jobs.retain(|_, job| job.end > time);
         (self.submissions).retain(|id, (at, _)| *at > time || self.jobs.contains_key(id));
         let mut entries = self.jobs.len() + self.submissions.len();
@@ -240,7 +213,7 @@ impl History {
             .retain(|_, values| keep(values.forget_until(time)));
         keep(self.flips.forget_until(time) + self.vblanks.forget_until(time));
         keep(self.moved_bytes.forget_until(time) + self.losses.forget_until(time));
-        keep(self.exits.forget_until(time) + self.scopes.forget_until(time));
+        keep(self.scopes.forget_until(time));
         self.entries = entries;
     }
 }

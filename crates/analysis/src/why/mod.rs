@@ -1,7 +1,6 @@
 //! Why a frame was late: a state machine that takes timeline items, live or from a file, and keeps
 //! only the last seconds of them. `docs/frames.md` describes the method.
 
-mod arrival;
 mod breakdown;
 mod calls;
 mod explanation;
@@ -18,22 +17,21 @@ pub mod view;
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::{Item, Presented};
+use gputrace_trace::{Item, Presented, ProcessKey};
 
 pub use self::explanation::{Cause, Explanation};
 pub use self::sink::Explaining;
 pub use self::verdict::Verdict;
 use self::verdict::{Comparison, Measured};
-use self::{arrival::Arrival, history::History, series::Series, usual::Usual};
+use self::{history::History, series::Series, usual::Usual};
 
-/// How far back from the settled time the history reaches, unless it has more entries than this.
+/// How far back from the complete time the history reaches, unless it has more entries than this.
 const KEEP_NS: u64 = 10_000_000_000;
 const MAX_ENTRIES: usize = 400_000;
-const STEP_NS: u64 = 250_000_000;
+
 /// How many normal frames a late one is compared with.
 const COMPARED: usize = 9;
-/// A process's first frames wait at most this long for more to be judged with.
-const WARM_UP_NS: u64 = 5_000_000_000;
+
 /// A process that has presented nothing for this long is forgotten.
 const IDLE_NS: u64 = 60_000_000_000;
 
@@ -49,12 +47,15 @@ pub struct Options {
     pub every: bool,
 }
 
+/// Judges frames at each [`Item::Complete`]. A file has the same items before each of those as its
+/// recording had, so the two give the same answers.
+#[derive(Default)]
 pub struct Explainer {
     options: Options,
-    arrival: Arrival,
     history: History,
-    processes: BTreeMap<u32, Process>,
-    stepped_at: u64,
+    processes: BTreeMap<ProcessKey, Process>,
+    /// The latest time that the kernel gave an item.
+    latest: u64,
     forgotten_until: u64,
     /// What has come out and is yet to be taken.
     pub explained: Vec<Explanation>,
@@ -77,72 +78,73 @@ impl Explainer {
     pub fn new(options: Options) -> Self {
         Self {
             options,
-            arrival: Arrival::default(),
-            history: History::default(),
-            processes: BTreeMap::new(),
-            stepped_at: 0,
-            forgotten_until: 0,
-            explained: Vec::new(),
+            ..Self::default()
         }
     }
 
     /// Returns whether the item is a frame that is claimed; see [`Options::hold`].
     #[inline]
     pub fn add(&mut self, item: &Item) -> bool {
-        self.arrival.note(item);
         self.history.add(item);
-        let held = match item {
-            Item::Span(span) => Presented::of(span).is_some_and(|frame| self.add_frame(frame)),
-            Item::End(_) => {
-                self.finish();
-                false
-            }
-            _ => false,
-        };
-        // A file has one CPU's switches after another's, so their time says little of the rest.
-        if !matches!(item, Item::Switch(_) | Item::Wakeup(_)) || self.history.entries > MAX_ENTRIES
-        {
-            self.advance(self.arrival.latest);
+        let mut held = false;
+        if let Item::Span(span) = item {
+            held = Presented::of(span).is_some_and(|frame| self.add_frame(frame));
+        } else if let Item::Complete(complete) = item {
+            self.judge_until(complete.time);
+            self.forget_until(complete.time.saturating_sub(KEEP_NS));
+        } else if let Item::End(_) = item {
+            self.finish();
+        } else if !matches!(item, Item::Counter(_) | Item::Loss(_)) {
+            self.latest = self.latest.max(item.extent().end);
+        }
+        if self.history.entries > MAX_ENTRIES {
+            self.make_room();
         }
         held
     }
 
-    /// Lets time pass while no item comes.
-    pub fn advance(&mut self, time: u64) {
-        self.arrival.latest = self.arrival.latest.max(time);
-        if self.arrival.latest - self.stepped_at < STEP_NS && self.history.entries <= MAX_ENTRIES {
-            return;
-        }
-        self.stepped_at = self.arrival.latest;
-        let settled = self.arrival.settled();
-        self.judge_until(settled, false);
-        self.forget_until(settled.saturating_sub(KEEP_NS));
+    /// Forgets the oldest items in a storm, or in a trace that never says how far it is complete.
+    fn make_room(&mut self) {
+        self.forget_until(self.forgotten_until.max(self.history.start));
         while self.history.entries > MAX_ENTRIES * 3 / 4 {
-            let left = self.stepped_at.saturating_sub(self.forgotten_until);
+            let left = self.latest.saturating_sub(self.forgotten_until);
             let time = if left < 4 {
                 u64::MAX
             } else {
                 self.forgotten_until + left / 4
             };
-            self.judge_until(time.saturating_add(left / 4), true);
+            self.judge_until(time.saturating_add(left / 4));
             self.forget_until(time);
         }
-        self.forgotten_until = self.forgotten_until.min(self.stepped_at);
+        self.forgotten_until = self.forgotten_until.min(self.latest);
+    }
+
+    /// Whether a process has frames to be judged by `time`, and too few to know its usual length.
+    fn is_warming_up(&self, time: u64) -> bool {
+        self.processes.values().any(|process| {
+            let last = process.frames.before(time).next();
+            process.frames.ended_by(time) < usual::FEWEST
+                && last.is_some_and(|(_, entry)| !entry.judged)
+        })
     }
 
     /// Explains what is left. [`Item::End`] does this too, but a file that was cut has none.
     pub fn finish(&mut self) {
-        self.judge_until(u64::MAX, true);
+        self.judge_until(u64::MAX);
     }
 
     fn add_frame(&mut self, frame: Presented) -> bool {
-        self.history.wanted = true;
-        let process = self.processes.entry(frame.thread.pid).or_default();
+        // The history begins at the first frame, so that one must keep its place in the file.
+        let is_first = !std::mem::replace(&mut self.history.wanted, true);
+        self.latest = self.latest.max(frame.end);
+        let key = self.history.tasks.key(frame.thread.pid, frame.end);
+        let process = self.processes.entry(key).or_default();
         let position = process.frames.0.len();
         let held = self.options.hold
+            && !is_first
             && !frame.cut
             && (position < usual::FEWEST
-                || frame.duration() > process.usual(position, &self.options).limit_ns);
+                || frame.duration() > process.usual(position, position, &self.options).limit_ns);
         let interval = frame.start..frame.end;
         process.frames.insert(
             interval,
@@ -155,15 +157,9 @@ impl Explainer {
         held
     }
 
-    fn judge_until(&mut self, settled: u64, now: bool) {
+    fn judge_until(&mut self, time: u64) {
         for process in self.processes.values_mut() {
-            let count = process.frames.ended_by(settled);
-            let waited = |(first, _): &(series::Interval, _)| {
-                settled.saturating_sub(first.end) >= WARM_UP_NS
-            };
-            if count < usual::FEWEST && !now && !process.frames.0.front().is_some_and(waited) {
-                continue;
-            }
+            let count = process.frames.ended_by(time);
             for position in 0..count {
                 if !std::mem::replace(&mut process.frames.0[position].1.judged, true) {
                     let explanation = process.explain(
@@ -196,8 +192,9 @@ impl Explainer {
 }
 
 impl Process {
-    fn usual(&self, position: usize, options: &Options) -> Usual {
-        let end = position.max(usual::FEWEST).min(self.frames.0.len());
+    /// From the frames before `position`, and for an early one from more of the first `known`.
+    fn usual(&self, position: usize, known: usize, options: &Options) -> Usual {
+        let end = position.max(usual::FEWEST).min(known);
         let recent = self.frames.0.range(end.saturating_sub(usual::WINDOW)..end);
         let whole = recent.filter(|(_, entry)| !entry.frame.cut);
         Usual::of(
@@ -206,11 +203,11 @@ impl Process {
         )
     }
 
-    /// The history is complete for the first `settled` frames, back to `since`.
+    /// The history is complete for the first `complete` frames, back to `since`.
     fn explain(
         &mut self,
         position: usize,
-        settled: usize,
+        complete: usize,
         history: &History,
         options: &Options,
         since: u64,
@@ -219,17 +216,15 @@ impl Process {
         if (options.hold && !held) || options.only.is_some_and(|index| index != frame.index) {
             return None;
         }
-        let usual = self.usual(position, options);
+        let usual = self.usual(position, complete, options);
         let late = !frame.cut && frame.duration() > usual.limit_ns;
         if !late && !held && options.only.is_none() && !options.every {
             return None;
         }
+        let process = history.tasks.key(frame.thread.pid, frame.end);
         let mut explanation = Explanation {
             frame: frame.clone(),
-            process: history
-                .process_name(frame.thread.pid)
-                .cloned()
-                .unwrap_or_default(),
+            process: history.tasks.name_of(process).unwrap_or_default(),
             usual_ns: usual.ns,
             parts: BTreeMap::new(),
             usual_parts: BTreeMap::new(),
@@ -264,7 +259,7 @@ impl Process {
         let later = self
             .frames
             .0
-            .range(position + 1..settled)
+            .range(position + 1..complete)
             .take(if self.normal.is_empty() {
                 usual::WINDOW
             } else {

@@ -1,13 +1,24 @@
 //! Puts the explanations into a recording as it is written.
 
 use anyhow::Result;
-use gputrace_trace::{Item, Sink};
+use gputrace_trace::{Complete, Item, Join, Sink};
 
 use super::{Explainer, Options};
 
+/// The least time between two marks in a file. Each ends the CPUs' bundles of switches.
+const STEP_NS: u64 = 500_000_000;
+/// A process's first frames wait at most this long for more to be judged with.
+const WARM_UP_NS: u64 = 5_000_000_000;
+/// A job that runs for longer is not waited for, though it may be what delayed a frame.
+const JOB_NS: u64 = 15_000_000_000;
+
 /// Passes items on at once, except for frames that may be late: those follow when they are explained.
+/// It passes on only the marks of [`Complete`] at which it judges, so that a reader judges at the same.
 pub struct Explaining<S> {
     explainer: Explainer,
+    /// When each job was submitted that is still to come.
+    jobs: Join<u64, (), { 1 << 16 }>,
+    judged_until: u64,
     sink: S,
 }
 
@@ -18,30 +29,48 @@ impl<S: Sink> Explaining<S> {
                 hold: true,
                 ..Options::default()
             }),
+            jobs: Join::default(),
+            judged_until: 0,
             sink,
         }
     }
 
-    fn release(&mut self) -> Result<()> {
-        let explained = self.explainer.explained.drain(..);
-        explained
-            .map(|frame| Item::Span(frame.into_span()))
-            .try_for_each(|item| self.sink.item(item))
+    /// Up to when to judge, if at all, now that the items are complete up to `time`.
+    fn due(&mut self, time: u64) -> Option<u64> {
+        let running = &mut self.jobs.submissions;
+        while let Some(oldest) = running.first_entry().filter(|at| at.get() + JOB_NS < time) {
+            oldest.remove();
+        }
+        let time = running.values().next().map_or(time, |&at| at.min(time));
+        let waited = time.saturating_sub(self.judged_until);
+        let is_due =
+            waited >= WARM_UP_NS || (waited >= STEP_NS && !self.explainer.is_warming_up(time));
+        is_due.then_some(time)
     }
 }
 
 impl<S: Sink> Sink for Explaining<S> {
-    fn item(&mut self, item: Item) -> Result<()> {
+    fn item(&mut self, mut item: Item) -> Result<()> {
+        if let Item::Complete(complete) = &mut item {
+            let Some(time) = self.due(complete.time) else {
+                return Ok(());
+            };
+            (self.judged_until, *complete) = (time, Complete::until(time));
+        } else if let Item::Submission(submission) = &item {
+            self.jobs.submission(submission.job, submission.end);
+        } else if let Item::Job(job) = &item
+            && job.submitted.is_some()
+        {
+            self.jobs.job(job.id, ());
+        }
         let held = self.explainer.add(&item);
-        if !self.explainer.explained.is_empty() {
-            self.release()?;
+        for frame in self.explainer.explained.drain(..) {
+            self.sink.item(Item::Span(frame.into_span()))?;
         }
         if held { Ok(()) } else { self.sink.item(item) }
     }
 
     fn progress(&mut self, time: u64) -> Result<()> {
-        self.explainer.advance(time);
-        self.release()?;
         self.sink.progress(time)
     }
 }

@@ -262,6 +262,12 @@ impl Jobs {
         }
     }
 
+    /// Every job that started before the returned time has come out by `time`, at least as begun.
+    pub fn complete_until(&self, time: u64) -> u64 {
+        let starts = self.held.iter().map(|job| job.start);
+        starts.fold(time.saturating_sub(LONG_NS + HOLD_NS), u64::min)
+    }
+
     pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
         self.settle(u64::MAX, items);
         for fence in self.queues.heads() {

@@ -75,7 +75,10 @@ impl Progress {
             Item::Loss(loss) => {
                 return *self.lock().lost.entry(loss.class.clone()).or_default() += loss.count;
             }
-            _ => return,
+            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => return,
+            Item::Process(_) | Item::Thread(_) | Item::Exit(_) | Item::JobBegun(_) => return,
+            Item::Switch(_) | Item::Wakeup(_) | Item::Counter(_) => return,
+            Item::ShortBlocks(_) | Item::Span(_) => return,
         };
         let mut counts = self.lock();
         *counts.items.entry(name).or_default() += 1;

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
-use gputrace_trace::{End, Item, Session, Sink, Unfinished};
+use gputrace_trace::{Complete, End, Item, Session, Sink, Unfinished};
 
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
@@ -47,8 +47,9 @@ pub struct Pipeline {
     pub census: Census,
     /// From when a census may be asked for, or `None` while one is under way.
     next_census: Option<u64>,
-    /// Whether the naming thread has unfinished items. It gets no more until they are back.
-    is_naming_unfinished: bool,
+    /// The sink has all that it wanted to know of unfinished items up to this time.
+    census_until: u64,
+    complete: Complete,
 }
 
 impl Pipeline {
@@ -70,12 +71,14 @@ impl Pipeline {
             sink,
             census: Census::default(),
             next_census: Some(0),
-            is_naming_unfinished: false,
+            census_until: 0,
+            complete: Complete::until(0),
         })
     }
 
     /// Runs until [`Feed::finish`], or until the sink fails. Returns the last item.
     pub fn run(mut self, session: Session, inbox: Inbox) -> Result<End> {
+        self.complete = Complete::until(session.start);
         self.sink.item(Item::Session(Box::new(session)))?;
         self.deliver()?;
         let mut end = loop {
@@ -88,9 +91,6 @@ impl Pipeline {
                 } => {
                     self.feed.taken(bytes);
                     self.window.add(producer, events, watermark);
-                    if !self.naming.is_busy() {
-                        self.sink.stacks_delivered();
-                    }
                     if let Some(time) = self.window.due() {
                         self.release(time)?;
                         self.correlators.advance(time);
@@ -98,12 +98,8 @@ impl Pipeline {
                         self.unwinder.spaces.advance(time);
                         self.naming.close_unused(time);
                         self.sink.progress(time)?;
-                        if self.next_census.is_some_and(|next| next <= time)
-                            && self.sink.wants_unfinished()
-                        {
-                            self.next_census = None;
-                            self.census.request(&self.feed)?;
-                        }
+                        self.ask_for_census(time)?;
+                        self.mark_complete(time)?;
                     }
                 }
                 Message::Items { items, bytes } => {
@@ -113,7 +109,7 @@ impl Pipeline {
                 }
                 Message::Named(items) => self.deliver_named(items)?,
                 Message::NamedUnfinished(unfinished) => {
-                    self.is_naming_unfinished = false;
+                    self.naming.returned_unfinished();
                     self.sink.unfinished(unfinished);
                 }
                 Message::Finish(end) => break end,
@@ -138,6 +134,32 @@ impl Pipeline {
         Ok(end)
     }
 
+    fn ask_for_census(&mut self, time: u64) -> Result<()> {
+        if self.next_census.is_some_and(|next| next <= time) {
+            if self.sink.wants_unfinished() {
+                self.next_census = None;
+                self.census.request(&self.feed)?;
+            } else {
+                self.census_until = time;
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_complete(&mut self, time: u64) -> Result<()> {
+        let out = self.correlators.complete_until(time).min(self.census_until);
+        let without_stacks = out.max(self.complete.without_stacks);
+        let time = self
+            .naming
+            .complete_until(without_stacks)
+            .max(self.complete.time);
+        self.complete = Complete {
+            time,
+            without_stacks,
+        };
+        self.sink.item(Item::Complete(self.complete))
+    }
+
     fn add_stats(&self, end: &mut End) {
         end.stats.insert("late_events".into(), self.window.late);
         end.stats.extend(self.correlators.stats());
@@ -146,7 +168,7 @@ impl Pipeline {
     /// Gives the sink what is still going on at `time`, up to which events have been taken.
     fn give_unfinished(&mut self, time: u64) -> Result<()> {
         self.deliver()?;
-        self.next_census = Some(time + CENSUS_GAP_NS);
+        (self.census_until, self.next_census) = (time, Some(time + CENSUS_GAP_NS));
         let mut end = End {
             notes: self.feed.progress().notes(),
             ..End::default()
@@ -155,8 +177,9 @@ impl Pipeline {
         let mut unfinished = Unfinished::new(time, self.correlators.unfinished(time));
         unfinished.gaps = end.gaps();
         let bare = unfinished.without_stacks();
-        if !bare.has_stacks && !std::mem::replace(&mut self.is_naming_unfinished, true) {
-            self.naming.send_unfinished(unfinished);
+        if !bare.has_stacks {
+            self.naming
+                .send_unfinished(unfinished, self.complete.without_stacks);
         }
         self.sink.unfinished(bare);
         Ok(())
@@ -233,7 +256,7 @@ impl Pipeline {
                 self.sink.item(item)?;
             }
         }
-        self.naming.send();
+        self.naming.send(self.complete.without_stacks);
         Ok(())
     }
 

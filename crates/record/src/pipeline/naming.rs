@@ -12,6 +12,8 @@ use super::feed::{Feed, Message};
 
 /// Past this many, items go on with module and offset, which `report --symbols` can name later.
 const MAX_AWAY: usize = 16384;
+/// A symbol file that takes longer holds back no flight dump or explanation any further.
+const MAX_LAG_NS: u64 = 15_000_000_000;
 /// DWARF is parsed recursively, as deep as the file says.
 const STACK_BYTES: usize = 256 << 20;
 /// How often the files of ended programs are looked for.
@@ -29,8 +31,11 @@ pub struct Naming {
     files: Arc<Files>,
     closed_at: u64,
     batch: Vec<Item>,
-    /// Copies of the batches that are away, in case they never come back.
-    sent: VecDeque<Vec<Item>>,
+    /// Copies of the batches that are away, in case they never come back. None of a batch's items ends
+    /// before the time beside it.
+    sent: VecDeque<(u64, Vec<Item>)>,
+    /// The same time for unfinished items that are away. No more are sent until they are back.
+    unfinished_from: Option<u64>,
     away: usize,
 }
 
@@ -63,6 +68,7 @@ impl Naming {
             closed_at: 0,
             batch: Vec::new(),
             sent: VecDeque::new(),
+            unfinished_from: None,
             away: 0,
         })
     }
@@ -78,9 +84,10 @@ impl Naming {
         None
     }
 
-    pub fn send(&mut self) {
+    /// `from` is the time up to which the correlators were complete before they gave these items.
+    pub fn send(&mut self, from: u64) {
         if !self.batch.is_empty() {
-            self.sent.push_back(self.batch.clone());
+            self.sent.push_back((from, self.batch.clone()));
             let _ = self
                 .sender
                 .send(Task::Name(std::mem::take(&mut self.batch)));
@@ -97,8 +104,23 @@ impl Naming {
     }
 
     /// They come back after every item that was sent before.
-    pub fn send_unfinished(&mut self, unfinished: Unfinished) {
-        let _ = self.sender.send(Task::NameUnfinished(unfinished));
+    pub fn send_unfinished(&mut self, unfinished: Unfinished, from: u64) {
+        if self.unfinished_from.is_none() {
+            self.unfinished_from = Some(from);
+            let _ = self.sender.send(Task::NameUnfinished(unfinished));
+        }
+    }
+
+    pub fn returned_unfinished(&mut self) {
+        self.unfinished_from = None;
+    }
+
+    /// Up to when all items are back, if the correlators are complete up to `time`.
+    pub fn complete_until(&self, time: u64) -> u64 {
+        let oldest = self.sent.front().map(|(from, _)| *from);
+        let away = oldest.into_iter().chain(self.unfinished_from);
+        away.fold(time, u64::min)
+            .max(time.saturating_sub(MAX_LAG_NS))
     }
 
     pub fn returned(&mut self, count: usize) {
@@ -108,7 +130,7 @@ impl Naming {
 
     /// The items that are still away, as they were sent.
     pub fn give_up(&mut self) -> Vec<Item> {
-        self.sent.drain(..).flatten().collect()
+        self.sent.drain(..).flat_map(|(_, batch)| batch).collect()
     }
 
     pub fn is_busy(&self) -> bool {

@@ -1,16 +1,18 @@
 //! Timeline items: what correlators produce, a trace stores and summaries consume.
 //!
 //! Times are CLOCK_BOOTTIME nanoseconds. Items come roughly in the order in which they end, but a
-//! consumer may rely only on this: [`Session`] is first and [`End`] last, and each CPU's switches
-//! are in order.
+//! consumer may rely only on this: [`Session`] is first and [`End`] last, each CPU's switches
+//! are in order, and nothing comes after a [`Complete`] that it rules out.
 
 mod frame;
 mod gpu;
+mod join;
 mod names;
 mod preemptions;
 mod runs;
 mod span;
 mod stack;
+mod tasks;
 mod unfinished;
 
 use std::collections::BTreeMap;
@@ -22,11 +24,13 @@ pub use gpu::{
     Cut, Device, Engine, Fence, Imported, Job, JobId, JobRef, Submission, Timing, Wait, Waiter,
     WorkKind, bus_id,
 };
+pub use join::Join;
 pub use names::*;
 pub use preemptions::Preemptions;
 pub use runs::{Run, Runs};
 pub use span::{Span, Value};
 pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
+pub use tasks::{KnownProcess, ProcessKey, Tasks};
 pub use unfinished::{Identity, Unfinished};
 
 /// Shared, immutable text.
@@ -55,38 +59,84 @@ pub enum Item {
     Span(Box<Span>),
     Counter(Counter),
     Loss(Box<Loss>),
+    Complete(Complete),
     End(Box<End>),
+}
+
+/// The places in an item where a stack may be, by `as_ref` or `as_mut`.
+macro_rules! stacks_of {
+    ($item:expr, $borrow:ident) => {
+        match $item {
+            Item::Sample(Sample { stack, .. }) => [Some(stack), None],
+            Item::Block(block) => [block.stack.$borrow(), None],
+            Item::ShortBlocks(sum) => [sum.stack.$borrow(), None],
+            Item::Wait(wait) => [wait.stack.$borrow(), None],
+            Item::Span(span) => [span.stack.$borrow(), None],
+            Item::Submission(submission) => {
+                [submission.stack.$borrow(), submission.origin.$borrow()]
+            }
+            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => [None, None],
+            Item::Process(_) | Item::Thread(_) | Item::Exit(_) => [None, None],
+            Item::Switch(_) | Item::Wakeup(_) | Item::Counter(_) | Item::Loss(_) => [None, None],
+            Item::JobBegun(_) | Item::Job(_) => [None, None],
+        }
+    };
 }
 
 impl Item {
     #[inline]
     pub fn stacks(&self) -> impl Iterator<Item = &Stack> {
-        let stacks = match self {
-            Self::Sample(sample) => [Some(&sample.stack), None],
-            Self::Block(block) => [block.stack.as_ref(), None],
-            Self::ShortBlocks(sum) => [sum.stack.as_ref(), None],
-            Self::Wait(wait) => [wait.stack.as_ref(), None],
-            Self::Span(span) => [span.stack.as_ref(), None],
-            Self::Submission(submission) => [submission.stack.as_ref(), submission.origin.as_ref()],
-            _ => [None, None],
-        };
-        stacks.into_iter().flatten()
+        stacks_of!(self, as_ref).into_iter().flatten()
     }
 
     pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
-        let stacks = match self {
-            Self::Sample(sample) => [Some(&mut sample.stack), None],
-            Self::Block(block) => [block.stack.as_mut(), None],
-            Self::ShortBlocks(sum) => [sum.stack.as_mut(), None],
-            Self::Wait(wait) => [wait.stack.as_mut(), None],
-            Self::Span(span) => [span.stack.as_mut(), None],
-            Self::Submission(submission) => {
-                let Submission { stack, origin, .. } = &mut **submission;
-                [stack.as_mut(), origin.as_mut()]
-            }
-            _ => [None, None],
+        stacks_of!(self, as_mut).into_iter().flatten()
+    }
+
+    /// From its start to its end. One that describes no moment counts as the earliest.
+    #[inline]
+    pub fn extent(&self) -> Range<u64> {
+        let time = match self {
+            Self::Switch(switch) => switch.time,
+            Self::Wakeup(wakeup) => wakeup.time,
+            Self::Sample(sample) => sample.time,
+            Self::Process(process) => process.time,
+            Self::Thread(thread) => thread.time,
+            Self::Exit(exit) => exit.time,
+            Self::Counter(counter) => counter.time,
+            Self::JobBegun(job) => job.start,
+            Self::Job(job) => return job.start..job.end,
+            Self::Submission(submission) => return submission.start..submission.end,
+            Self::Block(block) => return block.start..block.end,
+            Self::ShortBlocks(sum) => return sum.start..sum.end,
+            Self::Wait(wait) => return wait.start..wait.end,
+            Self::Span(span) => return span.start..span.end,
+            Self::Loss(loss) => return loss.start..loss.end,
+            Self::Session(_) | Self::Device(_) | Self::Complete(_) | Self::End(_) => 0,
         };
-        stacks.into_iter().flatten()
+        time..time
+    }
+}
+
+/// Says up to when the stream is complete, so that no consumer has to guess at a delay.
+///
+/// Two things can still come later: a GPU scope that its program was slow to report, and an item
+/// whose stack took more than 15 s to name. A trace need not have any of these items.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Complete {
+    /// Every item that ends before this time has come.
+    pub time: u64,
+    /// The same for items without stacks, which do not wait for symbol files. A job that started
+    /// before it has come too, at least as [`Item::JobBegun`]. A trace stores only `time`.
+    pub without_stacks: u64,
+}
+
+impl Complete {
+    pub fn until(time: u64) -> Self {
+        Self {
+            time,
+            without_stacks: time,
+        }
     }
 }
 
@@ -94,7 +144,7 @@ impl Item {
 pub trait Sink: Send {
     fn item(&mut self, item: Item) -> anyhow::Result<()>;
 
-    /// Called several times a second. Most items that end before `time` have been delivered.
+    /// Called several times a second. `time` is how far the recording has got.
     fn progress(&mut self, time: u64) -> anyhow::Result<()>;
 
     /// Asked after each progress. If so, [`Self::unfinished`] soon follows, for a later time.
@@ -103,9 +153,6 @@ pub trait Sink: Send {
     }
 
     fn unfinished(&mut self, _: Unfinished) {}
-
-    /// No item from before the last progress is still waiting for its stack to be named.
-    fn stacks_delivered(&mut self) {}
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -33,6 +33,10 @@ impl Runs {
         self.0.get(&cpu)?.run(time, Switch::UNKNOWN)
     }
 
+    pub fn last_switches(&self) -> impl Iterator<Item = &Switch> {
+        self.0.values()
+    }
+
     /// The runs that have not ended, as if they did at `time`.
     pub fn open(&self, time: u64) -> impl Iterator<Item = Run> {
         (self.0.values()).filter_map(move |switch| switch.run(time, Switch::UNKNOWN))

@@ -23,7 +23,10 @@ impl Identity {
             Item::Wait(wait) => Some(Self::Block(wait.thread, wait.start)),
             Item::ShortBlocks(sum) => Some(Self::ShortBlocks(sum.thread, sum.start)),
             Item::Span(span) => Some(Self::of_span(span)),
-            _ => None,
+            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => None,
+            Item::Process(_) | Item::Thread(_) | Item::Exit(_) | Item::Loss(_) => None,
+            Item::Switch(_) | Item::Wakeup(_) | Item::Sample(_) | Item::Counter(_) => None,
+            Item::Submission(_) | Item::JobBegun(_) | Item::Job(_) => None,
         }
     }
 
@@ -92,33 +95,38 @@ impl Unfinished {
     /// Those that have not come since, taken to last at least until `time`.
     pub fn until(&self, time: u64) -> Vec<Item> {
         let mut items = Vec::from_iter(self.items.values().cloned());
-        for item in &mut items {
-            let end = match item {
-                Item::Block(block) => &mut block.end,
-                Item::Wait(wait) => &mut wait.end,
-                Item::Span(span) => &mut span.end,
-                _ => continue,
-            };
+        let slices = (items.iter_mut()).filter(|item| !matches!(item, Item::ShortBlocks(_)));
+        for (end, _) in slices.filter_map(parts) {
             // One that ends sooner may have ended unseen.
             if *end >= self.time {
                 *end = time.max(*end);
             }
         }
         // Inner spans come before those around them, as they do in a recording.
-        items.sort_by_key(|item| match item {
-            Item::Span(span) => std::cmp::Reverse(span.start),
-            _ => std::cmp::Reverse(u64::MAX),
+        items.sort_by_key(|item| {
+            (
+                matches!(item, Item::Span(_)),
+                std::cmp::Reverse(item.extent().start),
+            )
         });
         items
     }
 }
 
-fn stack_of(item: &mut Item) -> Option<&mut Option<super::Stack>> {
+/// The end and the stack of an item that has an [`Identity`].
+fn parts(item: &mut Item) -> Option<(&mut u64, &mut Option<super::Stack>)> {
     match item {
-        Item::Block(block) => Some(&mut block.stack),
-        Item::Wait(wait) => Some(&mut wait.stack),
-        Item::ShortBlocks(sum) => Some(&mut sum.stack),
-        Item::Span(span) => Some(&mut span.stack),
-        _ => None,
+        Item::Block(block) => Some((&mut block.end, &mut block.stack)),
+        Item::Wait(wait) => Some((&mut wait.end, &mut wait.stack)),
+        Item::ShortBlocks(sum) => Some((&mut sum.end, &mut sum.stack)),
+        Item::Span(span) => Some((&mut span.end, &mut span.stack)),
+        Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => None,
+        Item::Process(_) | Item::Thread(_) | Item::Exit(_) | Item::Loss(_) => None,
+        Item::Switch(_) | Item::Wakeup(_) | Item::Sample(_) | Item::Counter(_) => None,
+        Item::Submission(_) | Item::JobBegun(_) | Item::Job(_) => None,
     }
+}
+
+fn stack_of(item: &mut Item) -> Option<&mut Option<super::Stack>> {
+    Some(parts(item)?.1)
 }

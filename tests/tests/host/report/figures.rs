@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gputrace_analysis::summary::snapshot::{self, Function};
 use gputrace_analysis::summary::{Options, Snapshot, Summary};
 use gputrace_trace::*;
+use gputrace_trace::{Owner, Span};
 
 use super::scene::{Dice, GAME, HELPER, MS, OTHER, Scene, at, game, stack};
 
@@ -319,7 +320,8 @@ fn every_live_interval_is_exact() {
             while let Some((_, item)) = due.next_if(|item| item.0 <= now) {
                 summary.add(&item);
             }
-            intervals.extend(std::iter::from_fn(|| summary.next_interval(at(now))));
+            let complete = at(now.saturating_sub(700));
+            intervals.extend(std::iter::from_fn(|| summary.next_interval(complete)));
         }
         assert!(intervals.len() as u64 >= (LENGTH - 800) / interval);
         for (index, snapshot) in intervals.iter().enumerate() {

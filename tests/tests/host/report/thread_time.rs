@@ -265,7 +265,7 @@ fn record(lives: &[Life], lost: &Range<u64>, dice: &mut Dice) -> (Vec<Item>, Vec
         }
         correlators.items.iter().for_each(|item| live.add(item));
         items.append(&mut correlators.items);
-        intervals.extend(live.next_interval(time));
+        intervals.extend(live.next_interval(correlators.complete_until(time)));
     }
     correlators.finish(END);
     items.append(&mut correlators.items);

@@ -86,7 +86,7 @@ impl Recent {
             return Ok(Some((model, None)));
         }
         let probe_notes = latest.probe_notes.clone();
-        let end = state.trace.settled();
+        let end = state.trace.complete_until();
         let excerpt = state.trace.excerpt(end.saturating_sub(SHOWN_NS)..end)?;
         // The recording goes on while the excerpt is read.
         drop(state);

@@ -35,9 +35,8 @@ pub struct Series {
     frames: Vec<Frame>,
 }
 
-/// A tuple, as there are many: index, start, length, usual length, parts, and more if it was late.
-#[derive(Serialize)]
-struct Frame(u64, u64, u64, u64, Parts, Option<Late>);
+/// An array in the JSON, as there are many: index, start, length, usual length, parts, and lateness.
+type Frame = (u64, u64, u64, u64, Parts, Option<Late>);
 
 type Parts = BTreeMap<Cause, u64>;
 
@@ -181,7 +180,7 @@ impl FrameLog {
             }
         });
         let frame = &explained.frame;
-        Frame(
+        (
             frame.index,
             microseconds(frame.start, self.origin),
             frame.duration() / 1000,

@@ -120,15 +120,13 @@ impl Collector {
     }
 
     pub fn add(&mut self, item: &Item) {
-        match item {
-            Item::Session(session) => {
-                self.origin = session.start;
-                self.time = chosen_time(&self.options, session.start);
-            }
-            Item::Counter(counter) if self.time.contains(&counter.time) => {
-                self.counters.add(counter, self.origin, &self.options.pids);
-            }
-            _ => {}
+        if let Item::Session(session) = item {
+            self.origin = session.start;
+            self.time = chosen_time(&self.options, session.start);
+        } else if let Item::Counter(counter) = item
+            && self.time.contains(&counter.time)
+        {
+            self.counters.add(counter, self.origin, &self.options.pids);
         }
         self.frames.add(item);
         self.timeline.add(item, &self.time);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gputrace_trace::{Category, Item, Owner, Runs, Span, Stack, Text};
+use gputrace_trace::{Category, Item, Owner, Runs, Span, Stack, Tasks};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use super::{microseconds, plain};
 const MAX_DRAWN: usize = 120_000;
 const MAX_HELD: usize = 1_000_000;
 const MAX_TEXTS: usize = 1 << 15;
-const MAX_THREADS: usize = 1 << 18;
+
 /// Slices are kept or dropped by stretches of this length.
 const STRETCH_NS: u64 = 25_000_000;
 /// Of a longer frame, the end is kept.
@@ -48,7 +48,8 @@ pub struct Timeline {
     slices: Vec<Slice>,
     /// From 1; 0 is the empty text.
     texts: FxHashMap<String, u32>,
-    threads: FxHashMap<u32, (u32, Text)>,
+    /// Slices from any part of the trace may be drawn, so few names are forgotten.
+    tasks: Tasks<{ 1 << 18 }>,
     runs: Runs,
     /// Before this stretch, only those in `whole` have all their slices.
     thinned_until: u64,
@@ -83,41 +84,40 @@ impl Timeline {
     }
 
     fn slice(&mut self, item: &Item) -> Option<Slice> {
-        let (kind, lane, owner, label, time) = match item {
-            Item::Thread(thread) if self.threads.len() < MAX_THREADS => {
-                (self.threads).insert(thread.id.tid, (thread.id.pid, thread.name.clone()));
+        let mut time = item.extent();
+        let (kind, lane, owner, label) = match item {
+            Item::Thread(_) => {
+                self.tasks.add(item);
                 return None;
             }
             Item::Switch(switch) => {
                 let run = self.runs.switch(switch)?;
-                (Kind::Run, run.cpu.into(), run.tid, 0, run.time)
+                time = run.time;
+                (Kind::Run, run.cpu.into(), run.tid, 0)
             }
             Item::Block(block) => {
                 let label = self.text(&callers("blocked", block.stack.as_ref()));
-                (
-                    Kind::Block,
-                    0,
-                    block.thread.tid,
-                    label,
-                    block.start..block.end,
-                )
+                (Kind::Block, 0, block.thread.tid, label)
             }
             Item::Wait(wait) => {
                 let label = self.text(&callers("waits for the GPU", wait.stack.as_ref()));
-                (Kind::Wait, 0, wait.thread.tid, label, wait.start..wait.end)
+                (Kind::Wait, 0, wait.thread.tid, label)
             }
             Item::Job(job) => {
                 let engine = &job.engine;
                 let lane = self.text(&format!("{} {}", engine.name, engine.device.bus_id));
                 let (pid, label) = (job.pid().unwrap_or(0), self.text(&job.name));
-                (Kind::Job, lane, pid, label, job.start..job.end)
+                (Kind::Job, lane, pid, label)
             }
             Item::Loss(loss) => {
                 let (lane, label) = (self.text("lost events"), self.text(loss.class.name()));
-                (Kind::Span, lane, 0, label, loss.start..loss.end)
+                (Kind::Span, lane, 0, label)
             }
             Item::Span(span) if span.category != Category::Frame => self.span(span),
-            _ => return None,
+            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => return None,
+            Item::Process(_) | Item::Exit(_) | Item::Wakeup(_) | Item::Sample(_) => return None,
+            Item::ShortBlocks(_) | Item::Submission(_) | Item::JobBegun(_) => return None,
+            Item::Span(_) | Item::Counter(_) => return None,
         };
         Some(Slice {
             kind,
@@ -128,14 +128,14 @@ impl Timeline {
         })
     }
 
-    fn span(&mut self, span: &Span) -> (Kind, u32, u32, u32, Range<u64>) {
+    fn span(&mut self, span: &Span) -> (Kind, u32, u32, u32) {
         let (kind, owner) = match span.owner {
             Owner::Thread(thread) => (Kind::ThreadSpan, thread.tid),
             Owner::Process(pid) => (Kind::Span, pid),
             _ => (Kind::Span, 0),
         };
         let (lane, label) = (self.text(span.category.name()), self.text(&span.name));
-        (kind, lane, owner, label, span.start..span.end)
+        (kind, lane, owner, label)
     }
 
     fn text(&mut self, text: &str) -> u32 {
@@ -200,7 +200,7 @@ impl Timeline {
             texts[id as usize] = plain(&text);
         }
         let owners: BTreeSet<_> = self.slices.iter().map(|slice| slice.owner).collect();
-        let named = self.threads.iter().filter(|(tid, _)| owners.contains(tid));
+        let named = owners.iter().filter_map(|&tid| self.tasks.thread(tid));
         let time = |stretch: u64| microseconds(stretch.saturating_mul(STRETCH_NS), origin);
         let gap_starts = [0]
             .into_iter()
@@ -224,7 +224,7 @@ impl Timeline {
             slices: self.slices.iter().map(draw).collect(),
             texts,
             threads: named
-                .map(|(&tid, (pid, name))| (tid, (*pid, plain(name))))
+                .map(|thread| (thread.id.tid, (thread.id.pid, plain(&thread.name))))
                 .collect(),
             gaps: gaps
                 .map(|(start, &end)| [time(start), time(end)])

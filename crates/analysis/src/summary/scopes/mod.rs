@@ -11,16 +11,18 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gputrace_trace::{Category, Exit, Identity, Item, Key, Owner, Presented, Span, Text, Value};
+use gputrace_trace::{
+    Category, Exit, Identity, Item, Key, Owner, Presented, ProcessKey, Span, Tasks, Text, Value,
+};
 use rustc_hash::FxHashMap;
 
 use self::figures::{Label, Sums, Times};
 pub use self::figures::{PerFrame, Scope};
 use self::{activity::Activity, covered::Covered, frames::Call, frames::Framed};
 use super::series::owner_pid;
-use super::{Known, OTHERS, Options, Snapshot, name_or_unknown, tasks::Tasks};
+use super::{Known, OTHERS, Options, Snapshot, name_or_unknown};
 
-/// In a file, whatever bears on a call comes within this time of it.
+/// How long a call waits for its frame, and for the GPU scopes that its program reports when it likes.
 const LAG_NS: u64 = 15_000_000_000;
 /// A scope around a frame mark ends within this time of it.
 const GRACE_NS: u64 = 200_000_000;
@@ -42,11 +44,11 @@ struct Name {
 }
 
 /// Where calls nest: a process, a thread or a GPU queue in it, and a kind.
-type StackId = (u32, Result<u32, Text>, Option<Category>);
+type StackId = (ProcessKey, Result<u32, Text>, Option<Category>);
 
 struct Waiting {
     span: Range<u64>,
-    pid: u32,
+    process: ProcessKey,
     /// A thread, or else a GPU queue's row.
     place: Result<u32, Text>,
     name: Arc<Name>,
@@ -73,7 +75,7 @@ pub struct Scopes {
     names: FxHashMap<Label, Arc<Name>>,
     waiting: Vec<Waiting>,
     stacks: FxHashMap<StackId, Stack>,
-    processes: FxHashMap<u32, (Option<Text>, Framed)>,
+    processes: FxHashMap<ProcessKey, (Option<Text>, Framed)>,
     exits: Vec<Exit>,
     /// Up to when intervals have counted each call that outlasted them.
     counted: FxHashMap<Identity, u64>,
@@ -97,8 +99,13 @@ impl Scopes {
             Item::Wakeup(wakeup) => self.activity.wakeup(wakeup),
             Item::Submission(submission) => self.activity.submission(submission),
             Item::Job(job) => self.activity.job(job),
-            Item::Exit(exit) if !self.processes.is_empty() => self.exits.push(*exit),
-            _ => {}
+            Item::Exit(exit) => self
+                .exits
+                .extend((!self.processes.is_empty()).then_some(*exit)),
+            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => {}
+            Item::Process(_) | Item::Thread(_) | Item::Switch(_) | Item::Sample(_) => {}
+            Item::Block(_) | Item::ShortBlocks(_) | Item::Wait(_) | Item::JobBegun(_) => {}
+            Item::Span(_) | Item::Counter(_) | Item::Loss(_) => {}
         }
         self.unchecked += 1;
         if self.unchecked == CHECK_EVERY {
@@ -111,13 +118,14 @@ impl Scopes {
         let Some(pid) = owner_pid(&span.owner) else {
             return;
         };
+        let process = tasks.key(pid, span.start);
         if span.category.nests() {
-            if self.process(pid, tasks).is_some() {
-                self.call(pid, span);
+            if self.process(process, tasks).is_some() {
+                self.call(process, span);
             }
         } else if let Some(frame) = Presented::of(span).filter(|frame| !frame.cut)
             && (self.window.as_ref()).is_none_or(|w| w.start <= frame.start && frame.end < w.end)
-            && let Some(framed) = self.process(pid, tasks)
+            && let Some(framed) = self.process(process, tasks)
         {
             framed.add_frame(frame.start..frame.end);
         }
@@ -134,13 +142,13 @@ impl Scopes {
         }
     }
 
-    fn process(&mut self, pid: u32, tasks: &Tasks) -> Option<&mut Framed> {
-        let fits = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid);
-        let new = || (tasks.process_name(pid), Framed::new(self.last_frames));
-        fits.then(|| &mut self.processes.entry(pid).or_insert_with(new).1)
+    fn process(&mut self, key: ProcessKey, tasks: &Tasks) -> Option<&mut Framed> {
+        let fits = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&key);
+        let new = || (tasks.name_of(key), Framed::new(self.last_frames));
+        fits.then(|| &mut self.processes.entry(key).or_insert_with(new).1)
     }
 
-    fn call(&mut self, pid: u32, span: &Span) {
+    fn call(&mut self, process: ProcessKey, span: &Span) {
         let place = match (&span.owner, span.row()) {
             (Owner::Thread(thread), None) => Ok(thread.tid),
             (_, row) => Err(row.cloned().unwrap_or_default()),
@@ -163,7 +171,7 @@ impl Scopes {
         self.waiting.push(Waiting {
             goes_on: false,
             span: start..span.end.max(start),
-            pid,
+            process,
             place,
             name,
             cut: span.is_cut(),
@@ -253,7 +261,7 @@ impl Scopes {
                 (call.place.as_ref()).map_or(wall, |&tid| self.activity.measure(tid, &span));
             let stack = (self
                 .stacks
-                .entry((call.pid, call.place, name.key.kind.clone())))
+                .entry((call.process, call.place, name.key.kind.clone())))
             .or_default();
             let times = match name.is_excluded {
                 true => stack.excluded.add(span.clone(), times),
@@ -271,7 +279,7 @@ impl Scopes {
             .window
             .as_ref()
             .is_none_or(|window| window.contains(&middle))
-            && let Some((_, framed)) = self.processes.get_mut(&call.pid)
+            && let Some((_, framed)) = self.processes.get_mut(&call.process)
         {
             // A frame that has not ended would hold a hung call back.
             let add = if call.goes_on {
@@ -313,18 +321,18 @@ impl Scopes {
                     .map(|group| (group, (&name.category, &None))),
             );
         }
-        self.processes.retain(|&pid, (process, framed)| {
+        self.processes.retain(|&id, (process, framed)| {
             let time = end.unwrap_or(u64::MAX);
             framed.close_frames(time);
             let presenting = framed
                 .presented()
                 .filter(|&last| last > time.saturating_sub(LAG_NS));
             framed.give_up(end.and(presenting).map_or(time, |last| last.min(time)));
-            *process = tasks.process_name(pid).or(process.take());
+            *process = tasks.name_of(id).or(process.take());
             for (key, row) in framed.take().finish(has_jobs) {
                 let (category, color) = labels.get(&key).copied().unwrap_or((&None, &None));
                 let row = Scope {
-                    pid,
+                    pid: id.pid,
                     process: name_or_unknown(process.clone()),
                     category: category.as_deref().map(Into::into),
                     color: color.as_deref().map(Into::into),
@@ -337,7 +345,7 @@ impl Scopes {
             }
             presenting.is_some()
                 || !framed.is_idle()
-                || self.waiting.iter().any(|call| call.pid == pid)
+                || self.waiting.iter().any(|call| call.process == id)
         });
         for rows in [&mut snapshot.scopes, &mut snapshot.groups] {
             rows.sort_by_cached_key(|row| {

@@ -172,7 +172,7 @@ fn intervals_and_a_whole_file_count_each_call_once() {
     let mut intervals = Vec::new();
     for item in &items {
         live.add(item);
-        intervals.extend(live.next_interval(live.length_ns()));
+        intervals.extend(live.next_interval(live.length_ns().saturating_sub(700 * MS)));
     }
     for interval in &intervals[1..] {
         let each = row(interval, "frame").per_frame.unwrap();
@@ -279,7 +279,8 @@ fn a_scope_that_outlasts_intervals_has_its_time_in_each_and_counts_once() {
             let open = (400..3200).contains(&now).then(|| load(now));
             summary.unfinished(gputrace_trace::Unfinished::new(now * MS, open));
         }
-        let rows = (summary.next_interval(now * MS).into_iter()).flat_map(|shown| shown.scopes);
+        let complete = now.saturating_sub(700) * MS;
+        let rows = (summary.next_interval(complete).into_iter()).flat_map(|shown| shown.scopes);
         shown.extend(rows.map(|row| (row.total_ns.unwrap() / MS, row.calls)));
     }
     assert_eq!(shown, [(600, 0), (1000, 0), (1200, 1)]);

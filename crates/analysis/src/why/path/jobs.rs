@@ -194,9 +194,12 @@ impl<'a> Walk<'a> {
     fn owner(self, job: &Job) -> String {
         match job.pid() {
             Some(pid) if job.internal => {
-                format!("the driver, for {}", self.history.describe_process(pid))
+                format!(
+                    "the driver, for {}",
+                    self.history.describe_process(pid, job.start)
+                )
             }
-            Some(pid) => self.history.describe_process(pid),
+            Some(pid) => self.history.describe_process(pid, job.start),
             None => "a process that was not seen".into(),
         }
     }

@@ -146,7 +146,7 @@ impl<'a> Walk<'a> {
             .chain(open.map(|run| (run.time, run.tid)));
         for (piece, tid) in split(window.clone(), runs) {
             let blame = tid.map_or(nobody.clone(), |tid| {
-                let culprit = self.history.describe_thread(tid, self.pid);
+                let culprit = self.history.describe_thread(tid, self.pid, piece.start);
                 Blame::new(Cause::Preempted, ("", " had its CPU"), culprit)
             });
             out.add(blame, length(&piece), None);

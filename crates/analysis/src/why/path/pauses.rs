@@ -76,7 +76,8 @@ impl Walk<'_> {
                 self.held_up(waker, Cause::Io, asleep, stack, out);
             }
             Pause::Block { waker } => {
-                let until = waker.map(|waker| self.history.describe_thread(waker, self.pid));
+                let until =
+                    waker.map(|waker| self.history.describe_thread(waker, self.pid, asleep.end));
                 let until = until.map_or(String::new(), |waker| format!(", until {waker} woke it"));
                 let blame =
                     Blame::new(Cause::Io, (activity(stack), &until), calls::describe(stack));
@@ -114,7 +115,7 @@ impl Walk<'_> {
         let culprit = format!(
             "{}, for {}{doing}",
             calls::describe(stack),
-            self.history.describe_thread(waker, self.pid)
+            self.history.describe_thread(waker, self.pid, window.end)
         );
         let blame = Blame::new(cause, ("it waited in ", ""), culprit);
         out.add(blame, length(&window) - passed_on, stack);

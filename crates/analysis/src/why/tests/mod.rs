@@ -5,10 +5,11 @@ mod replay;
 use std::sync::{Arc, Mutex};
 
 use gputrace_testing::seeded;
+use gputrace_trace::perfetto::{Reader, Writer};
 use gputrace_trace::{
-    Block, Counter, CounterTrack, Device, End, Engine, Frame, Job, Loss, Module, Owner, Process,
-    Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Timing, Value, Wait,
-    Waker, Wakeup,
+    Block, Complete, Counter, CounterTrack, Device, End, Engine, Frame, Job, Loss, Module, Owner,
+    Process, Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Timing,
+    Value, Wait, Waker, Wakeup,
 };
 use proptest::prelude::*;
 
@@ -298,9 +299,11 @@ fn memory_stays_flat_and_a_late_frame_is_explained_after_minutes() {
             .items
             .drain(..)
             .for_each(|item| _ = explainer.add(&item));
+        let complete = Complete::until(replay.now.saturating_sub(700 * MS));
+        explainer.add(&Item::Complete(complete));
         let kept = [
             explainer.history.jobs.len(),
-            explainer.processes[&GAME.pid].frames.0.len(),
+            explainer.processes.values().map(|p| p.frames.0.len()).sum(),
         ];
         most = most.max(kept[0].max(kept[1]));
     }
@@ -346,4 +349,99 @@ proptest! {
         let options = Options { budget_ns: Some(1), ..Options::default() };
         prop_assert_eq!(explain(&items, options).len(), items.iter().filter(whole).count());
     }
+}
+
+proptest::proptest! {
+    #![proptest_config(gputrace_testing::seeded(32))]
+
+    /// Frames of any length, with stacks that come late by `lag` frames.
+    #[test]
+    fn a_file_gives_the_answers_that_its_recording_wrote_into_it(
+        kinds in proptest::collection::vec(0..30u64, 10..300),
+        lag in 0..60usize,
+    ) {
+        let (mut replay, mut file) = (Replay::new(), Vec::new());
+        let mut sink = Explaining::new(Writer::new(&mut file));
+        let mut away = std::collections::VecDeque::new();
+        for &kind in &kinds {
+            let before = replay.now;
+            match kind {
+                0 => queue_behind_ffmpeg(&mut replay),
+                1 => replay.block(90, "main load k:pipe_read"),
+                2 => replay.run(70, "main update"),
+                _ => replay.draw(8 + kind % 4, 2000.0),
+            }
+            replay.present();
+            let (named, mut due): (Vec<_>, Vec<_>) = (replay.items.drain(..)).partition(|item| item.stacks().next().is_some());
+            away.push_back((before, named));
+            if away.len() > lag { due.extend(away.pop_front().unwrap().1); }
+            let time = away.front().map_or(replay.now, |batch| batch.0);
+            due.push(Item::Complete(Complete::until(time.saturating_sub(100 * MS))));
+            due.into_iter().for_each(|item| sink.item(item).unwrap());
+        }
+        let rest = away.into_iter().flat_map(|batch| batch.1);
+        rest.chain([Item::End(Box::default())]).for_each(|item| sink.item(item).unwrap());
+        drop(sink);
+
+        let (mut explainer, mut written) = (Explainer::default(), Vec::new());
+        let (mut complete, mut frames) = (0, 0);
+        for item in Reader::new(&file[..]).unwrap().map(Result::unwrap) {
+            explainer.add(&item);
+            if let Item::Complete(mark) = item {
+                complete = mark.time;
+            } else if let Item::Span(span) = item && Presented::of(&span).is_some() {
+                assert!(span.end >= complete, "a frame came after its mark");
+                frames += 1;
+                written.extend(span.argument("explanation").cloned());
+            }
+        }
+        let sentences = explainer.explained.iter().map(Explanation::sentence);
+        assert_eq!(Vec::from_iter(sentences.map(|text| Value::Text(text.into()))), written);
+        assert_eq!(frames, kinds.len() + 1);
+        let slow = kinds.iter().filter(|kind| matches!(kind, 1 | 2)).count();
+        assert!(written.len() >= slow || slow * 4 > kinds.len().min(usual::FEWEST));
+        assert!(complete > 0 || kinds.len() < 150);
+    }
+}
+
+#[test]
+fn a_process_is_not_judged_by_the_frames_of_an_earlier_one_with_its_id() {
+    let mut replay = Replay::new();
+    let play = |replay: &mut Replay, ms| {
+        for _ in 0..NORMAL_FRAMES {
+            replay.run(ms, "main update");
+            replay.present();
+        }
+    };
+    let name = |replay: &mut Replay, name: &str| {
+        replay
+            .items
+            .push(Item::Process(Box::new(gputrace_trace::Process {
+                time: replay.now + 1,
+                pid: GAME.pid,
+                parent: 1,
+                name: name.into(),
+                arguments: Vec::new(),
+            })));
+    };
+    name(&mut replay, "game");
+    play(&mut replay, 5);
+    let time = replay.now;
+    replay.items.push(Item::Exit(gputrace_trace::Exit {
+        time,
+        cpu: 0,
+        thread: GAME,
+        last_thread: true,
+    }));
+    name(&mut replay, "editor");
+    replay.frames = 0;
+    play(&mut replay, 50);
+    replay.run(200, "main update");
+    replay.present();
+    let mut explainer = Explainer::default();
+    replay.items.iter().for_each(|item| _ = explainer.add(item));
+    explainer.finish();
+    let late = explainer.explained.iter();
+    let late = Vec::from_iter(late.map(|frame| (&*frame.process, frame.usual_ns / MS)));
+    assert_eq!(late, [("editor", 50)]);
 }

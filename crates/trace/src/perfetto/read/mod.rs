@@ -17,7 +17,7 @@ use gputrace_proto::{ProcessTree, TracePacket, trace_packet::Data};
 use self::{intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
 use super::framing::{self, Packets};
 use super::{STATE_CLEARED, checksum::Mismatch};
-use crate::timeline::{Item, Process, Sample, Text, Thread, ThreadId};
+use crate::timeline::{Complete, Item, Process, Sample, Text, Thread, ThreadId};
 
 /// Yields [`Item::Session`] first. A file that was cut yields what is whole in it, and no [`Item::End`].
 pub struct Reader<R> {
@@ -117,6 +117,7 @@ impl<R: BufRead> Reader<R> {
                 },
                 stack: self.interned.stack(sample.callstack_iid())?,
             })),
+            Some(Data::Complete(_)) => self.ready.push_back(Item::Complete(Complete::until(time))),
             Some(Data::ChromeEvents(bundle)) => self.ready.extend(session::closing(bundle)),
             _ => {}
         }

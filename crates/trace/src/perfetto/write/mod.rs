@@ -159,6 +159,10 @@ impl<W: Write> Writer<W> {
             Item::Span(span) => self.span(span),
             Item::Counter(counter) => self.counter(counter),
             Item::Loss(loss) => self.loss(loss),
+            Item::Complete(complete) => {
+                self.bundles.drain_into(&mut self.chunk);
+                self.chunk.push(Some(complete.time), Data::Complete(true));
+            }
         }
         if self.chunk.interner.bytes() > SEGMENT_INTERNED_BYTES {
             self.end_segment()?;
