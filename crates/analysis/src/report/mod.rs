@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::summary::{Snapshot, snapshot::Process};
 
-/// By what a profile calls them.
+/// The processes by their key, which is how a profile refers to them.
 fn processes(snapshot: &Snapshot) -> FxHashMap<u32, &Process> {
     (snapshot.processes.iter())
         .map(|process| (process.key, process))

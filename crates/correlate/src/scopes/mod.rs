@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gputrace_trace::{Category, Counter, Item, Key, Owner, Span, Text, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
-pub use self::record::{Batch, GpuScope, Said, Site};
+pub use self::record::{Batch, GpuScope, SdkEvent, Site};
 use super::{frames::Frames, tasks::Tasks};
 
 /// Past this many threads, all that is open is closed as cut.
@@ -63,7 +63,7 @@ impl Scopes {
             self.finish(batch.time(), tasks, items);
         }
         let Batch { region, thread, .. } = batch;
-        if let [(time, Said::Gap)] = batch.records[..] {
+        if let [(time, SdkEvent::Gap)] = batch.records[..] {
             return self.gap(thread.pid, region, time, tasks, items);
         }
         // A claim to be another process's thread gets no say over that thread's tracks.
@@ -75,22 +75,22 @@ impl Scopes {
             let span = open.into_span(thread, end, cut);
             Item::Span(if is_own { span } else { aside(span, thread) })
         };
-        for (time, said) in batch.records {
-            match said {
-                Said::Enter { site, depth } => {
+        for (time, event) in batch.records {
+            match event {
+                SdkEvent::Enter { site, depth } => {
                     while let Some(open) = stack.open.pop_if(|open| open.depth >= depth) {
                         items.push(close(open, stack.tick(time), true));
                     }
                     let start = stack.tick(time);
                     stack.open.push(Open::new(site, depth, start));
                 }
-                Said::Leave { depth } => {
+                SdkEvent::Leave { depth } => {
                     while let Some(open) = stack.open.pop_if(|open| open.depth >= depth) {
                         let cut = open.depth > depth;
                         items.push(close(open, stack.tick(time), cut));
                     }
                 }
-                Said::Count {
+                SdkEvent::Count {
                     site,
                     depth,
                     amount,
@@ -99,10 +99,10 @@ impl Scopes {
                         open.count(&site.name, amount);
                     }
                 }
-                Said::Value { track, value } => {
+                SdkEvent::Value { track, value } => {
                     items.push(Item::Counter(Counter { time, track, value }));
                 }
-                Said::SpanBegin { site, id } => {
+                SdkEvent::SpanBegin { site, id } => {
                     let begun = (thread.tid, Open::new(site, 0, time));
                     let spans = &mut process.spans;
                     let displaced = spans.insert((region, id), begun).or_else(|| {
@@ -111,29 +111,29 @@ impl Scopes {
                     });
                     items.extend(displaced.map(|begun| end_span(pid, begun, time, true)));
                 }
-                Said::SpanEnd { id } => {
+                SdkEvent::SpanEnd { id } => {
                     let begun = process.spans.remove(&(region, id));
                     items.extend(begun.map(|begun| end_span(pid, begun, time, false)));
                 }
-                Said::Frame { number } => {
+                SdkEvent::Frame { number } => {
                     let last = process.last_frame.replace((region, number));
                     let follows = last == Some((region, number.wrapping_sub(1)));
                     let tid = if is_own { thread.tid } else { pid };
                     frames.mark(ThreadId { pid, tid }, time, follows, items);
                 }
-                Said::Trigger(reason) => {
+                SdkEvent::Trigger(reason) => {
                     let owner = match is_own {
                         true => Owner::Thread(thread),
                         false => Owner::Process(pid),
                     };
                     items.push(Span::new(owner, Category::Trigger, reason, time..time).into());
                 }
-                Said::ThreadName(name) => {
+                SdkEvent::ThreadName(name) => {
                     let id = thread;
                     items.extend(is_own.then_some(Item::Thread(Thread { time, id, name })));
                 }
-                Said::Gpu(gpu) => items.push(gpu_span(pid, *gpu)),
-                Said::Gap => {}
+                SdkEvent::Gpu(gpu) => items.push(gpu_span(pid, *gpu)),
+                SdkEvent::Gap => {}
             }
         }
     }

@@ -27,7 +27,7 @@ impl Site {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Said {
+pub enum SdkEvent {
     /// `depth` counts the scopes around it, recorded or not.
     Enter {
         site: Arc<Site>,
@@ -62,7 +62,7 @@ pub enum Said {
     Gap,
 }
 
-impl Said {
+impl SdkEvent {
     /// Whether it must meet other threads' records in the order of time.
     pub fn crosses_threads(&self) -> bool {
         matches!(
@@ -90,7 +90,7 @@ pub struct Batch {
     pub region: u64,
     /// The thread's id is the program's claim.
     pub thread: ThreadId,
-    pub records: Vec<(u64, Said)>,
+    pub records: Vec<(u64, SdkEvent)>,
 }
 
 impl Batch {

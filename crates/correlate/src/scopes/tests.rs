@@ -26,7 +26,7 @@ impl Rig {
         }
     }
 
-    fn say(&mut self, tid: u32, records: Vec<(u64, Said)>) {
+    fn say(&mut self, tid: u32, records: Vec<(u64, SdkEvent)>) {
         let batch = Batch {
             region: 1,
             thread: ThreadId { tid, ..GAME },
@@ -43,18 +43,18 @@ impl Rig {
     }
 }
 
-fn enter(name: &str, depth: u8) -> Said {
+fn enter(name: &str, depth: u8) -> SdkEvent {
     let site = Arc::new(Site {
         name: name.into(),
         ..Site::default()
     });
-    Said::Enter { site, depth }
+    SdkEvent::Enter { site, depth }
 }
 
 #[test]
 fn depths_pair_scopes_whatever_was_missed() {
     let mut rig = Rig::new();
-    let leave = |depth| Said::Leave { depth };
+    let leave = |depth| SdkEvent::Leave { depth };
     rig.say(
         GAME.tid,
         vec![
@@ -92,9 +92,9 @@ fn depths_pair_scopes_whatever_was_missed() {
 fn a_thread_of_another_process_cannot_be_claimed() {
     let mut rig = Rig::new();
     let records = vec![
-        (1, Said::ThreadName("init".into())),
+        (1, SdkEvent::ThreadName("init".into())),
         (2, enter("closed", 0)),
-        (3, Said::Leave { depth: 0 }),
+        (3, SdkEvent::Leave { depth: 0 }),
         (4, enter("open", 0)),
     ];
     rig.say(1, records);
@@ -111,7 +111,7 @@ fn frame_marks_replace_presents_and_a_dropped_mark_cuts_its_frame() {
         (present.header.kind, present.header.flags) = (kind::PRESENT, flag::TARGET);
         (present.header.time, present.pid) = (time - 10, GAME.pid);
         rig.frames.record(&present, &mut rig.items);
-        rig.say(GAME.tid, vec![(time, Said::Frame { number })]);
+        rig.say(GAME.tid, vec![(time, SdkEvent::Frame { number })]);
     }
     let frames = rig.spans().filter_map(Presented::of);
     assert_eq!(

@@ -101,7 +101,7 @@ enum Message<P> {
 /// Sends to the thread, and wakes it.
 pub struct Mailbox<P> {
     sender: mpsc::Sender<Message<P>>,
-    bell: Arc<EventFd>,
+    eventfd: Arc<EventFd>,
 }
 
 impl<P> Mailbox<P> {
@@ -112,7 +112,7 @@ impl<P> Mailbox<P> {
 
     fn send(&self, message: Message<P>) {
         if self.sender.send(message).is_ok() {
-            let _ = self.bell.write(1);
+            let _ = self.eventfd.write(1);
         }
     }
 }
@@ -132,23 +132,23 @@ pub struct Placing<P> {
 impl<P: Placer> Placing<P> {
     pub fn start(name: &str, start: &mut Start, ring: &str, mut placer: P) -> Result<Self> {
         let (mut ring, files) = (start.programs.ring(ring)?, start.files.clone());
-        let bell = Arc::new(EventFd::from_flags(
+        let eventfd = Arc::new(EventFd::from_flags(
             EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
         )?);
         let (sender, messages) = mpsc::channel();
         let mailbox = Arc::new(Mailbox {
             sender,
-            bell: bell.clone(),
+            eventfd: eventfd.clone(),
         });
         let watcher = mailbox.clone();
         (files.watchers).add(move |change| watcher.send(Message::Change(change)));
         let stopped_at = placer.gaps().stopped_at.clone();
         let (notes, is_abandoned) = (Arc::<Mutex<_>>::default(), Arc::<AtomicBool>::default());
-        let (board, abandoned) = (notes.clone(), is_abandoned.clone());
+        let (shared_notes, abandoned) = (notes.clone(), is_abandoned.clone());
         let worker = Worker::spawn(name, move |waiter| {
             // SAFETY: the call takes no pointer. On Linux it affects this thread alone.
             unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
-            waiter.watch(bell.as_fd())?;
+            waiter.watch(eventfd.as_fd())?;
             waiter.watch(ring.as_fd())?;
             let (mut forks, mut tick) = (Forks::default(), Duration::ZERO);
             loop {
@@ -172,7 +172,7 @@ impl<P: Placer> Placing<P> {
                     placer.gaps().end_lasting(..);
                     return Ok(placer);
                 }
-                *board.lock().unwrap_or_else(PoisonError::into_inner) = placer.notes();
+                *shared_notes.lock().unwrap_or_else(PoisonError::into_inner) = placer.notes();
                 tick = match forks.0.is_empty() {
                     true => IDLE_TICK,
                     false => FORK_GRACE,

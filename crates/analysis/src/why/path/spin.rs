@@ -131,7 +131,8 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// Ordinary work can end with a job by chance, but it does not make a habit of it.
+    /// Whether at least two in three of the loop's nearby streaks of samples end as a job does.
+    /// Ordinary work does that only now and then, by chance.
     fn ends_with_jobs(self, found: &Loop, near: usize) -> bool {
         let last = (near + NEIGHBOURHOOD).min(found.log.samples.0.len());
         let (mut streak, mut ends, mut with_job) = (0, 0, 0);

@@ -206,8 +206,8 @@ impl UserProbe {
     }
 }
 
-/// At first these links followed one thread of a process. The change that mended it also refuses a
-/// negative id before it looks at the file (`bpf_uprobe_multi_link_attach`).
+/// Before Linux 6.10, a multi-uprobe link for a pid fired on only one of its threads. The fix also
+/// made `bpf_uprobe_multi_link_attach` refuse a negative pid before it looks at the file.
 fn has_sound_links(program: &OwnedFd) -> bool {
     let error = |pid| {
         let result = link_many(program, c"/", pid, &[Place::default()]);

@@ -65,19 +65,19 @@ fn probe(probe: &mut Probe) -> Probed {
 impl Running for Sdk {
     fn start(&mut self, start: &mut Start) -> Result<()> {
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
-        let (bell, (sender, found)) = (Arc::new(EventFd::from_flags(flags)?), mpsc::channel());
-        let rope = bell.clone();
+        let (eventfd, (sender, found)) = (Arc::new(EventFd::from_flags(flags)?), mpsc::channel());
+        let notifier = eventfd.clone();
         start.files.watchers.add(move |change| {
             if let Change::Rings { time, pid, range } = change
                 && sender.send(Found { time, pid, range }).is_ok()
             {
-                let _ = rope.write(1);
+                let _ = notifier.write(1);
             }
         });
         self.waiting = Some(Reader {
             feed: start.feed.clone(),
             switches: self.switches.clone(),
-            bell,
+            eventfd,
             found,
             producer: None,
             regions: Vec::new(),
@@ -127,7 +127,7 @@ struct Found {
 struct Reader {
     feed: Feed,
     switches: Switches,
-    bell: Arc<EventFd>,
+    eventfd: Arc<EventFd>,
     found: mpsc::Receiver<Found>,
     /// Holds the time order back while there are programs to read.
     producer: Option<Producer>,
@@ -139,7 +139,7 @@ struct Reader {
 
 impl Reader {
     fn run(mut self, waiter: &Waiter, mut clock: Clock) -> Result<BTreeSet<String>> {
-        waiter.watch(self.bell.as_fd())?;
+        waiter.watch(self.eventfd.as_fd())?;
         let mut tick = Duration::ZERO;
         loop {
             let is_last = !waiter.wait(tick);

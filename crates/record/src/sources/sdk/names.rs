@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_correlate::scopes::{Said, Site};
+use gputrace_correlate::scopes::{SdkEvent, Site};
 use gputrace_trace::text::kernel_text;
 use gputrace_trace::{CounterTrack, Key, Owner, Text, Value};
 
@@ -81,7 +81,7 @@ impl Entry {
     }
 
     /// A counter's value, and its limit beside it so that any part of a trace has that too.
-    pub fn readings(&self, bits: u64) -> impl Iterator<Item = Said> {
+    pub fn readings(&self, bits: u64) -> impl Iterator<Item = SdkEvent> {
         let readings = self.counter.iter().flat_map(move |counter| {
             let value = match counter.is_real {
                 true => f64::from_bits(bits),
@@ -90,7 +90,7 @@ impl Entry {
             let reading = value.is_finite().then(|| (counter.track.clone(), value));
             reading.into_iter().chain(counter.limit.clone())
         });
-        readings.map(|(track, value)| Said::Value { track, value })
+        readings.map(|(track, value)| SdkEvent::Value { track, value })
     }
 
     /// With the name that the program gave at run time, if it gave one.

@@ -1,7 +1,7 @@
 //! A ring's bytes into batches: a pure function, which takes any bytes.
 
 use bytemuck::pod_read_unaligned;
-use gputrace_correlate::scopes::{Batch, GpuScope, Said};
+use gputrace_correlate::scopes::{Batch, GpuScope, SdkEvent};
 use gputrace_trace::ThreadId;
 use gputrace_trace::text::kernel_text;
 
@@ -25,8 +25,8 @@ pub struct Parser<'a> {
 impl Parser<'_> {
     /// Returns how many records' worth of bytes it gave up on, from the first that made no sense.
     pub fn parse(&self, mut bytes: &[u8], batches: &mut Vec<Batch>) -> u64 {
-        let mut said = Vec::new();
-        while let Some((record, rest)) = self.next(bytes, &mut said) {
+        let mut events = Vec::new();
+        while let Some((record, rest)) = self.next(bytes, &mut events) {
             bytes = rest;
             let [low, middle, high] = record.tid;
             let thread = ThreadId {
@@ -34,18 +34,18 @@ impl Parser<'_> {
                 tid: u32::from_le_bytes([low, middle, high, 0]),
             };
             let time = self.clock.convert(record.time);
-            for said in said.drain(..) {
+            for event in events.drain(..) {
                 let continues = |last: &&mut Batch| {
                     last.thread == thread
                         && last.records.len() < MAX_BATCH
-                        && !said.crosses_threads()
+                        && !event.crosses_threads()
                 };
                 match batches.last_mut().filter(continues) {
-                    Some(last) => last.records.push((time, said)),
+                    Some(last) => last.records.push((time, event)),
                     None => batches.push(Batch {
                         region: self.region,
                         thread,
-                        records: vec![(time, said)],
+                        records: vec![(time, event)],
                     }),
                 }
             }
@@ -54,7 +54,7 @@ impl Parser<'_> {
     }
 
     #[inline]
-    fn next<'b>(&self, bytes: &'b [u8], said: &mut Vec<Said>) -> Option<(Record, &'b [u8])> {
+    fn next<'b>(&self, bytes: &'b [u8], events: &mut Vec<SdkEvent>) -> Option<(Record, &'b [u8])> {
         let (record, rest) = bytes.split_at_checked(size_of::<Record>())?;
         let record = Some(pod_read_unaligned::<Record>(record)).filter(|r| r.words <= MAX_WORDS)?;
         let (mut payload, rest) = rest.split_at_checked(8 * usize::from(record.words))?;
@@ -64,31 +64,31 @@ impl Parser<'_> {
             Record::ENTER | Record::SPAN_BEGIN | Record::GPU if entry.is_off => {
                 return Some((record, rest));
             }
-            Record::ENTER => Said::Enter {
+            Record::ENTER => SdkEvent::Enter {
                 site: entry.named(payload),
                 depth,
             },
-            Record::LEAVE => Said::Leave { depth },
-            Record::COUNT => Said::Count {
+            Record::LEAVE => SdkEvent::Leave { depth },
+            Record::COUNT => SdkEvent::Count {
                 site: entry.site.clone(),
                 depth,
                 amount: number()? as i64,
             },
             Record::VALUE => {
-                said.extend(entry.readings(number()?));
+                events.extend(entry.readings(number()?));
                 return Some((record, rest));
             }
-            Record::SPAN_BEGIN => Said::SpanBegin {
+            Record::SPAN_BEGIN => SdkEvent::SpanBegin {
                 id: number()?,
                 site: entry.named(payload),
             },
-            Record::SPAN_END => Said::SpanEnd { id: number()? },
-            Record::FRAME => Said::Frame { number: number()? },
-            Record::TRIGGER => Said::Trigger(kernel_text(payload).into()),
-            Record::THREAD_NAME => Said::ThreadName(kernel_text(payload).into()),
+            Record::SPAN_END => SdkEvent::SpanEnd { id: number()? },
+            Record::FRAME => SdkEvent::Frame { number: number()? },
+            Record::TRIGGER => SdkEvent::Trigger(kernel_text(payload).into()),
+            Record::THREAD_NAME => SdkEvent::ThreadName(kernel_text(payload).into()),
             Record::GPU => {
                 let (start, end, queue) = (number()?, number()?, number()?);
-                Said::Gpu(Box::new(GpuScope {
+                SdkEvent::Gpu(Box::new(GpuScope {
                     site: entry.named(payload),
                     queue: self.names.get(usize::from(queue as u16))?.site.name.clone(),
                     depth,
@@ -99,7 +99,7 @@ impl Parser<'_> {
             }
             _ => return None,
         };
-        said.push(one);
+        events.push(one);
         Some((record, rest))
     }
 }
@@ -159,8 +159,8 @@ mod tests {
             let read = batches.iter().flat_map(|batch| batch.records.iter().map(|record| (batch.thread.tid, record)));
             let whole = records.len().saturating_sub(usize::from(missing > 0));
             prop_assert_eq!(read.clone().count(), whole);
-            for ((tid, (time, said)), &(ns, depth, own_tid)) in read.zip(&records) {
-                prop_assert_eq!((tid, said), (own_tid, &Said::Leave { depth }));
+            for ((tid, (time, event)), &(ns, depth, own_tid)) in read.zip(&records) {
+                prop_assert_eq!((tid, event), (own_tid, &SdkEvent::Leave { depth }));
                 prop_assert!(time.abs_diff(1000 + ns) <= 1);
             }
         }
@@ -173,9 +173,9 @@ mod tests {
         ) {
             let mut bytes = ring(&records, kinds);
             scribbles.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-            for (time, said) in parse_untrusted(&bytes).iter().flat_map(|batch| &batch.records) {
-                let times = match said {
-                    Said::Gpu(gpu) => [*time, gpu.start, gpu.end],
+            for (time, event) in parse_untrusted(&bytes).iter().flat_map(|batch| &batch.records) {
+                let times = match event {
+                    SdkEvent::Gpu(gpu) => [*time, gpu.start, gpu.end],
                     _ => [*time; 3],
                 };
                 prop_assert!(times.iter().all(|time| (1000..=2000).contains(time)));

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::atomic::Ordering::Acquire;
 
 use anyhow::Result;
-use gputrace_correlate::scopes::{Batch, Said};
+use gputrace_correlate::scopes::{Batch, SdkEvent};
 use gputrace_stacks::process_folder;
 use gputrace_trace::{Loss, LossClass, ThreadId};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -131,7 +131,8 @@ impl Region {
         let mut records = batches.iter().flat_map(|batch| &batch.records);
         let latest = records.clone().map(|record| record.0).max();
         self.heard_at = self.heard_at.max(latest.unwrap_or(0));
-        if let Some((time, _)) = records.rfind(|record| matches!(record.1, Said::Value { .. })) {
+        if let Some((time, _)) = records.rfind(|record| matches!(record.1, SdkEvent::Value { .. }))
+        {
             self.sampled_at = self.sampled_at.max(*time);
         }
         self.translate_threads(&mut batches);
@@ -183,7 +184,7 @@ impl Region {
         Some(Event::Scopes(Box::new(Batch {
             region: self.inode,
             thread: ThreadId { pid, tid: pid },
-            records: vec![(self.heard_at.max(drained_at) + 1, Said::Gap)],
+            records: vec![(self.heard_at.max(drained_at) + 1, SdkEvent::Gap)],
         })))
     }
 
@@ -192,7 +193,10 @@ impl Region {
         let counters = (self.names.iter().enumerate()).filter(|(_, entry)| entry.is_counter());
         let readings = (counters.take(MAX_COUNTERS))
             .flat_map(|(id, entry)| entry.readings(self.memory.name(id).value));
-        let (pid, records) = (self.pid, Vec::from_iter(readings.map(|said| (time, said))));
+        let (pid, records) = (
+            self.pid,
+            Vec::from_iter(readings.map(|event| (time, event))),
+        );
         (!records.is_empty()).then(|| {
             Box::new(Batch {
                 region: self.inode,
