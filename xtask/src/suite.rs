@@ -9,6 +9,9 @@ use crate::command::{build_gputrace, cargo, is_root, output, run};
 use crate::steps::Steps;
 use crate::{cache, ebpf, layers, lint, paths, setup};
 
+/// Runs the tests that a plain `cargo test` skips. They go one at a time, since many compare times.
+const SET_UP: [&str; 2] = ["--ignored", "--test-threads=1"];
+
 /// With `quick`, leaves out the guests and the eBPF toolchain.
 pub fn test(quick: bool) -> Result<()> {
     let mut steps = Steps::default();
@@ -22,11 +25,16 @@ pub fn test(quick: bool) -> Result<()> {
     steps.run("unit tests", || run(&mut unit_tests()));
     steps.run("library tests", || run(crate_tests().arg("--test=*")));
     steps.run("doc tests", || run(crate_tests().arg("--doc")));
-    steps.run("host tests", host_tests);
+    steps.run("file tests", || run(end_to_end_tests("host").arg("--lib")));
+    steps.run("host tests", || {
+        as_root(&mut end_to_end_tests("host"), &SET_UP)
+    });
     if !quick {
         steps.run("eBPF clippy", ebpf::lint);
         steps.run("eBPF object", ebpf::verify);
-        steps.run("guest tests", || run(&mut end_to_end_tests("guest")));
+        steps.run("guest tests", || {
+            run(end_to_end_tests("guest").arg("--").args(SET_UP))
+        });
         steps.run("benchmarks, once", benchmarks);
     }
     steps.finish()
@@ -58,7 +66,6 @@ fn crate_tests() -> Command {
     command
 }
 
-/// One test at a time, since many compare times.
 fn end_to_end_tests(binary: &str) -> Command {
     let mut command = cargo();
     command.args([
@@ -69,12 +76,7 @@ fn end_to_end_tests(binary: &str) -> Command {
         "--test",
         binary,
     ]);
-    command.env("RUST_TEST_THREADS", "1");
     command
-}
-
-fn host_tests() -> Result<()> {
-    as_root(end_to_end_tests("host").arg("--lib"), &[])
 }
 
 fn benchmarks() -> Result<()> {

@@ -53,6 +53,7 @@ fn assert_within(what: &str, value: f64, truth: f64, percent: f64) {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn oa_pmu_and_software_counters_match_the_mocks_record() -> Result<()> {
     let tables = query_clean(
         RUN.path("steady.pftrace"),
@@ -140,6 +141,7 @@ fn oa_pmu_and_software_counters_match_the_mocks_record() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn the_oa_stream_is_stopped_and_its_configuration_removed_on_every_way_out() -> Result<()> {
     for (file, streams_so_far) in [
         ("state.ended", 1.0),
@@ -161,6 +163,7 @@ fn the_oa_stream_is_stopped_and_its_configuration_removed_on_every_way_out() -> 
 
 /// The program runs after the OA stream has failed, so this also shows that the recording went on.
 #[test]
+#[ignore = "boots a guest"]
 fn ibs_samples_reach_the_trace_with_their_function_and_events() -> Result<()> {
     let tables = query_clean(
         RUN.path("failing.pftrace"),
@@ -234,6 +237,7 @@ fn ibs_samples_reach_the_trace_with_their_function_and_events() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_sensor_that_never_answers_costs_only_the_sensors() -> Result<()> {
     let tables = query_clean(
         RUN.path("stuck.pftrace"),

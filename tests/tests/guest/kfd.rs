@@ -8,6 +8,7 @@ use xtask::{command::output, setup};
 const VRAM: i64 = 8 << 20;
 
 #[test]
+#[ignore = "boots a guest"]
 fn calls_events_and_memory_are_as_the_workload_made_them() -> Result<()> {
     gputrace();
     let load = quote(compile(

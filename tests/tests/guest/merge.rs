@@ -30,6 +30,7 @@ fn contents(machine: &str, start: &str) -> String {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn two_guests_merge_with_nothing_lost_or_mixed() -> Result<()> {
     let guests = [record("alpha", "first", 0)?, record("beta", "second", 1)?];
     let merged = guests[0].path("merged");

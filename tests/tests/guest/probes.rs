@@ -6,6 +6,7 @@ use gputrace_tests::{
 };
 
 #[test]
+#[ignore = "boots a guest"]
 fn functions_and_static_probes_are_recorded_without_links_of_many() -> Result<()> {
     let [gputrace, shapes, plugin, statics] = [
         gputrace().to_owned(),

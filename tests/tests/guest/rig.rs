@@ -7,6 +7,7 @@ use gputrace_tests::{Guest, Kernel, compile, quote};
 use xtask::guest::build_module;
 
 #[test]
+#[ignore = "boots a guest"]
 fn an_unprivileged_user_runs_a_workload_and_writes_a_result() -> Result<()> {
     let program = quote(compile("identify", &["identify.c"], &[]));
     let outcome = Guest::new(Kernel::V6_1).cpus(3).run(format!(
@@ -27,6 +28,7 @@ fn an_unprivileged_user_runs_a_workload_and_writes_a_result() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_failed_command_fails_the_run() {
     let error = failure(
         Guest::new(Kernel::V6_12),
@@ -39,6 +41,7 @@ fn a_failed_command_fails_the_run() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_kernel_warning_fails_the_run() -> Result<()> {
     let module = build_module(Kernel::V7, "tests/guest/warn")?;
     let error = failure(Guest::new(Kernel::V7), &format!("insmod {}", quote(module)));
@@ -50,6 +53,7 @@ fn a_kernel_warning_fails_the_run() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_guest_that_does_not_end_is_stopped() {
     let error = failure(
         Guest::new(Kernel::V6_12).timeout(Duration::from_secs(1)),

@@ -134,6 +134,7 @@ fn check(what: String, shown: f64, recorded: f64, tolerance: f64) {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn two_loads_show_their_shares_and_latencies_with_root_and_without() -> Result<()> {
     gputrace();
     let load = gpu_program("gpu-load");

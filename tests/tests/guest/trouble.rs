@@ -113,6 +113,7 @@ const COUNTER: &str = "
 
 /// `GPUTRACE_TEST_KERNEL=6.1` or `7` runs it on another kernel.
 #[test]
+#[ignore = "boots a guest"]
 fn memory_trouble_and_markers_show_with_their_process() -> Result<()> {
     let kernel = match std::env::var("GPUTRACE_TEST_KERNEL").as_deref() {
         Ok("6.1") => Kernel::V6_1,

@@ -45,6 +45,7 @@ fn parse(line: &str) -> Frame<'_> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn planted_late_frames_get_their_cause_and_culprit() -> Result<()> {
     let sources = ["gpu/programs/stutter.c", "frames/swap.c", "gpu"];
     let stutter = quote(compile(

@@ -80,6 +80,7 @@ fn expected(rows: &[(&str, &str, i64)]) -> Counts {
 
 /// Each program is told how many frames to draw. The last runs OpenGL on top of Vulkan.
 #[test]
+#[ignore = "needs root and set-up"]
 fn glmark2_and_vkcube_have_as_many_frames_as_they_draw() -> Result<()> {
     let (screen, (_folder, trace)) = (Screen::start()?, trace()?);
     let script = "
@@ -112,6 +113,7 @@ fn glmark2_and_vkcube_have_as_many_frames_as_they_draw() -> Result<()> {
 
 /// vkcube never calls the loader's `vkQueuePresentKHR`, and made its device long before.
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_running_vulkan_program_has_frames() -> Result<()> {
     let (screen, (_folder, trace)) = (Screen::start()?, trace()?);
     let cube = Ended(screen.show(&mut Command::new("vkcube")).spawn()?);
@@ -152,6 +154,7 @@ fn a_running_vulkan_program_has_frames() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_deleted_library_is_probed_in_its_loader_and_in_a_forked_child() -> Result<()> {
     let (folder, trace) = trace()?;
     let library = folder.path().join("any name.bin");
@@ -173,6 +176,7 @@ fn a_deleted_library_is_probed_in_its_loader_and_in_a_forked_child() -> Result<(
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_program_that_presents_nothing_gets_frames_from_a_timer() -> Result<()> {
     let (_folder, trace) = trace()?;
     let arguments = "--frame-every 100ms -d 1.5s -- sh -c".split(' ');

@@ -109,6 +109,7 @@ fn render_stages(uptime: u64) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn ranks_line_up_and_the_slow_one_is_named() {
     let folder = TempDir::new().unwrap();
     for (host, uptime, kernel_ms) in [("a", 50, 4), ("b", 9000, 6), ("c", 700, 4)] {

@@ -4,6 +4,7 @@ use gputrace_tests::assert_report_matches_sql;
 use xtask::{cache, paths};
 
 #[test]
+#[ignore = "needs set-up"]
 fn a_trace_of_each_format_still_reads_whole() {
     let traces = cache::files_under(&paths::workspace().join("tests/released")).unwrap();
     assert_eq!(

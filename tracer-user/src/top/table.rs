@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 
 use gputrace_record::devices::power::Power;
 use gputrace_trace::text::shorten;
+use gputrace_trace::units::{compact, short};
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
 use super::view::{Gpu, Process};
-use gputrace_trace::units::{compact, short};
 
 const UNKNOWN: &str = "-";
 const NOT_MEASURABLE: &str = "not measurable (KFD queues)";

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use gputrace_trace::KnownProcess;
 use gputrace_trace::{Engine, Tasks, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,7 +12,6 @@ use super::distribution::Distribution;
 use super::frames::{FrameTally, Refreshes};
 use super::jobs::{EngineTally, Queueing};
 use super::{OTHERS, Recorded, name_or_unknown, snapshot};
-use gputrace_trace::KnownProcess;
 
 /// Further processes count as process 0, and further threads as their process's thread 0.
 const MAX_PROCESSES: usize = 1 << 15;

@@ -1,10 +1,11 @@
 //! Takes out of a recording what older ones hold unasked: arguments and kernel addresses.
 
-use crate::perfetto::framing::decode;
 use anyhow::Result;
 use gputrace_proto::{InternedData, ProcessTree};
 use memchr::memmem;
 use prost::Message;
+
+use crate::perfetto::framing::decode;
 
 pub fn without_arguments(tree: &[u8]) -> Result<Vec<u8>> {
     let mut tree: ProcessTree = decode(tree)?;

@@ -120,8 +120,9 @@ impl Item {
 
 /// Says up to when the stream is complete, so that no consumer has to guess at a delay.
 ///
-/// Two things can still come later: a GPU scope that its program was slow to report, and an item
-/// whose stack took more than 15 s to name. A trace need not have any of these items.
+/// Three things can still come later: a GPU scope that its program was slow to report, a thread's
+/// last sum of short blocks, and an item whose stack took more than 15 s to name. A trace need not
+/// have any of these marks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Complete {
     /// Every item that ends before this time has come.

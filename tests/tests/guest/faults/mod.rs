@@ -76,6 +76,7 @@ fn assert_said(name: &str, parts: &[&str]) {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn cpus_that_are_plugged_in_are_sampled_with_names_and_the_gap_is_a_loss() -> Result<()> {
     let burners: Vec<(u32, u32, u64, u64)> = CHANGES[0].rows();
     for cpu in [1, 2] {
@@ -93,6 +94,7 @@ fn cpus_that_are_plugged_in_are_sampled_with_names_and_the_gap_is_a_loss() -> Re
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_time_namespace_leaves_the_trace_on_one_clock() -> Result<()> {
     const OFFSET_NS: u64 = 1_000_000 * 1_000_000_000;
     let record = OUTCOME.read("cpu1.txt")?;
@@ -107,6 +109,7 @@ fn a_time_namespace_leaves_the_trace_on_one_clock() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_driver_that_is_loaded_late_has_every_job_recorded_with_its_stack() -> Result<()> {
     let traced: Vec<(u64, u64)> = CHANGES[2].rows();
     let jobs = columns("late.tsv", ["context", "seqno"])?;
@@ -125,6 +128,7 @@ fn a_driver_that_is_loaded_late_has_every_job_recorded_with_its_stack() -> Resul
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn top_takes_up_a_late_driver_and_counts_all_of_a_long_wait() -> Result<()> {
     let (mut late_jobs, mut waited_ns) = (0, 0);
     for line in OUTCOME.read("top.json")?.lines() {
@@ -144,11 +148,13 @@ fn top_takes_up_a_late_driver_and_counts_all_of_a_long_wait() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn ten_thousand_children_are_each_followed() {
     assert_eq!(CHANGES[3].scalar::<u64>(), 1 + 10_000);
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_reused_pid_is_two_processes() -> Result<()> {
     let summary = report("changes.pftrace")?;
     for line in OUTCOME.read("reuse.txt")?.lines() {
@@ -165,6 +171,7 @@ fn a_reused_pid_is_two_processes() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn the_self_test_agrees_with_the_drivers_pmu_on_a_known_load() -> Result<()> {
     assert_said("self-test", &["(i915): the trace agrees", "status 0"]);
     let said = OUTCOME.read("self-test.txt")?;
@@ -177,6 +184,7 @@ fn the_self_test_agrees_with_the_drivers_pmu_on_a_known_load() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_killed_tracer_leaves_no_program_and_no_probe() -> Result<()> {
     let read = |name| OUTCOME.read(name);
     let (before, during) = (read("before-recording.txt")?, read("while-recording.txt")?);
@@ -190,6 +198,7 @@ fn a_killed_tracer_leaves_no_program_and_no_probe() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_disk_that_fills_up_is_named_and_leaves_a_readable_trace() -> Result<()> {
     assert_said("full-disk", &["No space left", "readable", "status 1"]);
     let summary = report("full.pftrace")?;
@@ -203,6 +212,7 @@ fn a_disk_that_fills_up_is_named_and_leaves_a_readable_trace() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn two_capabilities_are_enough_to_record_also_under_integrity_lockdown() -> Result<()> {
     assert_said("paranoid", &["perf_event_paranoid=2", "status 1"]);
     assert_said("capable", &["nothing was lost", "status 0"]);
@@ -213,6 +223,7 @@ fn two_capabilities_are_enough_to_record_also_under_integrity_lockdown() -> Resu
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_kernel_that_withholds_something_is_met_with_the_cause_and_the_fix() {
     assert_said(
         "no-module-btf",

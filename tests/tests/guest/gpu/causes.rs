@@ -20,6 +20,7 @@ struct TrueWait {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn each_way_to_wait_shows_its_length_its_stack_and_a_flow_from_its_job() {
     for (boot, driver, label) in each_driver() {
         let mut shares: BTreeMap<String, Vec<f64>> = BTreeMap::new();
@@ -70,6 +71,7 @@ fn each_way_to_wait_shows_its_length_its_stack_and_a_flow_from_its_job() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_dependency_across_engines_names_its_job() {
     for (boot, driver, label) in each_driver() {
         let truth = boot.truth(driver, "chain");
@@ -91,6 +93,7 @@ fn a_dependency_across_engines_names_its_job() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_job_stuck_behind_another_process_names_it() {
     for (boot, driver, label) in each_driver() {
         let hog = boot.truth(driver, "hog")[0].pid;
@@ -110,6 +113,7 @@ fn a_job_stuck_behind_another_process_names_it() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn the_gpu_flame_graph_splits_time_by_caller_also_through_a_helper_thread() {
     for (boot, driver, label) in each_driver() {
         for mode in ["direct", "helper"] {

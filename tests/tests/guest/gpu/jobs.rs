@@ -63,6 +63,7 @@ fn check_times(boot: &Boot, truth: &[TrueJob], label: &str) {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn two_processes_jobs_each_appear_once_at_their_true_times() {
     for (boot, driver, label) in each_driver() {
         let truth = boot.truth(driver, "mixed");
@@ -74,6 +75,7 @@ fn two_processes_jobs_each_appear_once_at_their_true_times() {
 
 /// i915 signals these fences only when it retires the whole burst.
 #[test]
+#[ignore = "boots a guest"]
 fn jobs_that_nobody_waits_for_end_on_time() {
     for (boot, driver, label) in each_driver() {
         let truth = boot.truth(driver, "unwatched");
@@ -83,6 +85,7 @@ fn jobs_that_nobody_waits_for_end_on_time() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn gpus_that_run_at_once_are_kept_apart() {
     for (boot, count) in BOOTS.iter().zip([2, 3, 2]) {
         let devices = (128..128 + count).flat_map(|minor| {
@@ -104,6 +107,7 @@ fn gpus_that_run_at_once_are_kept_apart() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn amdgpus_own_jobs_are_there_and_marked() {
     #[derive(Deserialize)]
     struct Row {
@@ -128,6 +132,7 @@ fn amdgpus_own_jobs_are_there_and_marked() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn jobs_in_flight_at_either_end_are_cut_and_neither_dropped_nor_endless() {
     /// A job that ends this close to an edge may fall on either side.
     const MARGIN_NS: i64 = 50_000_000;
@@ -166,6 +171,7 @@ fn jobs_in_flight_at_either_end_are_cut_and_neither_dropped_nor_endless() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
     for boot in &*BOOTS {
         let doctor: Value =
@@ -238,6 +244,7 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_real_vulkan_drivers_jobs_are_charged_to_the_program() {
     for boot in &*BOOTS {
         let pid = "select pid from process where name = 'vulkan-frames'";
@@ -262,6 +269,7 @@ fn a_real_vulkan_drivers_jobs_are_charged_to_the_program() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn report_agrees_with_sql_on_real_drivers_traces() {
     for boot in &*BOOTS {
         gputrace_tests::assert_report_matches_sql(&boot.outcome.path("all.pftrace"));

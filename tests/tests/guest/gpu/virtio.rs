@@ -70,6 +70,7 @@ fn check_display(outcome: &Outcome, kernel: Kernel) -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn glmark2s_jobs_flips_and_vblanks_are_those_that_ftrace_saw() -> Result<()> {
     for kernel in Kernel::ALL {
         let script = format!(

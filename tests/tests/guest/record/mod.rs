@@ -40,6 +40,7 @@ fn ftrace_wakeup(line: &str) -> Option<(i64, u32, u32, bool)> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn wakers_agree_with_ftrace_and_an_interrupted_task_is_never_blamed() -> Result<()> {
     let wakeups =
         "select state.ts / 1000, thread.tid, waker.tid, ifnull(irq_context, waker.tid = 0) from thread_state state
@@ -80,6 +81,7 @@ fn wakers_agree_with_ftrace_and_an_interrupted_task_is_never_blamed() -> Result<
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_system_wide_trace_names_every_thread_that_ran() -> Result<()> {
     // A task that was past its exit hook at the start has only its last switches to show.
     let unnamed = "select tid from sched join thread using (utid) left join process using (upid)
@@ -93,6 +95,7 @@ fn a_system_wide_trace_names_every_thread_that_ran() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_cgroup_takes_in_its_members_and_newcomers_and_no_one_else() -> Result<()> {
     let ran = "select distinct tid from sched join thread using (utid)
         union select tid from perf_sample join thread using (utid)";
@@ -105,6 +108,7 @@ fn a_cgroup_takes_in_its_members_and_newcomers_and_no_one_else() -> Result<()> {
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn a_command_keeps_its_user_environment_and_status_and_the_trace_is_the_users() -> Result<()> {
     let untraced = OUTCOME.read("untraced.txt")?;
     assert!(
@@ -129,6 +133,7 @@ fn a_command_keeps_its_user_environment_and_status_and_the_trace_is_the_users() 
 }
 
 #[test]
+#[ignore = "boots a guest"]
 fn without_privileges_record_and_doctor_name_the_fix() -> Result<()> {
     assert_eq!(
         OUTCOME.read("unprivileged.txt")?,

@@ -180,6 +180,7 @@ fn fill_members(
 /// The C compiler lays out the structs of Debian's newest kernel; nothing of ours says where a
 /// field is.
 #[test]
+#[ignore = "needs set-up"]
 fn every_revision_matches_the_kernels_structs() -> Result<()> {
     let tree = xtask::guest::build_tree(Kernel::V7, &Kernel::V7.image()?)?;
     let read = |file| std::fs::read_to_string(tree.join("source/drivers/gpu/drm/amd").join(file));

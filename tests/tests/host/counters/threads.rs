@@ -18,6 +18,7 @@ const SCRIPT: &str = r#"
     wait"#;
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn each_threads_counts_agree_with_perf_stat() -> Result<()> {
     let folder = tempfile::tempdir()?;
     output(
@@ -94,6 +95,7 @@ fn each_threads_counts_agree_with_perf_stat() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_wrong_counter_stops_a_recording_before_it_starts() -> Result<()> {
     let folder = tempfile::tempdir()?;
     for (option, message) in [

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{ARGUMENTS_BUT, Recording, run};
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn calls_nest_and_end_where_the_program_says() -> Result<()> {
     let program = compile("shapes", &["probes/shapes.cpp"], &[]);
     let plugin = compile("libplugin.so", &["probes/plugin.c"], &["-shared", "-fPIC"]);
@@ -21,6 +22,7 @@ fn calls_nest_and_end_where_the_program_says() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn debians_sort_has_as_many_calls_as_bpftrace_counts() -> Result<()> {
     let recording = Recording::new()?;
     let input = recording.trace.with_file_name("lines");
@@ -66,6 +68,7 @@ fn debians_sort_has_as_many_calls_as_bpftrace_counts() -> Result<()> {
 
 /// The first program fails unless it sees the probe leave its code.
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_hot_function_is_dropped_and_static_probes_have_their_arguments() -> Result<()> {
     let hot = compile("hot", &["probes/hot.c"], &[]);
     let statics = compile("statics", &["probes/statics.c"], &[]);
@@ -102,6 +105,7 @@ fn a_hot_function_is_dropped_and_static_probes_have_their_arguments() -> Result<
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn recursion_and_fibers_have_their_true_times_or_none() -> Result<()> {
     let (program, recording) = (
         compile("stacks", &["probes/stacks.c"], &[]),

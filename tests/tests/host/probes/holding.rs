@@ -16,6 +16,7 @@ fn family() -> PathBuf {
 
 /// The program fails if `waitpid` or SIGCHLD tells it of anything but an exit.
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_parent_sees_nothing_of_its_childrens_holds() -> Result<()> {
     let recording = Recording::new()?;
     let mut record = recording.command("--probe first_call@family --");
@@ -31,6 +32,7 @@ fn a_parent_sees_nothing_of_its_childrens_holds() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn no_signal_to_the_tracer_leaves_a_target_stopped() -> Result<()> {
     use std::os::unix::process::CommandExt;
 
@@ -71,6 +73,7 @@ fn no_signal_to_the_tracer_leaves_a_target_stopped() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_debuggers_breakpoint_outlasts_the_tracer() -> Result<()> {
     // A file of its own: a probe that leaves another process erases the breakpoint here too.
     let mut debugger = Command::new(compile("debugger", &["probes/family.c"], &[]));

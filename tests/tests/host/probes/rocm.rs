@@ -67,6 +67,7 @@ fn lines(table: &xtask::perfetto::Table) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn calls_have_their_arguments_results_and_stacks() -> Result<()> {
     let recording = Recording::new()?;
     let script = format!("echo | {}", program(&recording, &[])?.display());
@@ -103,6 +104,7 @@ fn calls_have_their_arguments_results_and_stacks() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_stripped_program_that_is_already_running_has_its_kernels_names() -> Result<()> {
     let recording = Recording::new()?;
     let mut child = Command::new(program(&recording, &["-s"])?)
@@ -145,6 +147,7 @@ fn a_stripped_program_that_is_already_running_has_its_kernels_names() -> Result<
 
 /// Only a runtime that succeeds gives out addresses and kernels' handles.
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_mock_runtime_loaded_late_from_anywhere_names_its_kernels() -> Result<()> {
     let source = ["probes/bundled.c"];
     let library = compile(
@@ -175,6 +178,7 @@ fn a_mock_runtime_loaded_late_from_anywhere_names_its_kernels() -> Result<()> {
 
 /// Has the compiler check each recorded parameter's place and type, and each result's size.
 #[test]
+#[ignore = "needs root and set-up"]
 fn signatures_are_those_of_the_real_headers() -> Result<()> {
     // The header ends with C++ templates that have the names of its C functions.
     let header = std::fs::read_to_string(USR.join("include/hip/hip_runtime_api.h"))?;

@@ -26,6 +26,7 @@ fn start_ticking(recording: &Recording, name: &str, scenario: &str) -> Result<(K
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_running_program_is_watched_from_the_first_moment() -> Result<()> {
     let recording = Recording::new()?;
     let (program, log) = start_ticking(&recording, "ticks", "forever")?;
@@ -40,6 +41,7 @@ fn a_running_program_is_watched_from_the_first_moment() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn without_a_hold_a_new_library_and_a_new_child_leave_marked_losses() -> Result<()> {
     let ([program, library], recording) = (ticks_program(), Recording::new()?);
     let mut record = recording.command(&format!("{PROBE} -e calls:nohold -e sdk:off --"));
@@ -49,6 +51,7 @@ fn without_a_hold_a_new_library_and_a_new_child_leave_marked_losses() -> Result<
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn probes_pass_from_each_exiting_thread_to_the_next() -> Result<()> {
     let ([program, library], recording) = (ticks_program(), Recording::new()?);
     let mut record = recording.command(&format!("{PROBE} --"));
@@ -59,6 +62,7 @@ fn probes_pass_from_each_exiting_thread_to_the_next() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_process_without_its_main_thread_has_names_calls_frames_and_scopes() -> Result<()> {
     let (recording, name) = (Recording::new()?, format!("ticks{}", std::process::id()));
     let (program, log) = start_ticking(&recording, &name, "forever-without-main")?;

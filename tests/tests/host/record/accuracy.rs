@@ -18,6 +18,7 @@ fn samples_in(function: &str) -> String {
 const RUNNING_NS: &str = "select sum(dur) from sched join thread using (utid) where tid != 0";
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_known_split_shows_by_name_and_running_time_matches_the_cpu_clock() -> Result<()> {
     for (mode, flag) in [
         ("dwarf", "-fomit-frame-pointer"),
@@ -76,6 +77,7 @@ fn storm(place: &Place, ring: &str, before: &str) -> Result<(f64, String)> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn with_a_tiny_ring_under_a_storm_sent_is_received_plus_lost() -> Result<()> {
     let (roomy, tiny) = (Place::new(), Place::new());
     let (switches, summary) = storm(&roomy, "16M", "")?;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{Place, text};
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn each_mistake_is_named_and_changes_nothing() -> Result<()> {
     let place = Place::new();
     fs::write(&place.trace, "precious")?;

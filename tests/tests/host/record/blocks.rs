@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_tests::{assert_near, compile, gputrace, query_clean};
+use gputrace_trace::{Item, perfetto::Reader};
 use serde_json::Value;
 use xtask::command::output;
 
@@ -105,6 +106,7 @@ fn assert_shows_deadlock(trace: &Path, share: f64) {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_command_that_deadlocks_is_blocked_until_the_end() -> Result<()> {
     let (place, program) = (Place::new(), program("-fomit-frame-pointer"));
     let mut record = place.record(&["-d", "1s", "--"]);
@@ -115,6 +117,7 @@ fn a_command_that_deadlocks_is_blocked_until_the_end() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn threads_that_never_wake_have_their_stacks_and_are_not_disturbed() -> Result<()> {
     for (mode, flag) in [
         ("dwarf", "-fomit-frame-pointer"),
@@ -135,6 +138,7 @@ fn threads_that_never_wake_have_their_stacks_and_are_not_disturbed() -> Result<(
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_flight_dump_shows_a_hang_that_is_older_than_its_window() {
     let (place, program) = (Place::new(), program("-fomit-frame-pointer"));
     let mut record = place.record(&["--keep", "200ms", "--"]);
@@ -154,6 +158,7 @@ fn a_flight_dump_shows_a_hang_that_is_older_than_its_window() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn short_naps_count_in_full_and_go_to_their_own_function() -> Result<()> {
     let program = program("-fomit-frame-pointer");
     // Where both kinds of nap are short, only sampling tells them apart.
@@ -188,5 +193,28 @@ fn short_naps_count_in_full_and_go_to_their_own_function() -> Result<()> {
             assert_time_adds_up(&json(&place.trace, &["--from", "0.6", "--to", "1.3"]));
         }
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root and set-up"]
+fn nothing_comes_after_the_mark_that_rules_it_out() -> Result<()> {
+    let (place, program) = (Place::new(), program("-fomit-frame-pointer"));
+    let script = r#"for mode in threads functions; do "$0" $mode; done"#;
+    let mut record = place.record(&["--", "sh", "-c", script]);
+    succeeded(record.arg(program).output()?);
+    let (mut complete, mut checked) = (0, 0);
+    for item in Reader::open(&place.trace)? {
+        let item = item?;
+        let end = item.extent().end;
+        if let Item::Complete(mark) = item {
+            assert!(mark.time > complete);
+            complete = mark.time;
+        } else if complete > 0 && end > 0 && !matches!(item, Item::ShortBlocks(_)) {
+            assert!(end >= complete, "{item:?} came after {complete}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 100, "{checked}");
     Ok(())
 }

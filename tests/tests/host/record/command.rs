@@ -36,6 +36,7 @@ fn script(text: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn after_a_signal_to_its_group_a_command_takes_its_time_and_gives_its_status() -> Result<()> {
     let saver = script(
         "trap 'until [ -e go ]; do sleep 0.05; done; exit 9' INT HUP
@@ -62,6 +63,7 @@ fn after_a_signal_to_its_group_a_command_takes_its_time_and_gives_its_status() -
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn ctrl_c_during_start_up_runs_nothing_and_changes_no_file() -> Result<()> {
     for way in WAYS {
         let place = Place::new();
@@ -85,6 +87,7 @@ fn ctrl_c_during_start_up_runs_nothing_and_changes_no_file() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_command_inherits_the_signals_and_limits_that_the_tracer_was_given() {
     let show = "grep -hE '^(Sig(Ign|Blk)|Max)' /proc/self/status /proc/self/limits";
     let odd = "prlimit --nofile=900:4000 env --ignore-signal=HUP,INT,PIPE,CHLD,USR2,RTMIN \
@@ -99,6 +102,7 @@ fn a_command_inherits_the_signals_and_limits_that_the_tracer_was_given() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn under_nohup_a_hang_up_ends_neither_the_recording_nor_the_command() -> Result<()> {
     let waiter = script("touch up; until [ -e go ]; do sleep 0.05; done; exit 9");
     for way in WAYS {
@@ -115,6 +119,7 @@ fn under_nohup_a_hang_up_ends_neither_the_recording_nor_the_command() -> Result<
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn any_signal_that_would_end_the_tracer_finishes_the_trace_and_ends_the_command() {
     use libc::{SIGINT, SIGQUIT, SIGRTMAX, SIGUSR1, SIGUSR2, SIGXCPU};
     let plain = [SIGINT, SIGQUIT, SIGUSR1, SIGXCPU, SIGRTMAX()].map(|signal| ("", signal));
@@ -129,6 +134,7 @@ fn any_signal_that_would_end_the_tracer_finishes_the_trace_and_ends_the_command(
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_duration_ends_a_command_that_is_stopped() {
     for way in WAYS {
         let place = Place::new();
@@ -137,6 +143,7 @@ fn the_duration_ends_a_command_that_is_stopped() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_failed_recording_waits_for_its_command() {
     for way in WAYS {
         let place = Place::new();
@@ -158,6 +165,7 @@ fn on_terminal(line: &str) -> Result<String> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_terminal_gets_a_status_line_unless_the_target_is_on_it_and_never_the_trace() -> Result<()> {
     let record = format!("{} record --sched target", quote(gputrace()));
     assert!(on_terminal(&format!("{record} -o - -- true"))?.contains("output is a terminal"));

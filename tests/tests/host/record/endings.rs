@@ -12,6 +12,7 @@ use super::{Guarded, Place, spinner, succeeded, text, wait_until};
 const SAMPLES: &str = "select count(*) from perf_sample";
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_signal_finishes_the_file() -> Result<()> {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let (place, mut target) = (Place::new(), spinner());
@@ -33,6 +34,7 @@ fn a_signal_finishes_the_file() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_killed_tracer_leaves_what_it_had_flushed() -> Result<()> {
     let (place, mut target) = (Place::new(), spinner());
     let mut tracer = place.start(&["-p", &target.pid()]);
@@ -47,6 +49,7 @@ fn a_killed_tracer_leaves_what_it_had_flushed() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_commands_status_is_returned_and_an_old_trace_is_kept() -> Result<()> {
     let place = Place::new();
     fs::write(&place.trace, "old")?;
@@ -68,6 +71,7 @@ fn a_commands_status_is_returned_and_an_old_trace_is_kept() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_command_that_outlives_the_duration_is_ended() -> Result<()> {
     let place = Place::new();
     let mut command = place.record(&["-d", "0.2", "--", "sh", "-c", "echo $$; exec sleep 600"]);
@@ -81,6 +85,7 @@ fn a_command_that_outlives_the_duration_is_ended() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_pipe_gets_the_trace_and_nothing_else() -> Result<()> {
     let place = Place::new();
     let output = succeeded(
@@ -96,6 +101,7 @@ fn a_pipe_gets_the_trace_and_nothing_else() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_closed_pipe_or_a_full_disk_ends_the_recording_with_its_cause() {
     for (output, cause) in [("-", "Broken pipe"), ("/dev/full", "No space left")] {
         let (place, mut target) = (Place::new(), spinner());

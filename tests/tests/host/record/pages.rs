@@ -45,6 +45,7 @@ fn milliseconds(sentence: &Value) -> f64 {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_report_explains_the_frame_that_is_clicked_and_needs_no_network() -> Result<()> {
     let place = Place::new();
     let mut record = place.record(&["--"]);
@@ -98,6 +99,7 @@ fn status(server: &str, path: &str, host: &str) -> Result<String> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_live_page_freezes_captures_and_switches_groups() -> Result<()> {
     let quietly = |command: &mut Command| Guarded::spawn(command.stdout(Stdio::null()));
     let mut game = quietly(Command::new(spiky()).args(["0", "20", "300", NAME]));

@@ -10,6 +10,7 @@ use super::{Guarded, Place, succeeded, text};
 const SECRET: &str = "--token=HUNTER2";
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn arguments_reach_the_trace_and_its_reports_only_on_request() -> Result<()> {
     let family = ["sh", "-c", "sh -c 'sleep 0.1; :' \"$0\"; :", SECRET];
     let idle = ["-c", "read line", SECRET];

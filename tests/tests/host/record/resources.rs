@@ -17,6 +17,7 @@ fn limited(place: &Place, limit: &str, script: &str) -> Result<Output> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_file_size_limit_matters_only_once_the_trace_reaches_it() -> Result<()> {
     let place = Place::new();
     // The C library's DWARF, of which the tracer makes a copy in memory, is larger.
@@ -32,6 +33,7 @@ fn a_file_size_limit_matters_only_once_the_trace_reaches_it() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_descriptor_limit_gives_a_whole_trace_or_its_name_and_no_file() -> Result<()> {
     for limit in [16, 64, 128, 192, 256] {
         let place = Place::new();
@@ -49,6 +51,7 @@ fn a_descriptor_limit_gives_a_whole_trace_or_its_name_and_no_file() -> Result<()
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_files_of_ended_programs_are_closed_and_their_frames_are_named() -> Result<()> {
     let place = Place::new();
     let script = "for i in $(seq 10); do cp /bin/sleep p$i; ./p$i 0.05; rm p$i; done

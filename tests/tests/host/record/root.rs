@@ -11,6 +11,7 @@ use super::{Place, spinner, succeeded, text, wait_until};
 const STRANGER: Option<u32> = Some(54321);
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn nothing_is_written_through_another_users_link_or_into_their_fifo() -> Result<()> {
     let place = Place::new();
     let at = |name: &str| place.folder.path().join(name);
@@ -45,6 +46,7 @@ fn nothing_is_written_through_another_users_link_or_into_their_fifo() -> Result<
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn every_thread_gives_up_what_it_does_not_need() -> Result<()> {
     // CHOWN, FOWNER, KILL, SETPCAP, NET_ADMIN, NET_RAW, SYS_MODULE, SYS_RAWIO, SYS_BOOT and MKNOD.
     let unneeded = [0, 3, 5, 8, 12, 13, 16, 17, 22, 27].map(|bit| 1u64 << bit);
@@ -70,6 +72,7 @@ fn every_thread_gives_up_what_it_does_not_need() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_root_of_a_user_namespace_is_told_to_run_outside() -> Result<()> {
     let place = Place::new();
     let record = place.record(&["--", "true"]);

@@ -39,6 +39,7 @@ fn samples(trace: &Path) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn five_thousand_threads_an_exec_by_one_of_them_and_timers_are_all_told_apart() -> Result<()> {
     let (place, storm) = (Place::new(), quote(storm()));
     let script = format!("{storm} timer 100; {storm} threads 5000");
@@ -67,6 +68,7 @@ fn five_thousand_threads_an_exec_by_one_of_them_and_timers_are_all_told_apart() 
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn one_of_two_tracers_is_killed_and_leaves_all_but_its_last_second() -> Result<()> {
     let ([killed, kept], mut target) = ([Place::new(), Place::new()], fifth_busy(b"game"));
     let [mut victim, mut survivor] = [&killed, &kept].map(|at| at.start(&["-p", &target.pid()]));
@@ -104,6 +106,7 @@ fn one_of_two_tracers_is_killed_and_leaves_all_but_its_last_second() -> Result<(
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_stalled_reader_is_named_and_does_not_hold_up_the_end() -> Result<()> {
     let (place, (mut reader, writer)) = (Place::new(), std::io::pipe()?);
     // SAFETY: the call takes no pointer.
@@ -126,6 +129,7 @@ fn a_stalled_reader_is_named_and_does_not_hold_up_the_end() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_name_of_bad_bytes_and_escapes_can_be_recorded_and_stays_text() -> Result<()> {
     let (place, mut target) = (Place::new(), fifth_busy(b"=\xff\x1b[2J<b>) \"x"));
     let pid = target.pid();

@@ -12,6 +12,7 @@ const RAN: &str =
     "select distinct thread.name from sched join thread using (utid) where tid != 0 order by 1";
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_pid_takes_in_present_and_future_descendants_and_ends_with_its_process() -> Result<()> {
     let (place, mut bystander) = (Place::new(), spinner());
     let program = quote(compile("ping-pong", &["ping-pong.c"], &[]));
@@ -46,6 +47,7 @@ fn a_pid_takes_in_present_and_future_descendants_and_ends_with_its_process() -> 
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_thread_that_never_switches_is_shown_running_for_the_duration() -> Result<()> {
     let (place, mut target) = (Place::new(), spinner());
     succeeded(
@@ -65,6 +67,7 @@ fn a_thread_that_never_switches_is_shown_running_for_the_duration() -> Result<()
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_name_is_waited_for_whatever_its_case_or_length() -> Result<()> {
     let place = Place::new();
     let name = format!("A-Long-Game-Name-{}", std::process::id());
@@ -94,6 +97,7 @@ fn a_name_is_waited_for_whatever_its_case_or_length() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn verbose_shows_the_ebpf_programs_messages() -> Result<()> {
     let place = Place::new();
     let run = |flags: &[&str]| {

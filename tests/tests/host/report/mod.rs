@@ -9,6 +9,7 @@ mod lifetimes;
 mod open;
 mod outputs;
 mod scene;
+mod snapshots;
 mod sql;
 mod thread_time;
 mod views;

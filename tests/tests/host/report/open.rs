@@ -72,6 +72,7 @@ fn send(address: &str, request: &str) -> Result<Vec<u8>> {
 }
 
 #[test]
+#[ignore = "needs set-up"]
 fn the_real_ui_loads_the_trace() -> Result<()> {
     let trace = game("game").file();
     let jobs = "select count(*) id from slice where category = 'gpu.job'";
@@ -84,6 +85,7 @@ fn the_real_ui_loads_the_trace() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs set-up"]
 fn only_the_ui_with_the_token_gets_the_file_and_only_once() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (trace, bytes) = (
@@ -130,6 +132,7 @@ fn only_the_ui_with_the_token_gets_the_file_and_only_once() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs set-up"]
 fn a_user_gets_a_browser_and_root_gets_the_address() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let [program, browser, trace, opened] =

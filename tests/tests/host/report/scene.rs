@@ -77,7 +77,7 @@ impl Scene {
             cpus: 2,
             target: name.into(),
             sources: ["sched", "cpu", "blocking", "xe", "gpu-wait"]
-                .map(String::from)
+                .map(Into::into)
                 .into(),
             sample_hz: 1000,
             ..Session::default()
@@ -116,7 +116,7 @@ impl Scene {
     ) -> Job {
         self.jobs += 1;
         let mut job = Job {
-            id: self.jobs,
+            id: JobId(self.jobs),
             engine: Arc::new(Engine {
                 device: self.device.clone(),
                 name: format!("ring{engine}").into(),
@@ -261,7 +261,7 @@ pub fn game(name: &str) -> Scene {
     scene.job(OTHER, 0, [5, 6, 40], &[]);
     let draw = scene.job(GAME, 0, [10, 40, 115], &["main", "draw", "sys_ioctl"]);
     draw.behind = Some(JobRef {
-        id: 1,
+        id: JobId(1),
         pid: Some(OTHER.pid),
     });
     // This job comes before its submission.
@@ -269,7 +269,7 @@ pub fn game(name: &str) -> Scene {
     (upload.ready, upload.depends_on) = (
         Some(at(115)),
         Some(JobRef {
-            id: 2,
+            id: JobId(2),
             pid: Some(GAME.pid),
         }),
     );

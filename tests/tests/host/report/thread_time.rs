@@ -231,7 +231,7 @@ fn record(lives: &[Life], lost: &Range<u64>, dice: &mut Dice) -> (Vec<Item>, Vec
 
     let session = Session {
         start: START,
-        sources: ["sched", "blocking", "gpu-wait"].map(String::from).into(),
+        sources: ["sched", "blocking", "gpu-wait"].map(Into::into).into(),
         ..Session::default()
     };
     let mut correlators = Correlators::new(Setup {

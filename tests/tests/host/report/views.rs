@@ -128,6 +128,7 @@ fn names_stay_text() {
 }
 
 #[test]
+#[ignore = "needs set-up"]
 fn pprof_reads_the_export() -> Result<()> {
     let (trace, folder) = (game("game").file(), tempfile::tempdir()?);
     let export = folder.path().join("profile.pb.gz");
@@ -165,6 +166,7 @@ fn pprof_reads_the_export() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs set-up"]
 fn samples_on_cycles_are_never_shown_as_time() -> Result<()> {
     let mut scene = game("game");
     if let Item::Session(session) = &mut scene.items[0] {

@@ -152,6 +152,7 @@ fn check_game(trace: &Trace, program: &Path) -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_game_in_c() -> Result<()> {
     let trace = Trace::new();
     check_game(&trace, &example("game.c", &["-std=gnu99", "-Wshadow"]))?;
@@ -178,17 +179,20 @@ fn the_game_in_c() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_game_in_cpp() -> Result<()> {
     check_game(&Trace::new(), &example("game.cpp", &["-std=c++17"]))
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_game_in_rust() -> Result<()> {
     let trace = Trace::new();
     check_game(&trace, &rust_example("game", "", trace.folder.path())?)
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn compiled_out_no_symbol_remains() -> Result<()> {
     let traces_of_sdk = |program: &Path| -> Result<Vec<String>> {
         let symbols = output(Command::new("nm").arg(program))?;

@@ -21,6 +21,7 @@ const NESTED: &str = "
     where parent.name = 'scene' group by 1 order by 1";
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn opengl_and_vulkan_scopes_lie_within_the_waits_for_them() -> Result<()> {
     let trace = Trace::new();
     let opengl = example("opengl.c", &["-lEGL", "-lGLESv2"]);
@@ -55,6 +56,7 @@ fn opengl_and_vulkan_scopes_lie_within_the_waits_for_them() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn own_timestamps_that_come_late_and_wrap_give_their_scripted_times() -> Result<()> {
     let trace = Trace::new();
     output(&mut trace.run(rust_example("timer", "", trace.folder.path())?, &[]))?;

@@ -30,6 +30,7 @@ impl Drop for Killed {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn forks_thread_exits_and_a_crash_lose_nothing() -> Result<()> {
     let trace = Trace::new();
     let ran = trace.run(workload(), &["endings"]).output()?;
@@ -68,6 +69,7 @@ fn forks_thread_exits_and_a_crash_lose_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_full_ring_counts_what_it_drops_and_makes_no_system_call() -> Result<()> {
     let trace = Trace::new();
     output(&mut trace.run(workload(), &["flood"]))?;
@@ -83,6 +85,7 @@ fn a_full_ring_counts_what_it_drops_and_makes_no_system_call() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn nothing_is_made_up_across_the_time_in_which_a_program_had_given_up() -> Result<()> {
     let trace = Trace::new();
     let printed = output(&mut trace.run(workload(), &["stall"]))?;
@@ -98,6 +101,7 @@ fn nothing_is_made_up_across_the_time_in_which_a_program_had_given_up() -> Resul
 /// The program is in a pid namespace of its own, and another tracer stays attached throughout the
 /// second recording, with other switches.
 #[test]
+#[ignore = "needs root and set-up"]
 fn tracers_attach_leave_come_back_and_share_a_program() -> Result<()> {
     let mut unshare = Command::new("unshare");
     unshare
@@ -159,6 +163,7 @@ fn tracers_attach_leave_come_back_and_share_a_program() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn scribbling_and_shrinking_harm_nothing_but_the_programs_own_scopes() -> Result<()> {
     let trace = Trace::new();
     let mut record = trace.run("sh", &["-ec", r#""$0" scribble & "$0" shrink; wait $!"#]);

@@ -74,6 +74,7 @@ fn perfs(script: &str, process: &str) -> Share {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn stock_programs_unwind_to_their_entry_as_often_as_with_perf() {
     let scene = Scene::new();
     std::fs::write(scene.path("work"), WORK).unwrap();

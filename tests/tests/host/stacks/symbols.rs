@@ -11,6 +11,7 @@ pub const TOOLS: &str = r#"
 "#;
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn names_come_from_every_kind_of_file() -> Result<()> {
     let scene = Scene::new();
     scene
@@ -60,6 +61,7 @@ fn names_come_from_every_kind_of_file() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_stripped_program_is_grouped_by_function_and_named_later() {
     let scene = Scene::new();
     scene.add("bare", "nested.c", &["-rdynamic"]);
@@ -92,6 +94,7 @@ fn a_stripped_program_is_grouped_by_function_and_named_later() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn names_outlast_their_files_and_processes() {
     let scene = Scene::new();
     scene
@@ -114,6 +117,7 @@ fn names_outlast_their_files_and_processes() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_container_is_seen_through_its_own_root_and_ids() {
     let scene = Scene::new();
     scene.shell("mkdir -p root/{tmp,opt,usr}");
@@ -153,6 +157,7 @@ fn a_container_is_seen_through_its_own_root_and_ids() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn the_tracer_works_inside_a_container() {
     let scene = Scene::new();
     scene

@@ -6,6 +6,7 @@ use super::Scene;
 use super::symbols::TOOLS;
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn planted_links_and_pipes_give_nothing_away() {
     let scene = Scene::new();
     scene
@@ -44,6 +45,7 @@ fn planted_links_and_pipes_give_nothing_away() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn damaged_and_shrinking_files_cost_only_their_own_names() {
     const COPIES: u64 = 60;
     let scene = Scene::new();

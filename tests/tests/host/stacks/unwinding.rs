@@ -4,6 +4,7 @@ use gputrace_tests::query_clean;
 use super::Scene;
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn awkward_frames_are_unwound_and_the_rest_is_marked() {
     let scene = Scene::new();
     scene
@@ -35,6 +36,7 @@ fn awkward_frames_are_unwound_and_the_rest_is_marked() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn call_graph_chooses_how_stacks_are_taken() {
     let scene = Scene::new();
     scene
@@ -59,6 +61,7 @@ fn call_graph_chooses_how_stacks_are_taken() {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_storm_of_switches_costs_no_long_block_its_stack() -> Result<()> {
     let scene = Scene::new();
     let printed = scene

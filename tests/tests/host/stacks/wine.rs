@@ -15,6 +15,7 @@ fn in_wine(prefix: &Path, script: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_windows_program_shows_its_own_functions() {
     let scene = Scene::new();
     let prefix = xtask::cache::install_once("wine-prefix", |stage| {

@@ -12,6 +12,7 @@ use super::{Running, top};
 const INTERVAL_NS: u64 = 200_000_000;
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_deadlock_in_a_probed_call_fills_each_interval_once() -> Result<()> {
     let mut program = Command::new(compile("blocks", &["blocks.c"], &["-pthread"]));
     program.args(["deadlock", "later"]).stdout(Stdio::null());

@@ -32,6 +32,7 @@ fn start(command: &mut Command, machine: &Machine, mark: &str) -> Result<(Runnin
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn prometheus_scrapes_it_and_answers_a_query() -> Result<()> {
     let machine = Machine::laptop("secret");
     let driver = r#"a"} 1 \n"#;
@@ -76,6 +77,7 @@ fn prometheus_scrapes_it_and_answers_a_query() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn a_port_in_use_is_refused_with_the_fix() -> Result<()> {
     let taken = TcpListener::bind("127.0.0.1:0")?;
     let output = (Machine::new().top(&format!("--listen {}", taken.local_addr()?))).output()?;

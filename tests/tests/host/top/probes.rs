@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Running, top};
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn probed_functions_have_their_calls_and_times_and_a_missing_one_has_a_note() -> Result<()> {
     let program = compile("steps", &["probes/steps.c"], &[]);
     let mut program = Running(Command::new(program).stdin(Stdio::piped()).spawn()?);
@@ -46,6 +47,7 @@ fn probed_functions_have_their_calls_and_times_and_a_missing_one_has_a_note() ->
 }
 
 #[test]
+#[ignore = "needs root and set-up"]
 fn probes_need_a_process_and_tracing() -> Result<()> {
     let untraced = format!("--no-trace -p {}", std::process::id());
     for (arguments, status, cause) in [("", 2, "--pid"), (&untraced, 1, "probes need tracing")] {

@@ -5,8 +5,10 @@ pub mod oa;
 mod sensors;
 mod trouble;
 
+use gputrace_correlate::Quirks;
 use gputrace_ebpf::config::i915::Layout;
 use gputrace_ebpf::program::Program;
+use gputrace_trace::errno;
 
 use super::Driver;
 use super::shared::{Added, Feature};
@@ -16,8 +18,6 @@ use super::shared::{
 use crate::kernel::Types;
 use crate::sources::Hooks;
 use crate::sources::{Probe, Probed, Role, Source};
-use gputrace_correlate::Quirks;
-use gputrace_trace::errno;
 
 pub const DRIVER: Driver = Driver {
     name: "i915",

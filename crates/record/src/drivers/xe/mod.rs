@@ -4,16 +4,16 @@ mod memory;
 mod sensors;
 mod trouble;
 
+use gputrace_correlate::Quirks;
 use gputrace_ebpf::config::xe::Layout;
 use gputrace_ebpf::program::Program;
+use gputrace_trace::errno;
 
 use super::Driver;
 use super::shared::{self, Added};
 use super::shared::{add_submit_call, require_driver, scheduler};
 use crate::kernel::Types;
 use crate::sources::{Probe, Probed, Role, Source};
-use gputrace_correlate::Quirks;
-use gputrace_trace::errno;
 
 pub const DRIVER: Driver = Driver {
     name: "xe",

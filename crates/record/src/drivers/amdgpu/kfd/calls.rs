@@ -1,12 +1,12 @@
 //! Calls for queues and memory, as slices on their thread. The offsets are those of the structs in
 //! `include/uapi/linux/kfd_ioctl.h`, which only ever grow.
 
+use gputrace_correlate::IoctlDecoder;
 use gputrace_ebpf::record::IoctlRecord;
 use gputrace_trace::{Category, Item, Key, Owner, Span, Stack, ThreadId, Value};
 use rustc_hash::FxHashMap;
 
 use super::{Nodes, named, place};
-use gputrace_correlate::IoctlDecoder;
 
 const CREATE_QUEUE: u8 = 0x02;
 const DESTROY_QUEUE: u8 = 0x03;
