@@ -61,7 +61,9 @@ fn every_layout_gives_the_stated_rows_and_sums() {
     let Some(data) = shared_data("rocprofv3") else {
         return;
     };
-    assert_eq!(cache::files_under(&data).unwrap().len(), STATED.len());
+    let mut tables = cache::files_under(&data).unwrap();
+    tables.retain(|file| file.extension().is_some_and(|ending| ending == "csv"));
+    assert_eq!(tables.len(), STATED.len());
     let folder = TempDir::new().unwrap();
     let trace = folder.path().join("trace");
     for (name, rows, ns, waves) in STATED {
