@@ -140,7 +140,10 @@ layout! {
 
 layout! {
     /// A flip's event, and the name of its device.
-    DisplayLayout { pending_event, pending_pipe, drm_device, device_name }
+    DisplayLayout {
+        file_pending, file_minor, minor_drm, pending_link, pending_event, pending_pipe, drm_device,
+        device_name,
+    }
 }
 
 layout! {
@@ -155,8 +158,8 @@ layout! {
 layout! {
     /// `dma_fence`, its containers, and the name of a `device`.
     FenceLayout {
-        context, seqno, ops, flags, error, timestamp, listener_bit, chain_fence, array_count,
-        array_fences, device_name,
+        context, seqno, ops, flags, error, timestamp, listener_bit, chain_fence, chain_previous,
+        array_count, array_fences, device_name,
     }
     [chain_ops, array_ops]
 }
@@ -165,8 +168,9 @@ layout! {
     /// The DRM scheduler's job, its fence pair and the scheduler itself.
     SchedulerLayout {
         job_fence, job_scheduler, job_link, fence_finished, fence_parent, fence_scheduler, name,
-        device, timer, pending,
+        device, timer, pending, ops, ops_run_job,
     }
+    [software_run_job]
 }
 
 layout! {

@@ -83,6 +83,7 @@ pub mod kind {
 }
 
 /// Bits of [`Header::flags`].
+/// Flags that never occur on the same kind of record may share a bit.
 pub mod flag {
     /// Scheduling records were lost on this CPU since the last one that arrived.
     pub const AFTER_LOSS: u8 = 1;
@@ -101,6 +102,8 @@ pub mod flag {
     pub const NO_HARDWARE_FENCE: u8 = 1;
     /// The thread blocked inside a call that waits for the GPU.
     pub const IN_GPU_WAIT: u8 = 64;
+    /// It blocked on a syncobj, and neither a fence nor a thread has woken it.
+    pub const IN_SYNCOBJ_WAIT: u8 = 32;
     /// However this call returns, it meets a probe.
     pub const END_PROBED: u8 = 128;
 }

@@ -1,9 +1,7 @@
 //! What is known of a thread's blocks apart from those that have ended: the one that it is in, and
 //! the sum of its short ones.
 
-use gputrace_ebpf::record::{
-    BEFORE_RECORDING, BlockSum, CensusRecord, FenceRecord, LONG_BLOCK_NS, flag,
-};
+use gputrace_ebpf::record::{BEFORE_RECORDING, BlockSum, CensusRecord, FenceRecord, LONG_BLOCK_NS};
 use gputrace_trace::{Block, Cut, Item, ShortBlocks, Stack, ThreadId, Wait};
 
 use super::jobs::Jobs;
@@ -82,51 +80,53 @@ impl Blocks {
         }
         let is_open = |since| open.as_ref().is_some_and(|open| open.1 == since);
         let wait = (self.wait).filter(|w| w.header.time > lost_until || is_open(w.header.time));
-        if let Some(wait) = wait {
-            let (pid, tid, start) = (wait.pid, wait.header.tid, wait.header.time);
-            items.push(Item::Wait(Box::new(Wait {
-                thread: ThreadId { pid, tid },
-                start,
-                end: time.max(start),
-                job: jobs.find(wait.fence).map(|job| job.id),
-                waiter: None,
-                cut: Cut {
-                    start: false,
-                    end: true,
-                },
-                stack: open.filter(|open| open.1 == start).and_then(|open| open.3),
-            })));
+        let (thread, since, end, stack, flags) = if let Some(FenceRecord { header, pid, .. }) = wait
+        {
+            let thread = ThreadId {
+                pid,
+                tid: header.tid,
+            };
+            let stack = open
+                .filter(|open| open.1 == header.time)
+                .and_then(|open| open.3);
+            (thread, header.time, time, stack, header.flags)
         } else if let Some((thread, since, end, stack)) = open {
-            let (start, is_cut) = self.start(since, recording_start);
-            let (end, cut) = (
-                end.max(start),
-                Cut {
-                    start: is_cut,
-                    end: true,
-                },
-            );
             let flags = self.found.as_ref().map_or(0, |found| found.0.header.flags);
-            items.push(if flags & flag::IN_GPU_WAIT != 0 {
-                Item::Wait(Box::new(Wait {
-                    thread,
-                    start,
-                    end,
-                    job: None,
-                    waiter: None,
-                    cut,
-                    stack,
-                }))
-            } else {
-                Item::Block(Box::new(Block {
-                    thread,
-                    start,
-                    end,
-                    waker: None,
-                    cut,
-                    stack,
-                }))
-            });
-        }
+            (thread, since, end, stack, flags)
+        } else {
+            return;
+        };
+        let (start, is_cut) = self.start(since, recording_start);
+        let (end, cut) = (
+            end.max(start),
+            Cut {
+                start: is_cut,
+                end: true,
+            },
+        );
+        let job = wait
+            .and_then(|wait| jobs.find(wait.fence))
+            .map(|job| job.id);
+        items.push(if job.is_some() || jobs.is_awaited(flags, thread.pid) {
+            Item::Wait(Box::new(Wait {
+                thread,
+                start,
+                end,
+                job,
+                waiter: None,
+                cut,
+                stack,
+            }))
+        } else {
+            Item::Block(Box::new(Block {
+                thread,
+                start,
+                end,
+                waker: None,
+                cut,
+                stack,
+            }))
+        });
     }
 
     fn short_blocks(&self, thread: ThreadId, sum: BlockSum) -> Item {

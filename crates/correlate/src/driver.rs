@@ -9,6 +9,10 @@ pub struct Quirks {
     pub engine_name: fn(&str) -> &str,
     /// Whether a queue stands for several engines, so that only one context's jobs wait for each other.
     pub is_load_balanced: fn(&str) -> bool,
+    /// Finishes on one queue that are no further apart than this came from one interrupt.
+    pub interrupt_ns: u64,
+    /// Each job has the DRM scheduler's `scheduled` fence.
+    pub has_scheduled_fence: bool,
     /// A preempted job is handed over again for each timeslice.
     pub hands_over_each_timeslice: bool,
     /// A job that is reported as finished without a hardware fence has only been handed over.
@@ -26,6 +30,8 @@ impl Quirks {
     pub const NONE: Self = Self {
         engine_name: |queue| queue,
         is_load_balanced: |_| false,
+        interrupt_ns: 20_000,
+        has_scheduled_fence: true,
         hands_over_each_timeslice: false,
         finishes_early_without_fence: false,
         signals_lazily: false,

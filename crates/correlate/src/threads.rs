@@ -1,8 +1,7 @@
 //! What each thread does about the GPU: its submissions, its waits and its other blocks.
 
 use gputrace_ebpf::record::{
-    BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, flag,
-    kind,
+    BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, kind,
 };
 use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId, Wait};
 use rustc_hash::FxHashMap;
@@ -166,7 +165,7 @@ impl Threads {
         let (job, waiter) = jobs.claim_waiter(record.fence, end, items);
         // A fence that is no job's, such as a display's, makes a wait only of a call that is one.
         items.push(
-            if job.is_some() || record.header.flags & flag::IN_GPU_WAIT != 0 {
+            if job.is_some() || jobs.is_awaited(record.header.flags, record.pid) {
                 Item::Wait(Box::new(Wait {
                     thread,
                     start,

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* A DRM driver that the tracer has never heard of, on the kernel's real GPU scheduler. */
+#include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/platform_device.h>
 #include <linux/slab.h>
@@ -47,7 +48,14 @@ static void close_client(struct drm_device *device, struct drm_file *file)
 	free_client(file->driver_priv, ARRAY_SIZE(rings));
 }
 
+static int user_fence_ioctl(struct drm_device *device, void *data, struct drm_file *file)
+{
+	msleep(20);
+	return 0;
+}
+
 static const struct drm_ioctl_desc ioctls[] = {
+	DRM_IOCTL_DEF_DRV(MOCK_USER_FENCE, user_fence_ioctl, DRM_RENDER_ALLOW),
 	DRM_IOCTL_DEF_DRV(MOCK_SUBMIT, mock_submit_ioctl, DRM_RENDER_ALLOW),
 	DRM_IOCTL_DEF_DRV(MOCK_WAIT, mock_wait_ioctl, DRM_RENDER_ALLOW),
 };

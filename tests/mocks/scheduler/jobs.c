@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* A job's way from the submit ioctl through the scheduler to an engine. */
+#include <linux/delay.h>
 #include <linux/device.h>
 #include <linux/file.h>
 #include <linux/mm.h>
+#include <linux/moduleparam.h>
 #include <linux/slab.h>
 #include <linux/sync_file.h>
 #include <linux/version.h>
@@ -12,6 +14,14 @@
 #define JOBS_ON_RING 2
 #define TIMEOUT_MS   2000
 
+/* How long an engine takes to power up before each job. */
+static unsigned int power_up_ms;
+module_param(power_up_ms, uint, 0644);
+
+/* A dependency comes to light only as its job is prepared, like amdgpu's wait for a VMID. */
+static bool late_dependencies;
+module_param(late_dependencies, bool, 0644);
+
 /* Freed with its last reference, since the fence comes first. */
 struct hardware_job {
 	struct dma_fence fence;
@@ -20,6 +30,7 @@ struct hardware_job {
 
 struct mock_job {
 	struct drm_sched_job base;
+	struct dma_fence *late_dependency;
 	struct page *script_page;
 	struct mock_script *script;
 };
@@ -39,12 +50,19 @@ static const struct dma_fence_ops fence_ops = {
 	.get_timeline_name = fence_name,
 };
 
+static struct dma_fence *prepare_job(struct drm_sched_job *base, struct drm_sched_entity *entity)
+{
+	return xchg(&container_of(base, struct mock_job, base)->late_dependency, NULL);
+}
+
 static struct dma_fence *run_job(struct drm_sched_job *base)
 {
 	struct mock_job *job = container_of(base, struct mock_job, base);
 	struct hardware_job *hardware = kzalloc(sizeof(*hardware), GFP_KERNEL | __GFP_NOFAIL);
 	struct mock_ring *ring = ring_of(base);
 
+	if (power_up_ms)
+		msleep(power_up_ms);
 	dma_fence_init(&hardware->fence, &fence_ops, &ring->fence_lock, ring->fence_context,
 		       ++ring->fence_seqno);
 	hardware->work.script = job->script;
@@ -89,6 +107,7 @@ static void free_job(struct drm_sched_job *base)
 {
 	struct mock_job *job = container_of(base, struct mock_job, base);
 
+	dma_fence_put(job->late_dependency);
 	drm_sched_job_cleanup(base);
 	if (job->script_page)
 		unpin_user_page(job->script_page);
@@ -96,6 +115,11 @@ static void free_job(struct drm_sched_job *base)
 }
 
 static const struct drm_sched_backend_ops scheduler_ops = {
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 12, 0)
+	.prepare_job = prepare_job,
+#else
+	.dependency = prepare_job,
+#endif
 	.run_job = run_job,
 	.timedout_job = timedout_job,
 	.free_job = free_job,
@@ -143,6 +167,10 @@ static int read_request(struct mock_job *job, const struct drm_mock_submit *requ
 	if (request->after < 0)
 		return 0;
 	after = sync_file_get_fence(request->after);
+	if (after && late_dependencies) {
+		job->late_dependency = after;
+		return 0;
+	}
 	return after ? drm_sched_job_add_dependency(&job->base, after) : -EBADF;
 }
 

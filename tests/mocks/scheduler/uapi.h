@@ -21,7 +21,13 @@ struct drm_mock_wait {
 	__s32 sync_file;
 };
 
-#define DRM_IOCTL_MOCK_SUBMIT DRM_IOWR(DRM_COMMAND_BASE + 0, struct drm_mock_submit)
-#define DRM_IOCTL_MOCK_WAIT   DRM_IOW(DRM_COMMAND_BASE + 1, struct drm_mock_wait)
+/* With the number and the size of xe's user-fence wait. It sleeps for a moment. */
+struct drm_mock_user_fence {
+	__u64 unused[9];
+};
+
+#define DRM_IOCTL_MOCK_USER_FENCE DRM_IOWR(DRM_COMMAND_BASE + 0x0a, struct drm_mock_user_fence)
+#define DRM_IOCTL_MOCK_SUBMIT	  DRM_IOWR(DRM_COMMAND_BASE + 0, struct drm_mock_submit)
+#define DRM_IOCTL_MOCK_WAIT	  DRM_IOW(DRM_COMMAND_BASE + 1, struct drm_mock_wait)
 
 #endif

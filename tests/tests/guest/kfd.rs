@@ -21,7 +21,9 @@ fn calls_events_and_memory_are_as_the_workload_made_them() -> Result<()> {
         "ROCM_PATH={rocm} gputrace record -e cpu:off --counters 'rocm_smi.memory.total' -o /out/trace -- \
             sh -c \"{load} >/out/steps; cat /sys/kernel/debug/dri/0/amdgpu_gpu_recover
                 sleep 2\"
-        {load} setpriv --reuid 1000 sh -c 'gputrace top --json -n 1 -i 100ms >/out/top' >/dev/null"
+        {load} setpriv --reuid 1000 sh -c 'gputrace top --json -n 1 -i 100ms >/out/top' >/dev/null
+        mkdir /tmp/btf; cp /sys/kernel/btf/{{vmlinux,drm}} /tmp/btf; mount --bind /tmp/btf /sys/kernel/btf
+        gputrace record -e cpu:off -o /out/untyped -- {load} >/out/untyped-steps"
     ))?;
     let steps = outcome.read("steps")?;
     let steps = |wanted: &str| -> Vec<(i64, i64)> {
@@ -34,6 +36,11 @@ fn calls_events_and_memory_are_as_the_workload_made_them() -> Result<()> {
             .collect()
     };
     let pid = steps("pid")[0].0;
+
+    // A packaged driver has no BTF, which the calls do not need.
+    let calls = "select count(*) from slice where name = 'kfd_allocate'";
+    let untyped = query_clean(outcome.path("untyped"), &[calls])?[0].scalar::<usize>();
+    assert!(untyped > 0 && untyped == steps("kfd_allocate").len());
 
     let slices = "select category, name, ts, ts + dur,
             (select json_group_object(substr(key, 7), ifnull(string_value, int_value))

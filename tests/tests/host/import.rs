@@ -84,7 +84,9 @@ fn every_layout_gives_the_stated_rows_and_sums() {
 
     let report = import(&data, &trace);
     let vega = json!({"bus_id": "0000:2f:00.0", "name": "Radeon RX Vega", "driver": "amdgpu", "counters": {"SQ_WAVES": 16384.0}});
-    assert!(report["devices"].as_array().unwrap().contains(&vega));
+    let mut devices = report["devices"].as_array().unwrap().iter();
+    let fields = || vega.as_object().unwrap().iter();
+    assert!(devices.any(|device| fields().all(|(name, value)| device[name] == *value)));
     let times = report["kernels"].as_array().unwrap().iter();
     assert!(
         times

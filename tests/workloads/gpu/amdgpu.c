@@ -175,7 +175,10 @@ static void submit(struct gpu_job *job)
 	add_chunk(&chunks, AMDGPU_CHUNK_ID_BO_HANDLES, &buffer_list, sizeof(buffer_list));
 	add_chunk(&chunks, AMDGPU_CHUNK_ID_IB, &ib, sizeof(ib));
 	add_chunk(&chunks, AMDGPU_CHUNK_ID_FENCE, &user_fence, sizeof(user_fence));
-	if (job->after) {
+	if (job->after_syncobj) {
+		add_chunk(&chunks, AMDGPU_CHUNK_ID_SYNCOBJ_IN, &job->after_syncobj,
+			  sizeof(job->after_syncobj));
+	} else if (job->after) {
 		dependency.ip_type = ip_types[job->after->engine];
 		dependency.handle = job->after->backend_data[SEQUENCE];
 		add_chunk(&chunks, AMDGPU_CHUNK_ID_DEPENDENCIES, &dependency, sizeof(dependency));

@@ -14,6 +14,7 @@ struct gpu_job {
 	struct gpu *gpu;
 	struct gpu_job *next; /* in order of submission */
 	struct gpu_job *after;
+	uint32_t after_syncobj; /* holds a container with the fence of `after`, or is 0 */
 	unsigned engine;
 	uint32_t duration_us;
 	pid_t tid;
@@ -34,6 +35,7 @@ struct gpu {
 	uint32_t used_buffer; /* see gpu_use_buffer */
 
 	/* The library's own. */
+	enum gpu_container container;
 	pthread_mutex_t lock;
 	struct gpu_job *jobs, **jobs_end;
 	struct gpu_wait *waits, **waits_end;

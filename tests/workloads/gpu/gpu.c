@@ -94,6 +94,7 @@ struct gpu_job *gpu_submit(struct gpu *gpu, unsigned engine, uint32_t duration_u
 	job->engine = engine;
 	job->duration_us = duration_us;
 	job->after = after;
+	job->after_syncobj = after ? gpu_contain(after) : 0;
 	job->tid = gettid();
 
 	pthread_mutex_lock(&gpu->lock);
@@ -110,6 +111,11 @@ uint32_t gpu_create_vram_buffer(struct gpu *gpu, uint64_t bytes)
 	if (!gpu->backend->create_vram_buffer)
 		errx(1, "%s has no video memory", gpu->backend->driver);
 	return gpu->backend->create_vram_buffer(gpu, bytes);
+}
+
+void gpu_depend_through(struct gpu *gpu, enum gpu_container container)
+{
+	gpu->container = container;
 }
 
 void gpu_use_buffer(struct gpu *gpu, uint32_t buffer)

@@ -37,6 +37,16 @@ struct gpu *gpu_open(const char *node);
 struct gpu_job *gpu_submit(struct gpu *gpu, unsigned engine, uint32_t duration_us,
 			   struct gpu_job *after);
 
+/* The kind of fence through which a job depends on `after`. */
+enum gpu_container {
+	GPU_CONTAINER_NONE,
+	GPU_CONTAINER_TIMELINE,
+	GPU_CONTAINER_MERGED, /* with the job that `after` itself depends on */
+};
+
+/* For the jobs that are submitted from now on. */
+void gpu_depend_through(struct gpu *gpu, enum gpu_container container);
+
 /* Blocks in the kernel until the job has finished. */
 void gpu_wait(struct gpu_job *job, enum gpu_wait_path path);
 

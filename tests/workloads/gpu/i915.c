@@ -95,6 +95,8 @@ static void submit(struct gpu_job *job)
 		.rsvd1 = *(uint32_t *)job->gpu->backend_data,
 	};
 
+	if (job->after_syncobj)
+		fences[1].handle = job->after_syncobj;
 	job->submitted_ns = gpu_now_ns();
 	gpu_ioctl(job->gpu->fd, DRM_IOCTL_I915_GEM_EXECBUFFER2, &exec);
 }

@@ -19,6 +19,9 @@ void *gpu_allocate(size_t bytes);
 /* A new syncobj that holds the sync file's fence. */
 uint32_t gpu_sync_file_to_syncobj(int fd, int sync_file);
 
+/* A new syncobj that holds the job's fence in the container that its handle asks for, or 0. */
+uint32_t gpu_contain(struct gpu_job *job);
+
 void gpu_write_jobs(const struct gpu *gpu, const char *path);
 void gpu_write_waits(const struct gpu *gpu, const char *path);
 

@@ -18,15 +18,20 @@ static struct mock_script *script_of(const struct gpu_job *job)
 	return (struct mock_script *)(uintptr_t)job->backend_data[SCRIPT];
 }
 
-static int export_sync_file(struct gpu_job *job)
+static int export_syncobj(struct gpu *gpu, uint32_t syncobj)
 {
 	struct drm_syncobj_handle request = {
-		.handle = job->backend_data[SYNCOBJ],
+		.handle = syncobj,
 		.flags = DRM_SYNCOBJ_HANDLE_TO_FD_FLAGS_EXPORT_SYNC_FILE,
 	};
 
-	gpu_ioctl(job->gpu->fd, DRM_IOCTL_SYNCOBJ_HANDLE_TO_FD, &request);
+	gpu_ioctl(gpu->fd, DRM_IOCTL_SYNCOBJ_HANDLE_TO_FD, &request);
 	return request.fd;
+}
+
+static int export_sync_file(struct gpu_job *job)
+{
+	return export_syncobj(job->gpu, job->backend_data[SYNCOBJ]);
 }
 
 static void submit(struct gpu_job *job)
@@ -35,11 +40,15 @@ static void submit(struct gpu_job *job)
 	struct drm_mock_submit request = {
 		.script = (uintptr_t)script,
 		.ring = job->engine,
-		.after = job->after ? export_sync_file(job->after) : -1,
+		.after = -1,
 	};
 
 	if (!script)
 		err(1, "aligned_alloc");
+	if (job->after_syncobj)
+		request.after = export_syncobj(job->gpu, job->after_syncobj);
+	else if (job->after)
+		request.after = export_sync_file(job->after);
 	write_script(script, job);
 	job->submitted_ns = gpu_now_ns();
 	gpu_ioctl(job->gpu->fd, DRM_IOCTL_MOCK_SUBMIT, &request);

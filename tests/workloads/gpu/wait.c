@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/dma-buf.h>
+#include <linux/sync_file.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -46,6 +47,42 @@ uint32_t gpu_sync_file_to_syncobj(int fd, int sync_file)
 	return import.handle;
 }
 
+static uint32_t sync_file_to_timeline(int fd, int sync_file)
+{
+	struct drm_syncobj_transfer transfer = {
+		.src_handle = gpu_sync_file_to_syncobj(fd, sync_file),
+		.dst_handle = create_syncobj(fd),
+		.dst_point = TIMELINE_POINT,
+	};
+
+	gpu_ioctl(fd, DRM_IOCTL_SYNCOBJ_TRANSFER, &transfer);
+	destroy_syncobj(fd, transfer.src_handle);
+	return transfer.dst_handle;
+}
+
+uint32_t gpu_contain(struct gpu_job *job)
+{
+	struct gpu *gpu = job->gpu;
+	struct sync_merge_data merge = { 0 };
+	uint32_t syncobj;
+	int sync_file;
+
+	if (gpu->container == GPU_CONTAINER_NONE)
+		return 0;
+	sync_file = gpu->backend->export_sync_file(job);
+	if (gpu->container == GPU_CONTAINER_TIMELINE) {
+		syncobj = sync_file_to_timeline(gpu->fd, sync_file);
+	} else {
+		merge.fd2 = gpu->backend->export_sync_file(job->after ? job->after : job);
+		gpu_ioctl(sync_file, SYNC_IOC_MERGE, &merge);
+		syncobj = gpu_sync_file_to_syncobj(gpu->fd, merge.fence);
+		close(merge.fd2);
+		close(merge.fence);
+	}
+	close(sync_file);
+	return syncobj;
+}
+
 static void wait_in_driver(struct gpu_job *job, struct gpu_wait *wait)
 {
 	wait->begin_ns = gpu_now_ns();
@@ -70,13 +107,8 @@ static void wait_on_syncobj(int fd, int sync_file, struct gpu_wait *wait)
 
 static void wait_on_timeline(int fd, int sync_file, struct gpu_wait *wait)
 {
-	uint32_t timeline = create_syncobj(fd);
+	uint32_t timeline = sync_file_to_timeline(fd, sync_file);
 	uint64_t point = TIMELINE_POINT;
-	struct drm_syncobj_transfer transfer = {
-		.src_handle = gpu_sync_file_to_syncobj(fd, sync_file),
-		.dst_handle = timeline,
-		.dst_point = point,
-	};
 	struct drm_syncobj_timeline_wait request = {
 		.handles = (uintptr_t)&timeline,
 		.points = (uintptr_t)&point,
@@ -85,11 +117,10 @@ static void wait_on_timeline(int fd, int sync_file, struct gpu_wait *wait)
 		.flags = DRM_SYNCOBJ_WAIT_FLAGS_WAIT_ALL | DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT,
 	};
 
-	gpu_ioctl(fd, DRM_IOCTL_SYNCOBJ_TRANSFER, &transfer);
 	wait->begin_ns = gpu_now_ns();
 	gpu_ioctl(fd, DRM_IOCTL_SYNCOBJ_TIMELINE_WAIT, &request);
 	wait->end_ns = gpu_now_ns();
-	destroy_syncobj(fd, transfer.src_handle);
+
 	destroy_syncobj(fd, timeline);
 }
 

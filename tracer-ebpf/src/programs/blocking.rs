@@ -22,9 +22,9 @@ use crate::{
     sched::Cpu,
     short_blocks::ShortBlocks,
     stack::{self, Slot},
-    task::{Task, TypedTask, is_target},
+    task::{Task, TypedTask, UserRegisters, is_target},
     threads::{self, known_thread},
-    wait::in_wait_ioctl,
+    wait::wait_flag,
 };
 
 /// A thread that is woken this often without submitting a job is not a driver's helper.
@@ -43,7 +43,9 @@ pub struct Thread {
     pub in_fence_wait: u32,
     pub wakes_without_job: u32,
     /// Non-zero when the start of this block was sent, so that its end must be.
-    announced: u32,
+    announced: u16,
+    /// Non-zero if no interrupt woke it, even where `waker` is not recorded.
+    is_woken_by_thread: u16,
 }
 
 /// The state of a target's thread, which begins as blocked since `since`.
@@ -88,13 +90,17 @@ pub fn leave(output: &mut Output, thread: &mut Thread, global: u32, state: u16) 
     } else {
         0
     };
-    let waiting = thread.blocked_since != 0 && (thread.in_fence_wait != 0 || in_wait_ioctl());
-    thread.announced = waiting.into();
-    if waiting {
+    let flags = if thread.blocked_since != 0 {
+        wait_flags(thread)
+    } else {
+        0
+    };
+    thread.announced = flags.into();
+    if flags != 0 {
         let task = Task::current();
         // Sent now, because a thread that waits for a hung GPU never resumes.
         let record = FenceRecord {
-            header: output.header(kind::WAIT_BEGUN, 0, task.local_tid(global)),
+            header: output.header(kind::WAIT_BEGUN, flags, task.local_tid(global)),
             fence: thread.fence,
             pid: task.pid(),
             ..FenceRecord::zeroed()
@@ -126,22 +132,38 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, thread: &mut Thread) {
     }
 }
 
+/// For the current thread.
+#[inline(always)]
+fn wait_flags(thread: &Thread) -> u8 {
+    match thread.in_fence_wait {
+        0 => wait_flag(UserRegisters::current()),
+        _ => flag::IN_GPU_WAIT,
+    }
+}
+
 #[inline(always)]
 fn waits_for_gpu(thread: &Thread) -> bool {
     thread.in_fence_wait != 0 || thread.fence.seqno != 0
 }
 
+/// `waker` is `None` for an interrupt, and 0 for a thread that is not recorded.
 #[inline(always)]
-pub fn wake(ctx: &impl EbpfContext, output: &mut Output, cpu: &Cpu, woken: TypedTask, waker: u32) {
+pub fn wake(
+    ctx: &impl EbpfContext,
+    output: &mut Output,
+    cpu: &Cpu,
+    woken: TypedTask,
+    waker: Option<u32>,
+) {
     let global = woken.global_tid();
     let Some(thread) = thread(output, || woken.untyped(), global, BEFORE_RECORDING) else {
         return;
     };
-    thread.waker = waker;
+    (thread.waker, thread.is_woken_by_thread) = (waker.unwrap_or(0), waker.is_some().into());
     if cpu.signalling.seqno != 0 || thread.in_fence_wait == 0 {
         thread.fence = cpu.signalling;
     }
-    if config!(handoffs) != 0 && waker != 0 && thread.wakes_without_job < WAKES_WITHOUT_JOB {
+    if config!(handoffs) != 0 && thread.waker != 0 && thread.wakes_without_job < WAKES_WITHOUT_JOB {
         thread.wakes_without_job += 1;
         let woken = woken.untyped();
         let (pid, tid) = (woken.pid(), woken.local_tid(global));
@@ -208,7 +230,13 @@ fn resume(ctx: &impl EbpfContext, program: Program) {
 #[inline(always)]
 fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
     let task = Task::current();
-    let flags = u8::from(thread.in_fence_wait != 0 || in_wait_ioctl()) * flag::IN_GPU_WAIT;
+    let in_call = wait_flags(thread);
+    let flags = match in_call {
+        flag::IN_SYNCOBJ_WAIT if thread.fence.seqno != 0 => flag::IN_GPU_WAIT,
+        // A host semaphore, or a compositor's release.
+        flag::IN_SYNCOBJ_WAIT if thread.is_woken_by_thread != 0 => 0,
+        _ => in_call,
+    };
     let record = BlockRecord {
         header: output.header(kind::BLOCK, flags, task.tid()),
         since: thread.blocked_since,
@@ -217,7 +245,7 @@ fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
         pid: task.pid(),
         waker: thread.waker,
     };
-    if flags != 0 || waits_for_gpu(thread) {
+    if in_call != 0 || waits_for_gpu(thread) {
         output.send(Class::Jobs, &record);
     } else if config!(blocks) != blocks::GPU {
         output.send(Class::Blocks, &record);

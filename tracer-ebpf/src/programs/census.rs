@@ -6,7 +6,7 @@
 use aya_ebpf::{helpers::generated::bpf_seq_write, macros::map, maps::RingBuf};
 use bytemuck::Zeroable;
 use gputrace_ebpf::config::blocks;
-use gputrace_ebpf::record::{BEFORE_RECORDING, CensusRecord, Header, flag};
+use gputrace_ebpf::record::{BEFORE_RECORDING, CensusRecord, Header};
 
 use crate::{
     kernel::{now, read},
@@ -14,7 +14,7 @@ use crate::{
     stack,
     task::{Task, TypedTask, UserRegisters, is_target},
     threads::known_thread,
-    wait::is_wait_ioctl,
+    wait::wait_flag,
 };
 
 /// Holds one stack, which is too large for the iterator's own buffer of 8 pages (`bpf_seq_read`).
@@ -85,9 +85,10 @@ fn visit(context: &Context, with_stack: bool) {
         let _ = CENSUS_RING.output::<[u8]>(stack, 0);
     }
     // Any later wait for the GPU was reported as it began.
-    if record.blocked_since == BEFORE_RECORDING && is_wait_ioctl(UserRegisters::of(typed)) {
-        record.header.flags = flag::IN_GPU_WAIT;
-    } else if config!(blocks) == blocks::GPU {
+    if record.blocked_since == BEFORE_RECORDING {
+        record.header.flags = wait_flag(UserRegisters::of(typed));
+    }
+    if record.header.flags == 0 && config!(blocks) == blocks::GPU {
         return;
     }
     let (data, size) = ((&raw const record).cast(), size_of::<CensusRecord>() as u32);

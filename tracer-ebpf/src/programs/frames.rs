@@ -23,7 +23,8 @@ use crate::{
 
 /// From `struct drm_event_vblank` in include/uapi/drm/drm.h.
 const FLIP_COMPLETE: u32 = 2;
-const EVENT_SEQUENCE: u64 = 24;
+/// Seconds and microseconds, and then the sequence number.
+const EVENT_TIME: u64 = 16;
 const EVENT_CRTC_ID: u64 = 28;
 
 /// Wakes its reader at once, who has to probe a device's present function before it is called.
@@ -76,20 +77,46 @@ fn on_flip_request(ctx: ProbeContext) -> u32 {
     0
 }
 
-#[kprobe]
-fn on_flip_done(ctx: ProbeContext) -> u32 {
-    let (drm, pending): (u64, u64) = (ctx.arg(0).unwrap_or(0), ctx.arg(1).unwrap_or(0));
-    let event: u64 = read(at!(pending, display.pending_event));
-    if read::<u32>(event) == FLIP_COMPLETE
+/// `send_vblank_event` has just stamped the event, which is still on its file's list. The function
+/// that it calls next takes the event itself, but LTO inlines that one.
+#[raw_tracepoint]
+fn on_flip_done(ctx: RawTracePointContext) -> u32 {
+    /// A file has one pending flip for each CRTC, and perhaps as many vblank events.
+    const MAX_PENDING: u32 = 32;
+    let (file, crtc) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32);
+    let sequence = ctx.arg::<u64>(2) as u32;
+    let head = at!(file, display.file_pending);
+    let (mut link, mut found) = (head, 0);
+    for _ in 0..MAX_PENDING {
+        link = read(link);
+        if link == head || link == 0 {
+            break;
+        }
+        let pending = link - u64::from(config!(display.pending_link));
+        let event: u64 = read(at!(pending, display.pending_event));
+        // Those that are still waiting have zeros there.
+        let [seconds, microseconds, own_sequence]: [u32; 3] = read(event + EVENT_TIME);
+        if seconds | microseconds | own_sequence != 0
+            && own_sequence == sequence
+            && read::<u32>(event) == FLIP_COMPLETE
+            && read::<u32>(at!(pending, display.pending_pipe)) == crtc
+        {
+            found = pending;
+            break;
+        }
+    }
+    if found != 0
         && let Some(mut output) = Output::open(Program::FlipDone)
     {
         let mut record = FrameRecord {
             header: output.header(kind::FLIP_DONE, 0, 0),
-            key: pending,
-            crtc: read(at!(pending, display.pending_pipe)),
-            sequence: read::<u32>(event + EVENT_SEQUENCE).into(),
+            key: found,
+            crtc,
+            sequence: sequence.into(),
             ..FrameRecord::zeroed()
         };
+        let minor: u64 = read(at!(file, display.file_minor));
+        let drm: u64 = read(at!(minor, display.minor_drm));
         let device: u64 = read(at!(drm, display.drm_device));
         read_text(read(at!(device, display.device_name)), &mut record.device);
         output.send(Class::Jobs, &record);

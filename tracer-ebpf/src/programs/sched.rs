@@ -169,7 +169,7 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
         cpu.send(&mut output, record);
     }
     if config!(blocks) != 0 && program == Program::Waking {
-        let waker = if interrupt { 0 } else { running };
+        let waker = (!interrupt).then_some(running);
         blocking::wake(ctx, &mut output, cpu, woken, waker);
     }
 }

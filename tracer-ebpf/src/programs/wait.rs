@@ -8,40 +8,37 @@ use aya_ebpf::{
     macros::{kprobe, kretprobe, raw_tracepoint},
     programs::{ProbeContext, RawTracePointContext, RetProbeContext},
 };
-use gputrace_ebpf::{program::Program, record::Fence};
+use gputrace_ebpf::{
+    program::Program,
+    record::{Fence, flag},
+};
 
 use crate::{
     blocking,
-    gpu::shared::fence,
+    gpu::{self, shared::fence},
     output::Output,
     sched::Cpu,
     task::{Task, UserRegisters},
     threads,
 };
 
-/// Whether the current thread is in an ioctl that waits for the GPU without the fence tracepoints.
+/// The flag for a thread that is in an ioctl which waits without the fence tracepoints, or 0.
 /// Its registers tell, so no return probe is held while it sleeps: the kernel has few of those.
 #[inline(always)]
-pub fn in_wait_ioctl() -> bool {
-    is_wait_ioctl(UserRegisters::current())
-}
-
-#[inline(always)]
-pub fn is_wait_ioctl(registers: UserRegisters) -> bool {
+pub fn wait_flag(registers: UserRegisters) -> u8 {
     const IOCTL: u64 = 16;
     const IOCTL_32_BIT: u64 = 54;
     const SYNCOBJ_WAIT: u16 = u16::from_be_bytes([b'd', 0xc3]);
     const SYNCOBJ_TIMELINE_WAIT: u16 = u16::from_be_bytes([b'd', 0xca]);
-    const KFD_WAIT_EVENTS: u16 = u16::from_be_bytes([b'K', 0x0c]);
     let command = match registers.get(offset_of!(pt_regs, orig_rax)) {
         IOCTL if !registers.is_32_bit() => registers.get(offset_of!(pt_regs, rsi)),
         IOCTL_32_BIT if registers.is_32_bit() => registers.get(offset_of!(pt_regs, rcx)),
-        _ => return false,
+        _ => return 0,
     };
-    matches!(
-        command as u16,
-        SYNCOBJ_WAIT | SYNCOBJ_TIMELINE_WAIT | KFD_WAIT_EVENTS
-    )
+    match command as u16 {
+        SYNCOBJ_WAIT | SYNCOBJ_TIMELINE_WAIT => flag::IN_SYNCOBJ_WAIT,
+        _ => u8::from(gpu::is_wait_ioctl(command as u32)) * flag::IN_GPU_WAIT,
+    }
 }
 
 /// Also serves i915's tracepoint, whose request begins with its fence.

@@ -60,18 +60,20 @@ impl Interval {
 
     fn add_devices(&mut self, reading: &Reading, traced_gpus: &BTreeSet<String>) {
         let summary = &mut self.summary;
-        summary.devices.clear();
+        let traced = std::mem::take(&mut summary.devices);
         for status in &reading.gpus.devices {
             let bus_id = &status.device.bus_id;
             let counters = status.counters.iter();
             let mut counters: BTreeMap<_, _> = counters.map(|(n, v)| (n.clone(), v.0)).collect();
+            let own = traced
+                .iter()
+                .find(|device| device.bus_id == *bus_id && traced_gpus.contains(bus_id));
+            let busy_ns = own.and_then(|device| device.busy_ns);
             if !traced_gpus.contains(bus_id) {
                 let engines = from_fdinfo(bus_id, &status.engines, summary.duration_ns);
                 summary.engines.extend(engines);
             } else if (counters.get("gpu.busy")).is_none_or(|&b| b == busiest(&status.engines)) {
                 // No sensor gives the load, and traced jobs give it better than fdinfo.
-                let own = summary.engines.iter().filter(|e| e.device == *bus_id);
-                let busy_ns = own.filter_map(|engine| engine.busy_ns).max();
                 counters.insert("gpu.busy".into(), summary.percent(busy_ns.unwrap_or(0)));
             }
             self.power.insert(bus_id.clone(), status.power);
@@ -79,6 +81,7 @@ impl Interval {
                 bus_id: bus_id.clone(),
                 name: status.device.name.clone(),
                 driver: status.device.driver.clone(),
+                busy_ns,
                 counters,
             });
         }

@@ -160,6 +160,10 @@ impl View<'_> {
                 ]
             })
             .collect();
+        let busy = device
+            .busy_ns
+            .map(|ns| format!(", busy {}", self.share(Some(ns))))
+            .unwrap_or_default();
         let headings = [
             "engine",
             ">busy",
@@ -171,7 +175,7 @@ impl View<'_> {
             ">p99",
         ];
         [
-            Table::new(device_title(device), &headings).rows(usize::MAX, engines),
+            Table::new(device_title(device) + &busy, &headings).rows(usize::MAX, engines),
             self.counters(
                 format!("Counters of {}", device.bus_id),
                 Some(&device.bus_id),
@@ -450,6 +454,12 @@ pub(super) fn remarks(snapshot: &Snapshot) -> Vec<String> {
             "Job starts are estimates: the later of the hand-over and the previous job's finish."
                 .into(),
         );
+    }
+    let shared: u64 = engines().filter_map(|engine| engine.shared_end_jobs).sum();
+    if shared > 0 {
+        notes.push(format!(
+            "Jobs that one interrupt ended together, and whose time is shared out: {shared}."
+        ));
     }
     let upper_bounds: u64 = engines().filter_map(|engine| engine.upper_bound_jobs).sum();
     if upper_bounds > 0 {

@@ -63,13 +63,7 @@ impl FrameTally {
             .threads
             .iter()
             .find(|thread| thread.tid == self.presenter);
-        let gpu = share(
-            process
-                .engines
-                .iter()
-                .filter_map(|engine| engine.busy_ns)
-                .max(),
-        );
+        let gpu = share(Some(process.busiest_class_ns));
         let waiting = share(presenter.and_then(|thread| thread.gpu_wait_ns));
         let working = share(presenter.and_then(|thread| thread.cpu_ns));
         if refreshes

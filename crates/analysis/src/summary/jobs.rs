@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::Arc;
 
 use gputrace_trace::{Engine, Job, JobRef, Tasks, Text, Timing};
 
@@ -22,6 +23,7 @@ pub struct EngineTally {
     pub run: Distribution,
     estimated: u64,
     upper_bounds: u64,
+    shared_ends: u64,
     failed: u64,
 }
 
@@ -49,6 +51,7 @@ impl EngineTally {
         self.jobs += 1;
         self.estimated += u64::from(job.timing != Timing::Measured);
         self.upper_bounds += u64::from(job.timing == Timing::UpperBound);
+        self.shared_ends += u64::from(job.timing == Timing::SharedEnd);
         self.failed += u64::from(job.error != 0);
         let [queue, run] = queue_and_run_ns(job);
         queue.into_iter().for_each(|ns| self.queue.add(ns));
@@ -65,8 +68,35 @@ impl EngineTally {
             run: self.run.percentiles(),
             estimated_jobs: Some(self.estimated),
             upper_bound_jobs: Some(self.upper_bounds),
+            shared_end_jobs: Some(self.shared_ends),
             failed_jobs: Some(self.failed),
         }
+    }
+}
+
+/// The time for which each class of engines had a job on any of its rings. `drm_sched_entity_select_rq`
+/// moves an idle context to the least busy ring, so steady work may alternate between them.
+#[derive(Default)]
+pub struct Classes(Vec<(Arc<Engine>, Coverage)>);
+
+impl Classes {
+    pub fn add(&mut self, engine: &Arc<Engine>, ran: Range<u64>) {
+        let is_alike =
+            |other: &Engine| other.class() == engine.class() && other.device == engine.device;
+        let found = self.0.iter().position(|(other, _)| is_alike(other));
+        let position = found.unwrap_or_else(|| {
+            self.0.push((engine.clone(), Coverage::default()));
+            self.0.len() - 1
+        });
+        self.0[position].1.add(ran);
+    }
+
+    pub fn busiest_ns(&self) -> u64 {
+        self.0
+            .iter()
+            .map(|(_, busy)| busy.total())
+            .max()
+            .unwrap_or(0)
     }
 }
 

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::distribution::Distribution;
 use super::frames::{FrameTally, Refreshes};
-use super::jobs::{EngineTally, Queueing};
+use super::jobs::{Classes, EngineTally, Queueing};
 use super::{OTHERS, Recorded, name_or_unknown, snapshot};
 
 /// Further processes count as process 0, and further threads as their process's thread 0.
@@ -54,6 +54,7 @@ pub struct ProcessTally {
     is_others: bool,
     threads: FxHashMap<u32, ThreadTally>,
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
+    pub classes: Classes,
     pub queueing: Queueing,
     pub frames: FrameTally,
     /// Its GPU work goes to user-mode queues, where only rocprofv3 sees it.
@@ -224,6 +225,7 @@ impl ProcessTally {
             samples,
             gpu_jobs,
             gpu_ns: gpu_jobs.and(Some(gpu_ns)),
+            busiest_class_ns: self.classes.busiest_ns(),
             gpu_wait_ns,
             blocked_ns,
             queue,

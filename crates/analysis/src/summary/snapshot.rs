@@ -69,6 +69,8 @@ pub struct Device {
     pub bus_id: String,
     pub name: String,
     pub driver: String,
+    /// The time for which any of its engines had a job.
+    pub busy_ns: Option<u64>,
     /// The mean of each counter's readings.
     pub counters: BTreeMap<String, f64>,
 }
@@ -90,6 +92,8 @@ pub struct Engine {
     pub estimated_jobs: Option<u64>,
     /// Jobs that may have finished well before their recorded end.
     pub upper_bound_jobs: Option<u64>,
+    /// Jobs that one interrupt ended together, whose time is shared out among them.
+    pub shared_end_jobs: Option<u64>,
     pub failed_jobs: Option<u64>,
 }
 
@@ -118,6 +122,9 @@ pub struct Process {
     pub gpu_jobs: Option<u64>,
     /// The sum of `busy_ns` over its engines.
     pub gpu_ns: Option<u64>,
+    /// The busy time of its busiest class of engines, between whose rings a driver moves work.
+    #[serde(skip)]
+    pub busiest_class_ns: u64,
     /// Blocked on the GPU, summed over its threads.
     pub gpu_wait_ns: Option<u64>,
     /// Blocked on anything else.

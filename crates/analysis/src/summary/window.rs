@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Engine, FrameApi, Item, Job, Key, Presented, ShortBlocks, Span, Stack, Tasks,
+    Category, Device, Engine, FrameApi, Item, Job, Key, Presented, ShortBlocks, Span, Stack, Tasks,
     ThreadId,
 };
 use rustc_hash::FxHashMap;
 
 use super::brief;
+use super::coverage::Coverage;
 use super::frames::Refreshes;
 use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
@@ -70,6 +71,7 @@ pub struct Window {
     pub refreshes: Refreshes,
     pub lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
+    devices: FxHashMap<Arc<Device>, Coverage>,
     longest: Longest,
     kernels: Kernels,
     /// By [`Weight`].
@@ -91,6 +93,7 @@ impl Window {
             refreshes: Refreshes::default(),
             lost: BTreeMap::new(),
             engines: FxHashMap::default(),
+            devices: FxHashMap::default(),
             longest: Longest::default(),
             kernels: Kernels::default(),
             profiles: Weight::ALL.map(profile),
@@ -186,6 +189,10 @@ impl Window {
             .entry(job.engine.clone())
             .or_default()
             .add(job, ran.clone(), ends_here);
+        self.devices
+            .entry(job.engine.device.clone())
+            .or_default()
+            .add(ran.clone());
         self.longest.add(job, rows);
         self.kernels.add(job, ran.end - ran.start, ends_here);
         let Some(thread) = job.thread() else {
@@ -193,6 +200,7 @@ impl Window {
         };
         self.processes.thread(thread, tasks).jobs += u64::from(ends_here);
         let process = self.processes.process(thread.pid, tasks);
+        process.classes.add(&job.engine, ran.clone());
         process
             .engines
             .entry(job.engine.clone())
@@ -248,6 +256,8 @@ impl Window {
             bus_id: device.bus_id.clone(),
             name: device.name.clone(),
             driver: device.driver.clone(),
+            busy_ns: (known.recorded().jobs)
+                .then(|| self.devices.get(device).map_or(0, Coverage::total)),
             counters: (counters.iter())
                 .filter(|counter| counter.device.as_ref() == Some(&device.bus_id))
                 .map(|counter| (counter.name.clone(), counter.mean))

@@ -3,6 +3,7 @@
 //! The kernel sees a job handed to a queue, not started. It is taken to start once it is handed
 //! over, the jobs ahead of it on that queue have finished, and its dependencies have ended.
 
+mod batch;
 mod queues;
 mod recent;
 #[cfg(test)]
@@ -37,6 +38,15 @@ const MAX_DEPENDENCIES: usize = 64;
 pub fn fence_of(job: &Job) -> Fence {
     let gputrace_trace::Fence { context, seqno } = job.fence;
     Fence { context, seqno }
+}
+
+/// `drm_sched_fence_init` (Linux 6.1 to 7.3) gives a job's `scheduled` fence the context just below
+/// that of its `finished` fence.
+fn finished_fence(scheduled: Fence) -> Fence {
+    Fence {
+        context: scheduled.context.wrapping_add(1),
+        ..scheduled
+    }
 }
 
 struct Open {
@@ -156,10 +166,27 @@ impl Jobs {
     pub fn signalled(&mut self, record: &FenceRecord, items: &mut Vec<Item>) {
         self.settle(record.header.time, items);
         self.signals.insert(record.fence, record.header.time);
+        self.scheduled(record.fence, record.header.time, items);
         let is_prompt = |job: &Job| !self.quirks(&job.engine.device).signals_lazily;
         if record.error != 0 || self.open_job(record.fence).is_some_and(is_prompt) {
             self.set_error(record.fence, record.error);
             self.end(record.fence, record.header.time, record.error);
+        }
+    }
+
+    /// The hand-over's event precedes the driver's `run_job`, which may first power the engine up.
+    /// The job's `scheduled` fence signals just after it, so that is the better time.
+    fn scheduled(&mut self, fence: Fence, time: u64, items: &mut Vec<Item>) {
+        if let Some(open) = self.open.get_mut(&finished_fence(fence))
+            && open.job.handed.is_some()
+            && !open.begun
+            && self
+                .queues
+                .get(&open.queue, items)
+                .quirks
+                .has_scheduled_fence
+        {
+            open.job.handed = Some(time);
         }
     }
 
@@ -187,6 +214,13 @@ impl Jobs {
     pub fn find(&self, fence: Fence) -> Option<JobRef> {
         let open = self.open.get(&fence).map(|open| open.job.reference());
         open.or_else(|| self.ended.get(fence).map(|ended| ended.0))
+    }
+
+    /// Whether a block with these flags is a wait for the GPU. A syncobj that nothing has signalled
+    /// may be a thread's to signal, so it counts only while the process has a job unfinished.
+    pub fn is_awaited(&self, flags: u8, pid: u32) -> bool {
+        let has_job = || self.open.values().any(|open| open.job.pid() == Some(pid));
+        flags & flag::IN_GPU_WAIT != 0 || (flags & flag::IN_SYNCOBJ_WAIT != 0 && has_job())
     }
 
     /// A job that has not come out yet.
@@ -375,8 +409,10 @@ impl Jobs {
         for mut open in finished {
             self.give_up_overtaken(&open, items);
             self.place(&mut open, items);
-            self.queues.get(&open.queue, items).finished(&open.job);
+            let queue = self.queues.get(&open.queue, items);
+            queue.finished(&open.job);
             self.held.push_back(open.job);
+            queue.batch.add(&mut self.held, queue.quirks.interrupt_ns);
         }
     }
 
@@ -422,15 +458,7 @@ impl Jobs {
             .iter()
             .filter_map(|&fence| match self.ended.get(fence) {
                 Some(&(on, end)) => Some((end, Some(on))),
-                None => {
-                    // `drm_sched_fence_init` (Linux 6.1 to 7.3) gives a job's `scheduled` fence the
-                    // context just below that of its `finished` fence.
-                    let finished = Fence {
-                        context: fence.context.wrapping_add(1),
-                        ..fence
-                    };
-                    Some((*self.signals.get(fence)?, self.find(finished)))
-                }
+                None => Some((*self.signals.get(fence)?, self.find(finished_fence(fence)))),
             });
         ends.filter(|&(end, _)| submitted < end && end <= job.end)
             .max_by_key(|&(end, _)| end)

@@ -9,6 +9,7 @@ use gputrace_trace::text::kernel_text;
 use gputrace_trace::{Device, Engine, Item, Job, JobRef};
 use rustc_hash::FxHashMap;
 
+use super::batch::Batch;
 use super::fence_of;
 use crate::{QuirkTable, Quirks};
 
@@ -20,6 +21,7 @@ const MAX_QUEUES: usize = 4096;
 pub struct Queue {
     pub engine: Arc<Engine>,
     pub quirks: &'static Quirks,
+    pub batch: Batch,
     /// Unfinished jobs, in the order of their hand-over.
     handed: VecDeque<Place>,
     /// It stands for several engines, so that only one context's jobs wait for each other.
@@ -165,6 +167,7 @@ impl Queues {
                 engine: Arc::new(Engine { device, name }),
                 quirks,
                 is_balanced: (quirks.is_load_balanced)(&queue),
+                batch: Batch::default(),
                 handed: VecDeque::new(),
                 last_finish: 0,
                 is_caught_up: false,

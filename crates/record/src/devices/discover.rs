@@ -19,7 +19,13 @@ pub fn has_new(root: &Path, known: &[Device]) -> bool {
 
 fn cards(root: &Path) -> Vec<(u32, PathBuf)> {
     let class = root.join("class/drm");
-    sysfs::numbered(if class.is_dir() { &class } else { root }, "card", "")
+    let mut cards = sysfs::numbered(if class.is_dir() { &class } else { root }, "card", "");
+    cards.retain(|(_, card)| {
+        let parent = link_name(&card.join("device")).unwrap_or_default();
+        let mut partitions = DRIVERS.iter().filter_map(|driver| driver.partitions);
+        !partitions.any(|prefix| parent.starts_with(prefix))
+    });
+    cards
 }
 
 fn describe(minor: u32, path: PathBuf) -> Device {
@@ -79,6 +85,25 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn the_cards_of_partitions_are_no_gpus() {
+        let root = tempfile::tempdir().unwrap();
+        for (card, parent) in ["0000:11:00.0", "amdgpu_xcp.0", "amdgpu_xcp_1", "vgem"]
+            .iter()
+            .enumerate()
+        {
+            let folder = root.path().join(format!("card{card}"));
+            std::fs::create_dir(&folder).unwrap();
+            std::os::unix::fs::symlink(format!("../{parent}"), folder.join("device")).unwrap();
+        }
+        let found = discover(root.path());
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|gpu| &gpu.bus_id)),
+            ["0000:11:00.0", "vgem"]
+        );
+        assert!(!has_new(root.path(), &found));
+    }
 
     #[test]
     fn lists_cards_in_numeric_order_and_skips_connectors() {

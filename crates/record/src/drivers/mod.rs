@@ -15,6 +15,7 @@ use gputrace_counters::oa::Platform;
 use self::shared::Feature;
 use crate::devices::Device;
 use crate::sources::Source;
+use gputrace_ebpf::program::Program;
 
 pub static DRIVERS: [&Driver; 4] = [&amdgpu::DRIVER, &i915::DRIVER, &xe::DRIVER, &virtio::DRIVER];
 
@@ -27,10 +28,14 @@ pub struct Driver {
     pub name: &'static str,
     /// Drivers that sysfs may show in its place.
     pub transports: &'static [&'static str],
+    /// How the names of its devices begin that are parts of a GPU, and have DRM cards of their own.
+    pub partitions: Option<&'static str>,
     /// A BTF type that only its module defines.
     pub loaded_if: &'static str,
     /// The first of them records its jobs.
     pub sources: &'static [Source],
+    /// The programs that run for each of a program's jobs.
+    pub job_programs: &'static [Program],
     /// That source tells a program's jobs from the driver's own.
     pub marks_user_jobs: bool,
     /// Its hooks in the sources `gpu-wait`, `gpu-memory` and `gpu-trouble`.
@@ -57,8 +62,10 @@ impl Driver {
     const GENERIC: Self = Self {
         name: "",
         transports: &[],
+        partitions: None,
         loaded_if: "",
         sources: &[],
+        job_programs: &[Program::JobQueue, Program::JobRun, Program::JobDone],
         marks_user_jobs: false,
         waits: &[],
         memory: &[],

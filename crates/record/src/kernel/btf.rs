@@ -93,6 +93,27 @@ impl Kernel {
     }
 }
 
+/// What to do about a module that is loaded and has no BTF. `None` for any other.
+pub fn lacks_types(module: &str) -> Option<Unavailable> {
+    let exists = |path: String| fs::exists(path).unwrap_or(false);
+    if !exists(format!("/sys/module/{module}/initstate")) || exists(format!("{FOLDER}/{module}")) {
+        return None;
+    }
+    // Kbuild leaves a module's BTF out when the build folder has no vmlinux (scripts/Makefile.modfinal).
+    let others_have_types = fs::read_dir(FOLDER).is_ok_and(|files| files.count() > 1);
+    let fix = match others_have_types {
+        true => {
+            "it was built apart from the kernel, as by DKMS: install pahole, copy /sys/kernel/btf/vmlinux \
+                 to /lib/modules/$(uname -r)/build/ and build it again, or use the kernel's own driver"
+        }
+        false => "use a kernel built with CONFIG_DEBUG_INFO_BTF_MODULES",
+    };
+    Some(Unavailable::new(
+        format!("the {module} module has no type information"),
+        fix,
+    ))
+}
+
 /// One module's types, with the kernel's beneath them.
 #[derive(Clone, Copy)]
 pub struct Types<'a> {

@@ -76,6 +76,28 @@ impl Kallsyms {
         (address != 0).then_some(address)
     }
 
+    /// The symbol of a function that is not listed under its own name, if just one can be it. ThinLTO
+    /// adds `.llvm.N` and changes nothing else. With `any_copy`, the arguments may have changed too.
+    pub fn renamed(&self, function: &str, any_copy: bool) -> Option<String> {
+        let is_entry = |suffix: &str| {
+            let mut words = suffix
+                .split('.')
+                .skip(1)
+                .filter(|word| word.parse::<u64>().is_err())
+                .peekable();
+            suffix.starts_with('.')
+                && words.peek().is_some()
+                && words.all(|word| {
+                    word == "llvm" || (any_copy && matches!(word, "isra" | "constprop"))
+                })
+        };
+        let (_, name) = self.find(function, is_entry)?;
+        let other = self.find(function, |suffix| {
+            is_entry(suffix) && suffix != &name[function.len()..]
+        });
+        other.is_none().then_some(name)
+    }
+
     /// The function's symbol, which has a suffix such as `.isra.0` if the compiler specialised it.
     pub fn entry_of(&self, function: &str) -> Option<String> {
         let is_entry = |suffix: &str| {
@@ -118,6 +140,25 @@ impl KernelNames {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_renamed_function_is_found_only_if_it_is_safe_and_alone() {
+        let symbols = Kallsyms::of(
+        &b"1 t timedout.cold\t[gpu]\n2 t timedout.llvm.8812\t[gpu]\n3 t submit.isra.0\n4 t move.llvm.1\n5 t move.llvm.2\n6 t reset.part.0\n"[..]);
+        assert_eq!(
+            symbols.renamed("timedout", false).unwrap(),
+            "timedout.llvm.8812"
+        );
+        assert_eq!(symbols.renamed("submit", true).unwrap(), "submit.isra.0");
+        for (function, any_copy) in [
+            ("submit", false),
+            ("move", true),
+            ("reset", true),
+            ("time", true),
+        ] {
+            assert_eq!(symbols.renamed(function, any_copy), None, "{function}");
+        }
+    }
 
     #[test]
     fn a_symbol_is_not_confused_with_one_that_contains_its_name() {

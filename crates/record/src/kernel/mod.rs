@@ -14,7 +14,7 @@ pub mod privileges;
 mod programs;
 mod uprobes;
 
-pub use btf::{Kernel, Types};
+pub use btf::{Kernel, Types, lacks_types};
 pub use census::TaskIterator;
 pub use hotplug::Cpus;
 pub use kallsyms::{Kallsyms, KernelNames};

@@ -10,13 +10,13 @@ use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy};
 use aya::programs::{Program as Loaded, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
-use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS};
+use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS, call_graph};
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
 
-use super::{KernelNames, Lanes, TaskIterator, UserProbe, pins::Pins};
+use super::{Kallsyms, KernelNames, Lanes, TaskIterator, UserProbe, pins::Pins};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/programs.bpf.o");
 
@@ -25,6 +25,8 @@ pub enum Point {
     Tracepoint(&'static str),
     /// A function's entry or its return, as the program is written for.
     Function(String),
+    /// The same, for a program that reads no argument. So a copy that the compiler made will do.
+    AnyCopy(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +39,7 @@ impl Hook {
     pub fn name(&self) -> &str {
         match &self.point {
             Point::Tracepoint(name) => name,
-            Point::Function(name) => name,
+            Point::Function(name) | Point::AnyCopy(name) => name,
         }
     }
 }
@@ -109,7 +111,13 @@ pub struct Programs {
 impl Programs {
     /// `ring_bytes` is a power of two. No program is verified until it is attached.
     pub fn load(mut config: Config, ring_bytes: u32) -> Result<Self> {
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let possible = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let present = std::fs::read_to_string("/sys/devices/system/cpu/present")?;
+        let cpus = buffered_cpus(&present, possible);
+        let task_slots = match config.call_graph {
+            call_graph::NONE => 1,
+            _ => cpus * TASK_SCRATCH_SLOTS,
+        };
         let shards = cpus.next_power_of_two().min(SHARDS);
         config.shard_mask = shards - 1;
         config.wake_mark = ring_bytes / 4;
@@ -141,7 +149,7 @@ impl Programs {
             .btf(None)
             .override_global("CONFIG", &config, true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("TASK_SCRATCH", cpus * TASK_SCRATCH_SLOTS)
+            .map_max_entries("TASK_SCRATCH", task_slots)
             .map_max_entries("SAMPLE_SCRATCH", cpus)
             .map_max_entries("LANE_ENDS", cpus)
             .map_max_entries("LANE_RECORDS", cpus * lane_records);
@@ -207,8 +215,12 @@ impl Programs {
                     .attach()
                     .and_then(|id| program.take_link(id))
                     .map(|link| Rc::new(link) as Link),
-                (Loaded::KProbe(program), Point::Function(name)) => program
+                (Loaded::KProbe(program), Point::Function(name) | Point::AnyCopy(name)) => program
                     .attach(name, 0)
+                    .or_else(|error| {
+                        let any_copy = matches!(hook.point, Point::AnyCopy(_));
+                        program.attach(Kallsyms::open().renamed(name, any_copy).ok_or(error)?, 0)
+                    })
                     .and_then(|id| program.take_link(id))
                     .map(|link| Rc::new(link) as Link),
                 _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
@@ -404,5 +416,29 @@ fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
         | Map::PerCpuArray(data)
         | Map::PerfEventArray(data) => Ok(data),
         _ => bail!(MISSING),
+    }
+}
+
+/// How many CPUs get buffers, from a list such as `0-3,8`. Firmware may declare hundreds of sockets
+/// that stay empty. The events of a CPU that is added beyond the spare ones are counted as lost.
+fn buffered_cpus(present: &str, possible: u32) -> u32 {
+    const SPARE: u32 = 4;
+    let last = present.trim().rsplit(['-', ',']).next();
+    let last = last.and_then(|cpu| cpu.parse::<u32>().ok());
+    last.map_or(possible, |last| possible.min(last + 1 + SPARE))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn buffers_follow_the_cpus_that_are_there() {
+        let lists = [
+            ("0-15\n", 256),
+            ("0-15\n", 16),
+            ("0\n", 2),
+            ("0-3,64\n", 128),
+        ];
+        let cpus = lists.map(|(present, possible)| super::buffered_cpus(present, possible));
+        assert_eq!(cpus, [20, 16, 2, 69]);
     }
 }

@@ -30,14 +30,18 @@ fn probe(probe: &mut Probe) -> Probed {
             "drm_event_reserve_init",
             &["drm_device", "_", "drm_pending_event", "drm_event"],
         )?;
-        hooks.function(
+        hooks.tracepoint(
             kernel,
             Program::FlipDone,
-            "drm_send_event_timestamp_locked",
-            &["drm_device", "drm_pending_event"],
+            "drm_vblank_event_delivered",
+            &["drm_file", "_", "_"],
         )?;
         types.check_first("drm_pending_vblank_event.base")?;
         probe.config.display = DisplayLayout {
+            file_pending: types.field::<[u64; 2]>("drm_file.pending_event_list")?,
+            file_minor: types.field::<u64>("drm_file.minor")?,
+            minor_drm: types.field::<u64>("drm_minor.dev")?,
+            pending_link: types.field::<[u64; 2]>("drm_pending_event.pending_link")?,
             pending_event: types.field::<u64>("drm_pending_event.event")?,
             pending_pipe: types.field::<u32>("drm_pending_vblank_event.pipe")?,
             drm_device: types.field::<u64>("drm_device.dev")?,

@@ -38,7 +38,12 @@ impl Hooks {
         arguments: &[&str],
     ) -> Result<Types<'k>, Unavailable> {
         let types = kernel.function(name, arguments)?;
-        self.add(program, Point::Function(name.into()));
+        let point = if arguments.is_empty() {
+            Point::AnyCopy
+        } else {
+            Point::Function
+        };
+        self.add(program, point(name.into()));
         Ok(types)
     }
 

@@ -23,7 +23,7 @@ pub use self::adopt::Target;
 pub use self::prepare::{Prepared, SourceState};
 pub use self::watch::Watching;
 use crate::drivers::{self, DRIVERS};
-use crate::kernel::clock;
+use crate::kernel::{Hook, clock};
 use crate::pipeline::{self, Drained, Pipeline, Progress, Worker};
 use crate::sources::{Sched, Source};
 
@@ -50,6 +50,8 @@ pub struct Outcome {
     pub silent_hooks: Vec<String>,
     /// As [`End::gaps`].
     pub gaps: Vec<String>,
+    /// The same with their programs, and also where another program on the hook did run.
+    pub silent_programs: Vec<Hook>,
 }
 
 impl Prepared {
@@ -240,6 +242,12 @@ impl Tracer {
             .collect();
         silent_hooks.sort();
         silent_hooks.dedup();
+        let silent_programs = prepared
+            .programs
+            .hooks()
+            .filter(|hook| !fired(hook.program))
+            .cloned()
+            .collect();
         // Detaching waits for the kernel, so it is done while the pipeline finishes.
         prepared.running.clear();
         let end = self
@@ -251,6 +259,7 @@ impl Tracer {
             gaps: end.gaps(),
             stats: end.stats,
             silent_hooks,
+            silent_programs,
         })
     }
 }

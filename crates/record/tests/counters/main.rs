@@ -9,6 +9,7 @@ mod sleep;
 
 use std::path::PathBuf;
 
+use gputrace_record::sensors::{Catalogue, Sampler};
 use gputrace_testing::{seeded, shared_data};
 
 const SECOND: u64 = 1_000_000_000;
@@ -62,4 +63,18 @@ impl Machine {
             .collect();
         self.open(pid, fd, &format!("/dev/dri/renderD{}", 128 + card), &text);
     }
+}
+
+#[test]
+fn an_i915_card_without_folders_for_its_gts_has_a_clock() {
+    let machine = Machine::with_gpus(&["i915"]);
+    machine.write("sys/class/drm/card0/gt_act_freq_mhz", "450");
+    machine.write("sys/class/drm/card0/gt_cur_freq_mhz", "300");
+    let catalogue = Catalogue::discover(&machine.path("sys"), &[]).unwrap();
+    let chosen = catalogue
+        .select(&["gpu.clock"], |_| Ok(()))
+        .unwrap()
+        .remove(0);
+    let readings = Sampler::new(chosen, SECOND).unwrap().sample(SECOND);
+    assert_eq!(readings[0].value.as_f64(), 450.0);
 }

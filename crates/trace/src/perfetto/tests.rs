@@ -64,8 +64,14 @@ fn cut() -> impl Strategy<Value = Cut> {
 fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
     let reference =
         || of((any::<u64>(), of(any::<u32>())).prop_map(|(id, pid)| JobRef { id: JobId(id), pid }));
-    let timing =
-        proptest::sample::select(&[Timing::Measured, Timing::Estimated, Timing::UpperBound][..]);
+    let timing = proptest::sample::select(
+        &[
+            Timing::Measured,
+            Timing::Estimated,
+            Timing::SharedEnd,
+            Timing::UpperBound,
+        ][..],
+    );
     let times = (
         of((thread(), 0..start)),
         of(0..start),

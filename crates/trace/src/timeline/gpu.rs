@@ -24,6 +24,14 @@ pub struct Engine {
     pub name: Text,
 }
 
+impl Engine {
+    /// Its name without the ring's number: `comp` for `comp_1.0.0`, and `vcs` for `vcs1`.
+    pub fn class(&self) -> &str {
+        self.name
+            .trim_end_matches(|c: char| c.is_ascii_digit() || matches!(c, '.' | '_'))
+    }
+}
+
 /// A `dma_fence`, which the kernel knows by these two numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fence {
@@ -46,6 +54,8 @@ pub enum Timing {
     Measured,
     /// The start is the later of the hand-over and the previous finish on the engine.
     Estimated,
+    /// As `Estimated`, and one interrupt ended it with others, so its share of their time is a guess.
+    SharedEnd,
     /// As `Estimated`, and the job may have finished well before `end`.
     UpperBound,
 }

@@ -229,5 +229,15 @@ fn a_kernel_that_withholds_something_is_met_with_the_cause_and_the_fix() {
         "no-module-btf",
         &["skipping i915", "CONFIG_DEBUG_INFO_BTF_MODULES", "status 0"],
     );
+    assert_said(
+        "packaged-driver",
+        &[
+            "skipping i915",
+            "skipping gpu-memory",
+            "DKMS",
+            "pahole",
+            "status 0",
+        ],
+    );
     assert_said("lockdown", &["lockdown=integrity", "status 1"]);
 }

@@ -103,5 +103,11 @@ cp /sys/kernel/btf/vmlinux btf/
 mount --bind btf /sys/kernel/btf
 attempt no-module-btf "$GPUTRACE" record --sched target -F 99 -o plain.pftrace -- true
 
+# As a driver that DKMS built shows itself, beside the kernel's own modules.
+umount /sys/kernel/btf
+cp /sys/kernel/btf/drm* btf/
+mount --bind btf /sys/kernel/btf
+attempt packaged-driver "$GPUTRACE" record --sched target -F 99 -o plain.pftrace -- true
+
 echo confidentiality >/sys/kernel/security/lockdown
 attempt lockdown "$GPUTRACE" record -a

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use gputrace_tests::{assert_near, gputrace, median};
+use gputrace_tests::{assert_near, gputrace, median, query_clean};
 use serde::Deserialize;
 use xtask::command::output;
 
-use super::{TrueJob, each_driver, record};
+use super::{BOOTS, TrueJob, each_driver, record};
 
 #[derive(Debug, Deserialize)]
 struct TrueWait {
@@ -72,14 +72,22 @@ fn each_way_to_wait_shows_its_length_its_stack_and_a_flow_from_its_job() {
 
 #[test]
 #[ignore = "boots a guest"]
-fn a_dependency_across_engines_names_its_job() {
-    for (boot, driver, label) in each_driver() {
-        let truth = boot.truth(driver, "chain");
+fn a_dependency_names_its_job_also_through_a_container_or_when_found_late() {
+    let scenarios = |driver| {
+        ["chain", "timeline", "merged"]
+            .into_iter()
+            .chain((driver == "mock_scheduler").then_some("late"))
+    };
+    let runs = each_driver().flat_map(|(boot, driver, label)| {
+        scenarios(driver)
+            .map(move |name| (boot, boot.truth(driver, name), format!("{label}, {name}")))
+    });
+    for (boot, truth, label) in runs {
         let held: Vec<_> = truth
             .windows(2)
             .filter(|pair| pair[1].submitted_ns + 30_000_000 < pair[0].end_ns)
             .collect();
-        assert!(held.len() >= 5, "{label}");
+        assert!(held.len() >= 4, "{label}");
         for pair in &held {
             let (before, job) = (boot.trace.job(&pair[0]), boot.trace.job(&pair[1]));
             assert_ne!(before.engine, job.engine);
@@ -89,6 +97,88 @@ fn a_dependency_across_engines_names_its_job() {
                 "{label}"
             );
         }
+    }
+}
+
+#[derive(Deserialize)]
+struct HostWaits {
+    pid: u32,
+    signaller: u32,
+    waits: usize,
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn a_wait_that_a_thread_ends_is_a_block_with_its_waker() {
+    for boot in &*BOOTS {
+        let truths = boot.drivers.iter().map(|driver| {
+            record::<HostWaits>(&boot.outcome, &format!("{driver}-host.tsv")).remove(0)
+        });
+        let blocks = "select tid, extract_arg(slice.arg_set_id, 'debug.waker') from slice
+            join thread_track on thread_track.id = track_id join thread using (utid)
+            where category = 'blocked' and extract_arg(slice.arg_set_id, 'debug.stack') like '%syncobj%'";
+        let blocks: Vec<(u32, Option<u32>)> =
+            query_clean(boot.outcome.path("all.pftrace"), &[blocks]).unwrap()[0].rows();
+        for truth in truths {
+            assert!(
+                boot.trace.waits.iter().all(|wait| wait.tid != truth.pid),
+                "{}",
+                boot.kernel
+            );
+            // A stalled guest may come to a point that has been signalled already.
+            let woken = blocks
+                .iter()
+                .filter(|&&block| block == (truth.pid, Some(truth.signaller)));
+            assert!(woken.count() > truth.waits / 2, "{}", boot.kernel);
+            assert!(
+                blocks.contains(&(truth.pid, None)),
+                "the wait that timed out"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn a_wait_for_a_user_fence_of_xe_is_a_wait_for_the_gpu() {
+    let (boot, ..) = each_driver().find(|run| run.1 == "mock_scheduler").unwrap();
+    let truth = record::<HostWaits>(&boot.outcome, "user-fence.tsv").remove(0);
+    let waits = boot.trace.waits.iter().filter(|wait| wait.tid == truth.pid);
+    assert_eq!(waits.count(), truth.waits);
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn powering_an_engine_up_is_not_the_jobs_time() {
+    let (boot, driver, _) = each_driver().find(|run| run.1 == "mock_scheduler").unwrap();
+    let truth = boot.truth(driver, "power-up");
+    assert!(
+        truth
+            .iter()
+            .all(|job| job.start_ns - job.submitted_ns >= 30_000_000)
+    );
+    let errors = truth
+        .iter()
+        .map(|job| (boot.trace.job(job).start - job.start_ns).abs() as f64 / 1e6);
+    assert_near(
+        "the start's error in ms",
+        median(errors.collect::<Vec<_>>()),
+        0.0,
+        1.0,
+    );
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn jobs_that_one_interrupt_ends_are_marked_and_keep_their_total() {
+    for (boot, driver, label) in each_driver().filter(|run| run.1 == "i915") {
+        let truth = boot.truth(driver, "together");
+        let jobs = || truth.iter().map(|job| boot.trace.job(job));
+        let shared = jobs().filter(|job| job.shared_end.is_some() && job.end > job.start);
+        assert!(shared.count() >= truth.len() / 2, "{label}");
+        let shown: i64 = jobs().map(|job| job.end - job.start).sum();
+        let recorded: i64 = truth.iter().map(|job| job.end_ns - job.start_ns).sum();
+        assert_near(&label, shown as f64 / recorded as f64, 1.0, 0.1);
     }
 }
 

@@ -50,6 +50,7 @@ struct Job {
     tid: Option<u32>,
     cut: Option<u8>,
     internal: Option<u8>,
+    shared_end: Option<u8>,
     submitted: Option<i64>,
     ready: Option<i64>,
     depends_on: Option<u64>,
@@ -68,6 +69,7 @@ const JOBS: &str = "
         extract_arg(job.arg_set_id, 'debug.tid') as tid,
         extract_arg(job.arg_set_id, 'debug.cut') as cut,
         extract_arg(job.arg_set_id, 'debug.internal') as internal,
+        extract_arg(job.arg_set_id, 'debug.shared_end') as shared_end,
         extract_arg(job.arg_set_id, 'debug.submitted_ns') as submitted,
         extract_arg(job.arg_set_id, 'debug.ready_ns') as ready,
         extract_arg(job.arg_set_id, 'debug.depends_on') as depends_on,
@@ -167,10 +169,11 @@ impl Boot {
     fn new(kernel: Kernel, gpus: &[Gpu], drivers: &'static [&'static str]) -> Self {
         let program = |name| quote(gpu_program(name));
         let script = format!(
-            "GPUTRACE={} LOAD={} CALLERS={} VULKAN={} bash tests/tests/guest/gpu/scenarios.sh {}",
+            "GPUTRACE={} LOAD={} CALLERS={} HOST_WAITS={} VULKAN={} bash tests/tests/guest/gpu/scenarios.sh {}",
             quote(gputrace()),
             program("gpu-load"),
             program("two-callers"),
+            program("host-waits"),
             quote(compile(
                 "vulkan-frames",
                 &["gpu/programs/vulkan-frames.c"],

@@ -2,7 +2,7 @@
 # Runs in a guest: scenarios.sh DRIVER...
 # Each scenario leaves the workload's own record in /out/DRIVER-SCENARIO.tsv.
 set -euo pipefail
-: "${GPUTRACE:?}" "${LOAD:?}" "${CALLERS:?}" "${VULKAN:?}"
+: "${GPUTRACE:?}" "${LOAD:?}" "${CALLERS:?}" "${VULKAN:?}" "${HOST_WAITS:?}"
 
 nodes_of() {
     grep -lx "DRIVER=$1" /sys/class/drm/renderD*/device/uevent | sed -E 's|.*/(renderD[0-9]+)/.*|/dev/dri/\1|'
@@ -11,6 +11,28 @@ nodes_of() {
 # load DRIVER SCENARIO OPTION...
 load() {
     "$LOAD" --node "$(nodes_of "$1" | sed -n 1p)" --jobs-tsv "/out/$1-$2.tsv" "${@:3}"
+}
+
+exercise_scheduler() {
+    local parameters=/sys/module/mock_scheduler/parameters
+    echo 1 >$parameters/late_dependencies
+    load mock_scheduler late --jobs 8 --engines 0,1 --lengths-us 60000 --chain --in-flight 8
+    echo 0 >$parameters/late_dependencies
+    echo 30 >$parameters/power_up_ms
+    load mock_scheduler power-up --jobs 9 --lengths-us 5000
+    echo 0 >$parameters/power_up_ms
+    "$HOST_WAITS" "$(nodes_of mock_scheduler)" user-fence >/out/user-fence.tsv
+}
+
+# Loads xe with two of its hooked functions renamed, as ThinLTO renames them.
+load_renamed_xe() {
+    local module
+    module=$(modinfo --filename xe) || return 0
+    modinfo --field depends xe | tr , ' ' | xargs modprobe --all
+    objcopy --redefine-sym xe_bo_move=xe_bo_move.llvm.4711 \
+        --redefine-sym gt_reset_worker=gt_reset_worker.llvm.4711 "$module" /tmp/xe.ko
+    insmod /tmp/xe.ko
+    [ "$(grep -c '\.llvm\.4711' /proc/kallsyms)" = 2 ]
 }
 
 exercise() {
@@ -23,6 +45,13 @@ exercise() {
     load "$driver" unwatched --jobs 24 --lengths-us 20000 --in-flight 24 --wait none
     load "$driver" waits --jobs 25 --lengths-us 40000 --wait "$paths" --waits-tsv "/out/$driver-waited.tsv"
     load "$driver" chain --jobs 8 --engines 0,1 --lengths-us 60000 --chain --in-flight 8
+
+    for container in timeline merged; do
+        load "$driver" "$container" --jobs 8 --engines 0,1 --lengths-us 60000 --chain --in-flight 8 --through "$container"
+    done
+    "$HOST_WAITS" "$(nodes_of "$driver" | sed -n 1p)" timeline >"/out/$driver-host.tsv"
+    [ "$driver" != mock_scheduler ] || exercise_scheduler
+    [ "$driver" != i915 ] || load i915 together --jobs 12 --lengths-us 60000,0 --in-flight 4
 
     load "$driver" hog --jobs 8 --lengths-us 250000 --in-flight 2 &
     load "$driver" victim --jobs 6 --lengths-us 5000 --delay-us 200000 --gap-us 60000
@@ -45,7 +74,7 @@ if [ "$1" = --traced ]; then
 fi
 
 modprobe --all i915 virtio-gpu
-modprobe --quiet xe || echo "this kernel has no xe"
+load_renamed_xe
 "$GPUTRACE" doctor --json >/out/doctor.json
 
 echo >/sys/kernel/debug/mock_amdgpu/jobs

@@ -92,15 +92,18 @@ fn units_follow_the_family() {
 }
 
 #[test]
-fn renoir_counts_hundredths_of_a_percent_and_whole_watts() -> Result<()> {
+fn renoir_has_its_own_units_and_its_own_memory_clock() -> Result<()> {
     let mut table = [0; 128];
     table[..4].copy_from_slice(&[128, 0, 2, 2]);
     let (activity, socket_power, soc_power) = (28, 40, 44);
     (table[activity], table[socket_power], table[soc_power + 1]) = (50, 12, 4);
+    let (current_uclk, current_fclk) = (80, 82);
+    (table[current_uclk], table[current_fclk]) = (6, 200);
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, table)?;
     let decoded = json(&[&"decode", &file.path()]);
     assert_eq!([&decoded["gpu.busy"], &decoded["gpu.power"]], [0.5, 12.0]);
+    assert_eq!(decoded["gpu.memory.clock"], 200);
     Ok(())
 }
 

@@ -354,3 +354,29 @@ fn every_live_interval_is_exact() {
         }
     }
 }
+
+/// The kernel moves a context between the rings of a class, so no one ring shows its load.
+#[test]
+fn work_that_hops_between_rings_is_one_load() {
+    let mut scene = Scene::new("game");
+    for frame in 0..50 {
+        let (start, end) = (frame * 20, frame * 20 + 20);
+        scene.job(GAME, frame % 3, [start, start, end - 1], &[]);
+        let (start, end, api) = (at(start), at(end), FrameApi::Vulkan);
+        let frame = Presented {
+            thread: GAME,
+            index: frame,
+            start,
+            end,
+            api,
+            cut: false,
+        };
+        scene.items.push(Item::Span(frame.into_span()));
+    }
+    // It overlaps one of the game's jobs and the gap after it.
+    scene.job(OTHER, 7, [10, 10, 20], &[]);
+    let snapshot = scene.end(1000).summary(Options::default());
+    assert_eq!(snapshot.devices[0].busy_ns, Some((50 * 19 + 1) * MS));
+    let frames = serde_json::json!(process(&snapshot, GAME).frames);
+    assert_eq!(frames["bound"], "gpu");
+}

@@ -174,7 +174,8 @@ impl Life {
                 }
                 State::Blocked | State::GpuWait => {
                     if *state == State::GpuWait && !is_old {
-                        let header = header(time.start, kind::WAIT_BEGUN, 0, 0, tid);
+                        let header =
+                            header(time.start, kind::WAIT_BEGUN, flag::IN_GPU_WAIT, 0, tid);
                         let record = FenceRecord {
                             header,
                             pid: PID,

@@ -32,6 +32,7 @@ static const char usage[] =
 	"  --period-us N        submit on a fixed beat\n"
 	"  --delay-us N         sleep between opening the node and the first submission\n"
 	"  --chain              each job depends on the one before\n"
+	"  --through KIND       with --chain: depend through a timeline or a merged fence\n"
 	"  --threads N          each with its own handle; default: the main thread alone\n"
 	"  --vram-mib LIST      create these buffers first; each job needs the next of them\n"
 	"  --jobs-tsv FILE      append the job record; - is standard output\n"
@@ -48,6 +49,7 @@ static struct {
 	struct list engines, lengths_us, waits, vram_mib;
 	uint32_t jobs, in_flight, gap_us, period_us, delay_us, threads;
 	bool chain;
+	enum gpu_container container;
 } options = {
 	.node = "/dev/dri/renderD128",
 	.engines = { { 0 }, 1 },
@@ -96,6 +98,15 @@ static uint32_t parse_wait(const char *text)
 	return NO_WAIT;
 }
 
+static enum gpu_container parse_container(const char *text)
+{
+	if (!strcmp(text, "timeline"))
+		return GPU_CONTAINER_TIMELINE;
+	if (strcmp(text, "merged"))
+		errx(2, "'%s' is neither timeline nor merged", text);
+	return GPU_CONTAINER_MERGED;
+}
+
 static struct list parse_list(char *text, uint32_t (*parse_item)(const char *))
 {
 	struct list list = { 0 };
@@ -121,6 +132,7 @@ static void parse_options(int argc, char **argv)
 		{ "period-us", required_argument, NULL, 'p' },
 		{ "delay-us", required_argument, NULL, 'd' },
 		{ "chain", no_argument, NULL, 'c' },
+		{ "through", required_argument, NULL, 'T' },
 		{ "threads", required_argument, NULL, 't' },
 		{ "vram-mib", required_argument, NULL, 'v' },
 		{ "jobs-tsv", required_argument, NULL, 'J' },
@@ -143,6 +155,7 @@ static void parse_options(int argc, char **argv)
 		case 'p': options.period_us = parse_number(optarg, 0, MAX_US); break;
 		case 'd': options.delay_us = parse_number(optarg, 0, MAX_US); break;
 		case 'c': options.chain = true; break;
+		case 'T': options.container = parse_container(optarg); break;
 		case 't': options.threads = parse_number(optarg, 1, MAX_THREADS); break;
 		case 'v': options.vram_mib = parse_list(optarg, parse_mib); break;
 		case 'J': options.jobs_tsv = optarg; break;
@@ -208,6 +221,7 @@ static void *run_load(void *unused)
 
 	if (!jobs)
 		err(1, "calloc");
+	gpu_depend_through(gpu, options.container);
 	pthread_barrier_wait(&opened);
 	first_ns = gpu_now_ns() + options.delay_us * NS_PER_US;
 	for (uint32_t i = 0; i < options.jobs; i++) {

@@ -6,3 +6,9 @@ mod i915;
 pub mod shared;
 mod virtio;
 mod xe;
+
+/// Whether an ioctl is a driver's own way to wait for the GPU.
+#[inline(always)]
+pub fn is_wait_ioctl(command: u32) -> bool {
+    command as u16 == amdgpu::KFD_WAIT_EVENTS || command == xe::WAIT_USER_FENCE
+}

@@ -1,18 +1,21 @@
 //! `doctor --self-test`: traces whatever the GPUs are doing, and compares the time that their jobs
 //! took with the load that the hardware reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gputrace_analysis::summary::{Options, Snapshot, Summary, snapshot};
+use gputrace_record::drivers::{self, amdgpu::kfd::Kfd};
 use gputrace_record::kernel::privileges;
+use gputrace_record::sensors::Catalogue;
 use gputrace_record::sources::{Role, Sched, Settings};
 use gputrace_record::tracer::{Prepared, Target};
 use gputrace_trace::text::printable;
-use gputrace_trace::{Item, Sink, SourceName};
+use gputrace_trace::{Item, Job, Sink, SourceName};
 use serde::Serialize;
 
 use crate::cli::say;
@@ -22,6 +25,8 @@ const LENGTH: Duration = Duration::from_secs(3);
 const HARDWARE_LOAD: &str = "gpu.busy";
 /// amdgpu's figure is of the moment, so it is read often, and off the beat of frames.
 const READING_INTERVAL: Duration = Duration::from_millis(11);
+/// A job that starts sooner may well have been submitted before the recording.
+const WARM_UP_NS: u64 = 1_000_000_000;
 /// In points. Below it a GPU counts as idle.
 const TOLERANCE: f64 = 5.0;
 
@@ -44,6 +49,32 @@ struct Comparison {
     traced_percent: [f64; 2],
     hardware_percent: Option<f64>,
     verdict: Verdict,
+    #[serde(flatten)]
+    gaps: Gaps,
+    /// Hooks that run for every job of its driver, and that never ran although the GPU was busy.
+    missed_hooks: BTreeSet<String>,
+}
+
+/// What the records of a GPU's jobs lacked.
+#[derive(Clone, Copy, Default, Serialize)]
+struct Gaps {
+    /// The jobs that were well inside the recording.
+    checked_jobs: u64,
+    without_submission: u64,
+    without_hand_over: u64,
+    /// Those that a dependency held back.
+    dependent_jobs: u64,
+    without_dependency_name: u64,
+}
+
+impl Gaps {
+    fn add(&mut self, job: &Job) {
+        self.checked_jobs += 1;
+        self.without_submission += u64::from(job.submitted.is_none());
+        self.without_hand_over += u64::from(job.handed.is_none());
+        self.dependent_jobs += u64::from(job.ready.is_some());
+        self.without_dependency_name += u64::from(job.ready.is_some() && job.depends_on.is_none());
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -53,6 +84,8 @@ enum Verdict {
     Differs,
     Idle,
     NoReference,
+    /// ROCm's queues bypass the kernel, so the hardware can be busy without a job.
+    UserModeQueues,
 }
 
 impl SelfTest {
@@ -63,25 +96,49 @@ impl SelfTest {
             ..Settings::default()
         };
         settings.counters.counter_interval = READING_INTERVAL;
+        // The default counters leave it out where reading it keeps the GPU awake, as on xe.
+        settings.counters.names = load_counters(Path::new("/sys"))?;
         let prepared = Prepared::with(&settings, |source| {
             matches!(source.role, Role::Required | Role::Jobs) || source.is(&SourceName::Sensors)
         })?;
         ensure!(!prepared.devices.is_empty(), "there is no GPU to test");
-        let (sender, snapshots) = mpsc::channel();
-        let sink = Box::new(Summarising(Some(Summary::new(Options::default())), sender));
+        let (kfd, gpus) = (Kfd::of(&prepared.devices), prepared.devices.clone());
+        let mut computing = kfd.clients();
+        let (sender, results) = mpsc::channel();
+        let sink = Box::new(Summarising {
+            summary: Some(Summary::new(Options::default())),
+            gaps: BTreeMap::new(),
+            sender,
+        });
         // Every process's jobs are traced even when none is a target.
         let tracer = prepared.start(&Target::Processes(Vec::new()), String::new(), sink)?;
         privileges::keep_only(tracer.capabilities())?;
         say(format!("tracing the GPUs for {} s", LENGTH.as_secs()));
         tokio::time::sleep(LENGTH).await;
-        let silent_hooks = tracer.finish()?.silent_hooks;
-        let snapshot = snapshots.try_recv().context("the recording has no end")?;
-        let compare = |device| Comparison::new(&snapshot, device);
+        computing.extend(kfd.clients());
+        let outcome = tracer.finish()?;
+        let (snapshot, gaps) = results.try_recv().context("the recording has no end")?;
+        let compare = |device: &snapshot::Device| {
+            let computes = computing
+                .iter()
+                .any(|client| gpus[client.device].bus_id == device.bus_id);
+            let mut comparison = Comparison::new(&snapshot, device, computes);
+            comparison.gaps = gaps.get(&device.bus_id).copied().unwrap_or_default();
+            if comparison.jobs > 0 || comparison.verdict == Verdict::Differs {
+                let expected = drivers::named(&device.driver).job_programs;
+                let missed = outcome
+                    .silent_programs
+                    .iter()
+                    .filter(|hook| expected.contains(&hook.program));
+                comparison.missed_hooks = missed.map(|hook| hook.name().into()).collect();
+            }
+            comparison
+        };
         Ok(Self {
             gpus: snapshot.devices.iter().map(compare).collect(),
             duration_ns: snapshot.duration_ns,
             lost: snapshot.lost,
-            silent_hooks,
+            silent_hooks: outcome.silent_hooks,
         })
     }
 
@@ -92,11 +149,21 @@ impl SelfTest {
     }
 }
 
+/// The hardware's load, if any GPU gives it.
+fn load_counters(sysfs_root: &Path) -> Result<Vec<String>> {
+    let catalogue = Catalogue::for_names(sysfs_root, &[], &[HARDWARE_LOAD])?;
+    let exists = catalogue
+        .scopes
+        .iter()
+        .any(|scope| scope.position(HARDWARE_LOAD).is_some());
+    Ok(Vec::from_iter(exists.then(|| HARDWARE_LOAD.into())))
+}
+
 impl Comparison {
-    fn new(snapshot: &Snapshot, device: &snapshot::Device) -> Self {
+    fn new(snapshot: &Snapshot, device: &snapshot::Device, computes: bool) -> Self {
         let own = || (snapshot.engines.iter()).filter(|engine| engine.device == device.bus_id);
         let load = |engine: &snapshot::Engine| snapshot.percent(engine.busy_ns.unwrap_or(0));
-        let counts = gputrace_record::drivers::named(&device.driver).counts_as_busy;
+        let counts = drivers::named(&device.driver).counts_as_busy;
         let loads = || own().filter(|engine| counts(&engine.name)).map(load);
         let least = loads().fold(0.0, f64::max);
         let most = loads().fold(0.0, |sum, load| sum + load).min(100.0);
@@ -105,6 +172,7 @@ impl Comparison {
             _ if most < TOLERANCE && hardware_percent < Some(TOLERANCE) => Verdict::Idle,
             None => Verdict::NoReference,
             Some(load) if (least - TOLERANCE..=most + TOLERANCE).contains(&load) => Verdict::Agrees,
+            Some(load) if computes && load > most => Verdict::UserModeQueues,
             Some(_) => Verdict::Differs,
         };
         Self {
@@ -115,6 +183,8 @@ impl Comparison {
             traced_percent: [least, most],
             hardware_percent,
             verdict,
+            gaps: Gaps::default(),
+            missed_hooks: BTreeSet::new(),
         }
     }
 }
@@ -127,6 +197,9 @@ impl fmt::Display for SelfTest {
                 Verdict::Agrees => "the trace agrees with the hardware",
                 Verdict::Differs => "the trace DIFFERS from the hardware; please report this",
                 Verdict::Idle => "too idle to tell; start a game or glmark2, and test again",
+                Verdict::UserModeQueues => {
+                    "ROCm is using it, and that work has no jobs; stop it, and test again"
+                }
                 Verdict::NoReference => "the hardware gives no load to compare with",
             };
             let name = format!("{} ({})", gpu.bus_id, gpu.driver);
@@ -141,6 +214,32 @@ impl fmt::Display for SelfTest {
             for (engine, load) in &gpu.engines {
                 writeln!(out, "      {:7} {load:.1} %", printable(engine))?;
             }
+            let gaps = gpu.gaps;
+            for (what, count, among) in [
+                ("no submission", gaps.without_submission, gaps.checked_jobs),
+                ("no hand-over", gaps.without_hand_over, gaps.checked_jobs),
+                (
+                    "no named dependency",
+                    gaps.without_dependency_name,
+                    gaps.dependent_jobs,
+                ),
+            ] {
+                if among > 0 {
+                    writeln!(
+                        out,
+                        "    {what}: {:.1} % of {among} jobs",
+                        100.0 * count as f64 / among as f64
+                    )?;
+                }
+            }
+            if !gpu.missed_hooks.is_empty() {
+                let hooks = Vec::from_iter(gpu.missed_hooks.iter().map(String::as_str));
+                writeln!(
+                    out,
+                    "    should have fired, and did not: {}",
+                    hooks.join(", ")
+                )?;
+            }
         }
         for (class, count) in &self.lost {
             writeln!(out, "lost {class}: {count}")?;
@@ -152,13 +251,30 @@ impl fmt::Display for SelfTest {
     }
 }
 
-struct Summarising(Option<Summary>, Sender<Snapshot>);
+struct Summarising {
+    summary: Option<Summary>,
+    /// By GPU.
+    gaps: BTreeMap<String, Gaps>,
+    sender: Sender<(Snapshot, BTreeMap<String, Gaps>)>,
+}
 
 impl Sink for Summarising {
     fn item(&mut self, item: Item) -> Result<()> {
-        self.0.iter_mut().for_each(|summary| summary.add(&item));
-        if let Some(summary) = self.0.take_if(|_| matches!(item, Item::End(_))) {
-            self.1.send(summary.finish())?;
+        if let Some(summary) = &mut self.summary {
+            summary.add(&item);
+            if let Item::Job(job) = &item
+                && job.start > summary.session().start + WARM_UP_NS
+                && !job.cut.end
+            {
+                self.gaps
+                    .entry(job.engine.device.bus_id.clone())
+                    .or_default()
+                    .add(job);
+            }
+        }
+        if let Some(summary) = self.summary.take_if(|_| matches!(item, Item::End(_))) {
+            self.sender
+                .send((summary.finish(), std::mem::take(&mut self.gaps)))?;
         }
         Ok(())
     }
@@ -187,7 +303,7 @@ mod tests {
             counters: BTreeMap::from_iter(hardware.map(|load| (HARDWARE_LOAD.into(), load))),
             ..Default::default()
         };
-        Comparison::new(&snapshot, &device).verdict
+        Comparison::new(&snapshot, &device, driver == "rocm").verdict
     }
 
     #[test]
@@ -205,5 +321,47 @@ mod tests {
         assert_eq!(verdict("amdgpu", None, &[]), Idle);
         assert_eq!(verdict("amdgpu", None, &[("gfx", 50)]), NoReference);
         assert_eq!(verdict("amdgpu", Some(80.0), &[]), Differs);
+    }
+
+    #[test]
+    fn rocm_excuses_only_a_load_that_has_no_jobs() {
+        assert_eq!(verdict("rocm", Some(80.0), &[]), UserModeQueues);
+        assert_eq!(verdict("rocm", Some(20.0), &[("gfx", 80)]), Differs);
+    }
+
+    /// The files are those of the kernel's `xe_pmu.c`.
+    #[test]
+    fn xe_has_a_load_to_compare_with() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &str| {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        };
+        write(
+            "class/drm/card0/device/uevent",
+            "DRIVER=xe\nPCI_SLOT_NAME=gpu",
+        );
+        assert!(load_counters(root.path()).unwrap().is_empty());
+        write(
+            "class/drm/card0/device/tile0/gt0/engines/rcs/job_timeout_ms",
+            "1",
+        );
+        for (file, text) in [
+            ("type", "23"),
+            ("format/event", "config:0-11"),
+            ("events/engine-active-ticks", "event=0x02"),
+            ("events/engine-total-ticks", "event=0x03"),
+        ] {
+            write(&format!("bus/event_source/devices/xe_gpu/{file}"), text);
+        }
+        let catalogue = Catalogue::discover(root.path(), &[]).unwrap();
+        let chosen = catalogue
+            .select(&load_counters(root.path()).unwrap(), |_| Ok(()))
+            .unwrap();
+        assert_eq!(
+            chosen[0].entries().next().unwrap().counter.name,
+            HARDWARE_LOAD
+        );
     }
 }

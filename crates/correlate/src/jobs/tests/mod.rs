@@ -46,23 +46,29 @@ fn record(time: u64, kind: u8, engine: &str, fence: Fence) -> JobRecord {
 
 /// The kinds of driver that the tests have.
 fn quirks(driver: &str) -> &'static Quirks {
+    // Most tests count in single nanoseconds.
+    const EXACT: Quirks = Quirks {
+        interrupt_ns: 0,
+        ..Quirks::NONE
+    };
     match driver {
+        "silicon" => &Quirks::NONE,
         "rings" => &Quirks {
             fault_address_follows: true,
             timeout_error: Some(errno::ETIME),
-            ..Quirks::NONE
+            ..EXACT
         },
         "timeslices" => &Quirks {
             hands_over_each_timeslice: true,
             is_load_balanced: |queue| queue == "balanced",
-            ..Quirks::NONE
+            ..EXACT
         },
         "firmware" => &Quirks {
             engine_name: |queue| &queue[..3],
             finishes_early_without_fence: true,
-            ..Quirks::NONE
+            ..EXACT
         },
-        _ => &Quirks::NONE,
+        _ => &EXACT,
     }
 }
 
@@ -249,6 +255,8 @@ fn finishes_that_one_interrupt_finds_keep_their_order() {
     play(
         &mut correlators,
         &[
+            (2, kind::JOB_QUEUED, "rcs0", first),
+            (3, kind::JOB_QUEUED, "rcs0", second),
             (10, kind::JOB_HANDED, "rcs0", first),
             (20, kind::JOB_HANDED, "rcs0", second),
             (90, kind::JOB_FINISHED, "rcs0", second),
@@ -257,7 +265,45 @@ fn finishes_that_one_interrupt_finds_keep_their_order() {
         ],
     );
     let jobs = finish(correlators, 100);
-    assert_eq!([jobs[&first].run_ns(), jobs[&second].run_ns()], [80, 0]);
+    let outline = |job: &Job| (job.start, job.end, job.timing);
+    assert_eq!(
+        [first, second].map(|fence| outline(&jobs[&fence])),
+        [(10, 50, Timing::SharedEnd), (50, 90, Timing::SharedEnd)]
+    );
+}
+
+#[test]
+fn jobs_that_end_together_get_their_contexts_usual_shares() {
+    let (game, compositor) = (|seqno| fence(10, seqno), |seqno| fence(20, seqno));
+    let mut correlators = correlators("silicon");
+    let steps = [
+        (10 * MS, kind::JOB_QUEUED, game(1)),
+        (10 * MS + 1, kind::JOB_HANDED, game(1)),
+        (19 * MS + 1, kind::JOB_FINISHED, game(1)),
+        (20 * MS, kind::JOB_QUEUED, compositor(1)),
+        (20 * MS + 1, kind::JOB_HANDED, compositor(1)),
+        (21 * MS + 1, kind::JOB_FINISHED, compositor(1)),
+        (29 * MS, kind::JOB_QUEUED, compositor(2)),
+        (29 * MS, kind::JOB_QUEUED, game(2)),
+        (30 * MS, kind::JOB_HANDED, compositor(2)),
+        (30 * MS + 9, kind::JOB_HANDED, game(2)),
+        (40 * MS - 3000, kind::JOB_FINISHED, compositor(2)),
+        (40 * MS, kind::JOB_FINISHED, game(2)),
+    ];
+    play(
+        &mut correlators,
+        &steps.map(|(time, kind, fence)| (time, kind, "gfx", fence)),
+    );
+    let jobs = finish(correlators, 50 * MS);
+    let outline = |job: &Job| (job.run_ns(), job.timing);
+    assert_eq!(
+        [game(1), compositor(2), game(2)].map(|fence| outline(&jobs[&fence])),
+        [
+            (9 * MS, Timing::Estimated),
+            (MS, Timing::SharedEnd),
+            (9 * MS, Timing::SharedEnd)
+        ]
+    );
 }
 
 #[test]

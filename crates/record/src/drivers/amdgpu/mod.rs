@@ -17,8 +17,17 @@ use crate::sources::{Probe, Probed, Role, Source};
 
 pub const DRIVER: Driver = Driver {
     name: "amdgpu",
+    // `amdgpu_xcp_dev_alloc` adds seven for each MI300, whether or not it is partitioned.
+    partitions: Some("amdgpu_xcp"),
     loaded_if: "btf_trace_amdgpu_cs_ioctl",
     sources: &[SOURCE, kfd::SOURCE],
+    job_programs: &[
+        Program::SubmitCall,
+        Program::AmdgpuUserJob,
+        Program::JobQueue,
+        Program::JobRun,
+        Program::JobDone,
+    ],
     marks_user_jobs: true,
     memory: memory::FEATURES,
     trouble: trouble::FEATURES,
@@ -50,7 +59,7 @@ const SOURCE: Source = Source {
 };
 
 fn probe(probe: &mut Probe) -> Probed {
-    require_driver(probe, "amdgpu", "amdgpu_cs_ioctl")?;
+    require_driver(probe, &[DRIVER.name], "amdgpu_cs_ioctl")?;
     let mut hooks = scheduler::hooks(probe)?;
     let types = hooks.tracepoint(
         probe.kernel,

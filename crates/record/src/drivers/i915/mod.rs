@@ -13,7 +13,8 @@ use gputrace_trace::errno;
 use super::Driver;
 use super::shared::{Added, Feature};
 use super::shared::{
-    add_submit_call, fence_hooks, fence_ops, may_preempt_tracepoints, require_driver,
+    add_submit_call, address_of, fence_hooks, follow_containers, may_preempt_tracepoints,
+    require_driver,
 };
 use crate::kernel::Types;
 use crate::sources::Hooks;
@@ -23,6 +24,13 @@ pub const DRIVER: Driver = Driver {
     name: "i915",
     loaded_if: "btf_trace_i915_request_add",
     sources: &[SOURCE],
+    job_programs: &[
+        Program::SubmitCall,
+        Program::I915Add,
+        Program::I915Submit,
+        Program::I915Interrupt,
+        Program::I915Retire,
+    ],
     waits: &[Feature {
         name: "i915 waits",
         add: waits,
@@ -36,6 +44,9 @@ pub const DRIVER: Driver = Driver {
         // With execlists, `execlists_dequeue` calls `__i915_request_submit` for each timeslice.
         hands_over_each_timeslice: true,
         signals_lazily: true,
+        // One run of a program finds them all, and gives them one time.
+        interrupt_ns: 0,
+        has_scheduled_fence: false,
         timeout_error: Some(errno::EIO),
         memory_domain: |domain| {
             ["system", "vram", "stolen", "stolen"]
@@ -59,7 +70,7 @@ const SOURCE: Source = Source {
 const REQUEST: &[&str] = &["i915_request"];
 
 fn probe(probe: &mut Probe) -> Probed {
-    require_driver(probe, "i915", "i915_request_add")?;
+    require_driver(probe, &[DRIVER.name], "i915_request_add")?;
     let (kernel, mut hooks) = (probe.kernel, fence_hooks(probe)?);
     let types = hooks.tracepoint(kernel, Program::I915Add, "i915_request_add", REQUEST)?;
     if may_preempt_tracepoints(kernel) {
@@ -79,6 +90,7 @@ fn probe(probe: &mut Probe) -> Probed {
         "dma_fence_signaled",
         &["dma_fence"],
     )?;
+    follow_containers(&mut hooks, probe);
     add_submit_call(&mut hooks, probe, "i915_gem_execbuffer2_ioctl");
     hooks.optional("dependencies", |hooks| {
         hooks
@@ -91,7 +103,7 @@ fn probe(probe: &mut Probe) -> Probed {
             .map(drop)
     });
     hooks.optional("jobs from before the start", |_| {
-        probe.config.i915.fence_ops = fence_ops(probe.kernel, "i915_fence_ops")?;
+        probe.config.i915.fence_ops = address_of(probe.kernel, "i915_fence_ops")?;
         Ok(())
     });
 

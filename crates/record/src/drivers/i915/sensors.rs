@@ -20,10 +20,22 @@ const GT_FILES: GtFiles = GtFiles {
     throttle_reason: "throttle_reason",
 };
 
+/// The first GT's files, as the card's own folder has them on every kernel.
+const CARD_FILES: GtFiles = GtFiles {
+    actual_clock: "gt_act_freq_mhz",
+    requested_clock: "gt_cur_freq_mhz",
+    max_clock: "gt_max_freq_mhz",
+    idle_time: "power/rc6_residency_ms",
+    ..GT_FILES
+};
+
 pub fn counters(sysfs_root: &Path, device: &Device) -> Vec<Counter> {
     let mut builder = Builder::default();
     for (gt, folder) in sysfs::numbered(&device.path.join("gt"), "gt", "") {
         builder.counters.extend(GT_FILES.counters(gt, &folder));
+    }
+    if builder.counters.is_empty() {
+        builder.counters = CARD_FILES.counters(0, &device.path);
     }
     let integrated = || Pmu::find(sysfs_root, "i915").filter(|_| device.bus_id == INTEGRATED);
     if let Some(pmu) = Pmu::of_gpu(sysfs_root, device).or_else(integrated) {

@@ -3,7 +3,7 @@
 
 use super::fence_hooks;
 use crate::drivers::{DRIVERS, Driver};
-use crate::kernel::{Types, Unavailable};
+use crate::kernel::{Types, Unavailable, lacks_types};
 use crate::sources::{Hooks, Probe, Probed};
 
 pub type Added = Result<(), Unavailable>;
@@ -45,14 +45,20 @@ pub fn add_drivers(
 }
 
 /// The source of `hooks`, if `any` driver has added some.
-pub fn source(hooks: Hooks, any: bool) -> Probed {
-    match any {
-        true => hooks.into_source(),
-        false => Err(Unavailable::absent(
-            "no driver that reports these is loaded",
-            "load the GPU's driver",
-        )),
+pub fn source(mut hooks: Hooks, any: bool) -> Probed {
+    let untyped = DRIVERS.iter().find_map(|driver| lacks_types(driver.name));
+    match (any, untyped) {
+        (false, Some(why)) => return Err(why),
+        (false, None) => {
+            return Err(Unavailable::absent(
+                "no driver that reports these is loaded",
+                "load the GPU's driver",
+            ));
+        }
+        (true, Some(why)) => hooks.optional("records from one driver", |_| Err(why)),
+        (true, None) => {}
     }
+    hooks.into_source()
 }
 
 /// Enough for `Client::of_pid`, and for a DRM file's process.

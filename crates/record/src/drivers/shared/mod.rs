@@ -11,28 +11,24 @@ use gputrace_ebpf::config::FenceLayout;
 use gputrace_ebpf::program::Program;
 
 pub use self::clients::{Added, Feature};
-use crate::kernel::{Kernel, Unavailable};
+use crate::kernel::{Kernel, Unavailable, lacks_types};
 use crate::sources::{Hooks, Probe};
 
-/// Checks that a driver is in the kernel, by one of its tracepoints.
-pub fn require_driver(probe: &Probe, module: &str, tracepoint: &str) -> Result<(), Unavailable> {
+/// Checks that a driver is in the kernel, by one of its tracepoints. Its module has one of `names`.
+pub fn require_driver(probe: &Probe, names: &[&str], tracepoint: &str) -> Result<(), Unavailable> {
     if probe.kernel.has_tracepoint(tracepoint) {
         return Ok(());
     }
-    if std::path::Path::new("/sys/module")
-        .join(module)
-        .join("initstate")
-        .exists()
-    {
-        return Err(Unavailable::new(
-            format!("the {module} module has no type information"),
-            "use a kernel built with CONFIG_DEBUG_INFO_BTF_MODULES",
-        ));
-    }
-    Err(Unavailable::absent(
-        format!("the {module} module is not loaded"),
-        format!("if the machine has such a GPU, run `modprobe {module}`"),
-    ))
+    let module = names[0];
+    Err(names
+        .iter()
+        .find_map(|name| lacks_types(name))
+        .unwrap_or_else(|| {
+            Unavailable::absent(
+                format!("the {module} module is not loaded"),
+                format!("if the machine has such a GPU, run `modprobe {module}`"),
+            )
+        }))
 }
 
 /// Whether a tracepoint's program can be preempted, as on Linux 7. BTF does not show that, so this
@@ -58,12 +54,27 @@ pub fn fence_hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
         error: types.field::<i32>("dma_fence.error")?,
         timestamp: types.field::<i64>("dma_fence.timestamp")?,
         chain_fence: types.field::<u64>("dma_fence_chain.fence")?,
+        chain_previous: types.field::<u64>("dma_fence_chain.prev")?,
         array_count: types.field::<u32>("dma_fence_array.num_fences")?,
         array_fences: types.field::<u64>("dma_fence_array.fences")?,
         device_name: types.field::<u64>("device.kobj.name")?,
         ..probe.config.fence
     };
     Ok(hooks)
+}
+
+/// Lets the programs look inside timeline points and merged fences.
+pub fn follow_containers(hooks: &mut Hooks, probe: &mut Probe) {
+    let (kernel, layout) = (probe.kernel, &mut probe.config.fence);
+    hooks.optional("jobs behind timeline points and merged fences", |_| {
+        if layout.array_ops == 0 {
+            kernel.types().check_first("dma_fence_chain.base")?;
+            kernel.types().check_first("dma_fence_array.base")?;
+            layout.chain_ops = address_of(kernel, "dma_fence_chain_ops")?;
+            layout.array_ops = address_of(kernel, "dma_fence_array_ops")?;
+        }
+        Ok(())
+    });
 }
 
 /// Starts submissions' slices at the entry of the driver's ioctl.
@@ -75,8 +86,8 @@ pub fn add_submit_call(hooks: &mut Hooks, probe: &Probe, ioctl: &str) {
     });
 }
 
-/// The address of a table of fence callbacks, which tells a fence's kind.
-pub fn fence_ops(kernel: &Kernel, name: &str) -> Result<u64, Unavailable> {
+/// The address of a function or of a table of callbacks, which tells an object's kind.
+pub fn address_of(kernel: &Kernel, name: &str) -> Result<u64, Unavailable> {
     kernel.symbols.address_of(name).ok_or_else(|| {
         Unavailable::new(
             format!("/proc/kallsyms has no address for {name}"),

@@ -3,7 +3,7 @@
 use gputrace_ebpf::config::SchedulerLayout;
 use gputrace_ebpf::program::Program;
 
-use super::{fence_hooks, may_preempt_tracepoints, require_driver};
+use super::{fence_hooks, follow_containers, may_preempt_tracepoints, require_driver};
 use crate::kernel::Unavailable;
 use crate::sources::{Hooks, Probe, Role, Source};
 
@@ -29,6 +29,8 @@ const NEW_NAMES: [&str; 4] = [
     "drm_sched_job_done",
 ];
 
+const BLOCKED: &str = "drm_sched_job_unschedulable";
+
 pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
     let kernel = probe.kernel;
     let [queue, dependency, run, done] = if kernel.has_tracepoint(NEW_NAMES[0]) {
@@ -36,7 +38,8 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
     } else {
         OLD_NAMES
     };
-    require_driver(probe, "gpu_sched", queue)?;
+    // ROCm's packaged driver brings its own copy of the scheduler.
+    require_driver(probe, &["gpu_sched", "amd_sched"], queue)?;
     let mut hooks = fence_hooks(probe)?;
     let types = hooks.tracepoint(kernel, Program::JobQueue, queue, &["drm_sched_job"])?;
     if may_preempt_tracepoints(kernel) {
@@ -48,6 +51,17 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
         dependency,
         &["drm_sched_job", "dma_fence"],
     )?;
+    // `drm_sched_job_add_dep` lists only the fences that are known as the job is queued. Those that
+    // the driver's `prepare_job` returns, such as amdgpu's wait for a VMID, come by here.
+    if kernel.has_tracepoint(BLOCKED) {
+        hooks.tracepoint(
+            kernel,
+            Program::JobDependency,
+            BLOCKED,
+            &["drm_sched_job", "dma_fence"],
+        )?;
+    }
+    follow_containers(&mut hooks, probe);
     hooks.tracepoint(kernel, Program::JobRun, run, &["drm_sched_job"])?;
     hooks.tracepoint(kernel, Program::JobDone, done, &["drm_sched_fence"])?;
     probe.config.scheduler = SchedulerLayout {

@@ -2,7 +2,7 @@
 
 use gputrace_ebpf::program::Program;
 
-use super::{clients, fence_hooks, fence_ops};
+use super::{clients, fence_hooks, follow_containers};
 use crate::kernel::Unavailable;
 use crate::sources::{Probe, Probed, Role, Source};
 
@@ -62,12 +62,6 @@ fn probe(probe: &mut Probe) -> Probed {
                 .map(drop)
         });
     }
-    hooks.optional("jobs behind timeline points and merged fences", |_| {
-        kernel.types().check_first("dma_fence_chain.base")?;
-        kernel.types().check_first("dma_fence_array.base")?;
-        probe.config.fence.chain_ops = fence_ops(kernel, "dma_fence_chain_ops")?;
-        probe.config.fence.array_ops = fence_ops(kernel, "dma_fence_array_ops")?;
-        Ok(())
-    });
+    follow_containers(&mut hooks, probe);
     hooks.into_source()
 }

@@ -4,8 +4,9 @@ use gputrace_ebpf::config::virtio::Layout;
 use gputrace_ebpf::program::Program;
 
 use super::Driver;
-use super::shared::{fence_hooks, fence_ops, require_driver};
+use super::shared::{address_of, fence_hooks, require_driver};
 use crate::sources::{Probe, Probed, Role, Source};
+use gputrace_correlate::Quirks;
 
 pub const DRIVER: Driver = Driver {
     name: "virtio_gpu",
@@ -13,6 +14,11 @@ pub const DRIVER: Driver = Driver {
     transports: &["virtio-pci", "virtio-mmio"],
     loaded_if: "btf_trace_virtio_gpu_cmd_queue",
     sources: &[SOURCE],
+    job_programs: &[Program::VirtioEmit, Program::VirtioSignal],
+    quirks: Quirks {
+        has_scheduled_fence: false,
+        ..Quirks::NONE
+    },
     ..Driver::GENERIC
 };
 
@@ -25,7 +31,7 @@ const SOURCE: Source = Source {
 };
 
 fn probe(probe: &mut Probe) -> Probed {
-    require_driver(probe, "virtio_gpu", "virtio_gpu_cmd_queue")?;
+    require_driver(probe, &[DRIVER.name], "virtio_gpu_cmd_queue")?;
     let (kernel, mut hooks) = (probe.kernel, fence_hooks(probe)?);
     hooks.tracepoint(
         kernel,
@@ -39,7 +45,7 @@ fn probe(probe: &mut Probe) -> Probed {
         "dma_fence_signaled",
         &["dma_fence"],
     )?;
-    probe.config.virtio.fence_ops = fence_ops(probe.kernel, "virtio_gpu_fence_ops")?;
+    probe.config.virtio.fence_ops = address_of(probe.kernel, "virtio_gpu_fence_ops")?;
 
     let types = kernel.tracepoint("virtio_gpu_cmd_queue", &[])?;
     types.check_first("virtio_gpu_fence.f")?;

@@ -19,6 +19,13 @@ pub const DRIVER: Driver = Driver {
     name: "xe",
     loaded_if: "btf_trace_xe_sched_job_exec",
     sources: &[SOURCE],
+    job_programs: &[
+        Program::SubmitCall,
+        Program::XeUserJob,
+        Program::JobQueue,
+        Program::JobRun,
+        Program::JobDone,
+    ],
     marks_user_jobs: true,
     memory: memory::FEATURES,
     trouble: trouble::FEATURES,
@@ -52,7 +59,7 @@ const SOURCE: Source = Source {
 };
 
 fn probe(probe: &mut Probe) -> Probed {
-    require_driver(probe, "xe", "xe_sched_job_exec")?;
+    require_driver(probe, &[DRIVER.name], "xe_sched_job_exec")?;
     let mut hooks = scheduler::hooks(probe)?;
     let types = hooks.tracepoint(
         probe.kernel,
@@ -67,6 +74,16 @@ fn probe(probe: &mut Probe) -> Probed {
         vm_file: types.field::<u64>("xe_vm.xef")?,
         ..probe.config.xe
     };
+    // From Linux 6.18 on, TLB invalidations are ordered by a scheduler under their bind queue's name.
+    if types.has("xe_dep_scheduler") {
+        hooks.optional("telling TLB invalidations from jobs", |_| {
+            let layout = &mut probe.config.scheduler;
+            layout.ops = types.field::<u64>("drm_gpu_scheduler.ops")?;
+            layout.ops_run_job = types.field::<u64>("drm_sched_backend_ops.run_job")?;
+            layout.software_run_job = shared::address_of(probe.kernel, "xe_dep_scheduler_run_job")?;
+            Ok(())
+        });
+    }
     add_submit_call(&mut hooks, probe, "xe_exec_ioctl");
     hooks.into_source()
 }

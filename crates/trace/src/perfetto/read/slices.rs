@@ -209,6 +209,7 @@ impl Slice {
         let timing = match self.text("timing").as_deref() {
             Some("measured") => Timing::Measured,
             _ if self.flag("end_is_upper_bound") => Timing::UpperBound,
+            _ if self.flag("shared_end") => Timing::SharedEnd,
             _ => Timing::Estimated,
         };
         Ok(Box::new(Job {

@@ -143,6 +143,7 @@ fn job_closing(interner: &mut Interner, job: &Job) -> TrackEvent {
     let mut closing = Event::new(interner)
         .cut(job.cut)
         .flag("end_is_upper_bound", job.timing == Timing::UpperBound)
+        .flag("shared_end", job.timing == Timing::SharedEnd)
         .argument("error", error)
         .event;
     closing

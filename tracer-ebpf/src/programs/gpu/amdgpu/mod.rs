@@ -13,6 +13,9 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use gputrace_ebpf::program::Program;
 
+/// The type and the number of `AMDKFD_IOC_WAIT_EVENTS`.
+pub const KFD_WAIT_EVENTS: u16 = u16::from_be_bytes([b'K', 0x0c]);
+
 #[raw_tracepoint]
 fn on_amdgpu_user_job(ctx: RawTracePointContext) -> u32 {
     if let Some(mut output) = Output::open(Program::AmdgpuUserJob) {

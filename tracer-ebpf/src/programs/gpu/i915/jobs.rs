@@ -19,7 +19,7 @@ use gputrace_ebpf::{
 
 use crate::{
     gpu::shared::fence,
-    gpu::shared::job::{job_record, send_fences, send_queued, send_submission},
+    gpu::shared::job::{job_record, send_dependencies, send_queued, send_submission},
     kernel::{read, read_text},
     output::Output,
 };
@@ -71,8 +71,8 @@ fn on_i915_add_again(ctx: RawTracePointContext) -> u32 {
 #[kprobe]
 fn on_i915_await(ctx: ProbeContext) -> u32 {
     if let Some(mut output) = Output::open(Program::I915Await) {
-        let argument = |index| fence::identify(ctx.arg(index).unwrap_or(0));
-        send_fences(&mut output, kind::DEPENDENCY, argument(0), argument(1));
+        let argument = |index| ctx.arg(index).unwrap_or(0);
+        send_dependencies(&mut output, fence::identify(argument(0)), argument(1));
     }
     0
 }

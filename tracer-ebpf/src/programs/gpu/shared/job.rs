@@ -71,6 +71,40 @@ pub fn send_fences(output: &mut Output, kind: u8, fence: Fence, awaited: Fence) 
     );
 }
 
+/// Sends the fences that a job waits for. A timeline point is a chain of the points up to it, and a
+/// merged fence is an array, so for those it is their members that can be jobs.
+#[inline(always)]
+pub fn send_dependencies(output: &mut Output, job: Fence, awaited: u64) {
+    /// A timeline's earlier points nearly always signal first, so the oldest can be left out.
+    const MAX_STEPS: u32 = 24;
+    let (mut next, mut members, mut members_left) = (awaited, 0u64, 0u64);
+    for _ in 0..MAX_STEPS {
+        let mut member = next;
+        if members_left > 0 {
+            members_left -= 1;
+            member = read(members + 8 * members_left);
+        } else if next == 0 {
+            return;
+        } else if fence::has_ops(next, config!(fence.chain_ops)) {
+            member = read(at!(next, fence.chain_fence));
+            next = read(at!(next, fence.chain_previous));
+        } else {
+            next = 0;
+        }
+        // `dma_fence_array_init` allows no container in an array, and a chain holds no chain.
+        if fence::has_ops(member, config!(fence.array_ops)) {
+            members = read(at!(member, fence.array_fences));
+            members_left = read::<u32>(at!(member, fence.array_count)).into();
+        } else {
+            send_fences(output, kind::DEPENDENCY, job, fence::identify(member));
+        }
+    }
+    // The container's own signal tells when the members that were left out had ended.
+    if members_left > 0 {
+        send_fences(output, kind::DEPENDENCY, job, fence::identify(awaited));
+    }
+}
+
 /// The entry of a driver's submit ioctl, where a submission's slice begins.
 #[kprobe]
 fn on_submit_call(_: ProbeContext) -> u32 {

@@ -8,7 +8,7 @@ use gputrace_ebpf::{
 };
 
 use super::fence;
-use super::job::{job_record, send_fences, send_queued, send_submission};
+use super::job::{job_record, send_dependencies, send_fences, send_queued, send_submission};
 use crate::{
     kernel::{read, read_text},
     output::Output,
@@ -25,6 +25,20 @@ fn finished_fence(ctx: &RawTracePointContext) -> Fence {
     fence::identify(at!(fence_pair(ctx), scheduler.fence_finished))
 }
 
+/// `None` outside the recording, and for a scheduler that only orders work for the CPU.
+#[inline(always)]
+fn open(program: Program, pair: u64) -> Option<Output> {
+    let software = config!(scheduler.software_run_job);
+    if software != 0 {
+        let scheduler: u64 = read(at!(pair, scheduler.fence_scheduler));
+        let ops: u64 = read(at!(scheduler, scheduler.ops));
+        if read::<u64>(at!(ops, scheduler.ops_run_job)) == software {
+            return None;
+        }
+    }
+    Output::open(program)
+}
+
 #[inline(always)]
 fn describe(output: &Output, kind: u8, pair: u64) -> JobRecord {
     let scheduler: u64 = read(at!(pair, scheduler.fence_scheduler));
@@ -39,7 +53,7 @@ fn describe(output: &Output, kind: u8, pair: u64) -> JobRecord {
 
 #[raw_tracepoint]
 fn on_job_queue(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = Output::open(Program::JobQueue) else {
+    let Some(mut output) = open(Program::JobQueue, fence_pair(&ctx)) else {
         return 0;
     };
     let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
@@ -49,7 +63,7 @@ fn on_job_queue(ctx: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn on_job_queue_again(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = Output::open(Program::JobQueueAgain) else {
+    let Some(mut output) = open(Program::JobQueueAgain, fence_pair(&ctx)) else {
         return 0;
     };
     let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
@@ -59,21 +73,16 @@ fn on_job_queue_again(ctx: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn on_job_dependency(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = Output::open(Program::JobDependency) else {
+    let Some(mut output) = open(Program::JobDependency, fence_pair(&ctx)) else {
         return 0;
     };
-    send_fences(
-        &mut output,
-        kind::DEPENDENCY,
-        finished_fence(&ctx),
-        fence::identify(ctx.arg(1)),
-    );
+    send_dependencies(&mut output, finished_fence(&ctx), ctx.arg(1));
     0
 }
 
 #[raw_tracepoint]
 fn on_job_run(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = Output::open(Program::JobRun) else {
+    let Some(mut output) = open(Program::JobRun, fence_pair(&ctx)) else {
         return 0;
     };
     let record = describe(&output, kind::JOB_HANDED, fence_pair(&ctx));
@@ -83,7 +92,7 @@ fn on_job_run(ctx: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn on_job_done(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = Output::open(Program::JobDone) else {
+    let Some(mut output) = open(Program::JobDone, ctx.arg(0)) else {
         return 0;
     };
     let pair: u64 = ctx.arg(0);

@@ -11,6 +11,9 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use gputrace_ebpf::program::Program;
 
+/// `DRM_IOCTL_XE_WAIT_USER_FENCE`. Other drivers use its number too, but with another size.
+pub const WAIT_USER_FENCE: u32 = 0xc048_644a;
+
 /// The process whose file an `xe_vm` belongs to.
 #[inline(always)]
 fn owner_of(vm: u64) -> Client {

@@ -20,7 +20,7 @@ use gputrace_trace::{Device, LossClass, Value};
 pub use self::calls::Calls;
 use self::events::Events;
 pub use self::topology::Kfd;
-use crate::kernel::{Unavailable, clock};
+use crate::kernel::{Point, Unavailable, clock, lacks_types};
 use crate::pipeline::Worker;
 use crate::sources::{Hooks, Probe, Probed, Role, Running, Source, Start};
 
@@ -68,15 +68,15 @@ fn probe(probe: &mut Probe) -> Probed {
     let mut hooks = Hooks::default();
     hooks.optional("calls for queues and memory", |hooks| {
         HANDLERS.into_iter().try_for_each(|name| {
-            hooks.function(
-                probe.kernel,
-                Program::KfdCall,
-                name,
-                &["file", "kfd_process", "_"],
-            )?;
-            hooks
-                .function(probe.kernel, Program::KfdReturn, name, &[])
-                .map(drop)
+            // They read no struct of the module's, only the ioctl's own. So a driver without BTF, as
+            // ROCm's packaged one usually is, needs just the handlers' signature to have stayed.
+            if lacks_types(super::DRIVER.name).is_none() {
+                probe.kernel.function(name, &["file", "kfd_process", "_"])?;
+            }
+            for program in [Program::KfdCall, Program::KfdReturn] {
+                hooks.add(program, Point::Function(name.into()));
+            }
+            Ok(())
         })
     });
     Ok(Box::new(Compute {
