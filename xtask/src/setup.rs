@@ -40,6 +40,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Host, &["systemtap-sdt-dev", "bpftrace", "libllvm15", "libnuma1", "libdrm-amdgpu1", "libelf1"]),
     // Windows programs, with DWARF or a PDB.
     (Purpose::Host, &["wine64", "gcc-mingw-w64-x86-64-win32", "clang-14", "lld"]),
+    // Captures to import, and what packs them.
+    (Purpose::Host, &["trace-cmd", "zstd"]),
     // Perfetto's trace processor and UI.
     (Purpose::Host, &["nodejs", "npm", "python3-pip", "chromium", "fonts-dejavu-core"]),
     // A newer QEMU runs the guests, on the libraries that this one brings.

@@ -28,6 +28,7 @@ use self::calls::Calls;
 pub use self::calls::{Format, Function, Kind, rocm};
 use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
 pub use self::driver::{IoctlDecoder, QuirkTable, Quirks};
+pub use self::jobs::Recent;
 use self::{frames::Frames, incidents::Incidents, markers::Markers};
 use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
 
@@ -202,6 +203,17 @@ impl Correlators {
 
     pub fn frame(&mut self, record: &FrameRecord) {
         self.frames.record(record, &mut self.items);
+    }
+
+    /// Ends a frame of the thread's process. One that began before `lost_until` is cut.
+    pub fn mark_frame(&mut self, thread: ThreadId, time: u64, lost_until: u64) {
+        let follows = self.frames.last_end(thread.pid) >= lost_until;
+        self.frames.mark(thread, time, follows, &mut self.items);
+    }
+
+    /// Starts the frames of [`Setup::frame_every`] for a process that is never sampled.
+    pub fn start_frame_timer(&mut self, pid: u32, time: u64) {
+        self.frames.active(pid, time);
     }
 
     pub fn job(&mut self, record: &JobRecord) {

@@ -4,6 +4,7 @@
 pub mod devices;
 pub mod drivers;
 pub mod event;
+pub mod ftrace;
 pub mod kernel;
 pub mod pipeline;
 pub mod process;

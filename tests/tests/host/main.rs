@@ -6,6 +6,7 @@
 
 mod counters;
 mod frames;
+mod ftrace;
 mod import;
 mod judge;
 mod merge;

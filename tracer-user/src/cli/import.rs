@@ -1,9 +1,13 @@
-//! `gputrace import`: rocprofv3's CSV files as a trace, or as part of a recording.
+//! `gputrace import`: an ftrace capture as a trace, or rocprofv3's CSV files as one or as part of one.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gputrace_analysis::import::Import;
+use gputrace_analysis::why::Explaining;
+use gputrace_record::ftrace::{self, Input};
+use gputrace_record::sources::frame_period;
 use gputrace_trace::perfetto::{Reader, Writer};
 
 use super::record::output::{Output, identity};
@@ -12,10 +16,11 @@ use super::say;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// rocprofv3's CSV files, or folders that hold them
+    /// A trace.dat, or the text of ftrace, trace-cmd or perf script, perhaps compressed; or
+    /// rocprofv3's CSV files, or folders that hold them. - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Add them to this recording of the same run
+    /// Add rocprofv3's files to this recording of the same run
     #[arg(long, value_name = "TRACE")]
     into: Option<PathBuf>,
     /// The trace to write, or - for standard output. An existing file is kept as FILE.old
@@ -25,18 +30,77 @@ pub struct Args {
     /// Add the derived counters of a file
     #[arg(long, value_name = "FILE")]
     definitions: Vec<PathBuf>,
+    /// In a capture, end a frame at each marker that contains this text
+    #[arg(long, value_name = "TEXT")]
+    frame_marker: Option<String>,
+    /// In a capture, give frames of this length, such as 100ms, to each process that submits jobs
+    #[arg(long, value_name = "TIME", value_parser = frame_period, conflicts_with = "frame_marker")]
+    frame_every: Option<u64>,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let path = (self.output.or(self.into.clone())).unwrap_or("gputrace.pftrace".into());
+        let path = (self.output.clone().or(self.into.clone())).unwrap_or("gputrace.pftrace".into());
         let mut inputs = [Import::files(&self.files)?, self.definitions.clone()].concat();
         // The recording may be the output too, as it then stays whole in FILE.old.
         let is_output =
             |trace: &PathBuf| path != *"-" && identity(trace, "") == identity(&path, "");
         inputs.extend(self.into.clone().filter(|trace| !is_output(trace)));
         let (mut output, file) = Output::create(&path, &inputs)?;
-        let mut import = Import::open(&self.files)?;
+        let named = |file: &Path| file.display().to_string();
+        let open = |file: &Path| Input::open(file).with_context(|| named(file));
+        let import = match &self.files[..] {
+            // It may be a pipe, which can be opened only once.
+            [only] if !only.is_dir() => {
+                let input = open(only)?;
+                if input.is_capture() {
+                    let imported = self.capture(&input, file).with_context(|| named(only))?;
+                    output.commit()?;
+                    imported.notes.iter().for_each(say);
+                    let ftrace::Imported { events, jobs, .. } = imported;
+                    say(format!("imported {events} events, with {jobs} GPU jobs"));
+                    output.announce();
+                    return Ok(());
+                }
+                let mut import = Import::default();
+                (import.read(only, input.content()?)).with_context(|| named(only))?;
+                import
+            }
+            files => {
+                for file in files.iter().filter(|file| file.is_file()) {
+                    ensure!(
+                        !open(file)?.is_capture(),
+                        "{} is an ftrace capture; import each capture on its own",
+                        file.display()
+                    );
+                }
+                Import::open(files)?
+            }
+        };
+        let import = self.kernels(import, file)?;
+        output.commit()?;
+        announce(&import);
+        output.announce();
+        Ok(())
+    }
+
+    fn capture(&self, input: &Input, file: File) -> Result<ftrace::Imported> {
+        ensure!(
+            self.into.is_none() && self.definitions.is_empty(),
+            "it is an ftrace capture, and --into and --definitions are for rocprofv3's files; leave them out"
+        );
+        let options = ftrace::Options {
+            frame_marker: self.frame_marker.clone(),
+            frame_every: self.frame_every,
+        };
+        ftrace::import(input, &options, &mut Explaining::new(Writer::new(file)))
+    }
+
+    fn kernels(&self, mut import: Import, file: File) -> Result<Import> {
+        ensure!(
+            self.frame_marker.is_none() && self.frame_every.is_none(),
+            "--frame-marker and --frame-every are for ftrace captures; leave them out"
+        );
         ensure!(
             !import.is_empty(),
             "there are no rows to import; run rocprofv3 with --kernel-trace --output-format csv"
@@ -54,10 +118,7 @@ impl Args {
                     .with_context(|| format!("cannot import into {}", trace.display()))?;
             }
         }
-        output.commit()?;
-        announce(&import);
-        output.announce();
-        Ok(())
+        Ok(import)
     }
 }
 

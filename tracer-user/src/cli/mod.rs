@@ -55,7 +55,7 @@ enum Command {
     Top(top::Args),
     /// List, describe, sample and decode counters
     Counters(counters::Args),
-    /// Read rocprofv3's CSV files into a trace
+    /// Read an ftrace capture, or rocprofv3's CSV files, into a trace
     Import(import::Args),
     /// Join the traces of several hosts into one
     Merge(merge::Args),

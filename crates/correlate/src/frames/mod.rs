@@ -83,6 +83,12 @@ impl Frames {
         items.push(Item::Span(frame.into_span()));
     }
 
+    pub fn last_end(&self, pid: u32) -> u64 {
+        self.processes
+            .get(&pid)
+            .map_or(0, |process| process.last_end)
+    }
+
     /// A target has run, which starts its timer.
     pub fn active(&mut self, pid: u32, time: u64) {
         if self.every.is_some() {

@@ -17,8 +17,9 @@ use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
 use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
 use rustc_hash::FxHashMap;
 
+use self::queues::Queues;
+pub use self::recent::Recent;
 use self::trouble::{as_begun, drop_time_if_cancelled};
-use self::{queues::Queues, recent::Recent};
 use crate::QuirkTable;
 use crate::counters::Life;
 

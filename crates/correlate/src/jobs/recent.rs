@@ -1,17 +1,19 @@
 //! A map that forgets its oldest entries.
 
+use std::hash::Hash;
+
 use gputrace_ebpf::record::Fence;
 use rustc_hash::FxHashMap;
 
 /// At least this many of the latest entries are kept, and at most twice as many.
 const GENERATION: usize = 1 << 13;
 
-pub struct Recent<V> {
-    young: FxHashMap<Fence, V>,
-    old: FxHashMap<Fence, V>,
+pub struct Recent<V, K = Fence> {
+    young: FxHashMap<K, V>,
+    old: FxHashMap<K, V>,
 }
 
-impl<V> Default for Recent<V> {
+impl<V, K> Default for Recent<V, K> {
     fn default() -> Self {
         Self {
             young: FxHashMap::default(),
@@ -20,22 +22,22 @@ impl<V> Default for Recent<V> {
     }
 }
 
-impl<V> Recent<V> {
-    pub fn insert(&mut self, fence: Fence, value: V) {
+impl<V, K: Copy + Eq + Hash> Recent<V, K> {
+    pub fn insert(&mut self, key: K, value: V) {
         if self.young.len() >= GENERATION {
             std::mem::swap(&mut self.young, &mut self.old);
             self.young.clear();
         }
-        self.young.insert(fence, value);
+        self.young.insert(key, value);
     }
 
-    pub fn get(&self, fence: Fence) -> Option<&V> {
-        self.young.get(&fence).or_else(|| self.old.get(&fence))
+    pub fn get(&self, key: K) -> Option<&V> {
+        self.young.get(&key).or_else(|| self.old.get(&key))
     }
 
-    pub fn remove(&mut self, fence: Fence) -> Option<V> {
-        self.young
-            .remove(&fence)
-            .or_else(|| self.old.remove(&fence))
+    pub fn remove(&mut self, key: K) -> Option<V> {
+        // An entry that was inserted again may be in both.
+        let old = self.old.remove(&key);
+        self.young.remove(&key).or(old)
     }
 }

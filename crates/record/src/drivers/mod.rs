@@ -44,6 +44,8 @@ pub struct Driver {
     pub trouble: &'static [Feature],
     pub quirks: Quirks,
     pub ioctls: Option<MakeDecoder>,
+    /// Reads its own events in an imported capture.
+    pub ftrace: crate::ftrace::Parser,
     /// A device's counters, given the root of sysfs. It must not wake the GPU.
     pub sensors: fn(&Path, &Device) -> Vec<Counter>,
     pub oa_platform: fn(&Device) -> Option<Platform>,
@@ -72,6 +74,7 @@ impl Driver {
         trouble: &[],
         quirks: Quirks::NONE,
         ioctls: None,
+        ftrace: |_, _| Ok(None),
         sensors: |_, _| Vec::new(),
         oa_platform: |_| None,
         counts_as_busy: |_| true,

@@ -23,7 +23,7 @@ use gputrace_stacks::Files;
 use gputrace_trace::SourceName;
 
 pub use self::hooks::Hooks;
-pub use self::settings::{Blocks, CallGraph, Request, Sched, Settings};
+pub use self::settings::{Blocks, CallGraph, Request, Sched, Settings, frame_period};
 use crate::devices::Device;
 use crate::drivers::{DRIVERS, shared};
 use crate::kernel::{Kernel, Programs, Unavailable};

@@ -166,7 +166,7 @@ fn bytes(text: &str, least: u32, most: u32) -> Result<u32, String> {
 }
 
 /// In nanoseconds.
-fn frame_period(text: &str) -> Result<u64, String> {
+pub fn frame_period(text: &str) -> Result<u64, String> {
     let period = gputrace_trace::text::duration(text)?;
     let usable = (period.as_millis() >= 1).then_some(period.as_nanos() as u64);
     usable.ok_or_else(|| "give a time of 1ms or more".into())

@@ -2,6 +2,7 @@
 //! Each kernel boots once, and its tests share the traces.
 
 mod causes;
+mod ftrace;
 mod jobs;
 mod virtio;
 

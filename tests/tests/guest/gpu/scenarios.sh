@@ -79,7 +79,7 @@ load_renamed_xe
 
 echo >/sys/kernel/debug/mock_amdgpu/jobs
 # Emulation makes each sample a long pause with interrupts off, so take few.
-"$GPUTRACE" record -F 49 -o /out/all.pftrace -- bash "$0" --traced "$@"
+bash "${0%/*}/ftrace.sh" "$GPUTRACE" record -F 49 -o /out/all.pftrace -- bash "$0" --traced "$@"
 cat /sys/kernel/debug/mock_amdgpu/jobs >/out/amdgpu-mock.tsv
 
 # The engines are full from before this recording until after it.

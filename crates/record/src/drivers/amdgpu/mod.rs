@@ -1,5 +1,6 @@
 //! amdgpu: the scheduler's events, with the driver's own around them.
 
+mod ftrace;
 pub mod kfd;
 mod memory;
 mod sensors;
@@ -32,6 +33,7 @@ pub const DRIVER: Driver = Driver {
     memory: memory::FEATURES,
     trouble: trouble::FEATURES,
     sensors: sensors::counters,
+    ftrace: ftrace::parse,
     quirks: Quirks {
         // Before Vega the address is only in a register, which `gmc_v8_0_process_interrupt` reads.
         fault_address_follows: true,

@@ -1,5 +1,6 @@
 //! i915, on kernels that lack its low-level tracepoints, as distributions' do.
 
+mod ftrace;
 mod memory;
 pub mod oa;
 mod sensors;
@@ -38,6 +39,7 @@ pub const DRIVER: Driver = Driver {
     memory: memory::FEATURES,
     trouble: trouble::FEATURES,
     sensors: sensors::counters,
+    ftrace: ftrace::parse,
     quirks: Quirks {
         engine_name: |queue| virtual_engine_class(queue).unwrap_or(queue),
         is_load_balanced: |queue| virtual_engine_class(queue).is_some(),
@@ -137,9 +139,11 @@ fn waits(hooks: &mut Hooks, probe: &mut Probe, _: Types) -> Added {
     Ok(())
 }
 
+/// Engine classes, as the driver numbers them for itself.
+const INTERNAL_CLASSES: [&str; 6] = ["rcs", "vcs", "vecs", "bcs", "other", "ccs"];
+
 /// i915 names a virtual engine `vCLASSxCOUNT`. With GuC, it never learns which real one ran a job.
 fn virtual_engine_class(queue: &str) -> Option<&'static str> {
-    const CLASSES: [&str; 6] = ["rcs", "vcs", "vecs", "bcs", "other", "ccs"];
     let (class, _) = queue.strip_prefix('v')?.split_once('x')?;
-    CLASSES.get(class.parse::<usize>().ok()?).copied()
+    INTERNAL_CLASSES.get(class.parse::<usize>().ok()?).copied()
 }

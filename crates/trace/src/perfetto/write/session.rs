@@ -68,10 +68,12 @@ pub fn opening(session: &Session) -> [TracePacket; 2] {
         clock_id: Some(id),
         timestamp: Some(time),
     });
-    // Perfetto reads thread states by the kernel's release.
+    // Perfetto reads thread states by the kernel's release. An import knows none, and has its states as
+    // they are from Linux 4.14 on.
+    let release = Some(&*session.kernel).filter(|release| !release.is_empty());
     let utsname = Utsname {
         sysname: Some("Linux".into()),
-        release: Some(session.kernel.clone()),
+        release: Some(release.unwrap_or("4.14").into()),
     };
     let system = SystemInfo {
         utsname: Some(utsname),
