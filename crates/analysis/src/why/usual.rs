@@ -25,7 +25,12 @@ pub struct Usual {
 impl Usual {
     pub fn of(mut durations: Vec<u64>, budget_ns: Option<u64>) -> Self {
         let ns = median(&mut durations);
-        let margin = (ns / 2).max(NOTICEABLE_NS);
+        // With nothing to compare it with, as after a long loss, no frame is late.
+        let margin = if durations.is_empty() {
+            u64::MAX
+        } else {
+            (ns / 2).max(NOTICEABLE_NS)
+        };
         Self {
             ns,
             limit_ns: budget_ns.unwrap_or(ns.saturating_add(margin)),

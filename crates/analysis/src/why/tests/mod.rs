@@ -445,3 +445,18 @@ fn a_process_is_not_judged_by_the_frames_of_an_earlier_one_with_its_id() {
     let late = Vec::from_iter(late.map(|frame| (&*frame.process, frame.usual_ns / MS)));
     assert_eq!(late, [("editor", 50)]);
 }
+
+#[test]
+fn the_first_whole_frame_after_many_cut_ones_is_not_late() {
+    let (mut replay, mut explainer) = (Replay::new(), Explainer::default());
+    for frame in 0..2 * usual::WINDOW {
+        replay.draw_normally();
+        replay.present();
+        if let Some(Item::Span(span)) = replay.items.last_mut() {
+            span.set_cut(frame < usual::WINDOW + 10);
+        }
+    }
+    replay.items.iter().for_each(|item| _ = explainer.add(item));
+    explainer.finish();
+    assert_eq!(explainer.explained.len(), 0);
+}
