@@ -120,7 +120,7 @@ fn linker() -> Result<PathBuf> {
     })?;
     let script = zig.join(format!("glibc-{major}.{minor}-cc"));
     let command = format!(
-        "ZIG_GLOBAL_CACHE_DIR={0}/cache exec {0}/ziglang/zig cc -target x86_64-linux-gnu.{major}.{minor} ",
+        "ZIG_GLOBAL_CACHE_DIR={0}/cache exec {0}/ziglang/zig cc -target x86_64-linux-gnu.{major}.{minor}",
         quote(&zig)
     );
     fs::write(&script, format!("#!/bin/sh\n{command} \"$@\"\n"))?;
