@@ -5,6 +5,7 @@
 
 mod demangle;
 pub mod errno;
+pub mod labels;
 pub mod merge;
 mod panics;
 pub mod perfetto;
@@ -12,6 +13,6 @@ pub mod text;
 mod timeline;
 pub mod units;
 
-pub use demangle::{demangle, shortened};
+pub use demangle::{capped, demangle, shortened};
 pub use panics::guarded;
 pub use timeline::*;

@@ -88,12 +88,15 @@ pub struct Thread {
 
 fn stuck(process: &snapshot::Process) -> Vec<String> {
     const LINES: usize = 3;
-    let places = blocked::places(process).into_iter();
-    let line = |place: blocked::Place| {
+    const NAME_WIDTH: usize = 50;
+    let places = Vec::from_iter(blocked::places(process).into_iter().take(LINES));
+    let calls = Vec::from_iter(places.iter().map(|place| &*place.call));
+    let line = |(place, call): (&blocked::Place, String)| {
         let time = gputrace_trace::units::duration(place.ns);
-        safe(&format!("{} for {time} in {}", place.threads, place.call))
+        safe(&format!("{} for {time} in {call}", place.threads))
     };
-    places.take(LINES).map(line).collect()
+    let calls = gputrace_trace::labels::stacks(&calls, NAME_WIDTH);
+    places.iter().zip(calls).map(line).collect()
 }
 
 fn scope_tables(summary: &snapshot::Snapshot) -> String {

@@ -1,7 +1,6 @@
 //! The table of imported kernels.
 
 use gputrace_counters::Value;
-use gputrace_trace::text::shorten;
 use gputrace_trace::units::{duration, percent};
 
 use super::table::Table;
@@ -29,7 +28,7 @@ pub fn ranking(snapshot: &Snapshot, rows: usize) -> Table {
 pub fn counters(snapshot: &Snapshot, rows: usize) -> Table {
     let rows = snapshot.kernels.iter().take(rows).flat_map(|kernel| {
         kernel.counters.iter().map(|(name, &mean)| {
-            let kernel = shorten(&kernel.name, 70).into_owned();
+            let kernel = kernel.name.clone();
             [name.clone(), Value::Float(mean).to_string(), kernel]
         })
     });

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use gputrace_trace::labels;
 use gputrace_trace::text::printable;
 use gputrace_trace::text::shorten;
 use unicode_width::UnicodeWidthStr;
@@ -45,22 +46,35 @@ impl Table {
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
         let mut rows = rows.into_iter();
-        for row in rows.by_ref().take(limit) {
-            let cells = row.iter().enumerate().map(|(column, cell)| {
-                shorten(
-                    &printable(cell),
-                    if column + 1 == N {
-                        MAX_LAST_WIDTH
-                    } else {
-                        MAX_WIDTH
-                    },
-                )
-                .into_owned()
-            });
-            self.rows.push(cells.collect());
+        let shown = Vec::from_iter(rows.by_ref().take(limit));
+        let last = Vec::from_iter(shown.iter().map(|row| printable(&row[N - 1])));
+        let last = self.last_column(&Vec::from_iter(last.iter().map(|cell| &**cell)));
+        for (row, last) in shown.iter().zip(last) {
+            let cells = row[..N - 1].iter();
+            let cells = cells.map(|cell| shorten(&printable(cell), MAX_WIDTH).into_owned());
+            self.rows.push(cells.chain([last]).collect());
         }
         self.left_out += rows.count();
         self
+    }
+
+    /// Functions and stacks are shortened as such, and so that different ones stay different.
+    fn last_column(&self, cells: &[&str]) -> Vec<String> {
+        match self.rows[0].last().map(String::as_str) {
+            Some("function" | "kernel") => labels::functions(cells, MAX_LAST_WIDTH),
+            Some("function < caller") => labels::stacks(cells, MAX_LAST_WIDTH / 2),
+            // A probed function or a scope may have a C++ or Rust name too.
+            _ => {
+                let labelled = cells.iter().zip(labels::functions(cells, MAX_LAST_WIDTH));
+                let cell = |(cell, label): (&&str, String)| match cell.width() > MAX_LAST_WIDTH
+                    && cell.contains("::")
+                {
+                    true => label,
+                    false => shorten(cell, MAX_LAST_WIDTH).into(),
+                };
+                labelled.map(cell).collect()
+            }
+        }
     }
 
     pub fn is_empty(&self) -> bool {

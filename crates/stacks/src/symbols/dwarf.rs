@@ -11,7 +11,7 @@ use std::sync::Once;
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
 use gputrace_trace::Symbol;
-use gputrace_trace::{demangle, shortened};
+use gputrace_trace::{capped, demangle};
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection, pod};
 
@@ -76,7 +76,7 @@ impl Dwarf {
         let symbol = |name: &str, code: Option<&CodeInfo>, inlined| Symbol {
             function: demangle(name),
             source: code
-                .and_then(|code| Some((shortened(&code.to_path().to_string_lossy()), code.line?))),
+                .and_then(|code| Some((capped(&code.to_path().to_string_lossy()), code.line?))),
             inlined,
         };
         let outer = symbol(found.name, found.code_info.as_deref(), false);

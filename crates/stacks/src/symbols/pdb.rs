@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use gputrace_trace::Symbol;
-use gputrace_trace::{demangle, shortened};
+use gputrace_trace::{capped, demangle};
 use pdb_addr2line::pdb::PDB;
 use pdb_addr2line::{Context, ContextPdbData};
 
@@ -56,7 +56,7 @@ impl Pdb {
             let symbols = found.frames.iter().rev().enumerate().map(|(index, frame)| {
                 Some(Symbol {
                     function: demangle(frame.function.as_ref()?),
-                    source: frame.file.as_deref().map(shortened).zip(frame.line),
+                    source: frame.file.as_deref().map(capped).zip(frame.line),
                     inlined: index > 0,
                 })
             });

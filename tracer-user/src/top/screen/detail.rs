@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use gputrace_trace::labels;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
@@ -129,7 +130,8 @@ fn stacks(profile: &Profile, width: usize) -> Vec<Line<'static>> {
     let mut stacks: Vec<_> = profile.stacks.iter().collect();
     stacks.sort_by_key(|&(_, &ns)| Reverse(ns));
     let mut lines = vec![Line::styled("  GPU% SUBMITTED FROM", STRONG)];
-    for (stack, &ns) in stacks {
+    let whole = Vec::from_iter(stacks.iter().map(|(stack, _)| stack.as_str()));
+    for (stack, (_, &ns)) in labels::stacks(&whole, width / 2).iter().zip(stacks) {
         let line = Line::from(figure(ns, profile.duration_ns));
         let mut line = ranked(line, share(ns, profile.duration_ns), GPU, width);
         let room = width.saturating_sub(line.width());
@@ -167,10 +169,12 @@ fn functions(profile: &Profile, width: usize) -> Vec<Line<'static>> {
     functions.sort_by_key(|&(_, &samples)| Reverse(samples));
     let heading = format!(" SELF% HOTTEST OF {} SAMPLES", profile.samples);
     let mut lines = vec![Line::styled(heading, STRONG)];
-    for (name, &samples) in functions {
+    let whole = Vec::from_iter(functions.iter().map(|(name, _)| name.as_str()));
+    let room = width.saturating_sub(ranked(figure(0, 0).into(), 0.0, CPU, width).width());
+    for (name, (_, &samples)) in labels::functions(&whole, room).iter().zip(functions) {
         let line = Line::from(figure(samples, profile.samples));
         let mut line = ranked(line, share(samples, profile.samples), CPU, width);
-        line.push_span(left(name, width.saturating_sub(line.width()), PLAIN));
+        line.push_span(left(name, room, PLAIN));
         lines.push(line);
     }
     or_remark(lines, "No samples yet.")
