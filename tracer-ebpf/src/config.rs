@@ -121,7 +121,7 @@ layout! {
     /// `task_struct` and what it points to.
     TaskLayout {
         pid, tgid, flags, state, prio, cpu, comm, exit_state, group_leader, real_parent, signal, mm,
-        fs_base, gs_base, thread_pid, signal_live, mm_start_stack, mm_arg_start, mm_arg_end, pid_level,
+        fs_base, gs_base, tls_array, thread_pid, signal_live, mm_start_stack, mm_arg_start, mm_arg_end, pid_level,
         pid_numbers, upid_size, upid_nr, upid_ns, namespace_inode,
     }
 }

@@ -5,5 +5,6 @@ pub mod call;
 pub mod config;
 pub mod lane;
 pub mod program;
+pub mod python;
 pub mod record;
 pub mod tally;

@@ -181,11 +181,18 @@ pub mod wine_frame {
     pub const BP: u64 = 0x98;
     /// The part that holds the general registers.
     pub const BYTES: u64 = 0xa0;
+
+    /// The same in a 32-bit process (signal_i386.c).
+    pub const IP_32: u64 = 0x08;
+    pub const SP_32: u64 = 0x0c;
+    /// `eax`, `ebx`, `ecx`, `edx`, `edi`, `esi` and `ebp`.
+    pub const GENERAL_32: u64 = 0x1c;
 }
 
 /// Followed by `kernel_bytes` of return addresses, then by `user_bytes`: return addresses or a copy
 /// of the stack from `sp` up, as the call graph mode says. Then come `windows_bytes`: the start of
 /// Wine's system call frame, and a copy of the Windows stack from that frame's stack pointer up.
+/// Last are `python_bytes` of [entries](crate::python::Entry).
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct StackRecord {
@@ -204,6 +211,7 @@ pub struct StackRecord {
     pub wine_frame: u64,
     pub windows_top: u64,
     pub windows_bytes: u64,
+    pub python_bytes: u64,
     pub kernel_bytes: u32,
     pub user_bytes: u32,
     /// Bit N is set when the copy's Nth page could not be read.

@@ -172,6 +172,7 @@ Maintainer: The gputrace project
 Installed-Size: {}
 Depends: libc6 (>= {major}.{minor})
 Recommends: sudo, pci.ids
+Suggests: libdebuginfod1
 Section: devel
 Priority: optional
 Description: eBPF GPU and CPU tracer

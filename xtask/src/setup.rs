@@ -36,6 +36,8 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     // Programs to unwind, the tools that split their symbols, and perf to compare with.
     (Purpose::Host, &["gcc-multilib", "dwz", "xz-utils", "python3", "linux-perf", "libc6-dbg"]),
     (Purpose::Host, &["glmark2-es2-x11", "libgl1-mesa-dri", "libegl1", "libgles2", "xvfb", "xauth"]),
+    // A mount like an AppImage's, and the client that fetches debug files.
+    (Purpose::Host, &["squashfuse", "squashfs-tools", "libdebuginfod1"]),
     // Static probes, bpftrace to compare with, and what ROCm's libraries link to.
     (Purpose::Host, &["systemtap-sdt-dev", "bpftrace", "libllvm15", "libnuma1", "libdrm-amdgpu1", "libelf1"]),
     // Windows programs, with DWARF or a PDB.
@@ -78,6 +80,7 @@ pub fn quick() -> Result<()> {
     prometheus()?;
     rocm_runtimes()?;
     smi()?;
+    pythons()?;
     cargo_deny()?;
     install_perfetto()
 }
@@ -94,6 +97,7 @@ pub fn full() -> Result<()> {
     prometheus()?;
     rocm_runtimes()?;
     smi()?;
+    pythons()?;
     cargo_deny()?;
     together(&[&install_perfetto, &install_guests, &|| {
         ebpf::install_toolchain().map(drop)
@@ -179,6 +183,20 @@ pub fn smi() -> Result<PathBuf> {
         apt::Archive::open(apt::Suite::Bookworm)?.unpack(&rocm_smi, stage)?;
         apt::Archive::open(apt::Suite::Trixie)?.unpack(&["libamd-smi-dev".into()], stage)
     })
+}
+
+/// An interpreter for each layout of Python's frames but that of Debian's 3.11.
+pub fn pythons() -> Result<Vec<PathBuf>> {
+    let install = |build: &str| {
+        let root = cache::install_once(&format!("python-{build}"), |stage| {
+            let minor = build.trim_start_matches("cp3").trim_end_matches('t');
+            let builds = if minor < "13" { "cpython" } else { build };
+            from_conda(&format!("python=3.{minor}.*=*_{builds}"), stage)
+        })?;
+        Ok(root.join("bin/python3"))
+    };
+    let builds = ["cp310", "cp312", "cp313", "cp314", "cp314t", "cp315"];
+    builds.into_iter().map(install).collect()
 }
 
 fn install_perfetto() -> Result<()> {

@@ -165,14 +165,15 @@ impl Event {
             }
     }
 
-    /// Drops a stack's user bytes, which leaves its kernel frames and the user frame that it was in.
+    /// Drops a stack's user bytes, which leaves its kernel and Python frames, and the one it was in.
     /// Returns whether there were any.
     pub fn shed_stack_bytes(&mut self) -> bool {
         let Self::Stack(stack) = self else {
             return false;
         };
         let (record, data) = &mut **stack;
-        data.truncate(record.kernel_bytes as usize);
+        let python = data.len().saturating_sub(record.python_bytes as usize);
+        data.drain(python.min(record.kernel_bytes as usize)..python);
         data.shrink_to_fit();
         record.windows_bytes = 0;
         std::mem::take(&mut record.user_bytes) != 0

@@ -101,7 +101,7 @@ pub enum Links {
 pub struct Rights {
     pub root: Arc<Root>,
     pub user: u32,
-    group: u32,
+    pub group: u32,
     groups: Vec<u32>,
     /// The process's id as it sees it.
     pub own_pid: u32,

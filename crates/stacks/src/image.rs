@@ -6,9 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use gputrace_ebpf::record::PAGE;
 use gputrace_trace::Module;
 use object::{Object, ObjectSegment};
 
+use super::go::GoTable;
 use super::untrusted::{self, Parsed};
 use super::unwind::{CallFrames, FunctionTable};
 
@@ -27,6 +29,8 @@ pub struct Image {
     pub id: u64,
     pub module: Arc<Module>,
     pub tables: Tables,
+    pub go: Option<Arc<GoTable>>,
+    pub is_windows: bool,
     /// File offsets, and the address of the first.
     segments: Vec<(Range<u64>, u64)>,
 }
@@ -62,6 +66,8 @@ impl Image {
                     build_id: build_id(parsed),
                 }),
                 tables: tables.unwrap_or(Tables::None),
+                go: GoTable::parse(parsed).map(Arc::new),
+                is_windows: matches!(parsed, Parsed::Pe32(_) | Parsed::Pe64(_)),
                 segments: segments.collect(),
             })
         })
@@ -73,6 +79,17 @@ impl Image {
             .iter()
             .find(|(range, _)| range.contains(&offset))?;
         address.checked_add(offset - range.start)
+    }
+
+    /// Where a page of the file may be loaded. Two segments can share one.
+    pub fn addresses_of_page(&self, offset: u64) -> impl Iterator<Item = u64> {
+        let has_page =
+            move |range: &Range<u64>| (range.start / PAGE * PAGE..range.end).contains(&offset);
+        (self
+            .segments
+            .iter()
+            .filter(move |(range, _)| has_page(range)))
+        .map(move |(range, address)| address.wrapping_add(offset).wrapping_sub(range.start))
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {

@@ -14,12 +14,13 @@ use rustc_hash::FxHashMap;
 use super::binary::Binary;
 use super::files::{self, Files, Inode};
 use super::image::Image;
+use super::maps;
 use super::ranges::Ranges;
-use super::symbols::GeneratedCode;
 
 /// A process can be sampled for a moment after its exit is reported.
 const LINGER_NS: u64 = 100_000_000;
 
+#[derive(Clone)]
 pub struct Mapping {
     pub time: u64,
     pub pid: u32,
@@ -36,6 +37,19 @@ impl Mapping {
     pub fn file(&self) -> &Path {
         let path = self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path);
         Path::new(OsStr::from_bytes(path))
+    }
+
+    /// Whether it is no file's, or that of a file which stands for memory. Some compilers at run
+    /// time map one twice, to write and to run.
+    pub(crate) fn is_memory(&self) -> bool {
+        const FILES: [&[u8]; 5] = [
+            b"/memfd:",
+            b"/dev/zero",
+            b"/dev/shm/",
+            b"/SYSV",
+            b"/anon_hugepage",
+        ];
+        self.inode.number == 0 || FILES.iter().any(|name| self.path.starts_with(name))
     }
 }
 
@@ -77,6 +91,7 @@ impl Code<'_> {
             module: module.clone(),
             address,
             symbol: Err(reason),
+            instruction: None,
         }
     }
 }
@@ -109,6 +124,21 @@ impl Space {
             Code::File(binary, _, own) => Some((binary, own.wrapping_add(address - start))),
             _ => None,
         }
+    }
+
+    /// Whether a mapping only puts a file's code into other memory, as is done to get huge pages.
+    fn is_moved_code(&self, mapping: &Mapping) -> bool {
+        let (start, last) = (mapping.range.start, mapping.range.end.saturating_sub(1));
+        let Some(Region {
+            base,
+            backing: Backing::File(binary),
+        }) = self.0.find(start)
+        else {
+            return false;
+        };
+        // A library may instead have been unloaded, which the kernel does not report.
+        maps::is_copy(mapping, binary, start.wrapping_sub(*base))
+            .unwrap_or_else(|| self.0.find(last).is_some_and(|region| region.base == *base))
     }
 
     /// Whether anonymous memory is a part of a PE image that only had its protection changed.
@@ -200,11 +230,16 @@ impl Spaces {
         let backing = match mapping.backing.take() {
             Some(backing) => backing,
             None if mapping.inode.number == 0 && !mapping.path.starts_with(b"[v") => {
-                Backing::Generated(Module::pseudo(GeneratedCode::MODULE))
+                Backing::Generated(Module::pseudo(Module::GENERATED))
             }
             None => Backing::Unreadable(Module::pseudo(&mapping.file().to_string_lossy())),
         };
         if matches!(backing, Backing::Generated(_)) && target.space.is_in_loaded_image(&mapping) {
+            return;
+        }
+        let is_program = matches!(backing, Backing::File(_) | Backing::Loaded(_));
+        let is_memory = mapping.is_memory() || mapping.path.ends_with(b" (deleted)");
+        if !is_program && is_memory && target.space.is_moved_code(&mapping) {
             return;
         }
         let base = mapping.range.start.wrapping_sub(mapping.offset);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 pub use gputrace_trace::guarded;
-use object::{ReadCache, ReadCacheOps, ReadRef};
+use object::{CompressedFileRange, CompressionFormat, ReadCache, ReadCacheOps, ReadRef};
 
 /// The most that one parse reads into memory.
 pub const MAX_PARSED_BYTES: u64 = 512 << 20;
@@ -28,6 +28,18 @@ pub fn parse<T>(file: &File, read: impl FnOnce(&Parsed) -> Option<T>) -> Option<
         length: file.metadata().ok()?.len(),
     };
     guarded(|| read(&object::File::parse(source).ok()?))
+}
+
+/// A section's content, which may be stored compressed.
+pub fn unpacked(file: &File, range: CompressedFileRange) -> Option<impl Read> {
+    let stored = Cursor::at(file, range.offset).take(range.compressed_size);
+    let content: Box<dyn Read> = match range.format {
+        CompressionFormat::None => Box::new(stored),
+        CompressionFormat::Zlib => Box::new(flate2::read::ZlibDecoder::new(stored)),
+        CompressionFormat::Zstandard => Box::new(zstd::Decoder::new(stored).ok()?),
+        _ => return None,
+    };
+    Some(content.take(range.uncompressed_size))
 }
 
 /// Has its own position, as threads share the file.

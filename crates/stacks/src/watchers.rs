@@ -64,8 +64,8 @@ pub enum Change {
 
 type Watcher = Box<dyn Fn(Change) + Send>;
 
-#[derive(Default)]
-pub struct Watchers(Mutex<Vec<Watcher>>);
+#[derive(Clone, Default)]
+pub struct Watchers(Arc<Mutex<Vec<Watcher>>>);
 
 impl Watchers {
     /// `watcher` must not block.

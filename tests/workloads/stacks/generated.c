@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /*
  * Generates three functions in turn and runs each. The first two get a line in the perf map, the
- * second long after the map was first read.
+ * second long after the map was first read. With AT_EXIT, no line is written before the end.
  *
  * usage: generated [FILE]    With FILE, the lines go there and the map is a link to it.
  */
@@ -23,7 +23,9 @@ static KEPT void run(FILE *map, char *code, const char *name)
 	memcpy(code, loop, sizeof(loop));
 	if (name)
 		fprintf(map, "%lx %zx %s\n", (unsigned long)code, sizeof(loop), name);
+#ifndef AT_EXIT
 	fflush(map);
+#endif
 	while (clock() < end)
 		((void (*)(void))code)();
 }

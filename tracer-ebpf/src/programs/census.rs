@@ -76,14 +76,6 @@ fn visit(context: &Context, with_stack: bool) {
     if record.blocked_since == 0 && record.short_blocks.ns == 0 {
         return;
     }
-    if with_stack
-        && record.blocked_since != 0
-        && let Some(stack) = stack::of_blocked(typed, record.header, pid)
-        // A thread that has run meanwhile has changed its stack under the copy.
-        && blocked_since(task, global) == record.blocked_since
-    {
-        let _ = CENSUS_RING.output::<[u8]>(stack, 0);
-    }
     // Any later wait for the GPU was reported as it began.
     if record.blocked_since == BEFORE_RECORDING {
         record.header.flags = wait_flag(UserRegisters::of(typed));
@@ -94,6 +86,21 @@ fn visit(context: &Context, with_stack: bool) {
     let (data, size) = ((&raw const record).cast(), size_of::<CensusRecord>() as u32);
     // SAFETY: the verifier checks the file's type, and that `size` bytes can be read.
     unsafe { bpf_seq_write(*context.meta as _, data, size) };
+    if !with_stack {
+        return;
+    }
+    // Read through a helper, so that the verifier forgets the ways that led here.
+    let (header, since): (Header, u64) = (
+        read(&raw const record.header as u64),
+        read(&raw const record.blocked_since as u64),
+    );
+    if since != 0
+        && let Some(stack) = stack::of_blocked(typed, header, pid)
+        // A thread that has run meanwhile has changed its stack under the copy.
+        && blocked_since(task, global) == since
+    {
+        let _ = CENSUS_RING.output::<[u8]>(stack, 0);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -18,6 +18,7 @@ mod marker;
 mod memory;
 mod output;
 mod process;
+mod python;
 mod sample;
 mod sched;
 mod short_blocks;

@@ -20,6 +20,7 @@ use crate::{
     blocking,
     kernel::{at_most, read, read_text},
     output::Output,
+    python,
     task::{TARGETS, Task, is_target, target_state},
     threads,
 };
@@ -95,6 +96,7 @@ fn on_fork(ctx: RawTracePointContext) -> u32 {
     // With CLONE_PARENT the address space still comes from the caller.
     if pid != parent {
         record.parent = parent;
+        python::inherit(parent, pid);
     }
     send_if_followed(&mut output, &record);
     0
@@ -157,6 +159,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     let signal: u64 = read(at!(task.0, task.signal));
     if read::<u32>(at!(signal, task.signal_live)) == 0 {
         record.header.flags |= flag::LAST_THREAD;
+        python::forget(record.pid);
         // It stays a target until it is freed, so that its last switch is seen.
         if target_state(record.pid) == target::TRACED {
             let _ = TARGETS.insert(record.pid, target::EXITED, 0);

@@ -16,18 +16,20 @@ use gputrace_ebpf::{
 };
 
 use crate::{
-    kernel::{at_most, cpu, read},
+    kernel::{at_most, constant, cpu, read},
     memory::UserMemory,
     output::Output,
+    python,
     task::{Task, TypedTask, UserRegisters},
-    wine::WindowsThread,
+    wine::{self, WindowsThread},
 };
 
 const FRAME_BYTES: u64 = MAX_FRAMES as u64 * 8;
 const MAX_COPY: u64 = MAX_STACK_COPY as u64;
 /// Kernel frames and a user stack.
 const MAX_UNIX_DATA: u64 = FRAME_BYTES + MAX_COPY;
-const MAX_DATA: u64 = MAX_UNIX_DATA + wine_frame::BYTES + MAX_COPY;
+/// A Python stack takes the room that a Windows stack would.
+pub const MAX_DATA: u64 = MAX_UNIX_DATA + wine_frame::BYTES + MAX_COPY;
 
 /// Programs that can interrupt each other build their records in different buffers.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,11 +42,12 @@ pub enum Slot {
 }
 
 #[repr(C)]
-struct Scratch {
+pub struct Scratch {
     /// Two drivers' submit hooks, or two threads' probes, can preempt each other.
     busy: u64,
-    record: StackRecord,
-    data: [u8; MAX_DATA as usize],
+    pub record: StackRecord,
+    pub data: [u8; MAX_DATA as usize],
+    pub python: python::Walk,
 }
 
 // Indexed by CPU and sized by the loader: a per-CPU map's value is limited to 32 KiB.
@@ -87,16 +90,35 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32)
     scratch.record.header = output.header(kind, 0, task.tid());
     scratch.record.pid = task.pid();
     scratch.record.woken = woken;
-    let used = fill(ctx.as_ptr(), scratch);
-    output.send_bytes(class, scratch.bytes(used));
+    fill(ctx.as_ptr(), scratch);
+    if !output.send_bytes(class, scratch.bytes()) {
+        // The descriptions of Python code that it held are lost with it.
+        scratch.python.generation += 1;
+    }
     scratch.busy = 0;
 }
 
 impl Scratch {
-    /// The record, and the `used` bytes of `data`.
+    /// How much of `data` the record says is used. It is read anew, so that the verifier need not
+    /// tell apart the ways that led here.
     #[inline(always)]
-    fn bytes(&self, used: u64) -> &[u8] {
-        let length = size_of::<StackRecord>() + at_most::<MAX_DATA>(used) as usize;
+    pub fn used(&self) -> u64 {
+        let record = &self.record;
+        u64::from(constant(&record.kernel_bytes))
+            + u64::from(constant(&record.user_bytes))
+            + constant(&record.windows_bytes)
+            + constant(&record.python_bytes)
+    }
+
+    #[inline(always)]
+    fn is_32_bit(&self) -> bool {
+        constant(&self.record.header.flags) & flag::COMPAT != 0
+    }
+
+    /// The record, and its data.
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        let length = size_of::<StackRecord>() + at_most::<MAX_DATA>(self.used()) as usize;
         // SAFETY: `data` follows `record` with no padding, and holds at least MAX_DATA bytes.
         unsafe { core::slice::from_raw_parts(ptr::from_ref(self).cast::<u8>().add(8), length) }
     }
@@ -115,37 +137,34 @@ pub fn of_blocked(typed: TypedTask, header: Header, pid: u32) -> Option<&'static
     let record = &mut scratch.record;
     (record.header, record.pid, record.kernel_bytes) = (header, pid, kernel_bytes as u32);
     (record.ip, record.user_bytes, record.unreadable_pages) = (0, 0, 0);
-    record.windows_bytes = 0;
+    (record.windows_bytes, record.python_bytes) = (0, 0);
 
     let mm: u64 = read(at!(task.0, task.mm));
-    let mut user_bytes = 0;
-    if mm != 0 && !save_registers(record, UserRegisters::of(typed)) {
+    if mm != 0 {
+        save_registers(record, UserRegisters::of(typed));
         let limit = match config!(call_graph) {
             call_graph::COPY => config!(stack_copy).into(),
             _ => MAX_COPY,
         };
-        user_bytes = copy(scratch, task, UserMemory::Of(typed), mm, limit);
+        // The caller may drop the record, so none builds on an earlier one.
+        scratch.python.generation += 1;
+        copy(scratch, task, UserMemory::Of(typed), mm, limit);
     }
     scratch.record.header.kind = kind::STACK;
     scratch.record.header.flags |= flag::COPIED;
-    scratch.record.user_bytes = user_bytes as u32;
-    Some(scratch.bytes(kernel_bytes + user_bytes + scratch.record.windows_bytes))
+    Some(scratch.bytes())
 }
 
-/// Returns whether they are those of 32-bit code.
 #[inline(always)]
-fn save_registers(record: &mut StackRecord, registers: UserRegisters) -> bool {
+fn save_registers(record: &mut StackRecord, registers: UserRegisters) {
     record.ip = registers.get(offset_of!(pt_regs, rip));
     record.sp = registers.get(offset_of!(pt_regs, rsp));
     registers.copy_to(&mut record.registers);
-    let compat = registers.is_32_bit();
-    record.header.flags = u8::from(compat) * flag::COMPAT;
-    compat
+    record.header.flags = u8::from(registers.is_32_bit()) * flag::COMPAT;
 }
 
-/// Returns the number of bytes of `data` that are used.
 #[inline(always)]
-fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> u64 {
+fn fill(ctx: *mut c_void, scratch: &mut Scratch) {
     let mode = config!(call_graph);
     let kernel_limit = if mode == call_graph::NONE {
         8
@@ -156,27 +175,22 @@ fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> u64 {
     let record = &mut scratch.record;
     record.kernel_bytes = kernel_bytes as u32;
     (record.ip, record.user_bytes, record.unreadable_pages) = (0, 0, 0);
-    record.windows_bytes = 0;
+    (record.windows_bytes, record.python_bytes) = (0, 0);
 
     let task = Task::current();
     let mm: u64 = read(at!(task.0, task.mm));
     if mm == 0 || task.is_kernel_thread() {
-        return kernel_bytes;
+        return;
     }
-    let compat = save_registers(record, UserRegisters::current());
-
-    let user_bytes = if mode == call_graph::FRAME_POINTERS {
+    save_registers(record, UserRegisters::current());
+    if mode == call_graph::FRAME_POINTERS {
         // SAFETY: `kernel_bytes` is at most FRAME_BYTES, far inside `data`.
         let frames = unsafe { scratch.data.as_mut_ptr().add(kernel_bytes as usize) };
-        walk(ctx, frames, FRAME_BYTES, BPF_F_USER_STACK.into())
-    } else if mode == call_graph::COPY && !compat {
+        scratch.record.user_bytes = walk(ctx, frames, FRAME_BYTES, BPF_F_USER_STACK.into()) as u32;
+    } else if mode == call_graph::COPY {
         let limit = config!(stack_copy).into();
-        copy(scratch, task, UserMemory::Current, mm, limit)
-    } else {
-        0
-    };
-    scratch.record.user_bytes = user_bytes as u32;
-    kernel_bytes + user_bytes + scratch.record.windows_bytes
+        copy(scratch, task, UserMemory::Current, mm, limit);
+    }
 }
 
 #[inline(always)]
@@ -186,11 +200,25 @@ fn walk(ctx: *mut c_void, frames: *mut u8, limit: u64, flags: u64) -> u64 {
     at_most::<FRAME_BYTES>(written.max(0) as u64)
 }
 
-/// Copies the live part of the user stack, and under Wine the Windows stack that it was called from.
+/// Copies the live part of the user stack, and the Windows or Python stack that it was called from.
 #[inline(always)]
-fn copy(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64, limit: u64) -> u64 {
-    let sp = scratch.record.sp;
-    let windows = WindowsThread::of(task, memory);
+fn copy(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64, limit: u64) {
+    find_stacks(scratch, task, memory, mm);
+    // Each step reads anew what the one before found, so that the verifier goes through it only once.
+    let (sp, top) = (
+        constant(&scratch.record.sp),
+        constant(&scratch.record.stack_top),
+    );
+    let used = copy_pages(scratch, memory, sp + top.wrapping_sub(sp).min(limit));
+    scratch.record.user_bytes = used as u32;
+    copy_windows_stack(scratch, memory, limit);
+    python::append(scratch, task, memory);
+}
+
+#[inline(always)]
+fn find_stacks(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64) {
+    let (sp, is_32_bit) = (scratch.record.sp, scratch.is_32_bit());
+    let windows = WindowsThread::of(task, memory, is_32_bit);
     let frame = windows.system_call_frame(sp, memory);
     let top = if windows.owns(sp) {
         windows.stack_top
@@ -199,32 +227,26 @@ fn copy(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64, limit: u
     } else {
         // The main thread's stack ends at `start_stack`; a pthread's below its control block.
         let main: u64 = read(at!(mm, task.mm_start_stack));
-        let pthread: u64 = read(at!(task.0, task.fs_base));
+        let pthread = match is_32_bit {
+            true => task.segment_base(0),
+            false => read(at!(task.0, task.fs_base)),
+        };
         sp.wrapping_add(main.wrapping_sub(sp).min(pthread.wrapping_sub(sp)))
     };
     (scratch.record.stack_top, scratch.record.wine_frame) = (top, frame);
     scratch.record.windows_top = windows.stack_top;
-    let used = copy_pages(scratch, memory, sp + top.wrapping_sub(sp).min(limit));
-    copy_windows_stack(scratch, memory, used, limit);
-    used
 }
 
 /// In one piece, as Windows code touches each page of its stack.
 #[inline(always)]
-fn copy_windows_stack(scratch: &mut Scratch, memory: UserMemory, used: u64, limit: u64) {
-    // SAFETY: a reference is valid to read. Volatile, so that the verifier need not carry what it
-    // knows of these two through the loop before.
-    let (frame, top) = unsafe {
-        (
-            ptr::read_volatile(&scratch.record.wine_frame),
-            ptr::read_volatile(&scratch.record.windows_top),
-        )
-    };
+fn copy_windows_stack(scratch: &mut Scratch, memory: UserMemory, limit: u64) {
+    let frame = constant(&scratch.record.wine_frame);
+    let top = constant(&scratch.record.windows_top);
     if frame == 0 {
         return;
     }
-    let sp = memory.word(frame + wine_frame::SP);
-    let offset = at_most::<MAX_UNIX_DATA>(u64::from(scratch.record.kernel_bytes) + used);
+    let sp = wine::saved_sp(frame, memory, scratch.is_32_bit());
+    let offset = at_most::<MAX_UNIX_DATA>(scratch.used());
     let length = at_most::<MAX_COPY>(top.wrapping_sub(sp).min(limit));
     // SAFETY: `data` has room for both past MAX_UNIX_DATA.
     let copied = unsafe {

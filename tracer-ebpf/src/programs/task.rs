@@ -69,6 +69,14 @@ impl Task {
         read(at!(self.0, task.comm))
     }
 
+    /// The base of one of the segments through which 32-bit code finds its thread's data, from its
+    /// `desc_struct`. The C library takes the first.
+    #[inline(always)]
+    pub fn segment_base(self, index: u64) -> u64 {
+        let descriptor: u64 = read(at!(self.0, task.tls_array) + 8 * index);
+        (descriptor >> 16 & 0xff_ffff) | (descriptor >> 56 << 24)
+    }
+
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
         read::<u32>(at!(self.0, task.flags)) & PF_KTHREAD != 0

@@ -9,6 +9,7 @@ mod merge;
 mod open;
 mod record;
 mod report;
+mod symbolize;
 mod top;
 mod why;
 
@@ -49,6 +50,8 @@ enum Command {
     Report(report::Args),
     /// Explain late frames
     Why(why::Args),
+    /// Write names from debug files into a trace
+    Symbolize(symbolize::Args),
     /// Show a trace in the Perfetto UI
     Open(open::Args),
     /// Show live who uses the GPU, who waits for it, and in which code
@@ -118,7 +121,9 @@ fn explain(error: &anyhow::Error) -> String {
 }
 
 fn run(command: Command) -> Result<ExitCode> {
-    if let Command::Report(_) | Command::Import(_) | Command::Merge(_) = command {
+    if let Command::Report(_) | Command::Import(_) | Command::Merge(_) | Command::Symbolize(_) =
+        command
+    {
         signals::before_ending(record::output::discard_all)?;
     }
     match command {
@@ -130,6 +135,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Counters(args) => until_closed(args.run()).map(|()| ExitCode::SUCCESS),
         Command::Import(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::Merge(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::Symbolize(args) => args.run().map(|()| ExitCode::SUCCESS),
         Command::VendorHelper { name, path } => {
             // The tracer's mask blocks every signal that could end it.
             Dispositions::default().apply();

@@ -63,6 +63,7 @@ fn stack(address: u64) -> Option<Stack> {
             module,
             address,
             symbol,
+            instruction: None,
         }
         .into(),
     ]))

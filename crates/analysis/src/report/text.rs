@@ -478,6 +478,7 @@ pub(super) fn remarks(snapshot: &Snapshot) -> Vec<String> {
             reasons.join(", ")
         ));
     }
+    notes.extend((frames.unresolved_files.advice()).map(|advice| format!("Note: {advice}.")));
     notes.extend(snapshot.notes.iter().map(|note| format!("Note: {note}.")));
     if super::warnings(snapshot).is_empty() {
         notes.push("No events were lost.".into());

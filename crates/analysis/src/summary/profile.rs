@@ -151,15 +151,20 @@ impl Profile {
 
     /// One frame for a function, wherever it was inlined and whichever line it was at.
     fn without_detail(&self, frame: &Arc<Frame>) -> Arc<Frame> {
-        if self.lines || frame.symbol.is_err() {
+        let is_plain = self.lines || frame.symbol.is_err();
+        if is_plain && frame.instruction.is_none() {
             return frame.clone();
         }
         let mut plain = Frame {
-            address: 0,
+            instruction: None,
             ..(**frame).clone()
         };
-        if let Ok(symbol) = &mut plain.symbol {
-            (symbol.source, symbol.inlined) = (None, false);
+        if let (Ok(symbol), false) = (&mut plain.symbol, is_plain) {
+            // An interpreted function is known by its file.
+            let file = frame
+                .is_interpreted()
+                .then(|| (frame.module.path.clone(), 0));
+            (plain.address, symbol.source, symbol.inlined) = (0, file, false);
         }
         Arc::new(plain)
     }
@@ -210,19 +215,36 @@ impl Profile {
         processes
     }
 
-    /// The first `limit` by self weight, then the rest of the first `limit` by total weight.
+    /// The first `limit` by self weight, then the rest of the first `limit` by total weight. Those
+    /// leave out what only starts the program or runs its scripts, which is in every stack.
     pub fn hottest(&self, stacks: &[&Node], limit: usize) -> Vec<Function> {
         #[derive(Default)]
         struct Tally {
             own: u64,
             total: u64,
+            /// The part of `total` in which it counts as the program's.
+            programs: u64,
+            /// Whether it is interpreted, and whether it is the runtime's.
+            kind: Option<(bool, bool)>,
             /// Keeps a recursive function from counting twice in one stack.
             last_stack: Option<usize>,
         }
         let mut tallies: FxHashMap<usize, Tally> = FxHashMap::default();
         for (index, &stack) in stacks.iter().enumerate() {
+            let mut has_script = false;
             for (depth, frame) in self.path(stack).enumerate() {
                 let tally = tallies.entry(frame).or_default();
+                let (is_interpreted, is_runtime) = *tally.kind.get_or_insert_with(|| {
+                    let frame = &self.frames[frame];
+                    (
+                        frame.is_interpreted(),
+                        is_runtime(frame) || frame.name() == "_start",
+                    )
+                });
+                has_script |= is_interpreted;
+                if is_interpreted || !(is_runtime || has_script) {
+                    tally.programs += stack.weight * u64::from(tally.last_stack != Some(index));
+                }
                 if depth == 0 {
                     tally.own += stack.weight;
                 }
@@ -232,11 +254,13 @@ impl Profile {
             }
         }
         let mut tallies: Vec<_> = tallies.into_iter().collect();
-        tallies.sort_by_key(|(frame, tally)| (Reverse(tally.total), *frame));
+        tallies.sort_by_key(|(frame, tally)| (Reverse(tally.programs), *frame));
         let mut ranked: Vec<_> = tallies.into_iter().enumerate().collect();
         ranked.sort_by_key(|(_, (_, tally))| Reverse(tally.own));
         (ranked.into_iter().enumerate())
-            .filter(|(by_self, (by_total, _))| *by_self.min(by_total) < limit)
+            .filter(|(by_self, (by_total, (_, tally)))| {
+                (*by_self < limit && tally.own > 0) || (*by_total < limit && tally.programs > 0)
+            })
             .map(|(_, (_, (frame, tally)))| Function {
                 name: self.frames[frame].name().into(),
                 module: self.frames[frame].module.file_name().into(),
@@ -291,6 +315,7 @@ impl Profile {
             if &*frame.module.path != Module::REMARK {
                 counts.total += uses;
             }
+            counts.unresolved_files.count(frame, uses);
             if let Err(why) = frame.symbol {
                 *counts.unresolved.entry(why.reason().into()).or_default() += uses;
             }
@@ -300,7 +325,32 @@ impl Profile {
 
 /// Whether a frame is in the kernel or in one of the system's libraries.
 pub fn is_system(frame: &Frame) -> bool {
-    ["/usr/lib", "/lib", "["]
-        .iter()
-        .any(|prefix| frame.module.path.starts_with(prefix))
+    let path = &frame.module.path;
+    is_runtime(frame) || path.starts_with("/usr/lib") || path.starts_with("/lib")
+}
+
+/// Whether it is in the kernel, or in a library that every program has, wherever that is installed.
+pub(super) fn is_runtime(frame: &Frame) -> bool {
+    const LIBRARIES: [&str; 12] = [
+        "libc.",
+        "libc-",
+        "libm.",
+        "libpthread",
+        "libstdc++",
+        "libc++",
+        "libgcc_s",
+        "ld-",
+        "ntdll.",
+        "kernel32.",
+        "kernelbase.",
+        "ucrtbase.",
+    ];
+    match &*frame.module.path {
+        // Code that has a name is a Java or JavaScript program's own.
+        Module::GENERATED => frame.symbol.is_err(),
+        path => {
+            let file = frame.module.file_name();
+            path.starts_with('[') || LIBRARIES.iter().any(|name| file.starts_with(name))
+        }
+    }
 }

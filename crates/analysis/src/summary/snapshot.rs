@@ -358,4 +358,13 @@ pub struct StackFrames {
     pub total: u64,
     /// By reason.
     pub unresolved: BTreeMap<String, u64>,
+    #[serde(serialize_with = "by_path")]
+    pub unresolved_files: gputrace_trace::UnnamedFiles,
+}
+
+fn by_path<S: serde::Serializer>(
+    files: &gputrace_trace::UnnamedFiles,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(files.0.iter().map(|(path, count)| (&**path, count)))
 }

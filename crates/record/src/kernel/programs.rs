@@ -12,6 +12,7 @@ use aya::programs::{Program as Loaded, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
 use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS, call_graph};
 use gputrace_ebpf::program::Program;
+use gputrace_ebpf::python::Interpreter;
 use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use rustc_hash::FxHashMap;
@@ -266,6 +267,13 @@ impl Programs {
             }
         }
         Ok(UserProbe::new(OBJECT, program, maps))
+    }
+
+    /// Tells the programs which Python interpreter a process runs.
+    pub fn interpreters(&mut self) -> Result<impl FnMut(u32, Interpreter) -> Result<()> + use<>> {
+        let mut map: HashMap<_, u32, Shared<Interpreter>> =
+            duplicate(&mut self.ebpf, "INTERPRETERS", Map::HashMap)?;
+        Ok(move |pid: u32, python| Ok(map.insert(pid, Shared(python), 0)?))
     }
 
     /// A ring that its source drains itself.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gputrace_trace::{End, Item, Loss, LossClass, Unfinished, Unresolved};
+use gputrace_trace::{End, Item, Loss, LossClass, Unfinished, UnnamedFiles, Unresolved};
 
 use super::Inbox;
 use crate::event::Event;
@@ -47,6 +47,7 @@ struct Counts {
     items: BTreeMap<&'static str, u64>,
     lost: BTreeMap<LossClass, u64>,
     unresolved: BTreeMap<Unresolved, u64>,
+    unnamed_files: UnnamedFiles,
     notes: Vec<String>,
 }
 
@@ -58,6 +59,10 @@ impl Progress {
     /// What the sources have to say so far, for a sink that shows a part of the recording.
     pub fn set_notes(&self, notes: Vec<String>) {
         self.lock().notes = notes;
+    }
+
+    pub fn unnamed_files(&self) -> UnnamedFiles {
+        self.lock().unnamed_files.clone()
     }
 
     pub(super) fn notes(&self) -> Vec<String> {
@@ -85,6 +90,7 @@ impl Progress {
         for frame in item.stacks().flat_map(|stack| stack.frames()) {
             if let Err(reason) = frame.symbol {
                 *counts.unresolved.entry(reason).or_default() += 1;
+                counts.unnamed_files.count(frame, 1);
             }
         }
     }

@@ -118,6 +118,7 @@ impl Pipeline {
         self.release(u64::MAX)?;
         self.correlators.finish(end.time);
         self.deliver()?;
+        self.naming.finish();
         let deadline = Instant::now() + NAMING_PATIENCE;
         while self.naming.is_busy() {
             let left = deadline.saturating_duration_since(Instant::now());

@@ -10,7 +10,7 @@ use gputrace_trace::{Item, Unfinished};
 
 use super::feed::{Feed, Message};
 
-/// Past this many, items go on with module and offset, which `report --symbols` can name later.
+/// Past this many, items go on with module and offset, which `symbolize` can name later.
 const MAX_AWAY: usize = 16384;
 /// A symbol file that takes longer holds back no flight dump or explanation any further.
 const MAX_LAG_NS: u64 = 15_000_000_000;
@@ -24,6 +24,8 @@ enum Task {
     NameUnfinished(Unfinished),
     /// It queues behind the items from before this time, which may still need the files.
     CloseUnused(u64),
+    /// It is answered as an empty batch is.
+    Finish,
 }
 
 pub struct Naming {
@@ -59,6 +61,10 @@ impl Naming {
                             feed.post(Message::NamedUnfinished(unfinished));
                         }
                         Task::CloseUnused(time) => symbolizer.close_unused(time),
+                        Task::Finish => {
+                            symbolizer.finish();
+                            feed.post(Message::Named(Vec::new()));
+                        }
                     }
                 }
             })?;
@@ -103,6 +109,12 @@ impl Naming {
         }
     }
 
+    /// Has the names looked for that came too late for their frames. Call it after the last item.
+    pub fn finish(&mut self) {
+        self.sent.push_back((u64::MAX, Vec::new()));
+        let _ = self.sender.send(Task::Finish);
+    }
+
     /// They come back after every item that was sent before.
     pub fn send_unfinished(&mut self, unfinished: Unfinished, from: u64) {
         if self.unfinished_from.is_none() {
@@ -134,6 +146,6 @@ impl Naming {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.away > 0
+        !self.sent.is_empty()
     }
 }

@@ -12,6 +12,7 @@ mod markers;
 mod placed;
 mod placing;
 pub mod process;
+mod python;
 mod sched;
 pub mod sdk;
 mod settings;
@@ -63,6 +64,7 @@ pub fn all() -> impl Iterator<Item = &'static Source> {
         cpu::SOURCE,
         sched::SOURCE,
         blocking::SOURCE,
+        python::SOURCE,
         frames::SOURCE,
         display::SOURCE,
         shared::scheduler::SOURCE,

@@ -10,13 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_correlate::{Subject, Unwatched};
-use gputrace_stacks::{Change, Files, MappedFile, live_thread};
+use gputrace_stacks::{Change, Files, MappedFile, Mapping, live_thread};
 use gputrace_trace::ThreadId;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::Start;
 use super::placed::Placed;
-use super::process::snapshot;
 use crate::event::Event;
 use crate::kernel::{clock, finish_detaching};
 use crate::pipeline::{Feed, Worker};
@@ -290,7 +289,7 @@ impl Forks {
 
 /// The files that a process has had code from since `time`: the one at an address, or all.
 pub fn mapped_files(files: &Files, pid: u32, address: Option<u64>, time: u64) -> Vec<MappedFile> {
-    let mappings = snapshot::mappings(pid, time).into_iter();
+    let mappings = Mapping::executable(pid, time).into_iter();
     mappings
         .filter(|mapping| address.is_none_or(|address| mapping.range.contains(&address)))
         .filter_map(|mapping| Some(MappedFile::new(&mapping, files.open(&mapping, &[])?)))

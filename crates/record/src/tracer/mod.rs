@@ -14,7 +14,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use gputrace_correlate::Setup;
 use gputrace_ebpf::tally::Class;
-use gputrace_trace::{End, Loss, LossClass, Session, Sink, SourceName};
+use gputrace_stacks::LateNames;
+use gputrace_trace::{End, Loss, LossClass, Session, Sink, SourceName, UnnamedFiles};
 use nix::time::ClockId;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
@@ -52,6 +53,9 @@ pub struct Outcome {
     pub gaps: Vec<String>,
     /// The same with their programs, and also where another program on the hook did run.
     pub silent_programs: Vec<Hook>,
+    pub unnamed_files: UnnamedFiles,
+    /// Names of generated code that came after the sink had its frames.
+    pub late_names: LateNames,
 }
 
 impl Prepared {
@@ -260,6 +264,8 @@ impl Tracer {
             stats: end.stats,
             silent_hooks,
             silent_programs,
+            unnamed_files: prepared.feed.progress().unnamed_files(),
+            late_names: prepared.files.take_late_names(),
         })
     }
 }

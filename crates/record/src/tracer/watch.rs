@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
-use gputrace_stacks::Change;
+use gputrace_stacks::{Change, Mapping};
 
 use super::{Prepared, Target, adopt};
-use crate::sources::process::snapshot;
 
 /// The target's files, in the order in which the sources look at them.
 pub struct Watching(Vec<Step>);
@@ -23,7 +22,7 @@ impl Prepared {
     pub fn watch(&self, target: &Target) -> Result<Watching> {
         let mut steps = Vec::new();
         for pid in adopt::mark(self, target)? {
-            for mut mapping in snapshot::mappings(pid, 0) {
+            for mut mapping in Mapping::executable(pid, 0) {
                 self.files.attach(&mut mapping, &[]);
                 let (file, barrier) = (mapping.file().file_name(), Arc::new(()));
                 steps.push(Step {

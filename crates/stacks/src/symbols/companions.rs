@@ -90,7 +90,7 @@ fn open_all(rights: &Rights, paths: Vec<PathBuf>) -> Vec<(File, PathBuf)> {
     rights.exercise(open).unwrap_or_default()
 }
 
-fn by_build_id(id: &[u8]) -> Option<PathBuf> {
+pub fn by_build_id(id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = id.split_first()?;
     let rest = hex::encode(rest);
     Some(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into())

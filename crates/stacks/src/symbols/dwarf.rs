@@ -13,11 +13,11 @@ use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
 use gputrace_trace::Symbol;
 use gputrace_trace::{capped, demangle};
 use object::elf::{self, FileHeader64, SectionHeader64};
-use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection, pod};
+use object::{LittleEndian as LE, Object, ObjectSection, pod};
 
 use crate::access::descriptor_path;
 use crate::binary::memory_file;
-use crate::untrusted::{self, Cursor, Parsed};
+use crate::untrusted::{self, Parsed};
 
 /// A file with more is named from its symbol table.
 const MAX_DWARF_BYTES: u64 = 2 << 30;
@@ -74,7 +74,11 @@ impl Dwarf {
         );
         let found = found.ok()?.ok()?;
         let symbol = |name: &str, code: Option<&CodeInfo>, inlined| Symbol {
-            function: demangle(name),
+            // A 32-bit Windows function's name may end in the size of its arguments.
+            function: demangle(match name.rsplit_once('@') {
+                Some((name, size)) if size.parse::<u16>().is_ok() => name,
+                _ => name,
+            }),
             source: code
                 .and_then(|code| Some((capped(&code.to_path().to_string_lossy()), code.line?))),
             inlined,
@@ -143,15 +147,8 @@ impl Extract {
                 };
                 let range = section.compressed_file_range().ok()?;
                 budget = budget.checked_sub(range.uncompressed_size)?;
-                let stored = Cursor::at(file, range.offset).take(range.compressed_size);
-                let content: Box<dyn Read> = match range.format {
-                    CompressionFormat::None => Box::new(stored),
-                    CompressionFormat::Zlib => Box::new(flate2::read::ZlibDecoder::new(stored)),
-                    CompressionFormat::Zstandard => Box::new(zstd::Decoder::new(stored).ok()?),
-                    _ => return None,
-                };
                 extract
-                    .add(name, content.take(range.uncompressed_size))
+                    .add(name, untrusted::unpacked(file, range)?)
                     .inspect_err(warn_of_size_limit)
                     .ok()?;
             }

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use gputrace_trace::{Frame, Item, Stack, Unresolved};
+use gputrace_trace::{Frame, Item, Module, Unresolved};
 use rustc_hash::FxHashMap;
 
-use super::{MAX_FRAMES, companions, named_frames, names::Names};
-use crate::access;
+use super::{MAX_FRAMES, companions, dwarf, named_frames, names::Names, plain, rename};
+use crate::{access, untrusted};
 
 const MAX_FILES: usize = 200_000;
 
 pub struct SymbolFolders {
-    paths: FxHashMap<Vec<u8>, Vec<PathBuf>>,
+    paths: Paths,
     names: FxHashMap<Vec<u8>, Names>,
-    frames: FxHashMap<Arc<Frame>, Vec<Arc<Frame>>>,
+    frames: FxHashMap<Arc<Frame>, Option<Vec<Arc<Frame>>>>,
 }
 
 fn open(path: &Path) -> Option<File> {
@@ -68,65 +68,119 @@ impl SymbolFolders {
         !self.names.is_empty()
     }
 
-    pub fn name_stacks(&mut self, item: &mut Item) {
-        if self.paths.is_empty() {
-            return;
+    /// Adds the files of this machine that have a module's build id: its own, and its debug file.
+    pub fn add_installed(&mut self, module: &Module) {
+        let paths = [
+            Some(PathBuf::from(&*module.path)),
+            companions::by_build_id(&module.build_id),
+        ];
+        for path in paths
+            .into_iter()
+            .flatten()
+            .filter(|path| path.is_absolute())
+        {
+            self.add(path, &module.build_id);
         }
-        for stack in item.stacks_mut() {
-            if stack.frames().iter().any(|frame| self.may_name(frame)) {
-                let mut frames = Vec::new();
-                stack
-                    .frames()
-                    .iter()
-                    .for_each(|frame| self.name(frame, &mut frames));
-                *stack = Stack::new(frames);
+        if let Some((path, id)) = self.missing_part(&module.build_id) {
+            for path in [Some(path), companions::by_build_id(&id)]
+                .into_iter()
+                .flatten()
+            {
+                self.add(path, &id);
             }
         }
     }
 
-    fn may_name(&self, frame: &Frame) -> bool {
-        frame.symbol.is_err() && self.paths.contains_key(&frame.module.build_id)
+    /// Returns false, and adds nothing, unless the file has this build id.
+    pub fn add(&mut self, path: PathBuf, id: &[u8]) -> bool {
+        let matches = open(&path)
+            .and_then(|file| companions::build_id(&file))
+            .as_deref()
+            == Some(id);
+        if matches {
+            self.paths.entry(id.into()).or_default().push(path);
+        }
+        matches
     }
 
-    fn name(&mut self, frame: &Arc<Frame>, named: &mut Vec<Arc<Frame>>) {
-        if !self.may_name(frame) {
-            return named.push(frame.clone());
+    /// The build id of the file to fetch next for a module: its own, unless a file here has its
+    /// DWARF, or else that of the part which dwz took out of it.
+    pub fn missing(&self, id: &[u8]) -> Option<Vec<u8>> {
+        let is_detailed = |file: File| {
+            untrusted::parse(&file, |parsed| Some(dwarf::is_in(parsed))).unwrap_or(true)
+        };
+        match files(&self.paths, id).any(is_detailed) {
+            true => self.missing_part(id).map(|(_, id)| id),
+            false => Some(id.into()),
         }
+    }
+
+    fn missing_part(&self, id: &[u8]) -> Option<(PathBuf, Vec<u8>)> {
+        let part = self.paths.get(id)?.iter().find_map(|path| {
+            let (link, id) = companions::shared_part(&open(path)?)?;
+            Some((path.parent()?.join(link), id))
+        });
+        part.filter(|(_, id)| !self.paths.contains_key(id))
+    }
+
+    /// Whether a debug file could say more about a frame.
+    pub fn could_name(frame: &Frame) -> bool {
+        (frame.symbol.is_err() || frame.instruction.is_some())
+            && !frame.module.build_id.is_empty()
+            && &*frame.module.path != Module::GENERATED
+    }
+
+    pub fn name_stacks(&mut self, item: &mut Item) {
+        if !self.paths.is_empty() {
+            rename(item, |frame| self.name(frame));
+        }
+    }
+
+    fn name(&mut self, frame: &Arc<Frame>) -> Option<Vec<Arc<Frame>>> {
+        let id = &frame.module.build_id;
+        (Self::could_name(frame) && self.paths.contains_key(id)).then_some(())?;
         if self.frames.len() > MAX_FRAMES {
             self.frames.clear();
         }
-        named.extend_from_slice(self.frames.entry(frame.clone()).or_insert_with(|| {
-            let id = &frame.module.build_id;
-            let names = self
-                .names
-                .entry(id.clone())
-                .or_insert_with(|| load(&self.paths, id));
-            let Some((start, mut symbols)) = names.find(frame.address, None) else {
-                return vec![frame.clone()];
-            };
-            // The trace has only the function's start, whose line is not the frame's.
-            if frame.symbol == Err(Unresolved::NoSymbol) {
-                symbols.truncate(1);
-                symbols[0].source = None;
+        let look_up = || {
+            let names = (self.names.entry(id.clone())).or_insert_with(|| load(&self.paths, id));
+            let address = frame.instruction.unwrap_or(frame.address);
+            let function = Some(frame.address).filter(|&start| start != address);
+            let (start, mut symbols) = names.find(address, function)?;
+            // An older trace has only the function's start, whose line is not the frame's.
+            if frame.instruction.is_none() && frame.symbol == Err(Unresolved::NoSymbol) {
+                return Some(vec![Arc::new(Frame {
+                    address: start,
+                    symbol: Ok(plain(symbols.swap_remove(0).function).remove(0)),
+                    ..Frame::clone(frame)
+                })]);
             }
-            named_frames(frame, start, symbols)
-        }));
+            Some(named_frames(frame, address, start, symbols))
+        };
+        self.frames
+            .entry(frame.clone())
+            .or_insert_with(look_up)
+            .clone()
     }
 }
 
-fn load(paths: &FxHashMap<Vec<u8>, Vec<PathBuf>>, id: &[u8]) -> Names {
-    let files = |id: &[u8]| {
-        paths
-            .get(id)
-            .into_iter()
-            .flatten()
-            .filter_map(|path| open(path))
-    };
+type Paths = FxHashMap<Vec<u8>, Vec<PathBuf>>;
+
+fn files(paths: &Paths, id: &[u8]) -> impl Iterator<Item = File> {
+    paths
+        .get(id)
+        .into_iter()
+        .flatten()
+        .filter_map(|path| open(path))
+}
+
+fn load(paths: &Paths, id: &[u8]) -> Names {
     let mut names = Names::default();
-    for file in files(id) {
+    for file in files(paths, id) {
         names.add(file, |file| {
             let (_, id) = companions::shared_part(file)?;
-            Some((files(&id).next()?, id))
+            let file = files(paths, &id).next()?;
+            Some((file, id))
         });
     }
     names

@@ -1,8 +1,11 @@
 //! Gives frames their names, inlined callers and source lines.
 
 mod companions;
+mod debuginfod;
 mod dwarf;
 mod folders;
+mod generated;
+mod jitdump;
 mod names;
 mod pdb;
 mod perf_map;
@@ -14,10 +17,11 @@ use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Unresolved};
 use rustc_hash::FxHashMap;
 
 pub use self::companions::debug_file;
+pub use self::debuginfod::Debuginfod;
 pub use self::folders::SymbolFolders;
+use self::generated::GeneratedNames;
+pub use self::generated::{GeneratedCode, LateNames};
 use self::names::Names;
-pub use self::perf_map::GeneratedCode;
-use self::perf_map::PerfMap;
 use super::binary::Binary;
 use super::files::{Files, Origin};
 use super::unwind::function_start;
@@ -35,7 +39,7 @@ enum Resolver {
     Kernel(Arc<Files>),
     /// It does not keep the file open.
     File(Weak<Binary>, Box<Names>),
-    Generated(PerfMap),
+    Generated(Box<GeneratedNames>),
     Missing(Unresolved),
 }
 
@@ -94,6 +98,12 @@ impl Symbolizer {
         }
     }
 
+    /// Looks a last time for names of generated code. [`Files::take_late_names`] then has them.
+    pub fn finish(&mut self) {
+        self.resolvers
+            .retain(|_, (_, resolver)| !matches!(resolver, Resolver::Generated(_)));
+    }
+
     fn name(&mut self, frame: &Arc<Frame>, named: &mut Vec<Arc<Frame>>) {
         if frame.symbol != Err(Unresolved::NotLookedUp) {
             return named.push(frame.clone());
@@ -111,10 +121,11 @@ impl Symbolizer {
         let open = || (frame.module.clone(), Resolver::open(&self.files, frame));
         let (_, resolver) = self.resolvers.entry(key).or_insert_with(open);
         let frames = match resolver.look_up(frame.address) {
-            Ok((start, symbols)) => named_frames(frame, start, symbols),
+            Ok((start, symbols)) => named_frames(frame, frame.address, start, symbols),
             Err((address, reason)) => vec![Arc::new(Frame {
                 address,
                 symbol: Err(reason),
+                instruction: nameable(frame, frame.address),
                 ..Frame::clone(frame)
             })],
         };
@@ -126,15 +137,52 @@ impl Symbolizer {
     }
 }
 
-fn named_frames(frame: &Frame, start: u64, symbols: Vec<Symbol>) -> Vec<Arc<Frame>> {
+/// Only a module with an identity can be matched with names later.
+fn nameable(frame: &Frame, address: u64) -> Option<u64> {
+    (!frame.module.build_id.is_empty()).then_some(address)
+}
+
+/// The frames for the instruction at `address`, in a function that begins at `start`.
+fn named_frames(frame: &Frame, address: u64, start: u64, symbols: Vec<Symbol>) -> Vec<Arc<Frame>> {
+    let lacks_lines = matches!(symbols[..], [Symbol { source: None, .. }])
+        && &*frame.module.path != Module::GENERATED;
     let named = |symbol| {
         Arc::new(Frame {
             module: frame.module.clone(),
             address: start,
             symbol: Ok(symbol),
+            instruction: nameable(frame, address).filter(|_| lacks_lines),
         })
     };
     symbols.into_iter().map(named).collect()
+}
+
+fn plain(function: Text) -> Vec<Symbol> {
+    vec![Symbol {
+        function,
+        source: None,
+        inlined: false,
+    }]
+}
+
+/// Puts the frames that `name` gives in place of each frame for which it gives any.
+fn rename(item: &mut Item, mut name: impl FnMut(&Arc<Frame>) -> Option<Vec<Arc<Frame>>>) {
+    for stack in item.stacks_mut() {
+        let mut renamed: Option<Vec<_>> = None;
+        for (index, frame) in stack.frames().iter().enumerate() {
+            match name(frame) {
+                Some(named) => {
+                    (renamed.get_or_insert_with(|| stack.frames()[..index].to_vec())).extend(named)
+                }
+                None => renamed
+                    .iter_mut()
+                    .for_each(|frames| frames.push(frame.clone())),
+            }
+        }
+        if let Some(frames) = renamed {
+            *stack = Stack::new(frames);
+        }
+    }
 }
 
 impl Resolver {
@@ -147,8 +195,10 @@ impl Resolver {
                 Some(names) => Self::File(Arc::downgrade(&binary), Box::new(names)),
                 None => Self::Missing(Unresolved::NoFile),
             },
-            Some(Origin::Generated(code)) => Self::Generated(PerfMap::new(code)),
-            None if &*frame.module.path == GeneratedCode::MODULE => {
+            Some(Origin::Generated(code)) => {
+                Self::Generated(Box::new(GeneratedNames::new(code, files.clone())))
+            }
+            None if &*frame.module.path == Module::GENERATED => {
                 Self::Missing(Unresolved::NoPerfMap)
             }
             None => Self::Missing(Unresolved::NoFile),
@@ -158,13 +208,6 @@ impl Resolver {
     /// A function's start; then it, and those inlined into it from the outermost in. Or else the
     /// address to show, which is the start of the function or mapping so that its samples add up.
     fn look_up(&mut self, address: u64) -> Result<(u64, Vec<Symbol>), (u64, Unresolved)> {
-        let plain = |function: Text| {
-            vec![Symbol {
-                function,
-                source: None,
-                inlined: false,
-            }]
-        };
         match self {
             // An address would give away where the kernel is.
             Self::Kernel(files) => match files.kernel_name(address) {

@@ -1,6 +1,7 @@
 //! Everything that is known about one program's functions, from however many files.
 
 use std::fs::File;
+use std::sync::Arc;
 
 use gputrace_trace::Symbol;
 use gputrace_trace::demangle;
@@ -10,6 +11,7 @@ use super::dwarf::{self, Dwarf};
 use super::pdb::Pdb;
 use super::table::Table;
 use crate::binary::Binary;
+use crate::go::GoTable;
 use crate::untrusted::{self, guarded};
 
 #[derive(Default)]
@@ -17,12 +19,16 @@ pub struct Names {
     table: Table,
     dwarf: Option<Dwarf>,
     pdb: Option<Pdb>,
+    go: Option<Arc<GoTable>>,
 }
 
 impl Names {
     /// `None` if the file has been written over.
     pub fn of(binary: &Binary) -> Option<Self> {
-        let mut names = Self::default();
+        let mut names = Self {
+            go: binary.image().ok().and_then(|image| image.go.clone()),
+            ..Self::default()
+        };
         let own = (binary.file.try_clone().ok()?, binary.path.clone());
         for (file, path) in [own].into_iter().chain(companions::debug_file(binary)) {
             names.add(file, |file| {
@@ -54,6 +60,11 @@ impl Names {
             return Some(found);
         }
         let described = guarded(|| self.dwarf.as_ref()?.find(address));
+        if described.is_none()
+            && let Some((start, symbol)) = guarded(|| self.go.as_ref()?.find(address))
+        {
+            return Some((start, vec![symbol]));
+        }
         let Some((start, name)) = guarded(|| self.table.find(address, function)) else {
             let (start, symbols) =
                 described.filter(|(_, symbols)| !symbols[0].function.is_empty())?;

@@ -76,12 +76,11 @@ impl Table {
                 let start = symbol
                     .address()
                     .wrapping_sub(parsed.relative_address_base());
-                self.add(
-                    start,
-                    extent,
-                    symbol.is_local(),
-                    symbol.name_bytes().unwrap_or_default(),
-                );
+                let name = match (parsed, symbol.name_bytes().unwrap_or_default()) {
+                    // 32-bit Windows puts a sign before each name.
+                    (Parsed::Pe32(_), [b'_' | b'@', name @ ..]) | (_, name) => name,
+                };
+                self.add(start, extent, symbol.is_local(), name);
             }
         }
     }

@@ -2,8 +2,12 @@
 
 mod dwarf;
 mod recent;
+mod rules;
+mod scan;
+mod sections;
 mod state;
 mod untabled;
+mod walk;
 mod windows;
 
 use std::sync::Arc;
@@ -11,47 +15,32 @@ use std::sync::Arc;
 use gputrace_ebpf::config::call_graph;
 use gputrace_ebpf::record::{StackRecord, flag};
 use gputrace_trace::{Frame, Module, Stack, Unresolved};
-use rustc_hash::FxHashMap;
 
 pub use self::dwarf::CallFrames;
 use self::recent::RecentFrames;
-use self::state::{Cut, IP, Registers, SP, StackCopy, Step};
+use self::rules::Rules;
+pub use self::rules::function_start;
+pub use self::state::Cut;
+use self::state::{Registers, SP, StackCopy};
+pub use self::walk::Walked;
+use self::walk::{Position, Walk, frame_at};
 pub use self::windows::FunctionTable;
-use super::binary::Binary;
 use super::files::Files;
-use super::image::Tables;
+use super::python::PythonCode;
 use super::spaces::{Code, Space, Spaces};
-use super::untrusted::guarded;
 
-const MAX_DEPTH: usize = 512;
-const MAX_RULES: usize = 1 << 15;
 /// Wine's dispatcher takes no more than this of the Unix stack.
 const DISPATCHER_BYTES: u64 = 512;
-
-enum Rule {
-    Dwarf(dwarf::Rule),
-    Windows(windows::Rule),
-}
 
 pub struct Unwinder {
     pub spaces: Spaces,
     mode: u32,
-    /// By image, address and whether the frame was interrupted there.
-    rules: FxHashMap<(u64, u64, bool), Option<Rule>>,
+    rules: Rules,
+    python: PythonCode,
     recent: RecentFrames,
     /// The stack being walked, kept for its capacity.
-    walked: Vec<Frame>,
+    walked: Vec<Walked>,
     kernel: Arc<Module>,
-    unmapped: Arc<Module>,
-}
-
-/// The first address of the function around an address, as the unwind tables have it.
-pub fn function_start(binary: &Binary, address: u64) -> Option<u64> {
-    guarded(|| match &binary.image().ok()?.tables {
-        Tables::Dwarf(frames) => frames.function_start(address),
-        Tables::Windows(table) => table.function_start(binary, address),
-        Tables::None => None,
-    })
 }
 
 fn addresses(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -67,21 +56,7 @@ fn addresses(bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 fn is_windows(code: Option<Code>) -> bool {
-    matches!(code, Some(Code::File(_, image, _)) if matches!(image.tables, Tables::Windows(_)))
-}
-
-/// One frame of a walk.
-#[derive(Clone, Copy)]
-struct Position {
-    registers: Registers,
-    /// False where the instruction pointer is a return address.
-    interrupted: bool,
-}
-
-impl Position {
-    fn address(&self) -> u64 {
-        self.registers.0[IP].wrapping_sub(u64::from(!self.interrupted))
-    }
+    matches!(code, Some(Code::File(_, image, _)) if image.is_windows)
 }
 
 impl Unwinder {
@@ -90,25 +65,21 @@ impl Unwinder {
         Self {
             spaces: Spaces::new(files),
             mode,
-            rules: FxHashMap::default(),
+            rules: Rules::default(),
+            python: PythonCode::default(),
             recent: RecentFrames::new(),
             walked: Vec::new(),
             kernel: Module::pseudo(Module::KERNEL),
-            unmapped: Module::pseudo("[unknown]"),
         }
     }
 
     pub fn stack(&mut self, record: &StackRecord, data: &[u8]) -> Stack {
+        let (data, python) = data.split_at(data.len().saturating_sub(record.python_bytes as usize));
         let (kernel, user) = data
             .split_at_checked(record.kernel_bytes as usize)
             .unwrap_or_default();
-        let mut frames = std::mem::take(&mut self.walked);
-        let in_kernel = |address| Frame {
-            module: self.kernel.clone(),
-            address,
-            symbol: Err(Unresolved::NotLookedUp),
-        };
-        frames.extend(addresses(kernel).map(in_kernel));
+        let (mut frames, mut cut) = (std::mem::take(&mut self.walked), None);
+        frames.extend(addresses(kernel).map(|address| self.in_kernel(address).into()));
         let space = self.spaces.get(record.pid);
         let mode = match record.header.flags & flag::COPIED {
             0 => self.mode,
@@ -122,41 +93,42 @@ impl Unwinder {
                 let is_code =
                     |&(index, address): &(usize, u64)| index == 0 || space.find(address).is_some();
                 let code = addresses(user).enumerate().take_while(is_code);
-                frames.extend(code.map(|(_, address)| self.frame(&space, address)));
+                frames.extend(code.map(|(_, address)| frame_at(&space, address).into()));
             }
-            call_graph::COPY => {
-                let cut = self.walk_copies(&space, record, user, &mut frames).err();
-                frames.extend(cut.map(Cut::remark));
-            }
-            _ => frames.push(self.frame(&space, record.ip)),
+            call_graph::COPY => cut = self.walk_copies(&space, record, user, &mut frames).err(),
+            _ => frames.push(frame_at(&space, record.ip).into()),
         }
         self.walked = frames;
-        let from_root = self.walked.drain(..).rev();
-        Stack::new(from_root.map(|frame| self.recent.share(frame)).collect())
+        let native = self.walked.drain(..).map(|Walked { frame, sp }| Walked {
+            frame: self.recent.share(frame),
+            sp,
+        });
+        let mut frames = match python.is_empty() {
+            true => native.map(|walked| walked.frame).collect(),
+            false => (self.python).merge(record, python, &Vec::from_iter(native), &mut cut),
+        };
+        frames.extend(cut.map(|cut| self.recent.share(cut.remark())));
+        frames.reverse();
+        Stack::new(frames)
     }
 
     /// A stack of the one frame that holds this instruction.
     pub fn instruction(&mut self, pid: u32, address: u64) -> Stack {
         let frame = if address.cast_signed() < 0 {
-            Frame {
-                module: self.kernel.clone(),
-                address,
-                symbol: Err(Unresolved::NotLookedUp),
-            }
+            self.in_kernel(address)
         } else {
-            let space = self.spaces.get(pid);
-            self.frame(&space, address)
+            frame_at(&self.spaces.get(pid), address)
         };
         Stack::new(vec![Arc::new(frame)])
     }
 
-    fn frame(&self, space: &Space, address: u64) -> Frame {
-        let unmapped = || Frame {
-            module: self.unmapped.clone(),
+    fn in_kernel(&self, address: u64) -> Frame {
+        Frame {
+            module: self.kernel.clone(),
             address,
-            symbol: Err(Unresolved::NoMapping),
-        };
-        space.find(address).map_or_else(unmapped, Code::frame)
+            symbol: Err(Unresolved::NotLookedUp),
+            instruction: None,
+        }
     }
 
     fn walk_copies(
@@ -164,20 +136,23 @@ impl Unwinder {
         space: &Space,
         record: &StackRecord,
         data: &[u8],
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<Walked>,
     ) -> Result<(), Cut> {
-        if record.header.flags & flag::COMPAT != 0 {
-            frames.push(self.frame(space, record.ip));
-            return Err(Cut::Compat);
-        }
         let (bytes, windows) = data
             .split_at_checked(record.user_bytes as usize)
             .unwrap_or_default();
-        let stack = StackCopy {
-            start: record.sp,
-            top: record.stack_top,
-            bytes,
-            unreadable_pages: record.unreadable_pages,
+        let is_32_bit = record.header.flags & flag::COMPAT != 0;
+        let mut walk = Walk {
+            rules: &mut self.rules,
+            space,
+            stack: StackCopy {
+                start: record.sp,
+                top: record.stack_top,
+                bytes,
+                unreadable_pages: record.unreadable_pages,
+                word: if is_32_bit { 4 } else { 8 },
+            },
+            frames,
         };
         let mut position = Position {
             registers: Registers::of(record),
@@ -185,123 +160,39 @@ impl Unwinder {
         };
         let in_system_call = !is_windows(space.find(record.ip));
         let Some((frame, bytes)) = windows.split_first_chunk().filter(|_| in_system_call) else {
-            return self.walk(space, &stack, &mut position, frames, |_| true);
+            return walk.up_to_root(position);
         };
 
         // The Unix side ends in Wine's dispatcher, whose tables differ from version to version. The
         // frame that it filled in is the sure way across.
         let has_switched = record.stack_top == record.wine_frame;
         let is_unix = |caller: &Position| has_switched && !is_windows(space.find(caller.address()));
-        let ending = self.walk(space, &stack, &mut position, frames, is_unix);
+        let ending = walk.follow(&mut position, is_unix);
         if has_switched
             && record.wine_frame.saturating_sub(position.registers.0[SP]) > DISPATCHER_BYTES
         {
-            frames.extend(ending.err().map(Cut::remark));
+            (walk.frames).extend(ending.err().map(|cut| cut.remark().into()));
         }
-        frames.push(Frame::remark("[Wine system call]"));
-        let registers = Registers::of_wine_frame(frame);
-        let stack = StackCopy {
-            start: registers.0[SP],
+        walk.frames.push(Frame::remark("[Wine system call]").into());
+        let mut position = Position {
+            registers: match is_32_bit {
+                true => Registers::of_32_bit_wine_frame(frame),
+                false => Registers::of_wine_frame(frame),
+            },
+            interrupted: false,
+        };
+        walk.stack = StackCopy {
+            start: position.registers.0[SP],
             top: record.windows_top,
             bytes,
             unreadable_pages: 0,
+            ..walk.stack
         };
-        let mut position = Position {
-            registers,
-            interrupted: false,
-        };
-        self.walk(space, &stack, &mut position, frames, |_| true)
-    }
-
-    /// Adds frames from `position` outward, and leaves it at the last. Stops without complaint before
-    /// a caller that is not `wanted`.
-    fn walk(
-        &mut self,
-        space: &Space,
-        stack: &StackCopy,
-        position: &mut Position,
-        frames: &mut Vec<Frame>,
-        wanted: impl Fn(&Position) -> bool,
-    ) -> Result<(), Cut> {
-        while frames.len() < MAX_DEPTH {
-            let step = match space.find(position.address()) {
-                Some(code) => self.step(space, code, position, stack),
-                None => Err(Cut::NoUnwindInformation),
-            };
-            frames.push(match step {
-                Ok(Step::Interrupted(_)) => Frame::remark("[signal]"),
-                _ => self.frame(space, position.address()),
-            });
-            let caller = match step? {
-                Step::Entry => return Ok(()),
-                // How a Windows thread marks its first frame.
-                Step::Called(registers)
-                    if registers.0[IP] == 0 && stack.is_near_top(registers.0[SP]) =>
-                {
-                    return Ok(());
-                }
-                Step::Called(registers) => Position {
-                    registers,
-                    interrupted: false,
-                },
-                Step::Interrupted(registers) => Position {
-                    registers,
-                    interrupted: true,
-                },
-            };
-            if !wanted(&caller) {
-                return Ok(());
-            }
-            let (sp, before) = (caller.registers.0[SP], position.registers.0[SP]);
-            if caller.interrupted && !stack.holds(sp) {
-                frames.push(self.frame(space, caller.address()));
-                return Err(Cut::OtherStack);
-            }
-            // Only a function that keeps its return address in a register, as vfork does, has no frame.
-            let has_advanced = sp > before || (sp == before && position.interrupted);
-            if !has_advanced || space.find(caller.address()).is_none() {
-                return Err(Cut::NoUnwindInformation);
-            }
-            *position = caller;
+        // The stub that made the call has no frame, and in 32-bit code no table says so.
+        if is_32_bit {
+            walk.frames.push(frame_at(space, position.address()).into());
+            position.registers = position.registers.returned(&walk.stack, walk.stack.start)?;
         }
-        Err(Cut::TooDeep)
-    }
-
-    fn step(
-        &mut self,
-        space: &Space,
-        code: Code,
-        position: &Position,
-        stack: &StackCopy,
-    ) -> Result<Step, Cut> {
-        let Position {
-            registers,
-            interrupted,
-        } = *position;
-        if let Code::File(binary, image, address) = code {
-            if self.rules.len() >= MAX_RULES {
-                self.rules.clear();
-            }
-            let read = || match &image.tables {
-                Tables::Dwarf(frames) => frames.rule(address).map(Rule::Dwarf),
-                Tables::Windows(table) => {
-                    table.rule(binary, address, interrupted).map(Rule::Windows)
-                }
-                Tables::None => None,
-            };
-            let rule = self
-                .rules
-                .entry((image.id, address, interrupted))
-                .or_insert_with(|| guarded(read));
-            match (rule, &image.tables) {
-                (Some(Rule::Dwarf(rule)), Tables::Dwarf(frames)) => {
-                    let step = guarded(|| Some(frames.step(rule, &registers, stack)));
-                    return step.unwrap_or(Err(Cut::NoUnwindInformation));
-                }
-                (Some(Rule::Windows(rule)), _) => return rule.step(registers, stack),
-                _ => {}
-            }
-        }
-        untabled::step(space, code, &registers, stack, interrupted)
+        walk.up_to_root(position)
     }
 }

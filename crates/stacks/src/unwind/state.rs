@@ -9,7 +9,6 @@ pub enum Cut {
     CopyEnded,
     OtherStack,
     NoUnwindInformation,
-    Compat,
     TooDeep,
 }
 
@@ -19,13 +18,12 @@ impl Cut {
             Self::CopyEnded => "[cut: beyond the copied stack]",
             Self::OtherStack => "[cut: on another stack]",
             Self::NoUnwindInformation => "[cut: no unwind information]",
-            Self::Compat => "[cut: 32-bit stack]",
             Self::TooDeep => "[cut: too many frames]",
         })
     }
 }
 
-/// By their DWARF numbers.
+/// By their DWARF numbers on x86-64.
 #[derive(Clone, Copy, Default)]
 pub struct Registers(pub [u64; 17]);
 
@@ -68,9 +66,18 @@ impl Registers {
         ])
     }
 
+    pub fn of_32_bit_wine_frame(frame: &[u8; wine_frame::BYTES as usize]) -> Self {
+        let word =
+            |offset: u64| u32::from_le_bytes(frame.as_chunks().0[offset as usize / 4]).into();
+        let [ax, bx, cx, dx, di, si, bp] =
+            std::array::from_fn(|index| word(wine_frame::GENERAL_32 + 4 * index as u64));
+        let [ip, sp] = [wine_frame::IP_32, wine_frame::SP_32].map(word);
+        Self([ax, dx, cx, bx, si, di, bp, sp, 0, 0, 0, 0, 0, 0, 0, 0, ip])
+    }
+
     /// After a `ret` with the stack pointer at `sp`.
     pub fn returned(mut self, stack: &StackCopy, sp: u64) -> Result<Self, Cut> {
-        (self.0[IP], self.0[SP]) = (stack.read(sp)?, sp.wrapping_add(8));
+        (self.0[IP], self.0[SP]) = (stack.read(sp)?, sp.wrapping_add(stack.word));
         Ok(self)
     }
 }
@@ -83,6 +90,8 @@ pub struct StackCopy<'a> {
     pub bytes: &'a [u8],
     /// A bit for each page.
     pub unreadable_pages: u64,
+    /// The size of an address.
+    pub word: u64,
 }
 
 impl StackCopy<'_> {
@@ -98,14 +107,24 @@ impl StackCopy<'_> {
         self.top.wrapping_sub(address) < PAGE
     }
 
+    /// Whether it is too far from the thread's own stack to be that one.
+    pub fn is_apart(&self) -> bool {
+        const USUAL_STACK_BYTES: u64 = 8 << 20;
+        self.top.wrapping_sub(self.start) > USUAL_STACK_BYTES
+    }
+
     pub fn read(&self, address: u64) -> Result<u64, Cut> {
         if !self.holds(address) || address == self.top {
             return Err(Cut::NoUnwindInformation);
         }
         let rest = self.bytes.get((address - self.start) as usize..);
         let page = address / PAGE - self.start / PAGE;
-        match rest.and_then(<[u8]>::first_chunk) {
-            Some(word) if self.unreadable_pages >> page & 1 == 0 => Ok(u64::from_le_bytes(*word)),
+        let word = rest.and_then(|rest| match self.word {
+            4 => Some(u32::from_le_bytes(*rest.first_chunk()?).into()),
+            _ => Some(u64::from_le_bytes(*rest.first_chunk()?)),
+        });
+        match word {
+            Some(word) if self.unreadable_pages >> page & 1 == 0 => Ok(word),
             _ => Err(Cut::CopyEnded),
         }
     }

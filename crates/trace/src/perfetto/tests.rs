@@ -51,6 +51,7 @@ fn stack() -> impl Strategy<Value = Stack> {
                 module: Arc::new(Module { path, build_id }),
                 address,
                 symbol,
+                instruction: (address % 2 == 1).then_some(address),
             })
         },
     );
@@ -393,6 +394,7 @@ fn a_kernel_frame_that_was_never_named_is_written_without_its_address() {
         module: Module::pseudo(Module::KERNEL),
         address: 0xffff_ffff_8123_4567,
         symbol: Err(Unresolved::NotLookedUp),
+        instruction: None,
     };
     let sample = Sample {
         time: 1,

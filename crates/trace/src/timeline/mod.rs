@@ -29,7 +29,7 @@ pub use names::*;
 pub use preemptions::Preemptions;
 pub use runs::{Run, Runs};
 pub use span::{Span, Value};
-pub use stack::{Frame, Module, Stack, Symbol, Unresolved};
+pub use stack::{Frame, Module, Stack, Symbol, UnnamedFiles, Unresolved};
 pub use tasks::{KnownProcess, ProcessKey, Tasks};
 pub use unfinished::{Identity, Unfinished};
 

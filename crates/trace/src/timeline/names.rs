@@ -158,6 +158,7 @@ stored! {
         Cpu = "cpu",
         Sched = "sched",
         Blocking = "blocking",
+        Python = "python",
         Frames = "frames",
         Display = "display",
         GpuWait = "gpu-wait",

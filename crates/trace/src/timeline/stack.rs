@@ -1,6 +1,8 @@
 //! Call stacks. They are shared and hashed once, as most samples repeat an earlier stack.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
@@ -17,6 +19,8 @@ pub struct Module {
 
 impl Module {
     pub const KERNEL: &str = "[kernel]";
+    /// Code that a process made as it ran. In place of a build id it has that process's identity.
+    pub const GENERATED: &str = "[anonymous]";
     /// The module of frames that are remarks, such as where a stack was cut.
     pub const REMARK: &str = "[gputrace]";
 
@@ -79,6 +83,8 @@ pub struct Frame {
     /// For a file that could not be read, a file offset.
     pub address: u64,
     pub symbol: Result<Symbol, Unresolved>,
+    /// The address inside the instruction, for as long as a debug file could say more about it.
+    pub instruction: Option<u64>,
 }
 
 impl Frame {
@@ -93,6 +99,7 @@ impl Frame {
             module: MODULE.clone(),
             address: 0,
             symbol: Ok(symbol),
+            instruction: None,
         }
     }
 
@@ -120,6 +127,53 @@ impl Frame {
 
     pub fn is_kernel(&self) -> bool {
         &*self.module.path == Module::KERNEL
+    }
+
+    /// Whether it is a function that an interpreter ran, whose module is its source file.
+    pub fn is_interpreted(&self) -> bool {
+        matches!(&self.symbol, Ok(Symbol { source: Some((file, _)), .. }) if *file == self.module.path)
+    }
+}
+
+/// How many frames of each file lack a name that its debug file would give.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UnnamedFiles(pub BTreeMap<Text, u64>);
+
+impl UnnamedFiles {
+    const MAX_FILES: usize = 1024;
+    const SHOWN: usize = 3;
+    /// Fewer are not worth a word. The dynamic linker's entry alone gives some.
+    const NOTABLE_FRAMES: u64 = 20;
+
+    pub fn count(&mut self, frame: &Frame, uses: u64) {
+        let path = &frame.module.path;
+        if frame.symbol.is_ok() || !path.starts_with('/') {
+            return;
+        }
+        if let Some(count) = self.0.get_mut(path) {
+            *count += uses;
+        } else if self.0.len() < Self::MAX_FILES {
+            self.0.insert(path.clone(), uses);
+        }
+    }
+
+    /// The few that lack most.
+    pub fn most(&self) -> impl Iterator<Item = (&Text, u64)> {
+        let mut files = Vec::from_iter(self.0.iter().map(|(path, &count)| (path, count)));
+        files.retain(|&(_, count)| count >= Self::NOTABLE_FRAMES);
+        files.sort_by_key(|&(_, count)| Reverse(count));
+        files.into_iter().take(Self::SHOWN)
+    }
+
+    /// The files that matter most, and how to get their names.
+    pub fn advice(&self) -> Option<String> {
+        let shown = self
+            .most()
+            .map(|(path, count)| format!("{} ({count})", path.rsplit('/').next().unwrap_or(path)));
+        let shown = Vec::from_iter(shown).join(", ");
+        (!shown.is_empty()).then(|| {
+            format!("names are missed most in {shown}; `gputrace symbolize` adds them, with --debuginfod or --symbols DIR")
+        })
     }
 }
 

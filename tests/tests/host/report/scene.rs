@@ -50,6 +50,7 @@ pub fn stack(names: &[&str]) -> Stack {
             } else {
                 Ok(symbol)
             },
+            instruction: None,
         })
     });
     Stack::new(frames.collect())

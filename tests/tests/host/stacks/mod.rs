@@ -1,6 +1,10 @@
 //! Unwinding and symbols. The expected stacks are those that the workloads' source spells out.
 
+mod binaries;
 mod distribution;
+mod generated;
+mod python;
+mod symbolize;
 mod symbols;
 mod untrusted;
 mod unwinding;
@@ -110,6 +114,21 @@ impl Profile {
             .map(|pattern| format!("\nfew or no {pattern} in{}", self.excerpt(pattern)))
             .collect();
         assert!(faults.is_empty(), "{faults}");
+    }
+
+    /// Of the stacks that match `among`, at least this share also match `pattern`.
+    #[track_caller]
+    fn assert_share(&self, among: &str, pattern: &str, share: f64) {
+        let chosen = self.0.iter().filter(|(stack, _)| matches(stack, among));
+        let (good, all) = (
+            Profile(chosen.cloned().collect()).weight(pattern),
+            self.weight(among),
+        );
+        assert!(
+            all >= 10 && good as f64 >= share * all as f64,
+            "{good} of {all} are {pattern} in{}",
+            self.excerpt(among)
+        );
     }
 
     #[track_caller]

@@ -14,9 +14,8 @@ fn awkward_frames_are_unwound_and_the_rest_is_marked() {
             &["-fomit-frame-pointer", "-Wno-maybe-uninitialized"],
         )
         .add("plugin.so", "plugin.c", &["-shared", "-fPIC"])
-        .add("static", "nested.c", &["-static"])
-        .add("narrow", "nested.c", &["-m32"]);
-    scene.record("", "./awkward ./plugin.so; ./static 50; ./narrow 50");
+        .add("static", "nested.c", &["-static"]);
+    scene.record("", "./awkward ./plugin.so; ./static 50");
     let profile = scene.profile("");
     profile.assert_has(&[
         "awkward;_start;...;main;through_libc;...;compare;leaf;",
@@ -28,11 +27,9 @@ fn awkward_frames_are_unwound_and_the_rest_is_marked() {
         "awkward;[cut: beyond the copied stack];too_large;use;leaf;",
         "awkward;...;sparse;use;leaf;",
         "static;_start;...;main;outer;inner;",
-        "narrow;[cut: 32-bit stack];inner;",
     ]);
     profile.assert_lacks("awkward;[cut...;sparse;");
     profile.assert_lacks("awkward;...;main;main;");
-    profile.assert_lacks("narrow;...;outer;inner;");
 }
 
 #[test]

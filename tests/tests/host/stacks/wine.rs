@@ -56,7 +56,7 @@ fn a_windows_program_shows_its_own_functions() {
     }
     scene
         .profile("--symbols .")
-        .assert_has(&["later.exe;...;frame...;update;physics;"]);
+        .assert_has(&["later.exe;...;frame...;update...;physics...;integrate"]);
     let asleep =
         "coff.exe;RtlUserThreadStart;...;frame;update;system_calls;...Sleep...;[Wine system call];";
     assert!(scene.profile("--stacks off-cpu").weight(asleep) >= 15_000_000);

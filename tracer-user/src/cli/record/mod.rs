@@ -4,6 +4,7 @@ mod command;
 mod elevate;
 mod flight;
 mod folder;
+mod late;
 pub mod output;
 mod rocprof;
 mod selection;
@@ -154,6 +155,7 @@ impl Args {
             _ = interrupts.next() => bail!(INTERRUPTED),
         }
 
+        let rewritable = late::rewritable(&file).filter(|_| !self.flight.is_on());
         let is_ending = Arc::new(AtomicBool::new(false));
         let (sink, written, flight): (Box<dyn Sink>, _, _) = if self.flight.is_on() {
             let (recorder, flight) = self.flight.start(&self.output, file)?;
@@ -212,9 +214,17 @@ impl Args {
         is_ending.store(true, Relaxed);
         let outcome = tracer.finish();
         drop(status);
-        let outcome =
+        let mut outcome =
             outcome.and_then(|outcome| flight.map(Flight::finish).transpose().and(Ok(outcome)));
-        if let Some(outcome) = outcome.as_ref().ok().filter(|_| !output.is_staged()) {
+        if let Some(outcome) = outcome.as_mut().ok().filter(|_| !output.is_staged()) {
+            if !outcome.late_names.is_empty() {
+                match late::add_names(rewritable, outcome) {
+                    Ok(size) => written.store(size, Relaxed),
+                    Err(error) => say(format!(
+                        "cannot add the names that were written late: {error:#}"
+                    )),
+                }
+            }
             status::summarise(outcome, written.load(Relaxed));
             output.announce();
         }

@@ -105,6 +105,7 @@ pub fn summarise(outcome: &Outcome, written: u64) {
     if !reasons.is_empty() {
         say(format!("frames without a name: {}", reasons.join(", ")));
     }
+    outcome.unnamed_files.advice().into_iter().for_each(say);
     if !outcome.silent_hooks.is_empty() {
         say(format!(
             "attached but never fired: {}",

@@ -20,6 +20,7 @@ pub fn stack(names: &str) -> Stack {
             module: Module::pseudo(kernel.map_or("game", |_| Module::KERNEL)),
             address: 0,
             symbol: Ok(symbol),
+            instruction: None,
         })
     };
     Stack::new(names.split(' ').map(frame).collect())

@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use aya_obj::generated::{
-    BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type,
+    BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_func_info, bpf_prog_type,
 };
-use aya_obj::{Object, ProgramSection};
+use aya_obj::{Function, Object, ProgramSection};
 use bytemuck::Pod;
 use gputrace_ebpf::program::Program;
 use gputrace_trace::ThreadId;
@@ -144,7 +144,8 @@ impl UserProbe {
 
     fn load(&self) -> Result<LoadedProbe> {
         let name = self.program.name();
-        let (instructions, sleepable) = self.relocated()?;
+        let (function, types, sleepable) = self.relocated()?;
+        let (instructions, functions) = (&function.instructions, &function.func_info.func_info);
         let load = |attach_type, log: &mut [u8]| {
             new_object(bpf_cmd::BPF_PROG_LOAD, |attributes| {
                 // SAFETY: all zeros are valid for each member of the union.
@@ -154,6 +155,11 @@ impl UserProbe {
                 load.prog_flags = if sleepable { BPF_F_SLEEPABLE } else { 0 };
                 (load.insns, load.insn_cnt) =
                     (instructions.as_ptr() as u64, instructions.len() as u32);
+                // The kernel takes a callback only if it is told the type of each function.
+                load.prog_btf_fd = types.as_raw_fd() as u32;
+                (load.func_info, load.func_info_cnt) =
+                    (functions.as_ptr() as u64, functions.len() as u32);
+                load.func_info_rec_size = size_of::<bpf_func_info>() as u32;
                 load.license = c"Dual MIT/GPL".as_ptr() as u64;
                 for (to, from) in load.prog_name.iter_mut().zip(name.bytes().take(15)) {
                     *to = from as _;
@@ -184,9 +190,17 @@ impl UserProbe {
         }
     }
 
-    /// The program's code, referring to the maps that are loaded, and whether it may sleep.
-    fn relocated(&self) -> Result<(Vec<bpf_insn>, bool)> {
+    /// The program's code, referring to the maps that are loaded; its BTF; and whether it may sleep.
+    fn relocated(&self) -> Result<(Function, OwnedFd, bool)> {
         let (mut object, name) = (Object::parse(self.object)?, self.program.name());
+        let features = aya::features().btf().context("the kernel takes no BTF")?;
+        let types = object.fixup_and_sanitize_btf(features)?;
+        let types = types.context("the object has no BTF")?.to_bytes();
+        let types = new_object(bpf_cmd::BPF_BTF_LOAD, |attributes| {
+            // SAFETY: all zeros are valid for each member of the union.
+            let load = unsafe { &mut attributes.__bindgen_anon_7 };
+            (load.btf, load.btf_size) = (types.as_ptr() as u64, types.len() as u32);
+        })?;
         for (_, other) in object.programs.extract_if(|known, _| known != name) {
             object.functions.remove(&other.function_key());
         }
@@ -200,7 +214,8 @@ impl UserProbe {
         let program = object.programs.get(name).context("no such program")?;
         let function = object.functions.remove(&program.function_key());
         Ok((
-            function.context("no such program")?.instructions,
+            function.context("no such program")?,
+            types,
             matches!(program.section, ProgramSection::UProbe { sleepable: true }),
         ))
     }

@@ -96,6 +96,7 @@ fn task_layout(types: Types) -> Result<TaskLayout, Unavailable> {
         mm: types.field::<u64>("task_struct.mm")?,
         fs_base: types.field::<u64>("task_struct.thread.fsbase")?,
         gs_base: types.field::<u64>("task_struct.thread.gsbase")?,
+        tls_array: types.start("task_struct.thread.tls_array")?,
         thread_pid: types.field::<u64>("task_struct.thread_pid")?,
         signal_live: types.field::<u32>("signal_struct.live")?,
         mm_start_stack: types.field::<u64>("mm_struct.start_stack")?,

@@ -4,7 +4,7 @@ use std::fs;
 
 use bytemuck::Zeroable;
 use gputrace_ebpf::record::{Header, MAX_ARGUMENT_BYTES, TaskRecord, flag, kind};
-use gputrace_stacks::{Files, Inode, Mapping, process_folder};
+use gputrace_stacks::{Files, process_folder};
 use gputrace_trace::text::kernel_buffer;
 
 use crate::event::Event;
@@ -75,47 +75,8 @@ pub fn describe(pid: u32, time: u64, target: Option<&Files>) -> Vec<Event> {
     });
     let mut events: Vec<_> = threads.collect();
     if let Some(files) = target {
-        for mut mapping in mappings(pid, time) {
-            files.attach(&mut mapping, &[]);
-            events.push(Event::Mapping(Box::new(mapping)));
-        }
+        let mappings = files.attach_all(pid, time).into_iter();
+        events.extend(mappings.map(|mapping| Event::Mapping(Box::new(mapping))));
     }
     events
-}
-
-/// The executable ones, with no file opened.
-pub fn mappings(pid: u32, time: u64) -> Vec<Mapping> {
-    let maps = fs::read(process_folder(pid).join("maps")).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n')
-        .filter_map(|line| executable(line, pid, time))
-        .collect()
-}
-
-/// A line of `maps`. Its path is bytes: one that is not UTF-8 must not cost the other mappings.
-fn executable(line: &[u8], pid: u32, time: u64) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let (start, end) = text()?.split_once('-')?;
-    text().filter(|permissions| permissions.contains('x'))?;
-    let offset = hex(text()?)?;
-    let (major, minor) = text()?.split_once(':')?;
-    let inode = Inode {
-        device: (hex(major)? as u32, hex(minor)? as u32),
-        number: text()?.parse().ok()?,
-    };
-    let path = fields
-        .next()
-        .unwrap_or_default()
-        .trim_ascii_start()
-        .to_vec();
-    Some(Mapping {
-        time,
-        pid,
-        range: hex(start)?..hex(end)?,
-        offset,
-        inode,
-        path,
-        backing: None,
-    })
 }

@@ -132,6 +132,7 @@ impl Interned {
             module,
             address: frame.rel_pc(),
             symbol,
+            instruction: frame.instruction,
         };
         // An older trace may hold the kernel's.
         frame.address = frame.public_address();

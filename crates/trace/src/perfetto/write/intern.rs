@@ -131,6 +131,7 @@ impl Interner {
             line_number: source.map(|&(_, line)| line),
             inlined: symbol.is_some_and(|symbol| symbol.inlined).then_some(true),
             unresolved: frame.symbol.as_ref().err().map(|&reason| reason as u32),
+            instruction: frame.instruction,
         };
         self.frames.insert(frame.clone(), id);
         self.new_data().frames.push(interned);

@@ -1,10 +1,10 @@
 //! Finds out what is behind a mapping, while its process is still there to ask.
 
+mod find;
+
 use std::fs::{self, File};
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use gputrace_ebpf::record::PAGE;
@@ -12,10 +12,12 @@ use gputrace_trace::Module;
 use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
-use super::access::{self, Links, Rights, Root};
+pub use self::find::is_unloaded;
+use self::find::{find, jitdump, mapped_file};
+use super::access::{self, Rights};
 use super::binary::{self, Binary};
 use super::spaces::{Backing, Mapping};
-use super::symbols::GeneratedCode;
+use super::symbols::{GeneratedCode, LateNames};
 use super::threads::process_folder;
 use super::watchers::{Change, MappedFile, Watchers};
 
@@ -33,8 +35,6 @@ const KEEP_DELETED_NS: u64 = 250_000_000;
 const SPARE_DESCRIPTORS: u64 = 32;
 const VDSO: &[u8] = b"[vdso]";
 const SDK_RINGS: &[u8] = b"/memfd:gputrace-sdk";
-/// Files that stand for memory. Some compilers at run time map one twice, to write and to run.
-const MEMORY_FILES: [&[u8]; 4] = [b"/memfd:", b"/dev/zero", b"/dev/shm/", b"/SYSV"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inode {
@@ -88,6 +88,7 @@ struct Tables {
 pub struct Files {
     tables: Mutex<Tables>,
     pub watchers: Watchers,
+    pub(super) late_names: Mutex<LateNames>,
     /// Without it, kernel frames get no names.
     kernel: Mutex<Option<KernelNames>>,
 }
@@ -111,28 +112,18 @@ impl Files {
             let (time, pid, range) = (mapping.time, mapping.pid, mapping.range.clone());
             return self.watchers.tell(Change::Rings { time, pid, range });
         }
-        let is_memory = MEMORY_FILES
-            .iter()
-            .any(|name| mapping.path.starts_with(name));
+        if let Some(dump) = jitdump(mapping) {
+            self.generated_code(mapping.pid)
+                .inspect(|code| code.set_dump(dump));
+        }
         mapping.backing = if mapping.path == VDSO {
-            // A 32-bit process has another vDSO than ours.
-            let open = || {
-                Some(Binary::new(
-                    mapping.file().into(),
-                    binary::copy_vdso()?,
-                    None,
-                ))
-            };
-            let is_ours = mapping.range.start >> 32 != 0;
-            is_ours
-                .then(|| self.binary(mapping.inode, open).map(Backing::File))
-                .flatten()
+            self.vdso(mapping).map(Backing::File)
         } else if mapping.inode.number == 0 {
             self.windows_image(mapping)
                 .or_else(|| self.generated(mapping))
         } else {
-            match self.open(mapping, witnesses) {
-                None if is_memory => self.generated(mapping),
+            match self.announce(mapping, witnesses) {
+                None if mapping.is_memory() => self.generated(mapping),
                 binary => binary.map(Backing::File),
             }
         };
@@ -140,13 +131,54 @@ impl Files {
 
     /// Opens a mapping's file, if it is a program, and tells the watchers.
     pub fn open(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
-        if mapping.inode.number == 0 {
-            return None;
+        self.announce(mapping, witnesses)
+            .filter(|binary| binary.is_whole())
+    }
+
+    /// The watchers are told once the file can be read.
+    fn announce(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
+        let binary = self.find(mapping, witnesses)?;
+        let (file, watchers) = (
+            MappedFile::new(mapping, binary.clone()),
+            self.watchers.clone(),
+        );
+        let tell = move || watchers.tell(Change::Mapped(file));
+        match &binary.copying {
+            Some(copying) => copying.when_whole(tell),
+            None => tell(),
         }
-        let binary = self.binary(mapping.inode, || find(mapping, witnesses))?;
-        let file = MappedFile::new(mapping, binary.clone());
-        self.watchers.tell(Change::Mapped(file));
         Some(binary)
+    }
+
+    pub(super) fn find(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
+        (mapping.inode.number != 0)
+            .then(|| self.binary(mapping.inode, || find(mapping, witnesses)))?
+    }
+
+    /// A 32-bit process has another vDSO than ours. It could have changed it, so its copy serves no other.
+    fn vdso(&self, mapping: &Mapping) -> Option<Arc<Binary>> {
+        let binary = |file| Binary::new(mapping.file().into(), file, None);
+        if mapping.range.start >> 32 != 0 {
+            return self.binary(mapping.inode, || binary::copy_vdso().map(binary));
+        }
+        let key = Inode {
+            device: (u32::MAX, mapping.pid),
+            number: mapping.range.start,
+        };
+        self.binary(key, || {
+            let memory = File::open(process_folder(mapping.pid).join("mem")).ok()?;
+            binary::copy_memory(&memory, mapping.range.clone()).map(binary)
+        })
+    }
+
+    /// Call it after [`crate::Symbolizer::finish`].
+    pub fn take_late_names(&self) -> LateNames {
+        std::mem::take(
+            &mut self
+                .late_names
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        )
     }
 
     pub fn origin(&self, module: &Arc<Module>) -> Option<Origin> {
@@ -241,19 +273,23 @@ impl Files {
     }
 
     fn generated(&self, mapping: &Mapping) -> Option<Backing> {
-        let process = procfs::process::Process::new(mapping.pid as i32).ok()?;
-        let key = (mapping.pid, process.stat().ok()?.starttime);
+        let code = self.generated_code(mapping.pid)?;
+        code.add_mapping(mapping.range.clone());
+        Some(Backing::Generated(code.module.clone()))
+    }
+
+    fn generated_code(&self, pid: u32) -> Option<Arc<GeneratedCode>> {
+        let process = procfs::process::Process::new(pid as i32).ok()?;
+        let key = (pid, process.stat().ok()?.starttime);
         let known = self.tables().generated.get_mut(&key).map(Held::take_up);
-        let code = known.or_else(|| {
-            let code = Arc::new(GeneratedCode::new(Rights::of(mapping.pid)?, key.0, key.1));
+        known.or_else(|| {
+            let code = Arc::new(GeneratedCode::new(Rights::of(pid)?, key.0, key.1));
             let generated = &mut self.tables().generated;
             if generated.len() >= MAX_ENTRIES {
                 generated.retain(|_, held| Arc::strong_count(&held.value.module) > 1);
             }
             Some(generated.entry(key).or_insert(Held::new(code)).take_up())
-        })?;
-        code.add_mapping(mapping.range.clone());
-        Some(Backing::Generated(code.module.clone()))
+        })
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
@@ -278,41 +314,4 @@ fn leaves_enough(file: &File) -> bool {
         });
     }
     is_enough
-}
-
-fn mapped_file(pid: u32, range: &Range<u64>) -> PathBuf {
-    process_folder(pid).join(format!("map_files/{:x}-{:x}", range.start, range.end))
-}
-
-/// Whether a live process has unloaded the PE file that it had at `base`.
-pub fn is_unloaded(pid: u32, base: u64) -> bool {
-    let header = mapped_file(pid, &(base..base + PAGE));
-    fs::read_link(header).is_err() && fs::read_link(process_folder(pid).join("exe")).is_ok()
-}
-
-/// Device numbers are not compared: btrfs and overlayfs report other ones for a mapping than for a
-/// file. The kernel's paths hold no links, so one that is there now was planted.
-fn find(mapping: &Mapping, witnesses: &[u32]) -> Option<Binary> {
-    let is_same = |file: &File| {
-        file.metadata()
-            .is_ok_and(|found| found.ino() == mapping.inode.number)
-            && binary::is_program(file)
-    };
-    let roots = || {
-        let pids = [mapping.pid].into_iter().chain(witnesses.iter().copied());
-        pids.filter_map(Root::of).chain(Root::own())
-    };
-    let path: &Path = mapping.file();
-    let rights = Rights::of(mapping.pid);
-    let mapped = access::handle(mapped_file(mapping.pid, &mapping.range));
-    let (file, root) = match mapped
-        .and_then(|handle| access::open_regular(&handle))
-        .filter(is_same)
-    {
-        Some(file) => (file, None),
-        None => roots()
-            .find_map(|root| Some((root.open(path, Links::None).filter(is_same)?, Some(root))))?,
-    };
-    let rights = rights.or_else(|| root.or_else(Root::own).map(Rights::of_nobody));
-    Some(Binary::new(path.into(), file, rights))
 }
