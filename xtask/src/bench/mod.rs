@@ -4,6 +4,7 @@ mod figures;
 mod guest;
 mod host;
 mod programs;
+mod python;
 mod replay;
 mod scopes;
 mod timed;
@@ -24,6 +25,8 @@ pub enum Benchmark {
     Switches,
     /// Stacks without frame pointers, beside perf
     Stacks,
+    /// A sample with Python frames, beside one without
+    Python,
     /// Recording `true`, beside perf
     Start,
     /// glmark2's frame rate, beside no tracer
@@ -114,6 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
         let rows = match benchmark {
             Benchmark::Switches => host::switches(&bench),
             Benchmark::Stacks => host::stacks(&bench),
+            Benchmark::Python => python::sample(&bench),
             Benchmark::Start => host::start(&bench),
             Benchmark::Frames => host::frames(&bench),
             Benchmark::Memory => host::memory(&bench),
