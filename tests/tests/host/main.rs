@@ -4,6 +4,7 @@
 //! A test that needs root or an installed tool is marked `ignore`, and `cargo xtask test` runs it.
 //! The others only read files, and run in parallel.
 
+mod compute;
 mod counters;
 mod frames;
 mod ftrace;

@@ -12,6 +12,7 @@ use gputrace_trace::perfetto::Reader;
 use gputrace_trace::perfetto::{Hosts, recordings};
 
 use super::say;
+use super::steps::FrameScope;
 
 type Input = BufReader<Box<dyn io::Read>>;
 
@@ -66,7 +67,7 @@ impl Opened {
         open().with_context(|| format!("cannot read {}", self.name))
     }
 
-    pub fn fleet(self, options: &Options) -> Result<Fleet> {
+    pub fn fleet(self, options: &Options, frame_scope: &FrameScope) -> Result<Fleet> {
         let (mut hosts, mut snapshots) = (Hosts::new(self.input), Vec::new());
         let mut read = || -> Result<()> {
             while let Some(name) = hosts.advance()? {
@@ -74,16 +75,16 @@ impl Opened {
                 if hosts.fill_buf()?.is_empty() {
                     break;
                 }
-                let mut summary = Summary::new(options.clone());
+                let (mut summary, mut steps) = (Summary::new(options.clone()), frame_scope.steps());
                 for item in Reader::new(&mut hosts)? {
                     let mut item = item.with_context(|| format!("in the part of {name}"))?;
                     if let Item::Session(session) = &mut item {
                         session.host.clone_from(&name);
                     }
-                    summary.add(&item);
+                    steps.adapt(item).for_each(|item| summary.add(&item));
                 }
                 let snapshot = summary.finish();
-                for warning in report::gaps(&snapshot) {
+                for warning in report::gaps(&snapshot).into_iter().chain(steps.lack()) {
                     say(format!("{name}: {warning}"));
                 }
                 snapshots.push(snapshot);

@@ -1,10 +1,12 @@
-//! `gputrace import`: an ftrace capture as a trace, or rocprofv3's CSV files as one or as part of one.
+//! `gputrace import`: an ftrace capture as a trace, or a profiler's files as one or as part of one.
+
+mod profiles;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use gputrace_analysis::import::Import;
+use anyhow::{Context, Result, bail, ensure};
+use gputrace_analysis::import::{Foreign, Import};
 use gputrace_analysis::why::Explaining;
 use gputrace_record::ftrace::{self, Input};
 use gputrace_record::sources::frame_period;
@@ -13,14 +15,17 @@ use gputrace_trace::perfetto::{Reader, Writer};
 use super::record::output::{Output, identity};
 use super::say;
 
+const READABLE: &str = "gputrace imports PyTorch's profiler traces, rocprofv3's kernels, copies, calls \
+    and counters, and ftrace captures";
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// A trace.dat, or the text of ftrace, trace-cmd or perf script, perhaps compressed; or
-    /// rocprofv3's CSV files, or folders that hold them. - is standard input
+    /// A trace.dat, or the text of ftrace, trace-cmd or perf script, or PyTorch's profiler traces;
+    /// or rocprofv3's database, JSON or CSV files; or folders of those. Each may be compressed. - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Add rocprofv3's files to this recording of the same run
+    /// Add the profiler's files to this recording of the same run
     #[arg(long, value_name = "TRACE")]
     into: Option<PathBuf>,
     /// The trace to write, or - for standard output. An existing file is kept as FILE.old
@@ -41,42 +46,40 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let path = (self.output.clone().or(self.into.clone())).unwrap_or("gputrace.pftrace".into());
-        let mut inputs = [Import::files(&self.files)?, self.definitions.clone()].concat();
+        let files = Import::files(&self.files)?;
+        let mut inputs = [files.clone(), self.definitions.clone()].concat();
         // The recording may be the output too, as it then stays whole in FILE.old.
         let is_output =
             |trace: &PathBuf| path != *"-" && identity(trace, "") == identity(&path, "");
         inputs.extend(self.into.clone().filter(|trace| !is_output(trace)));
         let (mut output, file) = Output::create(&path, &inputs)?;
         let named = |file: &Path| file.display().to_string();
-        let open = |file: &Path| Input::open(file).with_context(|| named(file));
-        let import = match &self.files[..] {
+        let mut import = Import::default();
+        let is_alone = matches!(&self.files[..], [only] if !only.is_dir());
+        for path in &files {
             // It may be a pipe, which can be opened only once.
-            [only] if !only.is_dir() => {
-                let input = open(only)?;
-                if input.is_capture() {
-                    let imported = self.capture(&input, file).with_context(|| named(only))?;
-                    output.commit()?;
-                    imported.notes.iter().for_each(say);
-                    let ftrace::Imported { events, jobs, .. } = imported;
-                    say(format!("imported {events} events, with {jobs} GPU jobs"));
-                    output.announce();
-                    return Ok(());
-                }
-                let mut import = Import::default();
-                (import.read(only, input.content()?)).with_context(|| named(only))?;
-                import
+            let input = Input::open(path).with_context(|| named(path))?;
+            if input.is_capture() {
+                ensure!(
+                    is_alone,
+                    "{} is an ftrace capture; import each capture on its own",
+                    path.display()
+                );
+                let imported = self.capture(&input, file).with_context(|| named(path))?;
+                output.commit()?;
+                imported.notes.iter().for_each(say);
+                let ftrace::Imported { events, jobs, .. } = imported;
+                say(format!("imported {events} events, with {jobs} GPU jobs"));
+                output.announce();
+                return Ok(());
             }
-            files => {
-                for file in files.iter().filter(|file| file.is_file()) {
-                    ensure!(
-                        !open(file)?.is_capture(),
-                        "{} is an ftrace capture; import each capture on its own",
-                        file.display()
-                    );
+            match profiles::read(&mut import, path, &input) {
+                Err(error) if is_alone && error.is::<Foreign>() => {
+                    bail!("{}: {error}; {READABLE}", path.display())
                 }
-                Import::open(files)?
+                read => import.skip_if_foreign(path, read)?,
             }
-        };
+        }
         let import = self.kernels(import, file)?;
         output.commit()?;
         announce(&import);
@@ -87,7 +90,7 @@ impl Args {
     fn capture(&self, input: &Input, file: File) -> Result<ftrace::Imported> {
         ensure!(
             self.into.is_none() && self.definitions.is_empty(),
-            "it is an ftrace capture, and --into and --definitions are for rocprofv3's files; leave them out"
+            "it is an ftrace capture, and --into and --definitions are for a profiler's files; leave them out"
         );
         let options = ftrace::Options {
             frame_marker: self.frame_marker.clone(),
@@ -101,11 +104,13 @@ impl Args {
             self.frame_marker.is_none() && self.frame_every.is_none(),
             "--frame-marker and --frame-every are for ftrace captures; leave them out"
         );
-        ensure!(
-            !import.is_empty(),
-            "there are no rows to import; run rocprofv3 with --kernel-trace --output-format csv"
-        );
-        let mut writer = Writer::new(file);
+        if import.is_empty() {
+            import.notes.iter().for_each(say);
+            bail!(
+                "there are no rows to import; run rocprofv3 with --kernel-trace, or PyTorch's profiler"
+            );
+        }
+        let mut writer = profiles::Counting::new(Writer::new(file), import.rows());
         match &self.into {
             None => import.write(&self.definitions, &mut writer)?,
             Some(trace) => {

@@ -9,6 +9,7 @@ mod merge;
 mod open;
 mod record;
 mod report;
+mod steps;
 mod symbolize;
 mod top;
 mod why;

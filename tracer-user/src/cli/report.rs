@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use gputrace_analysis::report::compare::{self, Comparison};
 use gputrace_analysis::report::{self, csv, flame, hosts, html, pprof, text};
 use gputrace_analysis::summary::profile::{Profile, Profiles, Weight};
@@ -18,6 +18,7 @@ use serde::Serialize;
 use super::hosts::Opened;
 use super::record::output::Output;
 use super::say;
+use super::steps::FrameScope;
 
 /// A comparison needs the functions that were cold in one of the two traces too.
 const COMPARED_FUNCTIONS: usize = 1000;
@@ -91,6 +92,8 @@ pub struct Args {
     /// Count scopes only in each process's last frames, so many of them
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     frames: Option<u32>,
+    #[command(flatten)]
+    frame_scope: FrameScope,
     /// The length of each list
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     rows: u16,
@@ -139,7 +142,7 @@ impl Args {
         let has_fleet_view = matches!(format, Format::Text | Format::Json | Format::Csv);
         if trace.has_several_hosts() && self.host.is_none() && self.list.is_none() && has_fleet_view
         {
-            let fleet = trace.fleet(&self.options())?;
+            let fleet = trace.fleet(&self.options(), &self.frame_scope)?;
             return destination
                 .write(|output| match format {
                     Format::Json => write_json(&fleet, output),
@@ -255,7 +258,7 @@ impl Args {
             profiles,
             realtime,
             damage,
-        } = load(reader, &self.file, &self.symbols, options, page.as_mut())?;
+        } = load(reader, &self.file, self, options, page.as_mut())?;
         let profile = &profiles[0].1;
         let nothing = self.lack(
             &snapshot,
@@ -326,7 +329,7 @@ impl Args {
             let loaded = load(
                 Opened::new(path)?.reader(self.host.as_deref())?,
                 path,
-                &self.symbols,
+                self,
                 Options {
                     rows: COMPARED_FUNCTIONS,
                     ..self.options()
@@ -370,16 +373,19 @@ impl Args {
 fn load(
     reader: Reader<impl BufRead>,
     path: &Path,
-    folders: &[PathBuf],
+    args: &Args,
     options: Options,
     mut page: Option<&mut html::Collector>,
 ) -> Result<Loaded> {
+    let (folders, mut steps) = (&args.symbols, args.frame_scope.steps());
     let mut symbols = SymbolFolders::open(folders)?;
     let from = options.from_ns;
     let mut summary = Summary::new(options);
     let read = feed(reader, &mut symbols, |item| {
-        summary.add(item);
-        page.iter_mut().for_each(|page| page.add(item));
+        for item in steps.adapt(item) {
+            summary.add(&item);
+            page.iter_mut().for_each(|page| page.add(&item));
+        }
     });
     if !folders.is_empty() && !symbols.has_matched() {
         say(format!(
@@ -400,6 +406,9 @@ fn load(
             units::duration(length)
         ),
     }
+    if let Some(lack) = steps.lack().filter(|_| damage.is_none()) {
+        bail!("{}: {lack}", path.display());
+    }
     let (snapshot, profiles) = summary.finish_with_profiles();
     Ok(Loaded {
         snapshot,
@@ -412,13 +421,14 @@ fn load(
 fn feed(
     mut reader: Reader<impl BufRead>,
     symbols: &mut SymbolFolders,
-    mut add: impl FnMut(&Item),
+    mut add: impl FnMut(Item),
 ) -> Result<()> {
     for item in &mut reader {
         let mut item = item?;
         symbols.name_stacks(&mut item);
-        add(&item);
-        if let Item::End(_) = item {
+        let is_end = matches!(item, Item::End(_));
+        add(item);
+        if is_end {
             break;
         }
     }

@@ -13,6 +13,7 @@ use gputrace_trace::{Item, Presented};
 
 use super::hosts::Opened;
 use super::say;
+use super::steps::FrameScope;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -26,6 +27,8 @@ pub struct Args {
     /// A longer frame is late, such as 16.7ms [default: judged from the frames before it]
     #[arg(long, value_name = "TIME", value_parser = budget)]
     budget: Option<u64>,
+    #[command(flatten)]
+    frame_scope: FrameScope,
     /// Only this process's frames
     #[arg(short, long)]
     pid: Option<u32>,
@@ -55,7 +58,9 @@ impl Args {
         Ok(())
     }
 
-    fn explain(&self, mut reader: Reader<impl BufRead>) -> Result<()> {
+    fn explain(&self, reader: Reader<impl BufRead>) -> Result<()> {
+        let mut steps = self.frame_scope.steps();
+        let mut reader = steps.over(reader);
         let mut explainer = Explainer::new(Options {
             budget_ns: self.budget,
             only: self.frame,
@@ -103,7 +108,9 @@ impl Args {
 
         let file = self.file.display();
         let damage = damage.map(|error| error.context(format!("cannot read all of {file}")));
-        if let Some(problem) = self.lack(&totals, shown) {
+        let goes_on = totals.complete && reader.next().is_some();
+        drop(reader);
+        if let Some(problem) = steps.lack().or(self.lack(&totals, shown)) {
             return Err(damage.unwrap_or(anyhow::anyhow!(problem)));
         }
         totals.gaps = report::gaps(&recording);
@@ -116,7 +123,7 @@ impl Args {
             ));
         }
         ensure!(
-            !totals.complete || reader.next().is_none(),
+            !goes_on,
             "{file} goes on after its recording ends, as joined files do; explain each one apart"
         );
         damage.map_or(Ok(()), Err)
@@ -129,7 +136,7 @@ impl Args {
                 "process {pid} has no frames in {file}; `gputrace report` lists those that do"
             )),
             _ if totals.frames == 0 => Some(format!(
-                "{file} has no frames; record a program that presents, or record with --frame-every 100ms"
+                "{file} has no frames; record a program that presents, name its steps with --frame-scope, or record with --frame-every 100ms"
             )),
             (_, Some(index)) if shown == 0 => Some(format!(
                 "{file} has no frame {index}; its last is {}",

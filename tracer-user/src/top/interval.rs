@@ -83,6 +83,7 @@ impl Interval {
                 driver: status.device.driver.clone(),
                 busy_ns,
                 counters,
+                ..Device::default()
             });
         }
     }

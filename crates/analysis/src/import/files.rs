@@ -1,4 +1,4 @@
-//! Finding rocprofv3's files, and telling which belong together.
+//! Finding the profilers' files, and telling which belong together.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Import;
+use super::kinds::Foreign;
 
 /// What rocprofv3 and `rocpd` put after a run's prefix.
 const ENDINGS: [&str; 5] = [
@@ -18,8 +19,12 @@ const ENDINGS: [&str; 5] = [
     "regions_trace",
 ];
 
+/// A folder is searched for files with these endings, which may be followed by a packer's.
+const SEARCHED: [&str; 3] = ["csv", "json", "db"];
+const PACKED: [&str; 3] = ["gz", "xz", "zst"];
+
 impl Import {
-    /// The files that `paths` name. A folder stands for the `.csv` files anywhere under it.
+    /// The files that `paths` name, each once. A folder stands for the profilers' files under it.
     pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for path in paths {
@@ -29,23 +34,63 @@ impl Import {
                 false => files.push(path.clone()),
             }
         }
+        let mut seen = BTreeSet::new();
+        // A pipe has no canonical path.
+        files.retain(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())));
         Ok(files)
     }
 
-    /// Reads each of [`Self::files`] once.
-    pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let (mut import, mut seen) = (Self::default(), BTreeSet::new());
-        for path in Self::files(paths)? {
-            // A pipe has no canonical path.
-            let canonical = path.canonicalize().unwrap_or(path.clone());
-            if seen.insert(canonical) {
+    /// Reads the CSV files under a folder, and no other format.
+    pub fn tables_in(folder: &Path) -> Result<Self> {
+        let mut import = Self::default();
+        for path in Self::files(&[folder.into()])? {
+            if has_ending(&path, &["csv"]) {
                 let file = File::open(&path).map_err(Into::into);
-                file.and_then(|file| import.read(&path, BufReader::new(file)))
-                    .with_context(|| path.display().to_string())?;
+                let read = file.and_then(|file| import.read_table(&path, BufReader::new(file)));
+                import.skip_if_foreign(&path, read)?;
             }
         }
         Ok(import)
     }
+
+    /// Takes the result of reading one of several files, where one of another kind is no failure.
+    pub fn skip_if_foreign(&mut self, path: &Path, read: Result<()>) -> Result<()> {
+        match read {
+            Err(error) if error.is::<Foreign>() => {
+                (self.notes).push(format!("skipping {}: {error}", path.display()));
+                Ok(())
+            }
+            read => read.with_context(|| path.display().to_string()),
+        }
+    }
+}
+
+fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    (path.extension()).is_some_and(|own| {
+        endings
+            .iter()
+            .any(|ending| own.eq_ignore_ascii_case(ending))
+    })
+}
+
+/// The path without a packer's ending.
+fn unpacked(path: &Path) -> PathBuf {
+    match has_ending(path, &PACKED) {
+        true => path.with_extension(""),
+        false => path.into(),
+    }
+}
+
+/// Whether rocprofv3 gives this name to a table that gputrace does not read. Its tables change from
+/// release to release, and a new one may have some of a known one's columns.
+pub fn is_other_table(path: &Path) -> bool {
+    let path = unpacked(path);
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let is_read = name.ends_with("_api_trace") || ENDINGS.iter().any(|own| name.ends_with(own));
+    !is_read
+        && ["_trace", "_stats", "_summary"]
+            .iter()
+            .any(|own| name.ends_with(own))
 }
 
 /// Follows no links.
@@ -54,10 +99,9 @@ fn find(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     entries.sort_by_key(fs::DirEntry::file_name);
     for entry in entries {
         let (path, kind) = (entry.path(), entry.file_type()?);
-        let is_csv = (path.extension()).is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
         if kind.is_dir() {
             find(&path, files)?;
-        } else if kind.is_file() && is_csv {
+        } else if kind.is_file() && has_ending(&unpacked(&path), &SEARCHED) {
             files.push(path);
         }
     }
@@ -67,6 +111,7 @@ fn find(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
 /// What a run's files have in common, and the pid if that is their prefix. Files that were renamed
 /// are taken as one run for each folder.
 pub fn run_of(path: &Path) -> (PathBuf, Option<u32>) {
+    let path = &*unpacked(path);
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let of_calls = || {
         let with_runtime = name.strip_suffix("_api_trace")?;

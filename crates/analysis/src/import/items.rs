@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_counters::{self as counters, definitions::Definitions, dispatch};
-use gputrace_trace::{Category, Fence, Key};
 use gputrace_trace::{
     Counter, CounterTrack, Cut, Device, Engine, Imported, Item, Job, JobId, Owner, Sink, Span,
     Submission, ThreadId, Timing, Value, WorkKind,
 };
+use gputrace_trace::{Fence, Key};
 use rustc_hash::FxHashMap;
 
+use super::DRIVER;
 use super::rows::{AgentId, Call, Work};
-use super::{DRIVER, Import, run::Run};
+use super::run::{Form, Run};
 
 /// What the trace holds before the imported rows.
 #[derive(Default)]
@@ -27,7 +28,7 @@ pub struct Destination {
 
 impl Destination {
     /// The recording's own description of the GPU, where it has one.
-    fn device(&self, run: &Run, agent: AgentId) -> Arc<Device> {
+    pub fn device(&self, run: &Run, agent: AgentId) -> Arc<Device> {
         let mut recorded = self.devices.iter().filter(|gpu| gpu.driver == DRIVER);
         if let Some(device) = run.device(agent) {
             let same = recorded.find(|own| own.bus_id == device.bus_id);
@@ -45,60 +46,43 @@ impl Destination {
             driver: DRIVER.into(),
         })
     }
-}
 
-impl Import {
-    pub(super) fn emit(
+    /// Writes the job that follows `position` others, with its counters and its submission.
+    pub fn write_job(
         &self,
-        destination: &Destination,
+        run: &Run,
+        work: &Work,
+        position: u64,
         definitions: &Definitions,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let mut works = Vec::new();
-        for run in self.runs.values() {
-            for call in run.calls.iter().zip(off_thread(run, destination)) {
-                if !call.0.recorded {
-                    sink.item(span(call.0, call.1))?;
-                }
+        let (device, launch) = (self.device(run, work.agent), run.launch(work));
+        let mut job = job(work, launch, device.clone(), self.start + position);
+        job.id = JobId(self.last_job.0 + position + 1);
+        for (name, value) in counter_values(work, definitions) {
+            let track = Arc::new(CounterTrack {
+                owner: Owner::Device(device.clone()),
+                unit: dispatch::unit(&name, definitions).into(),
+                name: name.into(),
+            });
+            let (time, value) = (job.start, value.as_f64());
+            if let Some(imported) = &mut job.imported {
+                (imported.arguments).push((track.name.clone(), Value::Number(value)));
             }
-            for agent in run.agents.iter().filter(|agent| agent.device.is_some()) {
-                let agent = AgentId::Node(agent.logical_node);
-                sink.item(Item::Device(destination.device(run, agent)))?;
-            }
-            works.extend(run.works.iter().map(|work| (run, work)));
+            sink.item(Item::Counter(Counter { time, track, value }))?;
         }
-        works.sort_by_key(|(_, work)| work.time.as_ref().map(|time| time.start));
-        for (position, (run, work)) in (0..).zip(works) {
-            let device = destination.device(run, work.agent);
-            let launch = work.launch.map(|launch| &run.calls[launch]);
-            let mut job = job(work, launch, device.clone(), destination.start + position);
-            job.id = JobId(destination.last_job.0 + position + 1);
-            for (name, value) in counter_values(work, definitions) {
-                let track = Arc::new(CounterTrack {
-                    owner: Owner::Device(device.clone()),
-                    unit: dispatch::unit(&name, definitions).into(),
-                    name: name.into(),
-                });
-                let (time, value) = (job.start, value.as_f64());
-                if let Some(imported) = &mut job.imported {
-                    (imported.arguments).push((track.name.clone(), Value::Number(value)));
-                }
-                sink.item(Item::Counter(Counter { time, track, value }))?;
-            }
-            // An instant, as a call may launch thousands of kernels and slices nest only so deep.
-            if let Some(call) = launch {
-                sink.item(Item::Submission(Box::new(Submission {
-                    job: job.id,
-                    thread: call.thread,
-                    start: call.time.start,
-                    end: call.time.start,
-                    stack: call.stack.clone(),
-                    origin: None,
-                })))?;
-            }
-            sink.item(Item::Job(Box::new(job)))?;
+        // An instant, as a call may launch thousands of kernels and slices nest only so deep.
+        if let Some(call) = launch {
+            sink.item(Item::Submission(Box::new(Submission {
+                job: job.id,
+                thread: call.thread,
+                start: call.time.start,
+                end: call.time.start,
+                stack: call.stack.clone(),
+                origin: None,
+            })))?;
         }
-        Ok(())
+        sink.item(Item::Job(Box::new(job)))
     }
 }
 
@@ -160,13 +144,14 @@ fn counter_values(work: &Work, definitions: &Definitions) -> BTreeMap<String, co
 }
 
 /// Which calls need a row of their own, as slices on a thread must nest. Of two that cross, a
-/// marker gives way.
-fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
+/// marker gives way. PyTorch's calls cross by design and by rounding, and stay on their threads.
+pub fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
     const MAX_DEPTH: usize = 200;
+    let may_cross = run.form == Form::Pytorch;
     let mut off = vec![false; run.calls.len()];
     let mut open: FxHashMap<ThreadId, Vec<usize>> = FxHashMap::default();
     for (position, call) in run.calls.iter().enumerate() {
-        if call.thread.tid == 0 || (call.is_marker() && destination.is_recording) {
+        if call.thread.tid == 0 || (call.is_marker() && destination.is_recording && !may_cross) {
             off[position] = true;
             continue;
         }
@@ -174,7 +159,7 @@ fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
         while let Some(&top) = stack.last() {
             let outer = &run.calls[top];
             if outer.time.end > call.time.start {
-                let crosses = outer.time.end < call.time.end;
+                let crosses = outer.time.end < call.time.end && !may_cross;
                 if !(crosses && outer.is_marker()) {
                     off[position] = crosses || stack.len() >= MAX_DEPTH;
                     break;
@@ -190,18 +175,21 @@ fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
     off
 }
 
-fn span(call: &Call, off_thread: bool) -> Item {
+pub fn span(call: &Call, off_thread: bool) -> Item {
     let owner = match call.thread.tid {
         0 => Owner::Process(call.thread.pid),
         _ => Owner::Thread(call.thread),
     };
-    let category = match call.is_marker() {
-        true => Category::Scope,
-        false => Category::Api,
-    };
-    let mut span = Span::new(owner, category, call.name.clone(), call.time.clone());
+    let mut span = Span::new(
+        owner,
+        call.category.clone(),
+        call.name.clone(),
+        call.time.clone(),
+    );
     span.set_text(Key::Group, call.group.clone());
-    span.set_integer("correlation", call.correlation as i64);
+    if call.correlation != 0 {
+        span.set_integer("correlation", call.correlation as i64);
+    }
     if off_thread {
         span.set_text(Key::Row, call.group.clone());
     }

@@ -1,4 +1,5 @@
-//! Adds the rows to a recording of the same run. It is read twice: to match threads, and to copy it.
+//! Adds the rows to a recording of the same run. It is read three times: to match threads, to
+//! find the calls that it has already, and to copy it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,7 +13,8 @@ use rustc_hash::FxHashMap;
 use super::Import;
 use super::items::Destination;
 use super::launches::{self, Launches};
-use super::run::{Run, set_apart};
+use super::run::{Form, Run, set_apart};
+use super::stream::Stream;
 use super::threads::Matcher;
 
 /// What the first reading finds.
@@ -32,6 +34,15 @@ impl Import {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let definitions = self.link(definitions)?;
+        if let Some(Item::Session(session)) = open()?.next().transpose()? {
+            // PyTorch gives the time of day.
+            let shift = session.start.wrapping_sub(session.realtime) as i64;
+            let runs = self
+                .runs
+                .values_mut()
+                .filter(|run| run.form == Form::Pytorch);
+            runs.for_each(|run| run.shift(shift));
+        }
         let survey = self.survey(open()?)?;
         self.keep_within(&survey.time)?;
         let mut unmatched = BTreeSet::new();
@@ -46,32 +57,42 @@ impl Import {
             ));
         }
 
-        let (calls, mut end) = (self.calls_by_process(), None);
+        let calls = self.calls_by_process();
         let mut runs: Vec<_> = self.runs.values_mut().collect();
+        for item in open()? {
+            if let Item::Span(span) = item? {
+                recognise(&span, &calls, &mut runs);
+            }
+        }
+        runs.into_iter().for_each(|run| survey.launches.attach(run));
+
+        let mut rows = Stream::new(
+            self.runs.values().collect(),
+            &survey.destination,
+            &definitions,
+        );
         for item in open()? {
             let mut item = item?;
             if let Item::Session(session) = &mut item {
-                session.sources.push(SourceName::Rocprof);
-            } else if let Item::Span(span) = &mut item {
-                recognise(span, &calls, &mut runs);
-            } else if let Item::Sample(_) | Item::Switch(_) = item {
-                sink.progress(item.extent().end)?;
-            } else if let Item::Complete(_) = item {
-                // The rows come after all else, so the mark would be false.
+                session.sources.extend(self.sources());
+                sink.item(item)?;
+                rows.introduce(sink)?;
                 continue;
-            } else if let Item::End(_) = item {
-                end = Some(item);
-                break;
+            } else if let Item::Sample(_) | Item::Switch(_) = item {
+                rows.write_until(item.extent().end, sink)?;
+                sink.progress(item.extent().end)?;
+            } else if let Item::Complete(complete) = &item {
+                rows.write_until(complete.time.saturating_add(rows.longest_queue_ns), sink)?;
+            } else if let Item::End(end) = &mut item {
+                rows.write_until(u64::MAX, sink)?;
+                end.notes.extend(self.gaps());
+                return sink.item(item);
             }
             sink.item(item)?;
         }
-        runs.into_iter().for_each(|run| survey.launches.attach(run));
-        self.emit(&survey.destination, &definitions, sink)?;
         // A recording that was cut short stays so.
-        match end {
-            Some(end) => sink.item(end),
-            None => sink.progress(u64::MAX),
-        }
+        rows.write_until(u64::MAX, sink)?;
+        sink.progress(u64::MAX)
     }
 
     fn survey(&self, recording: impl Iterator<Item = Result<Item>>) -> Result<Survey> {
@@ -94,8 +115,8 @@ impl Import {
             let latest = match item {
                 Item::Session(session) => {
                     ensure!(
-                        !session.sources.contains(&SourceName::Rocprof),
-                        "it holds rocprofv3's rows already; import all files at once, into the recording itself"
+                        !session.sources.iter().any(SourceName::is_profiler),
+                        "it holds a profiler's rows already; import all files at once, into the recording itself"
                     );
                     (time.start, destination.start) = (session.start, session.start);
                     session.start
@@ -133,7 +154,7 @@ impl Import {
             (imported.start.checked_sub(recorded.end)).or(recorded.start.checked_sub(imported.end));
         (gap.is_none().then_some(())).with_context(|| {
             format!(
-                "it and rocprofv3's files are {} apart, so they are not of the same run; \
+                "it and the profiler's files are {} apart, so they are not of the same run; \
                  record both at once, as `gputrace record --rocprof` does",
                 duration(gap)
             )

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use gputrace_trace::{Item, Key, Owner, Stack, ThreadId};
 
-use super::rows::Call;
+use super::rows::{Call, Shared};
 use super::run::Run;
 
 type ByKernel<T> = BTreeMap<String, Vec<T>>;
@@ -83,18 +83,14 @@ impl Launches {
 
     /// For a run whose threads have the recording's ids by now.
     pub fn attach(&self, run: &mut Run) {
+        let callee = Shared::default().function("HIP_RUNTIME_API", "");
         for (thread, dispatches) in unlaunched(run) {
             for (position, time, stack) in self.pairs(thread, run, &dispatches) {
-                run.works[position].launch = Some(run.calls.len());
+                run.works[position].launch = Some(run.calls.len() as u32);
                 run.calls.push(Call {
-                    name: "".into(),
-                    group: "hip".into(),
-                    thread,
-                    correlation: 0,
-                    time: time..time,
-                    can_launch: true,
                     recorded: true,
                     stack: stack.clone(),
+                    ..Call::new(callee.clone(), thread, 0, time..time)
                 });
             }
         }

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 use gputrace_trace::text::shorten;
 
+use super::kinds::Foreign;
+use super::rows::LATEST_NS;
+
 /// Templates make kernel names long, but not this long.
 const MAX_ROW_BYTES: usize = 1 << 20;
 const MAX_COLUMNS: usize = 1024;
-/// 146 years, which leaves room in Perfetto's signed times.
-const LATEST_NS: u64 = 1 << 62;
-pub const AS_WRITTEN: &str = "give the file as rocprofv3 wrote it";
+const AS_WRITTEN: &str = "give the file as rocprofv3 wrote it";
 
 pub struct Table<R> {
     reader: csv::Reader<Lines<R>>,
@@ -85,7 +86,7 @@ impl<R: BufRead> Table<R> {
         let header = str::from_utf8(table.row.as_slice()).unwrap_or("\0");
         ensure!(
             !header.contains('\0'),
-            "it is not UTF-8 text; run rocprofv3 with --output-format csv, and {AS_WRITTEN}"
+            Foreign("not UTF-8 text, nor any other format that gputrace knows")
         );
         ensure!(
             table.row.len() <= MAX_COLUMNS,

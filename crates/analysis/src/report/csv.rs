@@ -29,7 +29,7 @@ const PERCENTILES: &str = "queue.mean_ns queue.p50_ns queue.p90_ns queue.p99_ns 
 const SCOPES: &str = "pid process kind category group name calls cut_calls total_ns exclusive_ns \
     per_call_ns per_frame.frames per_frame.average_ns per_frame.min_ns per_frame.max_ns \
     per_frame.spike_percent per_frame.exclusive_ns per_frame.exclusive_max_ns per_frame.calls \
-    cpu_ns runnable_ns blocked_ns gpu_ns counts";
+    cpu_ns runnable_ns blocked_ns gpu_ns counts p99_ns max_ns";
 
 #[derive(Serialize)]
 struct OfProcess<'a, T> {

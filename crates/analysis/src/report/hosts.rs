@@ -6,6 +6,7 @@ use gputrace_trace::text::printable;
 use gputrace_trace::units::{count, duration, percent};
 
 use super::table::Table;
+use crate::compute::ranks::NOTABLE;
 use crate::summary::hosts::{Basis, Fleet, Totals};
 
 pub const CSV_COLUMNS: &str =
@@ -21,6 +22,18 @@ fn plural(basis: Basis) -> &'static str {
 }
 
 fn verdict(fleet: &Fleet) -> String {
+    let rank = super::compute::verdict(&fleet.ranks);
+    let is_slow = |host: &Totals| host.slowness >= Some(NOTABLE);
+    match rank {
+        Some(rank) if fleet.totals.iter().any(is_slow) => {
+            format!("{}\n{}", printable(&of_hosts(fleet)), printable(&rank))
+        }
+        Some(rank) => printable(&rank).into(),
+        None => printable(&of_hosts(fleet)).into(),
+    }
+}
+
+fn of_hosts(fleet: &Fleet) -> String {
     match (fleet.basis, &fleet.slowest, fleet.totals.first()) {
         (
             Some(basis),
@@ -73,7 +86,7 @@ pub fn write(fleet: &Fleet, rows: usize, output: &mut dyn Write) -> io::Result<(
         duration(fleet.duration_ns),
         fleet.hosts.len()
     )?;
-    writeln!(output, "{}", printable(&verdict(fleet)))?;
+    writeln!(output, "{}", verdict(fleet))?;
     let headings = [
         "host",
         ">slowness",
@@ -94,6 +107,7 @@ pub fn write(fleet: &Fleet, rows: usize, output: &mut dyn Write) -> io::Result<(
     )
     .rows(rows, fleet.totals.iter().map(row))
     .write(output)?;
+    super::compute::ranks(&fleet.ranks, rows).write(output)?;
     let work = fleet.work.iter().map(|work| {
         [
             duration(work.excess_ns),

@@ -3,6 +3,7 @@
 
 pub mod blocked;
 pub mod compare;
+mod compute;
 pub mod csv;
 pub mod flame;
 pub mod hosts;

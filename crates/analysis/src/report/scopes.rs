@@ -15,7 +15,10 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
     let mut tables = Vec::new();
     for scopes in (snapshot.scopes).chunk_by(|a, b| (a.pid, &a.kind) == (b.pid, &b.kind)) {
         let first = &scopes[0];
+        let is_python =
+            (scopes.iter()).all(|scope| scope.group.as_deref() == Some(crate::import::PYTHON));
         let noun = match &*first.kind {
+            "function" if is_python => "Python functions",
             "function" => "Probed functions",
             "api" => "API calls",
             "gpu.scope" => "GPU scopes",
@@ -26,6 +29,17 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
         let groups = snapshot.groups.iter();
         let groups =
             Vec::from_iter(groups.filter(|g| (g.pid, &g.kind) == (first.pid, &first.kind)));
+        if is_python {
+            // Their totals would list only the functions around the main loop.
+            let mut scopes = Vec::from_iter(scopes);
+            scopes.sort_by_key(|scope| std::cmp::Reverse(scope.exclusive_ns));
+            tables.push(times(
+                &format!("{title} by exclusive time"),
+                scopes.into_iter(),
+                rows,
+            ));
+            continue;
+        }
         tables.push(times(&title, scopes.iter(), rows));
         tables.push(states(&title, scopes, rows));
         if groups.len() > 1 {
@@ -88,6 +102,8 @@ fn times<'a>(title: &str, scopes: impl Iterator<Item = &'a Scope> + Clone, rows:
         ">exclusive",
         ">calls",
         ">per call",
+        ">p99",
+        ">longest",
         ">total",
         "name",
     ];
@@ -106,6 +122,8 @@ fn times<'a>(title: &str, scopes: impl Iterator<Item = &'a Scope> + Clone, rows:
                 (None, None) => scope.calls.to_string(),
             },
             duration(scope.per_call_ns),
+            duration(scope.p99_ns),
+            duration(scope.max_ns),
             duration(scope.total_ns),
             label(scope),
         ]

@@ -20,16 +20,31 @@ const MAX_TARGET_WIDTH: usize = 50;
 /// `rows` limits each list but a device's.
 pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Result<()> {
     writeln!(output, "{}", printable(&heading(snapshot)))?;
+    if let Some(verdict) = super::compute::verdict(&snapshot.ranks) {
+        writeln!(output, "{}", printable(&verdict))?;
+    }
     let view = View { snapshot, rows };
+    (super::compute::tables(snapshot, rows).iter()).try_for_each(|table| table.write(output))?;
+    let unused = |device: &&Device| {
+        !snapshot
+            .engines
+            .iter()
+            .any(|own| own.device == device.bus_id)
+    };
+    match &Vec::from_iter(snapshot.devices.iter().filter(unused))[..] {
+        [] => {}
+        [only] => writeln!(
+            output,
+            "\n{}: no jobs recorded",
+            printable(&device_title(only))
+        )?,
+        several => {
+            let ids = Vec::from_iter(several.iter().map(|device| &*device.bus_id)).join(", ");
+            writeln!(output, "\nGPUs {}: no jobs recorded", printable(&ids))?;
+        }
+    }
     for device in &snapshot.devices {
         let [engines, counters] = view.device(device);
-        if engines.is_empty() {
-            writeln!(
-                output,
-                "\n{}: no jobs recorded",
-                printable(&device_title(device))
-            )?;
-        }
         engines.write(output)?;
         counters.write(output)?;
     }
@@ -47,7 +62,8 @@ pub(super) fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
         .devices
         .iter()
         .flat_map(|device| view.device(device));
-    devices.chain(lists(&view)).collect()
+    let compute = super::compute::tables(snapshot, rows).into_iter();
+    compute.chain(devices).chain(lists(&view)).collect()
 }
 
 fn device_title(device: &Device) -> String {
@@ -448,6 +464,7 @@ pub(super) fn remarks(snapshot: &Snapshot) -> Vec<String> {
     if snapshot.processes.is_empty() {
         notes.push("No process did anything in this time.".into());
     }
+    notes.extend(super::compute::remark(snapshot));
     let engines = || snapshot.engines.iter();
     if engines().any(|engine| engine.estimated_jobs > Some(0)) {
         notes.push(

@@ -10,7 +10,7 @@ const SIGNIFICANT_DIGITS: u8 = 2;
 /// A histogram cannot grow to hold every `u64`. This is 36 years.
 const LONGEST_NS: u64 = 1 << 60;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Distribution {
     exact: Vec<u64>,
     histogram: Option<Box<Histogram<u64>>>,
@@ -34,6 +34,8 @@ impl Distribution {
         self.max = self.max.max(other.max);
         if let Some(other) = &other.histogram {
             self.histogram().add(&**other).expect("it resizes itself");
+        } else if self.exact.len() > MAX_EXACT {
+            self.histogram();
         }
     }
 

@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use gputrace_trace::Category;
 use serde::Serialize;
 
-use super::snapshot::{Kernel, Process, Snapshot, VERSION};
-
-/// A host that is slower than the median by less than this is not singled out.
-const NOTABLE: f64 = 1.05;
+use super::snapshot::{Process, Snapshot, VERSION};
+use crate::compute::names::is_collective;
+use crate::compute::ranks::{self, Cost, NOTABLE, Rank};
 
 /// The JSON is a public interface: see `docs/fleet.md`.
 #[derive(Serialize)]
@@ -20,12 +19,15 @@ pub struct Fleet {
     pub duration_ns: u64,
     pub complete: bool,
     pub lost: BTreeMap<String, u64>,
+    /// The slow host, or else that of the rank that holds the others up.
     pub slowest: Option<String>,
     /// The kind of work that `slowness` is measured on.
     pub basis: Option<Basis>,
     pub totals: Vec<Totals>,
     /// By the time that its slowest host lost.
     pub work: Vec<Work>,
+    /// Of all hosts, compared with each other.
+    pub ranks: Vec<Rank>,
     pub hosts: Vec<Snapshot>,
 }
 
@@ -69,26 +71,11 @@ pub struct Work {
     pub excess_ns: u64,
 }
 
-/// How often a host did one piece of work, and how long that took in all.
-#[derive(Clone, Copy, Default)]
-struct Cost {
-    count: u64,
-    ns: u64,
-}
-
-impl Cost {
-    fn mean(self) -> u64 {
-        self.ns / self.count
-    }
-}
-
-fn is_collective(kernel: &Kernel) -> bool {
-    let name = kernel.name.to_ascii_lowercase();
-    name.contains("nccl") || name.contains("rccl") || name.contains("msccl")
-}
-
 fn costs(host: &Snapshot) -> impl Iterator<Item = (Basis, &str, u64, u64)> {
-    let kernels = host.kernels.iter().filter(|kernel| !is_collective(kernel));
+    let kernels = host
+        .kernels
+        .iter()
+        .filter(|kernel| !is_collective(&kernel.name));
     let kernels = kernels.filter_map(|kernel| {
         Some((
             Basis::Kernel,
@@ -132,7 +119,10 @@ impl Totals {
         for (name, &mean) in host.devices.iter().flat_map(|device| &device.counters) {
             counters.entry(name.clone()).or_default().push(mean);
         }
-        let collectives = host.kernels.iter().filter(|kernel| is_collective(kernel));
+        let collectives = host
+            .kernels
+            .iter()
+            .filter(|kernel| is_collective(&kernel.name));
         Self {
             host: host.host.clone(),
             slowness: None,
@@ -161,7 +151,7 @@ impl Fleet {
                     .or_default()
                     .entry(position)
                     .or_default();
-                (cost.count, cost.ns) = (cost.count + count, cost.ns.saturating_add(ns));
+                cost.add(count, ns);
             }
             for (class, &count) in &host.lost {
                 let all = lost.entry(class.clone()).or_default();
@@ -205,15 +195,21 @@ impl Fleet {
                 .total_cmp(&a.slowness.unwrap_or(0.0))
         });
         let slowest = totals.first().filter(|host| host.slowness >= Some(NOTABLE));
+        let ranks = ranks::compare(hosts.iter().flat_map(|host| host.ranks.clone()).collect());
+        let rank = ranks.first().filter(|rank| rank.verdict.is_some());
         Self {
             version: VERSION,
             duration_ns: hosts.iter().map(|host| host.duration_ns).max().unwrap_or(0),
             complete: hosts.len() == expected && hosts.iter().all(|host| host.complete),
             lost,
-            slowest: slowest.map(|host| host.host.clone()),
+            slowest: (slowest
+                .map(|host| &host.host)
+                .or(rank.map(|rank| &rank.host)))
+            .cloned(),
             basis,
             totals,
             work,
+            ranks,
             hosts,
         }
     }

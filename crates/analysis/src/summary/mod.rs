@@ -4,7 +4,7 @@
 //! A duration is clipped to each window that it touches. A count goes to the window of its end.
 
 mod brief;
-mod coverage;
+pub(crate) mod coverage;
 mod distribution;
 mod frames;
 pub mod hosts;
@@ -35,6 +35,7 @@ use self::scopes::Scopes;
 pub use self::snapshot::Snapshot;
 pub use self::window::lose;
 use self::window::{Pause, Window};
+use crate::compute::idle::IdleGaps;
 
 /// No machine has more devices, engines or running jobs; a file that does has the rest ignored.
 const MAX_HARDWARE: usize = 4096;
@@ -120,6 +121,8 @@ pub struct Summary {
     /// The stack that submitted a job, and the job's process and time.
     submissions: Join<CallPath, (u32, Range<u64>), { 1 << 17 }>,
     scopes: Scopes,
+    /// Only for a file with imported kernels.
+    idle: Option<IdleGaps>,
     latest: u64,
     end: Option<End>,
 }
@@ -139,6 +142,7 @@ impl Summary {
             begun: BTreeMap::new(),
             unfinished: Unfinished::default(),
             submissions: Join::default(),
+            idle: None,
             latest: 0,
             end: None,
         }
@@ -154,6 +158,9 @@ impl Summary {
 
     pub fn add(&mut self, item: &Item) {
         self.scopes.add(item, self.latest);
+        if let Some(idle) = &mut self.idle {
+            idle.add(item, &self.options.pids);
+        }
         self.unfinished.strike(item);
         if let Some(time) = self.preemptions.overdue() {
             self.settle_preemptions(time);
@@ -265,6 +272,13 @@ impl Summary {
             ..figures
         };
         self.scopes.finish(None, &self.known, &mut snapshot);
+        if let Some(idle) = self.idle {
+            idle.finish(
+                self.known.session.start..end,
+                &self.known.tasks,
+                &mut snapshot,
+            );
+        }
         (snapshot, profiles)
     }
 
@@ -323,6 +337,8 @@ impl Summary {
             }
         };
         let window = (self.interval_ns.is_none()).then(|| self.windows[0].range.clone());
+        self.idle =
+            (window.as_ref()).and_then(|window| IdleGaps::new(session, window, self.options.rows));
         self.scopes = Scopes::new(&self.options, window);
         self.latest = session.start;
         self.known.session = session.clone();
@@ -490,6 +506,6 @@ impl Summary {
     }
 }
 
-fn name_or_unknown(name: Option<Text>) -> String {
+pub(crate) fn name_or_unknown(name: Option<Text>) -> String {
     name.as_deref().unwrap_or("[unknown]").into()
 }

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use super::scopes::{PerFrame, Scope};
+use crate::compute::idle::{IdleGap, ShortGaps};
+use crate::compute::{ranks::Rank, split::Split};
 
 /// Rises only when a field is removed or changes its meaning.
 pub const VERSION: u32 = 1;
@@ -36,6 +38,10 @@ pub struct Snapshot {
     pub longest_jobs: Vec<Job>,
     /// Imported kernels and copies, by time.
     pub kernels: Vec<Kernel>,
+    /// Each process's imported kernels on each GPU, the slowest first.
+    pub ranks: Vec<Rank>,
+    /// The longest gaps between imported kernels.
+    pub idle_gaps: Vec<IdleGap>,
     pub counters: Vec<Counter>,
     pub spans: Vec<Spans>,
     /// Each by process, by kind and then by time.
@@ -71,6 +77,10 @@ pub struct Device {
     pub driver: String,
     /// The time for which any of its engines had a job.
     pub busy_ns: Option<u64>,
+    #[serde(flatten)]
+    pub split: Split,
+    /// The part of `idle_ns` in short gaps, for a GPU with imported kernels.
+    pub short_gaps: Option<ShortGaps>,
     /// The mean of each counter's readings.
     pub counters: BTreeMap<String, f64>,
 }

@@ -12,7 +12,6 @@ use gputrace_trace::{
 use rustc_hash::FxHashMap;
 
 use super::brief;
-use super::coverage::Coverage;
 use super::frames::Refreshes;
 use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
@@ -22,6 +21,8 @@ use super::profile::{CallPath, Profile, Profiles, Weight};
 use super::series::{Counters, Spans, span_pid};
 use super::snapshot::{self, Snapshot};
 use super::{Known, Options};
+use crate::compute::ranks::Ranks;
+use crate::compute::split::{Busy, Roles};
 
 /// Adds to the events lost by class.
 pub fn lose(lost: &mut BTreeMap<String, u64>, class: &str, count: u64) {
@@ -71,7 +72,9 @@ pub struct Window {
     pub refreshes: Refreshes,
     pub lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
-    devices: FxHashMap<Arc<Device>, Coverage>,
+    devices: FxHashMap<Arc<Device>, Busy>,
+    roles: Roles,
+    ranks: Ranks,
     longest: Longest,
     kernels: Kernels,
     /// By [`Weight`].
@@ -94,6 +97,8 @@ impl Window {
             lost: BTreeMap::new(),
             engines: FxHashMap::default(),
             devices: FxHashMap::default(),
+            roles: Roles::default(),
+            ranks: Ranks::default(),
             longest: Longest::default(),
             kernels: Kernels::default(),
             profiles: Weight::ALL.map(profile),
@@ -189,10 +194,14 @@ impl Window {
             .entry(job.engine.clone())
             .or_default()
             .add(job, ran.clone(), ends_here);
+        let role = self.roles.of(job);
         self.devices
             .entry(job.engine.device.clone())
             .or_default()
-            .add(ran.clone());
+            .add(role, ran.clone());
+        if ends_here {
+            self.ranks.add(job, role);
+        }
         self.longest.add(job, rows);
         self.kernels.add(job, ran.end - ran.start, ends_here);
         let Some(thread) = job.thread() else {
@@ -252,12 +261,19 @@ impl Window {
         let session = &known.session;
         let start = self.range.start.max(session.start);
         let counters = self.counters.finish(session.start);
+        let duration_ns = self.range.end.min(end).saturating_sub(start);
+        let unused = Busy::default();
+        let busy =
+            |device| (known.recorded().jobs).then(|| self.devices.get(device).unwrap_or(&unused));
         let devices = known.devices.iter().map(|device| snapshot::Device {
             bus_id: device.bus_id.clone(),
             name: device.name.clone(),
             driver: device.driver.clone(),
-            busy_ns: (known.recorded().jobs)
-                .then(|| self.devices.get(device).map_or(0, Coverage::total)),
+            busy_ns: busy(device).map(Busy::total),
+            split: busy(device)
+                .map(|busy| busy.split(duration_ns))
+                .unwrap_or_default(),
+            short_gaps: None,
             counters: (counters.iter())
                 .filter(|counter| counter.device.as_ref() == Some(&device.bus_id))
                 .map(|counter| (counter.name.clone(), counter.mean))
@@ -271,7 +287,6 @@ impl Window {
                 .unwrap_or_default()
                 .finish(engine)
         });
-        let duration_ns = self.range.end.min(end).saturating_sub(start);
         let mut snapshot = Snapshot {
             host: session.host.clone(),
             kernel: session.kernel.clone(),
@@ -288,6 +303,7 @@ impl Window {
                 .finish(known.recorded(), &self.refreshes, duration_ns),
             longest_jobs: self.longest.finish(session.start),
             kernels: self.kernels.finish(),
+            ranks: self.ranks.finish(&session.host, &known.tasks),
             counters,
             spans: self.spans.finish(),
             instructions: self.instructions.finish(rows),

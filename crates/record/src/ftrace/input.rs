@@ -93,6 +93,16 @@ impl Input {
         Ok(BufReader::with_capacity(1 << 16, unpack(&self.file)?))
     }
 
+    /// The start of its content, unpacked.
+    pub fn head(&self) -> &[u8] {
+        &self.head
+    }
+
+    /// How many of the file's own bytes [`Self::content`] has taken so far, and how many there are.
+    pub fn position(&self) -> io::Result<(u64, u64)> {
+        Ok(((&self.file).stream_position()?, self.file.metadata()?.len()))
+    }
+
     fn read_through_trace_cmd(&self, pass: Pass, reader: Reader) -> Result<()> {
         let mut complaints = tempfile::tempfile()?;
         let mut command = Command::new("trace-cmd");

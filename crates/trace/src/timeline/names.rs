@@ -172,12 +172,18 @@ stored! {
         CpuCounters = "cpu-counters",
         Ibs = "ibs",
         Rocprof = "rocprofv3",
+        Pytorch = "pytorch",
     }
 }
 
 impl SourceName {
     pub fn gives_jobs(&self) -> bool {
         matches!(self, Self::Other(_))
+    }
+
+    /// Whether it is a profiler whose kernels were imported.
+    pub fn is_profiler(&self) -> bool {
+        matches!(self, Self::Rocprof | Self::Pytorch)
     }
 }
 
@@ -188,6 +194,8 @@ stored! {
         Glx = "glx",
         Vulkan = "vulkan",
         Kms = "kms",
+        /// It is a scope or a call that stands for a step of the work.
+        Step = "step",
         /// The program marked it.
         Sdk = "sdk",
         /// `--frame-every` made it.

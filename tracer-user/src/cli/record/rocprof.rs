@@ -91,7 +91,7 @@ impl Rocprof {
     fn try_import(&self, definitions: &[PathBuf]) -> Result<()> {
         // The folder is the user's, who must not get root to read a file through it.
         let own = invoking_user().map(|(uid, _)| setfsuid(uid));
-        let rows = Import::open(std::slice::from_ref(&self.folder));
+        let rows = Import::tables_in(&self.folder);
         own.map(setfsuid);
         let mut rows = rows?;
         if rows.is_empty() {

@@ -98,11 +98,21 @@ impl Activity {
 
     pub fn job(&mut self, job: &Job) {
         if let Some((thread, time)) = job.submitted.filter(|_| !job.internal) {
+            // No helper thread launches a kernel, and there are too many of them to keep.
+            if job.imported.is_some() {
+                return self.submit(thread.tid, time, job.run_ns());
+            }
             self.jobs.insert(job.id, (thread.tid, time, job.run_ns()));
             if self.jobs.len() > MAX_JOBS {
                 self.jobs.pop_first();
             }
         }
+    }
+
+    /// A job counts in the calls that begin at its time and not in those that end then, so it goes
+    /// into the sums just after that time.
+    fn submit(&mut self, tid: u32, time: u64, run_ns: u64) {
+        self.note(tid, time.saturating_add(1), Change::Submitted(run_ns));
     }
 
     pub fn follow(&mut self, tid: u32) {
@@ -177,7 +187,7 @@ impl Activity {
                 let before = &own[..own.partition_point(|wakeup| wakeup.0 <= time)];
                 (at, author) = before.last().copied().unwrap_or((time, tid));
             }
-            self.note(author, at, Change::Submitted(ns));
+            self.submit(author, at, ns);
         }
     }
 

@@ -7,6 +7,8 @@ use gputrace_trace::{Category, Text};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::summary::distribution::Distribution;
+
 /// Further counts of one scope are left out.
 const MAX_COUNTS: usize = 16;
 
@@ -31,6 +33,9 @@ pub struct Scope {
     pub exclusive_ns: Option<u64>,
     /// Over the calls that have a length.
     pub per_call_ns: Option<u64>,
+    /// The 99th percentile of single calls, and the longest.
+    pub p99_ns: Option<u64>,
+    pub max_ns: Option<u64>,
     /// `None` for a process without frames, and without `total_ns`.
     pub per_frame: Option<PerFrame>,
     /// The parts of `total_ns`, as far as the thread's switches were recorded.
@@ -101,10 +106,23 @@ pub struct Sums {
     /// Cut calls of which only the start is known.
     pub untimed_calls: u64,
     pub counts: Vec<(Text, i64)>,
+    /// A single call's length, which takes no allocation, and those of the calls that were added.
+    pub length: Option<u64>,
+    pub lengths: Option<Box<Distribution>>,
 }
 
 impl Sums {
     pub fn add(&mut self, other: &Self) {
+        self.add_totals(other);
+        if let Some(ns) = other.length {
+            self.lengths.get_or_insert_default().add(ns);
+        }
+        if let Some(lengths) = &other.lengths {
+            self.lengths.get_or_insert_default().merge(lengths);
+        }
+    }
+
+    fn add_totals(&mut self, other: &Self) {
         self.times = self.times.plus(other.times);
         self.exclusive_ns = self.exclusive_ns.saturating_add(other.exclusive_ns);
         self.calls += other.calls;
@@ -145,7 +163,7 @@ impl Tally {
         for (key, sums) in frame {
             let (row, ns) = (self.rows.entry(key.clone()).or_default(), sums.times.0[0]);
             row.all.add(sums);
-            row.in_frames.add(sums);
+            row.in_frames.add_totals(sums);
             row.min_ns = if row.frames == 0 {
                 ns
             } else {
@@ -164,7 +182,8 @@ impl Tally {
     /// The rows lack their process, category and colour.
     pub fn finish(self, jobs_recorded: bool) -> impl Iterator<Item = (Arc<Label>, Scope)> {
         let frames = self.frames;
-        self.rows.into_iter().map(move |(key, row)| {
+        self.rows.into_iter().map(move |(key, mut row)| {
+            let lengths = row.all.lengths.take().and_then(|own| own.percentiles());
             let [total_ns, cpu_ns, runnable_ns, blocked_ns, gpu_ns] = row.all.times.0;
             let state = |ns| (cpu_ns | runnable_ns | blocked_ns != 0).then_some(ns);
             let is_on_thread = !matches!(key.kind, None | Some(Category::GpuScope));
@@ -180,6 +199,8 @@ impl Tally {
                 total_ns: is_timed.then_some(total_ns),
                 exclusive_ns: is_timed.then_some(row.all.exclusive_ns),
                 per_call_ns: total_ns.checked_div(timed_calls),
+                p99_ns: lengths.map(|lengths| lengths.p99_ns),
+                max_ns: lengths.map(|lengths| lengths.max_ns),
                 per_frame: (frames > 0 && is_timed).then(|| row.per_frame(frames)),
                 cpu_ns: state(cpu_ns),
                 runnable_ns: state(runnable_ns),

@@ -256,6 +256,7 @@ impl Scopes {
         let Waiting { span, name, .. } = call;
         let wall = Times::wall(span.end - span.start);
         let (mut own, mut of_group, mut exclusive) = (wall, wall, wall);
+        let mut length = wall.0[0];
         if name.key.kind.is_some() {
             let times =
                 (call.place.as_ref()).map_or(wall, |&tid| self.activity.measure(tid, &span));
@@ -267,6 +268,7 @@ impl Scopes {
                 true => stack.excluded.add(span.clone(), times),
                 false => times.minus(stack.excluded.since(span.start)),
             };
+            length = times.0[0];
             exclusive = stack.all.add(span.clone(), wall);
             own = (stack.names.entry(name.key.clone()).or_default()).add(span.clone(), times);
             if let Some(group) = &name.group {
@@ -299,6 +301,9 @@ impl Scopes {
                         cut_calls: call.cut.into(),
                         untimed_calls: (call.cut && span.is_empty() && !call.goes_on).into(),
                         counts: call.counts.into(),
+                        length: (!(call.goes_on || (call.cut && span.is_empty())))
+                            .then_some(length),
+                        lengths: None,
                     },
                     group: name.group.clone().map(|group| (group, of_group)),
                 },

@@ -3,10 +3,12 @@
 //! Recordings differ in length and a slower program gets less done, so a program that uses the GPU
 //! is judged by its costs per job. Any other can be judged only by its total.
 
+mod kernels;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use gputrace_trace::text::printable;
+use gputrace_trace::text::{printable, shorten};
 use gputrace_trace::units;
 use serde::Serialize;
 
@@ -32,12 +34,15 @@ pub struct Comparison {
     pub changes: Vec<Change>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Engine,
     Process,
     Function,
+    Kernel,
+    Collective,
+    Copy,
 }
 
 #[derive(Serialize)]
@@ -93,7 +98,7 @@ impl Change {
         let [figure, old, new, change] = self.cells();
         format!(
             "{}: {figure} rose from {old} to {new} ({change})",
-            self.subject
+            shorten(&self.subject, 200)
         )
     }
 }
@@ -143,7 +148,7 @@ fn sampled_ns(samples: u64, sample_hz: Option<u64>) -> Option<u64> {
 }
 
 impl Comparison {
-    /// `rows` limits the functions.
+    /// `rows` limits the functions and the kernels.
     pub fn new(sides: [&Snapshot; 2], fail_above_percent: Option<f64>, rows: usize) -> Self {
         let mut comparison = Self {
             version: VERSION,
@@ -172,6 +177,7 @@ impl Comparison {
                 comparison.add_process(name, groups, sides);
             }
         }
+        (comparison.changes).extend(kernels::changes(sides, fail_above_percent, rows));
         comparison.add_functions(sides, rows);
         comparison
     }
@@ -290,6 +296,14 @@ impl Comparison {
         ));
     }
 
+    fn verdict(&self, change: &Change) -> &'static str {
+        match self.fail_above_percent {
+            Some(_) if change.failed => "FAILED",
+            Some(_) if change.gated => "passed",
+            _ => "",
+        }
+    }
+
     pub fn write_text(&self, sides: [&Snapshot; 2], output: &mut dyn Write) -> io::Result<()> {
         for (side, snapshot) in ["Old", "New"].into_iter().zip(sides) {
             writeln!(
@@ -311,18 +325,13 @@ impl Comparison {
             let rows = of(kind).map(|change| {
                 let repeated = previous.replace(&change.subject) == Some(&change.subject);
                 let [figure, old, new, percent] = change.cells();
-                let verdict = match self.fail_above_percent {
-                    Some(_) if change.failed => "FAILED",
-                    Some(_) if change.gated => "passed",
-                    _ => "",
-                };
                 [
                     if repeated { "" } else { &change.subject }.into(),
                     figure,
                     old,
                     new,
                     percent,
-                    verdict.into(),
+                    self.verdict(change).into(),
                 ]
             });
             Table::new(
@@ -331,6 +340,26 @@ impl Comparison {
             )
             .rows(usize::MAX, rows)
             .write(output)?;
+        }
+        for (title, kind) in [
+            ("Kernels", Kind::Kernel),
+            ("Collectives", Kind::Collective),
+            ("Copies", Kind::Copy),
+        ] {
+            let rows = of(kind).map(|change| {
+                let [_, old, new, percent] = change.cells();
+                [
+                    old,
+                    new,
+                    percent,
+                    self.verdict(change).into(),
+                    change.subject.clone(),
+                ]
+            });
+            let title = format!("{title} whose time changed most, by the mean of a run");
+            Table::new(title, &[">old", ">new", ">change", "gate", "kernel"])
+                .rows(usize::MAX, rows)
+                .write(output)?;
         }
         let rows = of(Kind::Function).map(|change| {
             let [_, old, new, percent] = change.cells();

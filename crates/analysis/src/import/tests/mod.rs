@@ -1,3 +1,6 @@
+mod formats;
+mod pytorch;
+
 use std::fmt::Write;
 
 use gputrace_testing::seeded;
