@@ -72,7 +72,9 @@ pub struct Config {
     pub handoffs: u32,
     pub task: TaskLayout,
     pub interrupt: InterruptLayout,
+    pub quota: QuotaLayout,
     pub display: DisplayLayout,
+    pub socket: SocketLayout,
     pub cpu_counters: CpuCounters,
     pub fence: FenceLayout,
     pub scheduler: SchedulerLayout,
@@ -135,14 +137,28 @@ layout! {
         cfs_rq_rq,
         /// The signed distance between two per-CPU variables.
         rq_to_preempt_count,
+        /// From the preempt count to the first clock's running timer, and from there to the next
+        /// clock's. The second is zero if timers cannot be told from other interrupts.
+        preempt_count_to_timer,
+        timer_stride,
     }
+}
+
+layout! {
+    /// The way from a task to whether its cgroup is throttled, or zeros.
+    QuotaLayout { task_cfs_rq, throttle_count }
+}
+
+layout! {
+    /// What is written to a Unix socket, and what is read from one.
+    SocketLayout { sk_family, socket_sk, message_vector, message_segments, skb_sk, skb_data, skb_length, skb_paged_length }
 }
 
 layout! {
     /// A flip's event, and the name of its device.
     DisplayLayout {
         file_pending, file_minor, minor_drm, pending_link, pending_event, pending_pipe, drm_device,
-        device_name,
+        device_name, plane_framebuffer,
     }
 }
 

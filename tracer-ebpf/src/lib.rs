@@ -8,3 +8,4 @@ pub mod program;
 pub mod python;
 pub mod record;
 pub mod tally;
+pub mod wire;

@@ -26,12 +26,23 @@ pub mod kind {
     /// Taken as a thread wakes another of its process that submits jobs.
     pub const HANDOFF: u8 = 22;
 
-    /// [`FrameRecord`](super::FrameRecord)s.
-    pub const PRESENT: u8 = 70;
+    /// [`PresentRecord`](super::PresentRecord)s.
+    pub const PRESENT: u8 = 60;
+    pub const PRESENT_RETURNED: u8 = 61;
+    pub const VULKAN_DEVICE: u8 = 62;
+
+    /// [`CommitRecord`](super::CommitRecord)s.
+    pub const COMMIT_SENT: u8 = 65;
+    pub const COMMIT_READ: u8 = 66;
+
+    /// [`DisplayRecord`](super::DisplayRecord)s.
+    /// A display server asks whether a client's buffer has been drawn.
+    pub const BUFFER_POLLED: u8 = 69;
+    /// A plane is given another framebuffer than the one that it shows.
+    pub const NEW_FRAMEBUFFER: u8 = 70;
     pub const FLIP_REQUESTED: u8 = 71;
     pub const FLIP_DONE: u8 = 72;
     pub const VBLANK: u8 = 73;
-    pub const VULKAN_DEVICE: u8 = 74;
 
     /// [`CallRecord`](crate::call::CallRecord)s.
     pub const CALL_ENTERED: u8 = 80;
@@ -89,6 +100,10 @@ pub mod flag {
     pub const AFTER_LOSS: u8 = 1;
     /// A wake-up came from an interrupt, so the current task had no part in it.
     pub const INTERRUPT: u8 = 2;
+    /// That interrupt was a high-resolution timer's.
+    pub const TIMER: u8 = 8;
+    /// The thread that leaves the CPU, or is woken, is in a cgroup that has used up its CPU quota.
+    pub const THROTTLED: u8 = 16;
     pub const TARGET: u8 = 4;
     /// The last thread of its process.
     pub const LAST_THREAD: u8 = 8;
@@ -218,20 +233,46 @@ pub struct StackRecord {
     pub unreadable_pages: u64,
 }
 
-/// The low bits of a present's key. The others tell one probed function from another.
+/// The low bits of a present's site. The others tell one probed function from another.
 pub mod api {
     pub const EGL: u64 = 0;
     pub const GLX: u64 = 1;
     pub const VULKAN: u64 = 2;
-    pub const KMS: u64 = 3;
     pub const BITS: u32 = 2;
+}
+
+/// The entry of a present function, or one of its returns.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PresentRecord {
+    pub header: Header,
+    /// The function and its [`api`].
+    pub site: u64,
+    /// The EGL surface, the GLX drawable or the first swapchain; or a Vulkan device.
+    pub handle: u64,
+    /// A call and its return have the same stack pointer.
+    pub sp: u64,
+    pub pid: u32,
+    pub padding: u32,
+}
+
+/// A commit that a client has sent, or that its display server has read.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CommitRecord {
+    pub header: Header,
+    /// The address of the client's end of the connection.
+    pub socket: u64,
+    pub commit: crate::wire::Commit,
+    pub pid: u32,
+    pub padding: u32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct FrameRecord {
+pub struct DisplayRecord {
     pub header: Header,
-    /// A present's function and [`api`], a flip's event, a vblank's time, or a Vulkan device.
+    /// A flip's event, or a vblank's time.
     pub key: u64,
     pub sequence: u64,
     pub pid: u32,
@@ -375,5 +416,6 @@ pub struct CensusRecord {
     pub blocked_since: u64,
     pub short_blocks: BlockSum,
     pub pid: u32,
-    pub padding: u32,
+    /// The thread that the futex which it waits on names as its owner, or 0.
+    pub holder: u32,
 }

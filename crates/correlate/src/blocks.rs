@@ -45,7 +45,15 @@ impl Blocks {
 
     pub fn census(&mut self, record: &CensusRecord, stack: Option<Stack>) {
         let earlier = (self.found.take()).filter(|f| f.0.blocked_since == record.blocked_since);
-        self.found = Some(Box::new((*record, stack.or_else(|| earlier?.1))));
+        // Only a census with stacks can read the holder.
+        let holder = record.holder.max(
+            earlier
+                .as_ref()
+                .filter(|_| stack.is_none())
+                .map_or(0, |earlier| earlier.0.holder),
+        );
+        let record = CensusRecord { holder, ..*record };
+        self.found = Some(Box::new((record, stack.or_else(|| earlier?.1))));
     }
 
     pub fn is_open(&self) -> bool {
@@ -123,6 +131,9 @@ impl Blocks {
                 start,
                 end,
                 waker: None,
+                holder: (self.found.as_ref())
+                    .map(|found| found.0.holder)
+                    .filter(|&tid| tid != 0),
                 cut,
                 stack,
             }))

@@ -9,6 +9,7 @@ mod frames;
 mod incidents;
 mod jobs;
 mod markers;
+mod quotas;
 mod sched;
 pub mod scopes;
 mod tasks;
@@ -19,8 +20,9 @@ use std::sync::Arc;
 use gputrace_counters::{SampleType, Selection, ibs};
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, IncidentRecord, IoctlRecord,
-    JobRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
+    BlockRecord, CensusRecord, CommitRecord, CountsRecord, DisplayRecord, FenceRecord,
+    IncidentRecord, IoctlRecord, JobRecord, MarkerRecord, PresentRecord, SchedRecord,
+    ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_trace::{Device, Item, Loss, LossClass, Sample, Stack, Text, ThreadId};
 
@@ -30,7 +32,7 @@ use self::counters::{Grid, Instructions, Life, Load, ThreadCounts};
 pub use self::driver::{IoctlDecoder, QuirkTable, Quirks};
 pub use self::jobs::Recent;
 use self::{frames::Frames, incidents::Incidents, markers::Markers};
-use self::{jobs::Jobs, sched::Sched, tasks::Tasks, threads::Threads};
+use self::{jobs::Jobs, quotas::Quotas, sched::Sched, tasks::Tasks, threads::Threads};
 
 /// A GPU that appeared during the recording.
 pub struct Arrival {
@@ -85,6 +87,7 @@ pub struct Setup {
 pub struct Correlators {
     start: u64,
     sched: Option<Sched>,
+    quotas: Quotas,
     frames: Frames,
     tasks: Tasks,
     threads: Threads,
@@ -122,6 +125,7 @@ impl Correlators {
                 .map(|s| ThreadCounts::new(s, grid)),
             instructions: Instructions::default(),
             sched: setup.sched.then(|| Sched::new(setup.start)),
+            quotas: Quotas::default(),
             frames: Frames::new(setup.devices.clone(), setup.frame_every),
             tasks: Tasks::new(setup.arguments),
             incidents: Incidents::default(),
@@ -139,6 +143,7 @@ impl Correlators {
     pub fn sched(&mut self, record: &SchedRecord) {
         if let Some(sched) = &mut self.sched {
             sched.record(record, &mut self.items);
+            self.quotas.record(record, &self.tasks, &mut self.items);
         }
     }
 
@@ -201,8 +206,16 @@ impl Correlators {
         }));
     }
 
-    pub fn frame(&mut self, record: &FrameRecord) {
-        self.frames.record(record, &mut self.items);
+    pub fn present(&mut self, record: &PresentRecord) {
+        self.frames.call(record, &mut self.items);
+    }
+
+    pub fn commit(&mut self, record: &CommitRecord) {
+        self.frames.commit(record, &mut self.items);
+    }
+
+    pub fn display(&mut self, record: &DisplayRecord) {
+        self.frames.display(record, &mut self.items);
     }
 
     /// Ends a frame of the thread's process. One that began before `lost_until` is cut.
@@ -224,6 +237,7 @@ impl Correlators {
                 let job = self.jobs.queued(record, &mut self.items);
                 self.threads
                     .submit(job, self.tasks.process_name(record.pid), &mut self.items);
+                self.frames.submitted(job);
             }
             kind::JOB_HANDED => self.jobs.handed(record, &mut self.items),
             _ => self.jobs.finished(record, &mut self.items),
@@ -346,7 +360,10 @@ impl Correlators {
                 self.jobs.lost(loss.end, &mut self.items);
                 self.threads.lost(loss.end);
             }
-            LossClass::Sched => self.sched.iter_mut().for_each(|sched| sched.lost(loss.end)),
+            LossClass::Sched => {
+                self.quotas = Quotas::default();
+                self.sched.iter_mut().for_each(|sched| sched.lost(loss.end));
+            }
             _ => {}
         }
         self.items.push(Item::Loss(loss));
@@ -354,9 +371,10 @@ impl Correlators {
 
     /// No event before `time` is still to come.
     pub fn advance(&mut self, time: u64) {
-        self.frames.advance(time, &mut self.items);
         let first = self.items.len();
         self.jobs.advance(time, &mut self.items);
+        self.frames.ran(&self.items[first..]);
+        self.frames.advance(time, &mut self.items);
         self.sum_loads(time.saturating_sub(jobs::HOLD_NS), first);
         self.incidents.advance(time, &mut self.items);
         if let Some(threads) = &mut self.thread_counts {
@@ -364,9 +382,9 @@ impl Correlators {
         }
     }
 
-    /// Up to when all items are out, after an advance to `time`. Nothing is held longer than jobs are.
+    /// Up to when all items are out, after an advance to `time`. Only jobs and frames are held for long.
     pub fn complete_until(&self, time: u64) -> u64 {
-        self.jobs.complete_until(time)
+        (self.jobs.complete_until(time)).min(self.frames.complete_until())
     }
 
     /// The jobs that have just come out are among the items from `first` on.
@@ -390,11 +408,12 @@ impl Correlators {
         self.markers.finish(time, &mut self.items);
         self.scopes.finish(time, &self.tasks, &mut self.items);
         self.calls.finish(time, &mut self.items);
-        self.frames.advance(time, &mut self.items);
         self.threads
-            .unfinished(time, &mut self.jobs, &mut self.items);
+            .unfinished(time, &self.tasks, &mut self.jobs, &mut self.items);
         let first = self.items.len();
         self.jobs.finish(time, &mut self.items);
+        self.frames.ran(&self.items[first..]);
+        self.frames.finish(time, &mut self.items);
         self.sum_loads(time, first);
         self.items
             .extend(self.loads.iter_mut().flat_map(|load| load.finish(time)));
@@ -409,7 +428,8 @@ impl Correlators {
         self.markers.clone().finish(time, &mut items);
         self.scopes.clone().finish(time, &self.tasks, &mut items);
         self.calls.clone().finish(time, &mut items);
-        self.threads.unfinished(time, &mut self.jobs, &mut items);
+        self.threads
+            .unfinished(time, &self.tasks, &mut self.jobs, &mut items);
         items
     }
 

@@ -95,7 +95,9 @@ impl Sched {
             );
         }
         let interrupt = header.flags & flag::INTERRUPT != 0;
-        let waker = if interrupt {
+        let waker = if header.flags & flag::TIMER != 0 {
+            Waker::Timer
+        } else if interrupt {
             Waker::Interrupt
         } else {
             Waker::Thread(header.tid)

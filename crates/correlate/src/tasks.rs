@@ -12,7 +12,8 @@ const MAX_THREADS: usize = 1 << 18;
 pub struct Tasks {
     keeps_arguments: bool,
     processes: FxHashMap<u32, Process>,
-    threads: FxHashMap<ThreadId, Text>,
+    /// Each thread's process and name.
+    threads: FxHashMap<u32, (u32, Text)>,
 }
 
 impl Tasks {
@@ -28,7 +29,13 @@ impl Tasks {
     }
 
     pub fn has_thread(&self, thread: ThreadId) -> bool {
-        self.threads.contains_key(&thread)
+        self.thread(thread.tid) == Some(thread)
+    }
+
+    pub fn thread(&self, tid: u32) -> Option<ThreadId> {
+        self.threads
+            .get(&tid)
+            .map(|&(pid, _)| ThreadId { pid, tid })
     }
 
     pub fn record(&mut self, record: &TaskRecord, arguments: &[u8], items: &mut Vec<Item>) {
@@ -45,7 +52,7 @@ impl Tasks {
                 self.record(&seen, &[], items);
             }
             let last_thread = header.flags & flag::LAST_THREAD != 0;
-            self.threads.remove(&id);
+            self.threads.remove(&id.tid);
             if last_thread {
                 self.processes.remove(&id.pid);
             }
@@ -64,9 +71,10 @@ impl Tasks {
             self.processes.insert(id.pid, process);
         }
         let name = kernel_text(&record.thread_name);
-        if self.threads.get(&id).is_none_or(|known| **known != *name) {
+        if (self.threads.get(&id.tid)).is_none_or(|(pid, known)| *pid != id.pid || **known != *name)
+        {
             let name = Text::from(name);
-            self.threads.insert(id, name.clone());
+            self.threads.insert(id.tid, (id.pid, name.clone()));
             items.push(Item::Thread(Thread {
                 time: header.time,
                 id,

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::blocks::Blocks;
 use super::jobs::{Jobs, fence_of};
+use super::tasks::Tasks;
 
 /// A bystander's exit may go unseen. Past this many threads, those that are not blocked are dropped.
 const MAX_THREADS: usize = 1 << 16;
@@ -182,6 +183,7 @@ impl Threads {
                     start,
                     end,
                     waker,
+                    holder: None,
                     cut,
                     stack,
                 }))
@@ -201,9 +203,15 @@ impl Threads {
     }
 
     /// Adds the blocks and waits that have not ended by `time`, as cut there.
-    pub fn unfinished(&self, time: u64, jobs: &mut Jobs, items: &mut Vec<Item>) {
+    pub fn unfinished(&self, time: u64, tasks: &Tasks, jobs: &mut Jobs, items: &mut Vec<Item>) {
         for Pending { blocks, .. } in self.threads.values() {
             blocks.unfinished(time, self.start, self.ends_lost_until, jobs, items);
+            // The number comes from the process's memory, and must not leave it unless it is an id.
+            if let Some(Item::Block(block)) = items.last_mut() {
+                let pid = block.thread.pid;
+                block.holder =
+                    (block.holder).filter(|&tid| tasks.has_thread(ThreadId { pid, tid }));
+            }
         }
     }
 

@@ -9,9 +9,9 @@ use gputrace_correlate::{Arrival, Function};
 use gputrace_counters::ibs;
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CensusRecord, CountsRecord, FenceRecord, FrameRecord, Header, IncidentRecord,
-    IoctlRecord, JobRecord, MarkerRecord, SchedRecord, ShortBlocksRecord, StackRecord, TaskRecord,
-    kind,
+    BlockRecord, CensusRecord, CommitRecord, CountsRecord, DisplayRecord, FenceRecord, Header,
+    IncidentRecord, IoctlRecord, JobRecord, MarkerRecord, PresentRecord, SchedRecord,
+    ShortBlocksRecord, StackRecord, TaskRecord, kind,
 };
 use gputrace_stacks::Mapping;
 use gputrace_trace::Loss;
@@ -22,7 +22,9 @@ pub enum Event {
     Task(Box<(TaskRecord, Vec<u8>)>),
     /// With the bytes that follow the record.
     Stack(Box<(StackRecord, Vec<u8>)>),
-    Frame(Box<FrameRecord>),
+    Present(Box<PresentRecord>),
+    Commit(Box<CommitRecord>),
+    Display(Box<DisplayRecord>),
     Job(Box<JobRecord>),
     Fence(Box<FenceRecord>),
     Block(Box<BlockRecord>),
@@ -86,7 +88,9 @@ impl Event {
                 let (record, data) = split(bytes)?;
                 Self::Stack(Box::new((record, data.to_vec())))
             }
-            kind::PRESENT..=kind::VBLANK => Self::Frame(boxed(bytes)?),
+            kind::PRESENT..=kind::PRESENT_RETURNED => Self::Present(boxed(bytes)?),
+            kind::COMMIT_SENT..=kind::COMMIT_READ => Self::Commit(boxed(bytes)?),
+            kind::BUFFER_POLLED..=kind::VBLANK => Self::Display(boxed(bytes)?),
             kind::JOB_QUEUED..=kind::JOB_FINISHED => Self::Job(boxed(bytes)?),
             kind::SUBMIT_CALL..=kind::WAIT_BEGUN => Self::Fence(boxed(bytes)?),
             kind::BLOCK => Self::Block(boxed(bytes)?),
@@ -125,7 +129,9 @@ impl Event {
             Self::Stack(stack) => {
                 stack.0.header.time - 2 * u64::from(stack.0.header.kind == kind::STACK)
             }
-            Self::Frame(record) => record.header.time,
+            Self::Present(record) => record.header.time,
+            Self::Commit(record) => record.header.time,
+            Self::Display(record) => record.header.time,
             Self::Job(record) => record.header.time,
             Self::Fence(record) => record.header.time,
             Self::Block(record) => record.header.time,

@@ -1,54 +1,69 @@
-//! Presents in a target's graphics libraries, and the display's flips and vblanks.
+//! Presents in a target's graphics libraries.
 
 use aya_ebpf::{
     EbpfContext,
     bindings::BPF_RB_FORCE_WAKEUP,
-    helpers::generated::{bpf_get_attach_cookie, bpf_ktime_get_ns},
-    macros::{kprobe, map, raw_tracepoint, uprobe},
+    helpers::generated::bpf_get_attach_cookie,
+    macros::{map, uprobe},
     maps::RingBuf,
-    programs::{ProbeContext, RawTracePointContext},
+    programs::ProbeContext,
 };
 use bytemuck::{Zeroable, bytes_of};
 use gputrace_ebpf::{
     program::Program,
-    record::{FrameRecord, flag, kind},
+    record::{PresentRecord, api, flag, kind},
     tally::Class,
 };
 
 use crate::{
-    kernel::{read, read_text},
+    memory::UserMemory,
     output::Output,
-    task::{Task, is_target},
+    task::{Task, UserRegisters, is_target},
 };
-
-/// From `struct drm_event_vblank` in include/uapi/drm/drm.h.
-const FLIP_COMPLETE: u32 = 2;
-/// Seconds and microseconds, and then the sequence number.
-const EVENT_TIME: u64 = 16;
-const EVENT_CRTC_ID: u64 = 28;
 
 /// Wakes its reader at once, who has to probe a device's present function before it is called.
 #[map]
 static VULKAN_RING: RingBuf = RingBuf::with_byte_size(16384, 0);
 
 #[inline(always)]
-fn by_current_thread(output: &Output, kind: u8, key: u64) -> FrameRecord {
+fn describe(ctx: &ProbeContext, output: &Output, kind: u8) -> PresentRecord {
     let task = Task::current();
     let pid = task.pid();
-    FrameRecord {
+    PresentRecord {
         header: output.header(kind, u8::from(is_target(pid)) * flag::TARGET, task.tid()),
-        key,
+        // SAFETY: the context is the thread's registers.
+        sp: unsafe { (*ctx.regs).rsp },
         pid,
-        ..FrameRecord::zeroed()
+        ..PresentRecord::zeroed()
     }
 }
 
 #[uprobe]
 fn on_present(ctx: ProbeContext) -> u32 {
-    if let Some(mut output) = Output::open(Program::Present) {
-        // SAFETY: the context is the program's own.
-        let site = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
-        let record = by_current_thread(&output, kind::PRESENT, site);
+    let Some(mut output) = Output::open(Program::Present) else {
+        return 0;
+    };
+    let mut record = describe(&ctx, &output, kind::PRESENT);
+    // SAFETY: the context is the program's own.
+    record.site = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
+    let word = |address| UserMemory::Current.word(address);
+    // Each function takes its surface second. The offsets are those of `VkPresentInfoKHR.pSwapchains`.
+    let (second, pointer_mask, swapchains) = match UserRegisters::current().is_32_bit() {
+        true => (word(record.sp + 8), u32::MAX.into(), 20),
+        false => (ctx.arg(1).unwrap_or(0), u64::MAX, 40),
+    };
+    record.handle = second & pointer_mask;
+    if record.site % (1 << api::BITS) == api::VULKAN {
+        record.handle = word(word(record.handle + swapchains) & pointer_mask);
+    }
+    output.send(Class::Jobs, &record);
+    0
+}
+
+#[uprobe]
+fn on_present_return(ctx: ProbeContext) -> u32 {
+    if let Some(mut output) = Output::open(Program::PresentReturn) {
+        let record = describe(&ctx, &output, kind::PRESENT_RETURNED);
         output.send(Class::Jobs, &record);
     }
     0
@@ -57,86 +72,9 @@ fn on_present(ctx: ProbeContext) -> u32 {
 #[uprobe]
 fn on_vulkan_queue(ctx: ProbeContext) -> u32 {
     if let Some(output) = Output::open(Program::VulkanQueue) {
-        let record = by_current_thread(&output, kind::VULKAN_DEVICE, ctx.arg(0).unwrap_or(0));
+        let mut record = describe(&ctx, &output, kind::VULKAN_DEVICE);
+        record.handle = ctx.arg(0).unwrap_or(0);
         let _ = VULKAN_RING.output::<[u8]>(bytes_of(&record), BPF_RB_FORCE_WAKEUP.into());
-    }
-    0
-}
-
-/// Both the legacy and the atomic ioctl reserve an event for each CRTC that is to flip.
-#[kprobe]
-fn on_flip_request(ctx: ProbeContext) -> u32 {
-    let event: u64 = ctx.arg(3).unwrap_or(0);
-    if read::<u32>(event) == FLIP_COMPLETE
-        && let Some(mut output) = Output::open(Program::FlipRequest)
-    {
-        let mut record = by_current_thread(&output, kind::FLIP_REQUESTED, ctx.arg(2).unwrap_or(0));
-        record.crtc = read(event + EVENT_CRTC_ID);
-        output.send(Class::Jobs, &record);
-    }
-    0
-}
-
-/// `send_vblank_event` has just stamped the event, which is still on its file's list. The function
-/// that it calls next takes the event itself, but LTO inlines that one.
-#[raw_tracepoint]
-fn on_flip_done(ctx: RawTracePointContext) -> u32 {
-    /// A file has one pending flip for each CRTC, and perhaps as many vblank events.
-    const MAX_PENDING: u32 = 32;
-    let (file, crtc) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32);
-    let sequence = ctx.arg::<u64>(2) as u32;
-    let head = at!(file, display.file_pending);
-    let (mut link, mut found) = (head, 0);
-    for _ in 0..MAX_PENDING {
-        link = read(link);
-        if link == head || link == 0 {
-            break;
-        }
-        let pending = link - u64::from(config!(display.pending_link));
-        let event: u64 = read(at!(pending, display.pending_event));
-        // Those that are still waiting have zeros there.
-        let [seconds, microseconds, own_sequence]: [u32; 3] = read(event + EVENT_TIME);
-        if seconds | microseconds | own_sequence != 0
-            && own_sequence == sequence
-            && read::<u32>(event) == FLIP_COMPLETE
-            && read::<u32>(at!(pending, display.pending_pipe)) == crtc
-        {
-            found = pending;
-            break;
-        }
-    }
-    if found != 0
-        && let Some(mut output) = Output::open(Program::FlipDone)
-    {
-        let mut record = FrameRecord {
-            header: output.header(kind::FLIP_DONE, 0, 0),
-            key: found,
-            crtc,
-            sequence: sequence.into(),
-            ..FrameRecord::zeroed()
-        };
-        let minor: u64 = read(at!(file, display.file_minor));
-        let drm: u64 = read(at!(minor, display.minor_drm));
-        let device: u64 = read(at!(drm, display.drm_device));
-        read_text(read(at!(device, display.device_name)), &mut record.device);
-        output.send(Class::Jobs, &record);
-    }
-    0
-}
-
-#[raw_tracepoint]
-fn on_vblank(ctx: RawTracePointContext) -> u32 {
-    if let Some(mut output) = Output::open(Program::Vblank) {
-        // SAFETY: the helper has no preconditions.
-        let suspended = output.time.wrapping_sub(unsafe { bpf_ktime_get_ns() });
-        let record = FrameRecord {
-            header: output.header(kind::VBLANK, 0, 0),
-            key: ctx.arg::<u64>(2).wrapping_add(suspended),
-            crtc: ctx.arg::<u64>(0) as u32,
-            sequence: ctx.arg::<u64>(1) & u64::from(u32::MAX),
-            ..FrameRecord::zeroed()
-        };
-        output.send(Class::Jobs, &record);
     }
     0
 }

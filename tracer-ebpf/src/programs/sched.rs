@@ -65,6 +65,19 @@ impl Cpu {
         }
         read::<u32>(self.preempt_count) & config!(interrupt.bits) != 0
     }
+
+    /// For an interrupt. `__run_hrtimer` names its timer in the clock's base while it runs it.
+    #[inline(always)]
+    fn in_timer(&self) -> bool {
+        /// The monotonic, real-time and boot-time clocks, on which programs sleep.
+        const CLOCKS: u32 = 3;
+        let stride = config!(interrupt.timer_stride);
+        let running = |clock: u32| {
+            let distance = config!(interrupt.preempt_count_to_timer).wrapping_add(clock * stride);
+            read::<u64>((self.preempt_count).wrapping_add_signed((distance as i32).into())) != 0
+        };
+        stride != 0 && (0..CLOCKS).any(running)
+    }
 }
 
 /// The thread's id, or 0 if the recording leaves it out. A known thread is a target's.
@@ -102,8 +115,8 @@ fn on_switch(ctx: BtfTracePointContext) -> u32 {
     let (Some(mut output), Some(cpu)) = (Output::open(Program::Switch), Cpu::this()) else {
         return 0;
     };
-    let next = TypedTask::argument(&ctx, 2);
-    let previous_global = TypedTask::argument(&ctx, 1).global_tid();
+    let (previous, next) = (TypedTask::argument(&ctx, 1), TypedTask::argument(&ctx, 2));
+    let previous_global = previous.global_tid();
     let next_global = next.global_tid();
     let state = reported_state(ctx.arg::<u64>(0) as u8 != 0, ctx.arg::<u64>(3) as u32);
     cpu.signalling = Fence::default();
@@ -127,7 +140,7 @@ fn on_switch(ctx: BtfTracePointContext) -> u32 {
         );
         if from != 0 || to != 0 || cpu.showing_thread {
             cpu.showing_thread = to != 0;
-            let header = output.header(kind::SWITCH, 0, from);
+            let header = output.header(kind::SWITCH, previous.quota_flag(), from);
             let record = SchedRecord {
                 header,
                 subject: to,
@@ -159,7 +172,10 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
     let current = ctx.pid();
     let running = shown_tid(Task::current, current, || known_thread(current).is_some());
     if config!(sched) != sched::NONE {
-        let flags = u8::from(interrupt) * flag::INTERRUPT;
+        let mut flags = woken.quota_flag();
+        if interrupt {
+            flags |= flag::INTERRUPT | (u8::from(cpu.in_timer()) * flag::TIMER);
+        }
         let record = SchedRecord {
             header: output.header(kind::WAKING, flags, running),
             subject,

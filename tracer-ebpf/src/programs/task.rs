@@ -9,7 +9,10 @@ use aya_ebpf::{
     maps::HashMap,
     programs::BtfTracePointContext,
 };
-use gputrace_ebpf::config::{OUTSIDE_NAMESPACE, target};
+use gputrace_ebpf::{
+    config::{OUTSIDE_NAMESPACE, target},
+    record::flag,
+};
 
 use crate::kernel::read;
 
@@ -112,6 +115,18 @@ impl TypedTask {
     #[inline(always)]
     pub fn cpu(self) -> u16 {
         Self::load(at!(self.0, task.cpu)) as u16
+    }
+
+    /// `tg_throttle_down` raises the count in the throttled group and in each one below it.
+    #[inline(always)]
+    pub fn quota_flag(self) -> u8 {
+        if config!(quota.throttle_count) == 0 {
+            return 0;
+        }
+        // SAFETY: as in `load`.
+        let queue =
+            unsafe { core::ptr::read_volatile(at!(self.0, quota.task_cfs_rq) as *const u64) };
+        u8::from(Self::load(at!(queue, quota.throttle_count)) != 0) * flag::THROTTLED
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gputrace_analysis::report::compare::{self, Comparison};
+use gputrace_analysis::report::frame_log::FrameLog;
 use gputrace_analysis::report::{self, csv, flame, hosts, html, pprof, text};
 use gputrace_analysis::summary::profile::{Profile, Profiles, Weight};
 use gputrace_analysis::summary::{Options, Snapshot, Summary};
@@ -37,6 +38,8 @@ enum Format {
     Pprof,
     /// One offline page: frames and their causes, tables, counters and flame graphs
     Html,
+    /// MangoHud's log of the window with the most frames
+    Mangohud,
 }
 
 impl Format {
@@ -182,7 +185,8 @@ impl Args {
                 "--list needs --format csv",
             ),
             (
-                self.baseline.is_some() && (format.shows_stacks() || format == Format::Html),
+                self.baseline.is_some()
+                    && !matches!(format, Format::Text | Format::Json | Format::Csv),
                 "--baseline needs --format text, json or csv",
             ),
             (
@@ -253,18 +257,32 @@ impl Args {
             ..self.options()
         };
         let mut page = (format == Format::Html).then(|| html::Collector::new(&options));
+        let lists_frames = format == Format::Mangohud || self.list == Some(csv::List::Frames);
+        let mut log = FrameLog::new(&options);
+        let add = |item: &Item| {
+            page.iter_mut().for_each(|page| page.add(item));
+            if lists_frames {
+                log.add(item);
+            }
+        };
         let Loaded {
             snapshot,
             profiles,
             realtime,
             damage,
-        } = load(reader, &self.file, self, options, page.as_mut())?;
+        } = load(reader, &self.file, self, options, add)?;
         let profile = &profiles[0].1;
         let nothing = self.lack(
             &snapshot,
             format.shows_stacks().then_some((profile, weight)),
         );
-        if let Some(nothing) = nothing {
+        let no_frames = (lists_frames && log.is_empty()).then(|| {
+            format!(
+                "there are no frames to list in {}; record a program that presents",
+                self.file.display()
+            )
+        });
+        if let Some(nothing) = nothing.or(no_frames) {
             return Err(damage.unwrap_or(anyhow!(nothing)));
         }
         let page = page.map(|page| page.finish(&snapshot, &profiles));
@@ -272,6 +290,8 @@ impl Args {
             Format::Html => page.iter().try_for_each(|page| page.write(output)),
             Format::Text => text::write(&snapshot, self.rows.into(), output),
             Format::Json => write_json(&snapshot, output),
+            Format::Mangohud => log.write_mangohud(&snapshot, output),
+            Format::Csv if lists_frames => log.write_presentmon(output),
             Format::Csv => csv::write(&snapshot, self.list.unwrap_or(csv::List::Processes), output),
             Format::Folded => flame::write_folded(&snapshot, profile, output),
             Format::Svg => flame::write_svg(&snapshot, profile, weight, output),
@@ -334,7 +354,7 @@ impl Args {
                     rows: COMPARED_FUNCTIONS,
                     ..self.options()
                 },
-                None,
+                |_| {},
             )?;
             loaded
                 .damage
@@ -375,7 +395,7 @@ fn load(
     path: &Path,
     args: &Args,
     options: Options,
-    mut page: Option<&mut html::Collector>,
+    mut add: impl FnMut(&Item),
 ) -> Result<Loaded> {
     let (folders, mut steps) = (&args.symbols, args.frame_scope.steps());
     let mut symbols = SymbolFolders::open(folders)?;
@@ -384,7 +404,7 @@ fn load(
     let read = feed(reader, &mut symbols, |item| {
         for item in steps.adapt(item) {
             summary.add(&item);
-            page.iter_mut().for_each(|page| page.add(&item));
+            add(&item);
         }
     });
     if !folders.is_empty() && !symbols.has_matched() {

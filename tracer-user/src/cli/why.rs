@@ -1,15 +1,15 @@
 //! `gputrace why`: streams a trace through the explainer, and prints what comes out.
 
-use std::io::{self, BufRead, BufWriter, IsTerminal, Write};
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufWriter, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gputrace_analysis::report;
 use gputrace_analysis::summary::{Snapshot, lose};
 use gputrace_analysis::why::view::{Groups, Json, Single, Totals, View};
-use gputrace_analysis::why::{Explainer, Options};
+use gputrace_analysis::why::{Activities, Explainer, Options};
 use gputrace_trace::perfetto::Reader;
-use gputrace_trace::{Item, Presented};
+use gputrace_trace::{FrameApi, Item, Presented};
 
 use super::hosts::Opened;
 use super::say;
@@ -21,10 +21,10 @@ pub struct Args {
     /// The trace, or - for standard input
     #[arg(default_value = "gputrace.pftrace")]
     file: PathBuf,
-    /// Split this frame into its parts, late or not. Each process's frames count from 0
+    /// Show this frame's chain and parts, late or not. Each process's frames count from 0
     #[arg(long, value_name = "N")]
     frame: Option<u64>,
-    /// A longer frame is late, such as 16.7ms [default: judged from the frames before it]
+    /// A longer frame is late, such as 16.7ms [default: judged from the frames around it]
     #[arg(long, value_name = "TIME", value_parser = budget)]
     budget: Option<u64>,
     #[command(flatten)]
@@ -35,6 +35,9 @@ pub struct Args {
     /// Only this host of a merged trace
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
+    /// Name activities by the patterns in this TOML file too
+    #[arg(long, value_name = "FILE")]
+    activities: Option<PathBuf>,
     /// Print the frames as JSON
     #[arg(long)]
     json: bool,
@@ -46,6 +49,16 @@ pub(super) fn budget(text: &str) -> Result<u64, &'static str> {
         .and_then(|duration| duration.as_nanos().try_into().ok())
         .filter(|&ns| ns > 0)
         .ok_or("give a time above zero with its unit, such as 16.7ms")
+}
+
+fn activities(path: &Path) -> Result<Activities> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let read = || {
+        let text = io::read_to_string(std::fs::File::open(path)?.take(MAX_BYTES + 1))?;
+        ensure!(text.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+        Activities::with_own(&text)
+    };
+    read().with_context(|| format!("cannot read the activities in {}", path.display()))
 }
 
 impl Args {
@@ -64,8 +77,10 @@ impl Args {
         let mut explainer = Explainer::new(Options {
             budget_ns: self.budget,
             only: self.frame,
+            limits: !self.json,
             ..Options::default()
         });
+        explainer.activities = self.activities.as_deref().map(activities).transpose()?;
         let mut view: Box<dyn View> = match (self.json, self.frame) {
             (true, _) => Box::new(Json::default()),
             (false, Some(_)) => Box::new(Single),
@@ -94,6 +109,7 @@ impl Args {
                     continue;
                 }
                 totals.frames += 1;
+                totals.timed += u64::from(frame.api == FrameApi::Timer);
                 totals.last_index = totals.last_index.max(frame.index);
             } else if let Item::Loss(loss) = &item {
                 lose(&mut recording.lost, loss.class.name(), loss.count);
@@ -113,6 +129,7 @@ impl Args {
         if let Some(problem) = steps.lack().or(self.lack(&totals, shown)) {
             return Err(damage.unwrap_or(anyhow::anyhow!(problem)));
         }
+        (totals.usual, totals.has_budget) = (explainer.usual, self.budget.is_some());
         totals.gaps = report::gaps(&recording);
         view.finish(&totals, &mut output)?;
         output.flush()?;

@@ -60,7 +60,9 @@ fn write(view: &View, every_process: bool, out: &mut impl Write) -> io::Result<(
             writeln!(out, "  {}", parts.join("  "))?;
         }
     }
-    let table = Table::new(if view.traced { WIDTH } else { 95 }, view.traced);
+    let frame_columns = view.frame_columns();
+    let width = if view.traced { WIDTH } else { 95 } + 7 * frame_columns.len();
+    let table = Table::new(width, view.traced, frame_columns);
     let shown = view.processes.iter();
     let mut shown: Vec<_> = shown.filter(|p| every_process || p.uses_gpu).collect();
     shown.sort_by(|left, right| Column::Gpu.compare(left, right));

@@ -18,6 +18,9 @@ pub enum Column {
     Name,
     Cpu,
     Gpu,
+    Fps,
+    Latency,
+    Dropped,
     Jobs,
     Queue,
     Run,
@@ -34,6 +37,9 @@ impl Column {
             Self::Name => "PROCESS",
             Self::Cpu => "CPU%",
             Self::Gpu => "GPU%",
+            Self::Fps => "FPS",
+            Self::Latency => "LAT",
+            Self::Dropped => "DROP%",
             Self::Jobs => "JOB/s",
             Self::Queue => "QUEUE   p99",
             Self::Run => "RUN   p99",
@@ -51,6 +57,9 @@ impl Column {
             Self::Name => Some(process.name.clone()),
             Self::Cpu => process.cpu.map(number),
             Self::Gpu => process.gpu.map(number),
+            Self::Fps => process.fps.map(number),
+            Self::Latency => process.latency.map(time),
+            Self::Dropped => process.dropped.map(number),
             Self::Jobs => process.jobs.map(number),
             Self::Queue => return process.queue.map_or("-     -".into(), pair),
             Self::Run => return process.run.map_or("-     -".into(), pair),
@@ -69,6 +78,9 @@ impl Column {
                 Self::Pid | Self::Name => None,
                 Self::Cpu => process.cpu,
                 Self::Gpu | Self::Engines => process.gpu,
+                Self::Fps => process.fps,
+                Self::Latency => process.latency.map(|ns| ns as f64),
+                Self::Dropped => process.dropped,
                 Self::Jobs => process.jobs,
                 Self::Queue => process.queue.map(|[p50, _]| p50 as f64),
                 Self::Run => process.run.map(|[p50, _]| p50 as f64),
@@ -109,7 +121,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(width: usize, traced: bool) -> Self {
+    pub fn new(width: usize, traced: bool, frame_columns: &[Column]) -> Self {
         use Column::*;
         let gap = 1 + usize::from(width >= 96) + usize::from(width >= 150);
         let name = (width / 7).clamp(12, 32);
@@ -117,11 +129,14 @@ impl Table {
         if traced {
             columns.extend([(Jobs, 5), (Queue, 11), (Run, 11), (Wait, 5)]);
         }
+        columns.extend(frame_columns.iter().map(|&column| (column, 5)));
         columns.extend([(Engines, 18), (Vram, 5), (Gtt, 5)]);
         let used = |columns: &[(Column, usize)]| -> usize {
             columns.iter().map(|(_, width)| gap + width).sum()
         };
-        for dispensable in [Engines, Gtt, Run, Jobs, Wait, Queue, Vram] {
+        for dispensable in [
+            Engines, Gtt, Run, Jobs, Dropped, Wait, Queue, Latency, Vram, Fps,
+        ] {
             if used(&columns) > width {
                 columns.retain(|&(column, _)| column != dispensable);
             }
@@ -260,7 +275,7 @@ mod tests {
             name in "[a-z游戏é🎮]{0,40}", width in 40..250usize, traced: bool, not_measurable: bool
         ) {
             let process = Process { name, not_measurable, ..Process::default() };
-            let table = Table::new(width, traced);
+            let table = Table::new(width, traced, &[Column::Fps, Column::Latency][..width % 3]);
             for cells in [table.header(), table.row(&process)] {
                 prop_assert_eq!(cells.iter().map(|cell| cell.1.width()).sum::<usize>(), width);
             }

@@ -9,6 +9,7 @@ use gputrace_record::devices::power::Power;
 use gputrace_trace::text::printable;
 
 use super::interval::Interval;
+use super::table::Column;
 
 /// Past this many, a list that is being added up loses its smallest entries.
 const MAX_ENTRIES: usize = 512;
@@ -58,10 +59,14 @@ pub struct Process {
     /// The process whose jobs it queued behind for longest, other than itself.
     pub behind: Option<String>,
     pub wait: Option<f64>,
-    /// Its frame figures, in a line.
     /// The threads that have been blocked for longest, a line each.
     pub stuck: Vec<String>,
+    /// Its frame figures, in a line.
     pub frames: Option<String>,
+    pub fps: Option<f64>,
+    /// The median time from a present to the screen, and the share of frames that never get there.
+    pub latency: Option<u64>,
+    pub dropped: Option<f64>,
     pub vram: Option<u64>,
     pub gtt: Option<u64>,
     pub profile: Profile,
@@ -137,6 +142,16 @@ impl View {
         }
     }
 
+    /// The columns on frames that have something to show.
+    pub fn frame_columns(&self) -> &'static [Column] {
+        let any = |has: fn(&Process) -> bool| self.processes.iter().any(has);
+        match (any(|p| p.latency.is_some()), any(|p| p.frames.is_some())) {
+            (true, _) => &[Column::Fps, Column::Latency, Column::Dropped],
+            (false, true) => &[Column::Fps],
+            (false, false) => &[],
+        }
+    }
+
     pub fn losses(&self) -> Option<String> {
         let classes = self.lost.iter().map(|(class, n)| format!("{class} {n}"));
         let classes = Vec::from_iter(classes).join(", ");
@@ -168,6 +183,7 @@ impl Process {
         };
         let engines: Vec<_> = process.engines.iter().filter_map(engine).collect();
         let busiest = engines.iter().map(|(_, share)| *share).fold(0.0, f64::max);
+        let frames = process.frames.as_ref();
         let mut ahead = process.queueing.iter().flat_map(|why| &why.behind);
         let ahead = ahead.find(|cause| cause.pid.is_some_and(|pid| pid != process.pid));
         Self {
@@ -184,7 +200,11 @@ impl Process {
             behind: ahead.map(|cause| safe(&cause.name)),
             wait: share(process.gpu_wait_ns),
             stuck: stuck(process),
-            frames: process.frames.as_ref().map(snapshot::Frames::line),
+            frames: frames.map(gputrace_analysis::report::frames::line),
+            fps: frames.and_then(|frames| frames.fps),
+            latency: frames.and_then(|frames| Some(frames.latency?.p50_ns)),
+            dropped: frames
+                .and_then(|frames| Some(100.0 * frames.dropped? as f64 / frames.count as f64)),
             vram: process.vram_bytes,
             gtt: process.gtt_bytes,
             profile: Profile::new(process, summary.duration_ns),

@@ -113,13 +113,10 @@ impl Steps {
         };
         let count = self.count(thread.pid).as_mut()?;
         *count += 1;
+        let time = span.start..span.end;
         Some(Presented {
-            thread,
-            index: *count - 1,
-            start: span.start,
-            end: span.end,
-            api: FrameApi::Step,
             cut: span.is_cut(),
+            ..Presented::new(thread, *count - 1, time, FrameApi::Step)
         })
     }
 }

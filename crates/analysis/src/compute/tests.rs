@@ -45,6 +45,7 @@ fn kernel(gpu: u32, name: &str, launched: Option<u64>, time: Range<u64>) -> Item
         timing: Timing::Measured,
         cut: Cut::default(),
         internal: false,
+        frame: None,
         error: 0,
         depends_on: None,
         behind: None,
@@ -293,14 +294,7 @@ fn a_stall_shows_among_calls_without_frames() {
 
 #[test]
 fn steps_are_the_scopes_that_match_or_else_pytorchs() {
-    let presented = Presented {
-        thread: ThreadId { pid: 9, tid: 9 },
-        index: 0,
-        start: 1,
-        end: 2,
-        api: FrameApi::Egl,
-        cut: false,
-    };
+    let presented = Presented::new(ThreadId { pid: 9, tid: 9 }, 0, 1..2, FrameApi::Egl);
     let items = [
         Item::Span(presented.into_span()),
         scope(Category::Scope, "ProfilerStep#4", 10..20),

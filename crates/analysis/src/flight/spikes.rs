@@ -9,6 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Kind, Trigger};
 
+/// A program that presents nothing for this long has frozen, and may never end the frame.
+const FREEZE_NS: u64 = 1_000_000_000;
+const MAX_EARLY_JOBS: usize = 1 << 14;
 /// A job is reported 250 ms after its end. This covers that at 4,000 frames a second.
 const MAX_FRAMES: usize = 1024;
 const MAX_PROCESSES: usize = 1024;
@@ -21,8 +24,10 @@ pub struct Spikes {
 #[derive(Default)]
 struct Process {
     frames: VecDeque<Frame>,
-    /// Of the jobs that were submitted since the last present.
-    unpresented: GpuTime,
+    /// The jobs whose frames are still to come.
+    early_jobs: Vec<Job>,
+    exited: Option<u64>,
+    has_frozen: bool,
 }
 
 struct Frame {
@@ -66,9 +71,35 @@ impl Spikes {
         } else if let Item::Exit(exit) = item
             && exit.last_thread
         {
-            self.processes.remove(&exit.thread.pid);
+            // Its last frames may be still to come.
+            self.processes.entry(exit.thread.pid).or_default().exited = Some(exit.time);
+        } else if let Item::Complete(complete) = item {
+            return self.frozen(complete.without_stacks);
         }
         None
+    }
+
+    /// Every frame that ended before `time` has come.
+    fn frozen(&mut self, time: u64) -> Option<Trigger> {
+        let ns = self.limit_ns.max(FREEZE_NS);
+        (self.processes).retain(|_, process| process.exited.is_none_or(|exit| exit >= time));
+        self.processes.values_mut().find_map(|process| {
+            let last = &process.frames.back()?.presented;
+            let is_frozen = last.end.saturating_add(ns) < time
+                && !last.cut
+                && last.api != FrameApi::Timer
+                && process.exited.is_none();
+            (is_frozen && !std::mem::replace(&mut process.has_frozen, true)).then(|| Trigger {
+                kind: Kind::Spike,
+                time: last.end + ns,
+                reason: format!(
+                    "frame {} of pid {} has not come in {} ms",
+                    last.index + 1,
+                    last.thread.pid,
+                    milliseconds(ns)
+                ),
+            })
+        })
     }
 
     fn presented(&mut self, presented: Presented) -> Option<&mut Frame> {
@@ -80,9 +111,15 @@ impl Spikes {
         if process.frames.len() == MAX_FRAMES {
             process.frames.pop_front();
         }
+        let mut gpu = GpuTime::default();
+        let is_its = |job: &mut Job| job.submitted.is_some_and(|(_, time)| time <= presented.end);
+        (process.early_jobs.extract_if(.., is_its)).for_each(|job| gpu.add(&job));
+        // The id may have a new owner.
+        process.exited = process.exited.filter(|&exit| presented.end <= exit);
+        process.has_frozen = false;
         process.frames.push_back(Frame {
             presented,
-            gpu: std::mem::take(&mut process.unpresented),
+            gpu,
             reported: false,
         });
         process.frames.back_mut()
@@ -93,7 +130,9 @@ impl Spikes {
         let process = self.processes.get_mut(&thread.pid)?;
         let position = (process.frames).partition_point(|frame| frame.presented.end < time);
         let Some(frame) = process.frames.get_mut(position) else {
-            process.unpresented.add(job);
+            if process.early_jobs.len() < MAX_EARLY_JOBS {
+                process.early_jobs.push(job.clone());
+            }
             return None;
         };
         (frame.presented.start <= time).then(|| {

@@ -23,14 +23,12 @@ const OPTIONS: Options = Options {
 };
 
 fn frame(step: u64) -> Item {
-    let frame = Presented {
-        thread: GAME,
-        index: step,
-        start: step * 20 * MS,
-        end: (step + 1) * 20 * MS,
-        api: "egl".into(),
-        cut: false,
-    };
+    let frame = Presented::new(
+        GAME,
+        step,
+        step * 20 * MS..(step + 1) * 20 * MS,
+        "egl".into(),
+    );
     Item::Span(frame.into_span())
 }
 
@@ -56,6 +54,7 @@ fn job(id: u64, engine: &str, submitted: u64, run_ns: u64) -> Box<Job> {
         depends_on: None,
         behind: None,
         waiters: 0,
+        frame: None,
     })
 }
 
@@ -68,6 +67,7 @@ fn instant(category: &str, name: &str, time: u64) -> Item {
         end: time,
         arguments: Vec::new(),
         stack: None,
+        flows: Vec::new(),
     }))
 }
 

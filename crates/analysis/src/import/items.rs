@@ -118,6 +118,7 @@ fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64
         depends_on: None,
         behind: None,
         waiters: 0,
+        frame: None,
         imported: Some(Box::new(Imported {
             kind: work.kind,
             thread: Some(work.thread).filter(|thread| thread.pid != 0),

@@ -21,6 +21,8 @@ pub enum List {
     Spans,
     Scopes,
     Groups,
+    /// A row for each frame, under PresentMon's column names
+    Frames,
 }
 
 const PERCENTILES: &str = "queue.mean_ns queue.p50_ns queue.p90_ns queue.p99_ns queue.max_ns \
@@ -89,6 +91,8 @@ pub fn write(snapshot: &Snapshot, list: List, output: &mut dyn Write) -> io::Res
             let columns = "device pid tid name unit readings mean min max last total limit";
             write_rows(columns, &snapshot.counters, output)
         }
+        // A snapshot has only their sums.
+        List::Frames => Err(io::Error::other("frames are listed by `FrameLog`")),
         List::Scopes => write_rows(SCOPES, &snapshot.scopes, output),
         List::Groups => write_rows(SCOPES, &snapshot.groups, output),
         List::Spans => write_rows(

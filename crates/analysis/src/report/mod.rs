@@ -6,6 +6,8 @@ pub mod compare;
 mod compute;
 pub mod csv;
 pub mod flame;
+pub mod frame_log;
+pub mod frames;
 pub mod hosts;
 pub mod html;
 mod kernels;

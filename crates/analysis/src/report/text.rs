@@ -12,7 +12,7 @@ use super::processor;
 use super::table::Table;
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{
-    Cause, CostlyStack, Counter, Device, Frames, Function, Percentiles, Process,
+    Cause, CostlyStack, Counter, Device, Function, Percentiles, Process,
 };
 
 const MAX_TARGET_WIDTH: usize = 50;
@@ -72,11 +72,13 @@ fn device_title(device: &Device) -> String {
 
 fn lists(view: &View) -> Vec<Table> {
     let View { snapshot, rows } = *view;
+    let [frame_rates, frame_stages] = super::frames::tables(snapshot, rows);
     let tables = [
         view.processes(),
         super::kernels::ranking(snapshot, rows),
         super::kernels::counters(snapshot, rows),
-        view.frames(),
+        frame_rates,
+        frame_stages,
         view.queueing(),
         view.longest_jobs(),
         view.stacks("GPU time by submitting stack", ">jobs", |process| {
@@ -237,22 +239,6 @@ impl View<'_> {
         Table::new(
             "Processes (100 % is one CPU, one engine or one thread)",
             &headings,
-        )
-        .rows(self.rows, rows)
-    }
-
-    fn frames(&self) -> Table {
-        let rows = self.snapshot.processes.iter().filter_map(|process| {
-            Some(
-                process
-                    .frames
-                    .as_ref()?
-                    .row(label(&process.name, Some(process.pid))),
-            )
-        });
-        Table::new(
-            "Frames (`gputrace why` explains the late ones)",
-            &Frames::HEADINGS,
         )
         .rows(self.rows, rows)
     }

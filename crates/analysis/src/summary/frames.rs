@@ -1,125 +1,127 @@
-//! A process's frame rate, and what limits it.
+//! The frame figures of each of a process's windows.
 
-use gputrace_trace::{Key, Owner, Presented, Span};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+use gputrace_trace::Presented;
 
 use super::distribution::Distribution;
-use super::snapshot::{self, Bound};
+use super::snapshot::{Bound, Frames};
 
-/// An engine or a thread that is busy for this share of the frames' time sets the pace.
-const SATURATED: f64 = 0.85;
-/// Where CPU and GPU take turns, the one that has most of the time does.
-const MOST: f64 = 0.5;
-/// How near the median frame must be to the refresh period.
-const IN_STEP: f64 = 0.03;
-const MAX_CRTCS: usize = 64;
+/// Further windows of a process are left out.
+const MAX_SURFACES: usize = 64;
 
 #[derive(Default)]
 pub struct FrameTally {
-    count: u64,
-    lengths: Distribution,
-    /// The part of the window that frames cover.
-    covered_ns: u64,
-    presenter: u32,
+    surfaces: BTreeMap<u32, SurfaceTally>,
     pub flips: u64,
 }
 
+#[derive(Default)]
+struct SurfaceTally {
+    count: u64,
+    lengths: Distribution,
+    cpu: Distribution,
+    gpu: Distribution,
+    latencies: Distribution,
+    display_intervals: Distribution,
+    displayed: u64,
+    dropped: u64,
+    /// How many frames each thing limited. `None` is for those that nothing did.
+    bounds: BTreeMap<Option<Bound>, u64>,
+}
+
 impl FrameTally {
-    pub fn add(&mut self, frame: &Presented, overlap_ns: u64, ends_here: bool) {
-        self.covered_ns = self.covered_ns.saturating_add(overlap_ns);
-        self.presenter = frame.thread.tid;
-        self.count += u64::from(ends_here);
-        if ends_here && !frame.cut {
-            self.lengths.add(frame.duration());
+    pub fn add(&mut self, frame: &Presented, ends_here: bool) {
+        if self.surfaces.len() >= MAX_SURFACES && !self.surfaces.contains_key(&frame.surface) {
+            let least = self.surfaces.iter().min_by_key(|(_, tally)| tally.count);
+            least
+                .map(|(&surface, _)| surface)
+                .map(|surface| self.surfaces.remove(&surface));
+        }
+        let tally = self.surfaces.entry(frame.surface).or_default();
+        if !ends_here {
+            return;
+        }
+        tally.count += 1;
+        tally.displayed += u64::from(frame.displayed().is_some());
+        tally.dropped += u64::from(frame.is_dropped());
+        for (times, ns) in [
+            (&mut tally.lengths, (!frame.cut).then(|| frame.duration())),
+            (&mut tally.cpu, frame.cpu_ns()),
+            (&mut tally.gpu, frame.gpu.map(|gpu| gpu.busy_ns)),
+            (&mut tally.latencies, frame.latency_ns()),
+            (&mut tally.display_intervals, frame.display_interval_ns()),
+        ] {
+            ns.into_iter().for_each(|ns| times.add(ns));
         }
     }
 
-    pub fn finish(
-        mut self,
-        process: &snapshot::Process,
-        refreshes: &Refreshes,
-    ) -> Option<snapshot::Frames> {
-        let rate = |ns: u64| (ns > 0).then(|| 1e9 / ns as f64);
-        let low_fps = self.lengths.mean_of_longest_percent().and_then(rate);
-        let time = std::mem::take(&mut self.lengths).percentiles();
-        (self.count > 0 || self.covered_ns > 0).then(|| snapshot::Frames {
-            count: self.count,
-            fps: time.and_then(|time| rate(time.mean_ns)),
-            low_1_percent_fps: low_fps,
-            time,
+    pub fn add_bound(&mut self, surface: u32, bound: Option<Bound>) {
+        if let Some(tally) = self.surfaces.get_mut(&surface) {
+            *tally.bounds.entry(bound).or_default() += 1;
+        }
+    }
+
+    /// The figures of the window with the most frames, with those of the others.
+    pub fn finish(self) -> Option<Frames> {
+        let mut all = Vec::from_iter(
+            self.surfaces
+                .into_iter()
+                .map(|(surface, tally)| tally.finish(surface)),
+        );
+        all.sort_by_key(|frames| std::cmp::Reverse(frames.count));
+        let mut all = all.into_iter();
+        let main = all.next()?;
+        Some(Frames {
             flips: Some(self.flips).filter(|&flips| flips > 0),
-            bound: time.and_then(|time| self.bound(time.p50_ns, process, refreshes)),
+            other_surfaces: all.collect(),
+            ..main
         })
     }
-
-    fn bound(
-        &self,
-        median_ns: u64,
-        process: &snapshot::Process,
-        refreshes: &Refreshes,
-    ) -> Option<Bound> {
-        let share = |ns: Option<u64>| ns.unwrap_or(0) as f64 / self.covered_ns.max(1) as f64;
-        let presenter = process
-            .threads
-            .iter()
-            .find(|thread| thread.tid == self.presenter);
-        let gpu = share(Some(process.busiest_class_ns));
-        let waiting = share(presenter.and_then(|thread| thread.gpu_wait_ns));
-        let working = share(presenter.and_then(|thread| thread.cpu_ns));
-        if refreshes
-            .periods()
-            .any(|ns| (median_ns as f64 / ns - 1.0).abs() <= IN_STEP)
-        {
-            Some(Bound::Display)
-        } else if gpu >= SATURATED || waiting >= MOST {
-            Some(Bound::Gpu)
-        } else {
-            (working >= MOST || share(process.cpu_ns) >= SATURATED).then_some(Bound::Cpu)
-        }
-    }
 }
 
-/// Each CRTC's last vblank and the period that led up to it.
-#[derive(Default)]
-pub struct Refreshes(FxHashMap<(Owner, i64), Refresh>);
-
-#[derive(Default)]
-struct Refresh {
-    last: Option<(u64, i64)>,
-    periods: u64,
-    total_ns: u64,
-}
-
-impl Refreshes {
-    pub fn add(&mut self, vblank: &Span) {
-        let (Some(crtc), Some(sequence)) =
-            (vblank.integer(Key::Crtc), vblank.integer(Key::Sequence))
-        else {
-            return;
+impl SurfaceTally {
+    fn finish(mut self, surface: u32) -> Frames {
+        let rate = |ns: u64| (ns > 0).then(|| 1e9 / ns as f64);
+        let low_1_percent_fps = self.lengths.mean_of_longest_percent().and_then(rate);
+        let (time, has_fates) = (
+            self.lengths.percentiles(),
+            self.displayed + self.dropped > 0,
+        );
+        let judged: u64 = self.bounds.values().sum();
+        let percent = |bound| {
+            100.0 * self.bounds.get(&Some(bound)).copied().unwrap_or(0) as f64 / judged as f64
         };
-        if self.0.len() > MAX_CRTCS {
-            self.0.clear();
+        Frames {
+            surface,
+            count: self.count,
+            fps: time.and_then(|time| rate(time.mean_ns)),
+            low_1_percent_fps,
+            p99_fps: time.and_then(|time| rate(time.p99_ns)),
+            time,
+            cpu_time: self.cpu.percentiles(),
+            gpu_time: self.gpu.percentiles(),
+            displayed: has_fates.then_some(self.displayed),
+            dropped: has_fates.then_some(self.dropped),
+            latency: self.latencies.percentiles(),
+            display_interval: self.display_intervals.percentiles(),
+            bound: (self.bounds.iter())
+                .max_by_key(|(_, count)| **count)
+                .and_then(|(bound, _)| *bound),
+            bound_percent: (judged > 0)
+                .then(|| Bound::ALL.map(|bound| (bound, percent(bound))).into()),
+            flips: None,
+            other_surfaces: Vec::new(),
         }
-        let refresh = self.0.entry((vblank.owner.clone(), crtc)).or_default();
-        // The interrupt is off while nobody needs it, so only neighbours give a period.
-        if let Some((time, previous)) = refresh.last.replace((vblank.end, sequence))
-            && sequence.wrapping_sub(previous) == 1
-        {
-            refresh.periods += 1;
-            refresh.total_ns = refresh
-                .total_ns
-                .saturating_add(vblank.end.saturating_sub(time));
-        }
-    }
-
-    fn periods(&self) -> impl Iterator<Item = f64> {
-        (self.0.values()).map(|refresh| refresh.total_ns as f64 / refresh.periods as f64)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use gputrace_trace::{Category, Item, Switch, ThreadId, Value, Wait};
+    use gputrace_trace::{
+        Block, Category, Frame, Item, Key, Module, Owner, Span, Stack, Switch, Symbol, ThreadId,
+        Waker, Wakeup,
+    };
 
     use super::*;
     use crate::summary::{Options, Summary};
@@ -127,14 +129,24 @@ mod tests {
     const MS: u64 = 1_000_000;
     const GAME: ThreadId = ThreadId { pid: 5, tid: 5 };
 
-    /// Each frame is milliseconds on the CPU, then waiting for the GPU, then asleep. The display
-    /// refreshes every 20 ms.
-    fn figures(frames: impl Iterator<Item = [u64; 3]>) -> snapshot::Frames {
+    /// Each frame is milliseconds on the CPU, and then asleep in `call` until `waker` wakes it.
+    /// The display refreshes as each frame ends, as a variable rate does.
+    fn figures(frames: impl Iterator<Item = [u64; 2]>, call: &str, waker: Waker) -> Frames {
         let (mut summary, mut now) = (Summary::new(Options::default()), 0);
-        for (index, [cpu, gpu, idle]) in (0..).zip(frames) {
-            let (start, submitted) = (now, now + cpu * MS);
-            now = submitted + (gpu + idle) * MS;
-            for (time, next) in [(start, GAME.tid), (submitted, 0)] {
+        let stack = Stack::new(vec![std::sync::Arc::new(Frame {
+            module: Module::pseudo("game"),
+            address: 0,
+            instruction: None,
+            symbol: Ok(Symbol {
+                function: call.into(),
+                source: None,
+                inlined: false,
+            }),
+        })]);
+        for (index, [cpu, idle]) in (0..).zip(frames) {
+            let (start, asleep) = (now, now + cpu * MS);
+            now = asleep + idle * MS;
+            for (time, next) in [(start, GAME.tid), (asleep, 0)] {
                 summary.add(&Item::Switch(Switch {
                     time,
                     cpu: 0,
@@ -143,51 +155,39 @@ mod tests {
                     priority: 120,
                 }));
             }
-            summary.add(&Item::Wait(Box::new(Wait {
+            summary.add(&Item::Wakeup(Wakeup {
+                time: now,
+                cpu: 0,
+                tid: GAME.tid,
+                target_cpu: 0,
+                priority: 120,
+                waker,
+            }));
+            summary.add(&Item::Block(Box::new(Block {
                 thread: GAME,
-                start: submitted,
-                end: submitted + gpu * MS,
-                job: None,
-                waiter: None,
-                cut: Default::default(),
-                stack: None,
-            })));
-            let frame = Presented {
-                thread: GAME,
-                index,
-                start,
+                start: asleep,
                 end: now,
-                api: "egl".into(),
-                cut: false,
-            };
+                waker: None,
+                holder: None,
+                cut: Default::default(),
+                stack: Some(stack.clone()),
+            })));
+            let mut vblank = Span::new(Owner::System, Category::Vblank, "vblank", now..now);
+            vblank.set_integer(Key::Sequence, index as i64);
+            summary.add(&vblank.into());
+            let frame = Presented::new(GAME, index, start..now, "egl".into());
             summary.add(&Item::Span(frame.into_span()));
         }
-        for sequence in 0..now / (20 * MS) {
-            summary.add(&Item::Span(Box::new(Span {
-                owner: Owner::System,
-                category: Category::Vblank,
-                name: "vblank".into(),
-                start: sequence * 20 * MS,
-                end: sequence * 20 * MS,
-                arguments: vec![
-                    ("crtc".into(), Value::Integer(0)),
-                    ("sequence".into(), Value::Integer(sequence as i64)),
-                ],
-                stack: None,
-            })));
-        }
-        let processes = summary.finish().processes;
-        processes
-            .into_iter()
-            .find_map(|process| process.frames)
-            .unwrap()
+        let mut processes = summary.finish().processes.into_iter();
+        processes.find_map(|process| process.frames).unwrap()
     }
 
     #[test]
     fn one_percent_lows_are_the_rate_of_the_slowest_frames() {
         for hundreds in [2, 200] {
-            let slow = [[40, 0, 0], [60, 0, 0]].into_iter().cycle().take(hundreds);
-            let frames = figures(slow.chain(std::iter::repeat_n([10, 0, 0], 99 * hundreds)));
+            let slow = [[40, 0], [60, 0]].into_iter().cycle().take(hundreds);
+            let all = slow.chain(std::iter::repeat_n([10, 0], 99 * hundreds));
+            let frames = figures(all, "sleep", Waker::Timer);
             let near =
                 |value: Option<f64>, expected: f64| (value.unwrap() / expected - 1.0).abs() < 0.01;
             assert_eq!(frames.count, 100 * hundreds as u64);
@@ -199,16 +199,29 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_is_named_only_where_the_time_shows_one() {
-        let bound = |frame| figures(std::iter::repeat_n(frame, 50)).bound;
-        assert_eq!(
-            [[9, 1, 0], [3, 7, 0], [12, 2, 6], [3, 2, 25]].map(bound),
-            [
+    fn a_display_that_follows_the_program_does_not_limit_it() {
+        let cases = [
+            (
+                [16, 0],
+                "eglSwapBuffers",
+                Waker::Interrupt,
                 Some(Bound::Cpu),
-                Some(Bound::Gpu),
+            ),
+            (
+                [6, 10],
+                "eglSwapBuffers",
+                Waker::Interrupt,
                 Some(Bound::Display),
-                None
-            ]
-        );
+            ),
+            ([6, 10], "limit_rate", Waker::Timer, Some(Bound::Limiter)),
+            ([6, 10], "read_socket", Waker::Interrupt, None),
+        ];
+        for (frame, call, waker, bound) in cases {
+            assert_eq!(
+                figures(std::iter::repeat_n(frame, 50), call, waker).bound,
+                bound,
+                "{call}"
+            );
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::Arc;
 
 use gputrace_trace::{Engine, Job, JobRef, Tasks, Text, Timing};
 
@@ -71,32 +70,6 @@ impl EngineTally {
             shared_end_jobs: Some(self.shared_ends),
             failed_jobs: Some(self.failed),
         }
-    }
-}
-
-/// The time for which each class of engines had a job on any of its rings. `drm_sched_entity_select_rq`
-/// moves an idle context to the least busy ring, so steady work may alternate between them.
-#[derive(Default)]
-pub struct Classes(Vec<(Arc<Engine>, Coverage)>);
-
-impl Classes {
-    pub fn add(&mut self, engine: &Arc<Engine>, ran: Range<u64>) {
-        let is_alike =
-            |other: &Engine| other.class() == engine.class() && other.device == engine.device;
-        let found = self.0.iter().position(|(other, _)| is_alike(other));
-        let position = found.unwrap_or_else(|| {
-            self.0.push((engine.clone(), Coverage::default()));
-            self.0.len() - 1
-        });
-        self.0[position].1.add(ran);
-    }
-
-    pub fn busiest_ns(&self) -> u64 {
-        self.0
-            .iter()
-            .map(|(_, busy)| busy.total())
-            .max()
-            .unwrap_or(0)
     }
 }
 

@@ -36,6 +36,7 @@ pub use self::snapshot::Snapshot;
 pub use self::window::lose;
 use self::window::{Pause, Window};
 use crate::compute::idle::IdleGaps;
+use crate::why::Limits;
 
 /// No machine has more devices, engines or running jobs; a file that does has the rest ignored.
 const MAX_HARDWARE: usize = 4096;
@@ -57,6 +58,14 @@ pub struct Options {
     pub source_lines: bool,
     /// Scopes count only in this many of each process's last frames.
     pub frames: Option<usize>,
+}
+
+impl Options {
+    /// The window in a recording that began at `start`.
+    pub fn chosen_time(&self, start: u64) -> Range<u64> {
+        let offset = |ns| start.saturating_add(ns);
+        self.from_ns.map_or(0, offset)..self.to_ns.map_or(u64::MAX, offset)
+    }
 }
 
 impl Default for Options {
@@ -123,6 +132,7 @@ pub struct Summary {
     scopes: Scopes,
     /// Only for a file with imported kernels.
     idle: Option<IdleGaps>,
+    limits: Limits,
     latest: u64,
     end: Option<End>,
 }
@@ -143,6 +153,7 @@ impl Summary {
             unfinished: Unfinished::default(),
             submissions: Join::default(),
             idle: None,
+            limits: Limits::default(),
             latest: 0,
             end: None,
         }
@@ -214,6 +225,18 @@ impl Summary {
             Item::Loss(loss) => self.loss(loss),
             Item::Complete(_) => {}
             Item::End(end) => self.end = Some((**end).clone()),
+        }
+        self.limits.add(item);
+        self.tally_bounds();
+    }
+
+    #[inline]
+    fn tally_bounds(&mut self) {
+        while let Some((frame, bound)) = self.limits.judged.pop() {
+            let pid = frame.thread.pid;
+            self.at(Some(pid), frame.end, |window, tasks| {
+                (window.processes.process(pid, tasks).frames).add_bound(frame.surface, bound);
+            });
         }
     }
 
@@ -290,6 +313,8 @@ impl Summary {
     fn close(&mut self, time: u64, is_last: bool) -> Window {
         // A file has been read whole by now, and live switches come in order.
         self.settle_preemptions(u64::MAX);
+        self.limits.judge_until(time);
+        self.tally_bounds();
         let mut window = self.windows.pop_front().expect("there is always a window");
         let (tasks, unfinished) = (&self.known.tasks, self.unfinished.until(time));
         self.close_threads(&mut window, time, &unfinished);
@@ -329,12 +354,9 @@ impl Summary {
     }
 
     fn begin(&mut self, session: &Session) {
-        let offset = |ns: u64| session.start.saturating_add(ns);
         self.windows[0].range = match self.interval_ns {
-            Some(interval) => session.start..offset(interval),
-            None => {
-                self.options.from_ns.map_or(0, offset)..self.options.to_ns.map_or(u64::MAX, offset)
-            }
+            Some(interval) => session.start..session.start.saturating_add(interval),
+            None => self.options.chosen_time(session.start),
         };
         let window = (self.interval_ns.is_none()).then(|| self.windows[0].range.clone());
         self.idle =
@@ -361,7 +383,7 @@ impl Summary {
     fn span(&mut self, span: &Span) {
         let time = span.start..span.end;
         if span.category == Category::Vblank {
-            return self.each(&time, |window, _, _| window.refreshes.add(span));
+            return self.latest = self.latest.max(span.end);
         }
         if self.wants(series::span_pid(span)) {
             self.scopes.span(span, &self.known.tasks);
@@ -371,7 +393,7 @@ impl Summary {
             if let Some(pid) = series::compute_pid(span) {
                 window.processes.process(pid, tasks).computes = true;
             }
-            if (ns > 0 || ends_here) && !window.frame(span, ns, ends_here, tasks) {
+            if (ns > 0 || ends_here) && !window.frame(span, ends_here, tasks) {
                 window.spans.add(span, ns, ends_here, tasks);
                 window.instructions.add(span, tasks);
             }

@@ -9,8 +9,8 @@ use gputrace_trace::{Engine, Tasks, Text, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::distribution::Distribution;
-use super::frames::{FrameTally, Refreshes};
-use super::jobs::{Classes, EngineTally, Queueing};
+use super::frames::FrameTally;
+use super::jobs::{EngineTally, Queueing};
 use super::{OTHERS, Recorded, name_or_unknown, snapshot};
 
 /// Further processes count as process 0, and further threads as their process's thread 0.
@@ -54,7 +54,6 @@ pub struct ProcessTally {
     is_others: bool,
     threads: FxHashMap<u32, ThreadTally>,
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
-    pub classes: Classes,
     pub queueing: Queueing,
     pub frames: FrameTally,
     /// Its GPU work goes to user-mode queues, where only rocprofv3 sees it.
@@ -138,12 +137,7 @@ impl Processes {
         }
     }
 
-    pub fn finish(
-        self,
-        recorded: Recorded,
-        refreshes: &Refreshes,
-        duration_ns: u64,
-    ) -> Vec<snapshot::Process> {
+    pub fn finish(self, recorded: Recorded, duration_ns: u64) -> Vec<snapshot::Process> {
         let replaced = self.replaced.into_iter().map(|tally| (tally, true));
         (replaced.chain(self.tallies.into_iter().map(|tally| (tally, false))))
             .map(|((pid, mut tally), is_replaced)| {
@@ -151,11 +145,10 @@ impl Processes {
                     // Thread 0 stands for any number of others.
                     thread.add_short_blocks(if tid == 0 { u64::MAX } else { duration_ns });
                 }
-                let frames = std::mem::take(&mut tally.frames);
-                let mut process = tally.finish(pid, recorded);
-                process.is_replaced = is_replaced;
-                process.frames = frames.finish(&process, refreshes);
-                process
+                snapshot::Process {
+                    is_replaced,
+                    ..tally.finish(pid, recorded)
+                }
             })
             .collect()
     }
@@ -225,7 +218,7 @@ impl ProcessTally {
             samples,
             gpu_jobs,
             gpu_ns: gpu_jobs.and(Some(gpu_ns)),
-            busiest_class_ns: self.classes.busiest_ns(),
+            frames: self.frames.finish(),
             gpu_wait_ns,
             blocked_ns,
             queue,

@@ -8,6 +8,7 @@ use serde::Serialize;
 pub use super::scopes::{PerFrame, Scope};
 use crate::compute::idle::{IdleGap, ShortGaps};
 use crate::compute::{ranks::Rank, split::Split};
+pub use crate::why::Bound;
 
 /// Rises only when a field is removed or changes its meaning.
 pub const VERSION: u32 = 1;
@@ -132,9 +133,6 @@ pub struct Process {
     pub gpu_jobs: Option<u64>,
     /// The sum of `busy_ns` over its engines.
     pub gpu_ns: Option<u64>,
-    /// The busy time of its busiest class of engines, between whose rings a driver moves work.
-    #[serde(skip)]
-    pub busiest_class_ns: u64,
     /// Blocked on the GPU, summed over its threads.
     pub gpu_wait_ns: Option<u64>,
     /// Blocked on anything else.
@@ -170,56 +168,23 @@ impl Process {
 /// `docs/frames.md` defines these.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Frames {
+    pub surface: u32,
     pub count: u64,
     pub fps: Option<f64>,
     pub low_1_percent_fps: Option<f64>,
+    /// What MangoHud calls the 1 % low.
+    pub p99_fps: Option<f64>,
     pub time: Option<Percentiles>,
+    pub cpu_time: Option<Percentiles>,
+    pub gpu_time: Option<Percentiles>,
+    pub displayed: Option<u64>,
+    pub dropped: Option<u64>,
+    pub latency: Option<Percentiles>,
+    pub display_interval: Option<Percentiles>,
     pub flips: Option<u64>,
     pub bound: Option<Bound>,
-}
-
-impl Frames {
-    pub const HEADINGS: [&str; 8] = [
-        "process", ">frames", ">fps", ">1 % low", ">p50", ">p99", ">flips", "limit",
-    ];
-
-    pub fn line(&self) -> String {
-        let [_, _, fps, low, p50, p99, _, bound] = self.row(String::new());
-        let line = format!("{fps} fps, 1 % low {low}, p50 {p50}, p99 {p99}");
-        match self.bound {
-            Some(_) => format!("{line}, {bound}"),
-            None => line,
-        }
-    }
-
-    /// A row for people, under [`Self::HEADINGS`].
-    pub fn row(&self, process: String) -> [String; 8] {
-        let rate = |fps: Option<f64>| fps.map_or("-".into(), |fps| format!("{fps:.1}"));
-        let bound = match self.bound {
-            Some(Bound::Cpu) => "CPU-bound",
-            Some(Bound::Gpu) => "GPU-bound",
-            Some(Bound::Display) => "display-limited",
-            None => "-",
-        };
-        [
-            process,
-            self.count.to_string(),
-            rate(self.fps),
-            rate(self.low_1_percent_fps),
-            gputrace_trace::units::duration(self.time.map(|time| time.p50_ns)),
-            gputrace_trace::units::duration(self.time.map(|time| time.p99_ns)),
-            gputrace_trace::units::count(self.flips),
-            bound.into(),
-        ]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Bound {
-    Cpu,
-    Gpu,
-    Display,
+    pub bound_percent: Option<BTreeMap<Bound, f64>>,
+    pub other_surfaces: Vec<Frames>,
 }
 
 /// Why a process's jobs waited to start, summed over them.

@@ -12,7 +12,6 @@ use gputrace_trace::{
 use rustc_hash::FxHashMap;
 
 use super::brief;
-use super::frames::Refreshes;
 use super::instructions::Instructions;
 use super::jobs::{EngineTally, Longest};
 use super::kernels::Kernels;
@@ -69,7 +68,6 @@ pub struct Window {
     pub counters: Counters,
     pub spans: Spans,
     pub instructions: Instructions,
-    pub refreshes: Refreshes,
     pub lost: BTreeMap<String, u64>,
     engines: FxHashMap<Arc<Engine>, EngineTally>,
     devices: FxHashMap<Arc<Device>, Busy>,
@@ -93,7 +91,6 @@ impl Window {
             counters: Counters::default(),
             spans: Spans::default(),
             instructions: Instructions::default(),
-            refreshes: Refreshes::default(),
             lost: BTreeMap::new(),
             engines: FxHashMap::default(),
             devices: FxHashMap::default(),
@@ -209,7 +206,6 @@ impl Window {
         };
         self.processes.thread(thread, tasks).jobs += u64::from(ends_here);
         let process = self.processes.process(thread.pid, tasks);
-        process.classes.add(&job.engine, ran.clone());
         process
             .engines
             .entry(job.engine.clone())
@@ -221,12 +217,12 @@ impl Window {
     }
 
     /// Returns whether the frame figures say all there is to say of the span.
-    pub fn frame(&mut self, span: &Span, ns: u64, ends_here: bool, tasks: &Tasks) -> bool {
+    pub fn frame(&mut self, span: &Span, ends_here: bool, tasks: &Tasks) -> bool {
         if let Some(frame) = Presented::of(span) {
             // A timer's frames have no rate worth knowing.
             if frame.api != FrameApi::Timer {
                 let process = self.processes.process(frame.thread.pid, tasks);
-                process.frames.add(&frame, ns, ends_here);
+                process.frames.add(&frame, ends_here);
             }
             return span.argument(Key::Cause).is_none();
         }
@@ -298,9 +294,7 @@ impl Window {
             lost: self.lost,
             devices: devices.collect(),
             engines: engines.collect(),
-            processes: self
-                .processes
-                .finish(known.recorded(), &self.refreshes, duration_ns),
+            processes: self.processes.finish(known.recorded(), duration_ns),
             longest_jobs: self.longest.finish(session.start),
             kernels: self.kernels.finish(),
             ranks: self.ranks.finish(&session.host, &known.tasks),

@@ -1,17 +1,46 @@
 //! Stacks as people name them: by the program's functions, without the plumbing around them.
 
-use gputrace_trace::{Frame, Module, Stack};
+use gputrace_trace::{Frame, Module, Stack, shortened};
 
 const SHOWN: usize = 6;
-const RUNTIME: [&str; 8] = [
+/// Files, by the start of their names, that are on nearly every stack and say nothing.
+const PLUMBING: [&str; 9] = [
     "libc.so",
     "libc-",
+    "libm.so",
     "ld-",
     "[vdso]",
     "libpthread",
     "libstdc++",
     "libgcc",
     "libdrm",
+];
+/// Runtimes and drivers, which may be installed beside the program.
+const RUNTIMES: [&str; 24] = [
+    "python3",
+    "libpython",
+    "java",
+    "libjvm",
+    "libjli",
+    "libmono",
+    "libcoreclr",
+    "wine",
+    "ntdll.",
+    "kernel32.",
+    "kernelbase.",
+    "win32u.",
+    "ucrtbase.",
+    "msvcrt.",
+    "opengl32.",
+    "d3d",
+    "dxgi.",
+    "libLLVM",
+    "libgallium",
+    "libvulkan",
+    "libGL",
+    "libEGL",
+    "libSDL",
+    "libtorch",
 ];
 
 fn is_user(frame: &Frame) -> bool {
@@ -23,37 +52,15 @@ pub fn user_frames(stack: &Stack) -> impl DoubleEndedIterator<Item = &Frame> {
     frames.filter(|frame| is_user(frame))
 }
 
+pub fn kernel_frames(stack: &Stack) -> impl DoubleEndedIterator<Item = &Frame> {
+    let frames = stack.frames().iter().map(|frame| &**frame);
+    frames.filter(|frame| frame.is_kernel())
+}
+
 /// The function, or else its file.
 pub fn label(frame: &Frame) -> &str {
     let symbol = frame.symbol.as_ref();
     symbol.map_or(frame.module.file_name(), |symbol| &symbol.function)
-}
-
-/// From the root down.
-pub fn path(stack: &Stack) -> Vec<String> {
-    let is_runtime = |frame: &Frame| {
-        let file = frame.module.file_name();
-        label(frame) == "_start" || RUNTIME.iter().any(|name| file.starts_with(name))
-    };
-    let own = user_frames(stack).filter(|frame| !is_runtime(frame));
-    let mut labels: Vec<&str> = own.map(label).collect();
-    if labels.is_empty() {
-        labels.extend(user_frames(stack).next_back().map(label));
-    }
-    labels.dedup();
-    labels.into_iter().map(str::to_owned).collect()
-}
-
-pub fn join(path: &[String]) -> String {
-    match path.len().saturating_sub(SHOWN) {
-        _ if path.is_empty() => "code with no recorded stack".into(),
-        0 => path.join(" > "),
-        hidden => format!("... > {}", path[hidden..].join(" > ")),
-    }
-}
-
-pub fn describe(stack: Option<&Stack>) -> String {
-    join(&stack.map(path).unwrap_or_default())
 }
 
 /// Whether a function's or a file's name holds one of `words`.
@@ -64,7 +71,77 @@ pub fn mentions<'a>(mut frames: impl Iterator<Item = &'a Frame>, words: &[&str])
     })
 }
 
-pub fn kernel_frames(stack: &Stack) -> impl Iterator<Item = &Frame> {
-    let frames = stack.frames().iter().map(|frame| &**frame);
-    frames.filter(|frame| frame.is_kernel())
+/// One frame of a call path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Call {
+    /// A function without a name is its file and its offset there.
+    pub name: String,
+    /// It is the program's, and no library's.
+    pub is_own: bool,
+    pub is_named: bool,
+}
+
+fn is_own(frame: &Frame) -> bool {
+    let (path, file) = (&*frame.module.path, frame.module.file_name());
+    let is_installed =
+        path.starts_with("/usr/lib") || path.starts_with("/lib") || path.contains("-packages/");
+    let is_library = [".so", ".dll", ".drv", ".py"]
+        .iter()
+        .any(|ending| file.contains(ending));
+    let is_nowhere = path.starts_with('[') && frame.symbol.is_err();
+    !(is_installed && is_library
+        || is_nowhere
+        || RUNTIMES
+            .iter()
+            .any(|name| file.starts_with(name) && !file.ends_with(".exe")))
+}
+
+/// From the root down.
+pub fn path(stack: &Stack) -> Vec<Call> {
+    let is_plumbing = |frame: &Frame| {
+        let file = frame.module.file_name();
+        label(frame) == "_start" || PLUMBING.iter().any(|name| file.starts_with(name))
+    };
+    let call = |frame: &Frame| Call {
+        name: shortened(&frame.name()).to_string(),
+        is_own: is_own(frame) && !is_plumbing(frame),
+        is_named: frame.symbol.is_ok(),
+    };
+    let mut calls = Vec::from_iter(
+        user_frames(stack)
+            .filter(|frame| !is_plumbing(frame))
+            .map(call),
+    );
+    if calls.is_empty() {
+        calls.extend(user_frames(stack).next_back().map(call));
+    }
+    calls.dedup();
+    calls
+}
+
+/// The innermost of the program's own functions, or else of the libraries' that has a name.
+pub fn function(path: &[Call]) -> Option<&Call> {
+    let last = |wanted: fn(&&Call) -> bool| path.iter().rfind(wanted);
+    last(|call| call.is_own)
+        .or_else(|| last(|call| call.is_named))
+        .or(path.last())
+}
+
+/// The last few calls. Those of a library count as the one that the program made.
+pub fn join(path: &[Call]) -> String {
+    let end = path
+        .iter()
+        .rposition(|call| call.is_own)
+        .map_or(path.len(), |own| path.len().min(own + 2));
+    let shown = &path[end.saturating_sub(SHOWN)..end];
+    let names = Vec::from_iter(shown.iter().map(|call| &*call.name)).join(" > ");
+    match end {
+        0 => "code with no recorded stack".into(),
+        ..=SHOWN => names,
+        _ => format!("... > {names}"),
+    }
+}
+
+pub fn describe(stack: Option<&Stack>) -> String {
+    join(&stack.map(path).unwrap_or_default())
 }

@@ -1,68 +1,63 @@
 //! What is said about one frame.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use gputrace_trace::text::shorten;
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Key, Presented, Span, Text};
+use gputrace_trace::{Category, Key, Presented, Span, Stack, Text};
 
-use super::{Verdict, scopes};
+use super::activities::Activity;
+use super::verdict::Parts;
+use super::{Cause, Lateness, scopes};
 
-/// Of two with the same excess, the later is named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Cause {
-    Cpu,
-    Preempted,
-    Lock,
-    Io,
-    Gpu,
-    GpuContention,
-    GpuDependency,
-    GpuMemory,
-    Throttled,
-    Display,
-    Unknown,
+const MAX_SENTENCE_CHARS: usize = 200;
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub cause: Cause,
+    pub culprit: String,
+    /// What the time went to, in words that follow its length.
+    pub story: String,
+    /// How much of the frame's excess this cause accounts for.
+    pub excess_ns: u64,
+    pub stack: Option<Stack>,
+    pub activity: Option<Arc<Activity>>,
+    /// From the frame's thread to the root.
+    pub chain: Vec<Link>,
+    /// The file of a function that the story can name only by its offset.
+    pub stripped_file: Option<String>,
 }
 
-impl Cause {
-    pub const ALL: [Self; 11] = [
-        Self::Cpu,
-        Self::Preempted,
-        Self::Lock,
-        Self::Io,
-        Self::Gpu,
-        Self::GpuContention,
-        Self::GpuDependency,
-        Self::GpuMemory,
-        Self::Throttled,
-        Self::Display,
-        Self::Unknown,
-    ];
+/// One hop of a verdict's chain.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Link {
+    /// `thread`, `job` or `flip`. A job's thread is the one that submitted it.
+    pub kind: &'static str,
+    pub pid: u32,
+    pub tid: u32,
+    pub process: Option<String>,
+    pub thread: Option<String>,
+    pub state: String,
+    pub function: Option<String>,
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Preempted => "preempted",
-            Self::Lock => "lock",
-            Self::Io => "io",
-            Self::Gpu => "gpu",
-            Self::GpuContention => "gpu-contention",
-            Self::GpuDependency => "gpu-dependency",
-            Self::GpuMemory => "gpu-memory",
-            Self::Throttled => "throttled",
-            Self::Display => "display",
-            Self::Unknown => "unknown",
+impl Verdict {
+    /// For a frame in whose path nothing stands out.
+    pub(super) fn without_root(cause: Cause, story: &str) -> Self {
+        Self {
+            cause,
+            culprit: story.into(),
+            story: story.into(),
+            excess_ns: 0,
+            stack: None,
+            activity: None,
+            chain: Vec::new(),
+            stripped_file: None,
         }
     }
 
-    /// On the GPU's or the display's side.
-    pub fn is_graphics(self) -> bool {
-        (Self::Gpu..=Self::Display).contains(&self)
-    }
-}
-
-impl serde::Serialize for Cause {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+    pub fn advice(&self) -> &str {
+        (self.activity.as_ref()).map_or(self.cause.advice(), |activity| &activity.advice)
     }
 }
 
@@ -73,37 +68,72 @@ pub struct Explanation {
     pub process: Text,
     pub usual_ns: u64,
     /// They add up to the frame.
-    pub parts: BTreeMap<Cause, u64>,
-    pub usual_parts: BTreeMap<Cause, u64>,
-    /// `None` for a frame that was not late.
+    pub parts: Parts,
+    pub usual_parts: Parts,
+    /// Both are `None` for a frame that was not late.
+    pub lateness: Option<Lateness>,
     pub verdict: Option<Verdict>,
+    /// For a frame that was shown late or dropped.
+    pub usual_latency_ns: Option<u64>,
     pub scopes: Vec<scopes::Grown>,
 }
 
 impl Explanation {
+    /// The time that the player lost to it.
+    pub fn lost_ns(&self) -> u64 {
+        match self.usual_latency_ns {
+            Some(usual) => self
+                .frame
+                .latency_ns()
+                .map_or(self.usual_ns, |ns| ns.saturating_sub(usual)),
+            None => self.frame.duration().saturating_sub(self.usual_ns),
+        }
+    }
+
     pub fn sentence(&self) -> String {
         let index = self.frame.index;
         if self.frame.cut {
             return format!("The start of frame {index} was not recorded.");
         }
-        let (took, usual) = (
-            milliseconds(self.frame.duration()),
-            milliseconds(self.usual_ns),
-        );
-        let ending = match &self.verdict {
-            None => "It was not late".to_owned(),
-            Some(verdict) => {
-                let excess = milliseconds(verdict.excess_ns);
-                let unknown = if verdict.cause == Cause::Unknown {
-                    " is unexplained"
-                } else {
-                    ""
-                };
-                format!("{excess} ms of the excess{unknown}: {}", verdict.story)
+        let [took, usual, latency, usual_latency] = [
+            Some(self.frame.duration()),
+            Some(self.usual_ns),
+            self.frame.latency_ns(),
+            self.usual_latency_ns,
+        ]
+        .map(|ns| milliseconds(ns.unwrap_or(0)));
+        let opening = match self.lateness {
+            None | Some(Lateness::Long) => {
+                format!("Frame {index} took {took} ms (usually {usual})")
+            }
+            Some(Lateness::Slowdown) => {
+                format!("From frame {index} on, frames took {took} ms ({usual} before)")
+            }
+            Some(Lateness::ShownLate) => {
+                format!("Frame {index} was shown after {latency} ms (usually {usual_latency})")
+            }
+            Some(Lateness::Dropped) => format!("Frame {index} was dropped"),
+            Some(Lateness::Freeze) => {
+                format!("Frame {index} froze for {took} ms and never came (usually {usual})")
             }
         };
-        let scopes = scopes::sentence(&self.scopes);
-        format!("Frame {index} took {took} ms (usually {usual}). {ending}.{scopes}")
+        let sentence = match &self.verdict {
+            None => format!("{opening}. It was not late."),
+            Some(Verdict {
+                excess_ns: 0,
+                story,
+                ..
+            }) => format!("{opening}: {story}."),
+            Some(Verdict {
+                excess_ns, story, ..
+            }) => format!("{opening}: {} ms {story}.", milliseconds(*excess_ns)),
+        };
+        let with_scopes = (0..=self.scopes.len())
+            .map(|count| sentence.clone() + &scopes::sentence(&self.scopes[..count]));
+        let fitting = with_scopes
+            .take_while(|text| text.chars().count() <= MAX_SENTENCE_CHARS)
+            .last();
+        fitting.unwrap_or_else(|| shorten(&sentence, MAX_SENTENCE_CHARS).into())
     }
 
     /// The frame's slice, which carries the explanation if it was late.
@@ -112,9 +142,19 @@ impl Explanation {
         let mut span = self.frame.into_span();
         if let Some(verdict) = self.verdict {
             span.name = format!("late frame: {}", verdict.cause.name()).into();
+            // It has no present, so it must not count as a frame.
+            if self.lateness == Some(Lateness::Freeze) {
+                (span.category, span.name) = (
+                    Category::Freeze,
+                    format!("freeze: {}", verdict.cause.name()).into(),
+                );
+            }
             span.set_text(Key::Cause, verdict.cause.name());
             span.set_text("culprit", &*verdict.culprit);
             span.set_text("explanation", sentence);
+            if let Some(activity) = &verdict.activity {
+                span.set_text("activity", &*activity.name);
+            }
             for (cause, ns) in self.parts {
                 span.set_integer(format!("{}_ns", cause.name().replace('-', "_")), ns as i64);
             }

@@ -1,18 +1,20 @@
-//! The last seconds of a timeline, indexed for walking a critical path.
+//! The facts: the last seconds of a timeline, indexed for walking a critical path.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, CounterTrack, Engine, Item, Job, JobId, Key, LossClass, Owner, Runs, Span, Stack,
-    Switch, Tasks, Waker,
+    Category, CounterTrack, Engine, Item, Job, JobId, Key, KnownProcess, LossClass, Owner, Runs,
+    Span, Stack, Switch, Tasks, ThreadId, Waker,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::series::{Interval, Series};
 
 /// Without events of these classes, the path itself is in doubt and not just a name on it.
 const PATH_CLASSES: [LossClass; 3] = [LossClass::Sched, LossClass::Jobs, LossClass::Blocks];
+const MAX_ENTRIES: usize = 400_000;
+const MAX_FLIPPERS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -21,26 +23,48 @@ pub struct Run {
     pub left_as: u16,
 }
 
-pub enum Pause {
-    Block { waker: Option<u32> },
-    Wait { job: Option<JobId> },
+/// A block or a wait for the GPU that has an item of its own.
+pub struct Pause {
+    pub on: Awaited,
+    pub stack: Option<Stack>,
+    pub is_unfinished: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    /// The thread that woke it, or else that holds its lock.
+    Thread(Option<u32>),
+    Gpu(Option<JobId>),
 }
 
 #[derive(Default)]
 pub struct Thread {
     pub runs: Series<Run>,
     pub wakeups: Series<Waker>,
-    pub pauses: Series<(Pause, Option<Stack>)>,
+    pub pauses: Series<Pause>,
+    pub short_blocks: Series<Stack>,
     pub samples: Series<Stack>,
+    pub throttles: Series<()>,
+}
+
+/// A flip or a vblank.
+#[derive(Clone, Copy)]
+pub struct Refresh {
+    pub crtc: i64,
+    pub sequence: i64,
+    /// Who asked for a flip.
+    pub thread: Option<ThreadId>,
 }
 
 #[derive(Default)]
 pub struct History {
     /// Nothing but names is kept until there is a frame to explain.
     pub wanted: bool,
-    pub start: u64,
+    pub ignores_samples: bool,
     pub sample_period: Option<u64>,
     pub threads: FxHashMap<u32, Thread>,
+    /// The threads that have samples.
+    pub sampled: BTreeSet<ThreadId>,
     pub running: Runs,
     /// The threads of each CPU's runs that have ended.
     pub cpus: FxHashMap<u16, Series<u32>>,
@@ -49,10 +73,10 @@ pub struct History {
     pub jobs_of: FxHashMap<u32, Series<JobId>>,
     /// When each job was submitted, and by which code.
     pub submissions: BTreeMap<JobId, (u64, Option<Stack>)>,
-    /// With the process that asked for each.
-    pub flips: Series<Option<u32>>,
-    /// With the CRTC and the sequence number.
-    pub vblanks: Series<(i64, i64)>,
+    pub flips: Series<Refresh>,
+    pub vblanks: Series<Refresh>,
+    /// The processes that flip. To any other, they are its compositor.
+    pub flippers: FxHashSet<u32>,
     pub moved_bytes: Series<u64>,
     pub counters: FxHashMap<Arc<CounterTrack>, Series<f64>>,
     pub losses: Series<LossClass>,
@@ -60,42 +84,61 @@ pub struct History {
     /// Roughly how much all of the above holds.
     pub entries: usize,
     pub tasks: Tasks,
+    /// The latest time that the kernel gave an item.
+    latest: u64,
+    pub forgotten_until: u64,
 }
 
 impl History {
     #[inline]
     pub fn add(&mut self, item: &Item) {
-        self.entries += 1;
         match item {
             Item::Session(session) => {
-                self.start = session.start;
-                self.sample_period = 1_000_000_000u64.checked_div(session.sample_hz);
+                self.forgotten_until = session.start;
+                let period = 1_000_000_000u64.checked_div(session.sample_hz);
+                self.sample_period = period.filter(|_| !self.ignores_samples);
             }
             Item::Process(_) | Item::Thread(_) | Item::Exit(_) => self.tasks.add(item),
             Item::Switch(switch) => self.switch(switch),
-            Item::Device(_) | Item::Complete(_) | Item::End(_) => {}
-            Item::ShortBlocks(_) | Item::JobBegun(_) => {}
+            Item::Device(_) | Item::Complete(_) | Item::End(_) | Item::JobBegun(_) => {}
             _ if !self.wanted => {}
             Item::Wakeup(wakeup) => {
-                let wakeups = &mut self.thread(wakeup.tid).wakeups;
+                let wakeups = &mut self.thread(wakeup.tid, wakeup.time).wakeups;
                 wakeups.insert(wakeup.time..wakeup.time, wakeup.waker);
             }
+            Item::Sample(_) if self.ignores_samples => {}
             Item::Sample(sample) => {
-                let samples = &mut self.thread(sample.thread.tid).samples;
+                self.sampled.insert(sample.thread);
+                let samples = &mut self.thread(sample.thread.tid, sample.time).samples;
                 samples.insert(sample.time..sample.time, sample.stack.clone());
             }
             Item::Block(block) => {
-                let pause = (Pause::Block { waker: block.waker }, block.stack.clone());
-                (self.thread(block.thread.tid).pauses).insert(block.start..block.end, pause);
+                let pause = Pause {
+                    on: Awaited::Thread(block.waker.or(block.holder)),
+                    stack: block.stack.clone(),
+                    is_unfinished: block.cut.end,
+                };
+                (self.thread(block.thread.tid, block.end).pauses).insert(item.extent(), pause);
             }
             Item::Wait(wait) => {
-                let pause = (Pause::Wait { job: wait.job }, wait.stack.clone());
-                (self.thread(wait.thread.tid).pauses).insert(wait.start..wait.end, pause);
+                let pause = Pause {
+                    on: Awaited::Gpu(wait.job),
+                    stack: wait.stack.clone(),
+                    is_unfinished: wait.cut.end,
+                };
+                (self.thread(wait.thread.tid, wait.end).pauses).insert(item.extent(), pause);
+            }
+            Item::ShortBlocks(sum) => {
+                if let Some(stack) = sum.stack.clone() {
+                    (self.thread(sum.thread.tid, sum.end).short_blocks)
+                        .insert(item.extent(), stack);
+                }
             }
             Item::Submission(submission) => {
                 let stack = submission.origin.clone().or(submission.stack.clone());
                 self.submissions
                     .insert(submission.job, (submission.end, stack));
+                self.count(submission.end);
             }
             Item::Job(job) => {
                 let on_engine = self.engines.entry(job.engine.clone()).or_default();
@@ -105,6 +148,7 @@ impl History {
                     own.insert(job.start..job.end, job.id);
                 }
                 self.jobs.insert(job.id, (**job).clone());
+                self.count(job.end);
             }
             Item::Span(span) => self.span(span),
             Item::Counter(counter) => {
@@ -112,26 +156,48 @@ impl History {
                 if name == "gpu.clock" || name.starts_with("gpu.throttled") {
                     let values = self.counters.entry(counter.track.clone()).or_default();
                     values.insert(counter.time..counter.time, counter.value);
+                    self.entries += 1;
                 }
             }
             Item::Loss(loss) => {
                 if PATH_CLASSES.contains(&loss.class) {
                     self.losses.insert(loss.start..loss.end, loss.class.clone());
+                    self.entries += 1;
                 }
             }
         }
     }
 
+    #[inline]
+    pub fn count(&mut self, time: u64) {
+        self.entries += 1;
+        self.latest = self.latest.max(time);
+    }
+
     fn span(&mut self, span: &Span) {
+        self.entries += 1;
         let (interval, integer) = (span.start..span.end, |name| span.integer(name));
+        let refresh = || Refresh {
+            crtc: integer(Key::Crtc).unwrap_or(0),
+            sequence: integer(Key::Sequence).unwrap_or(0),
+            thread: integer(Key::Pid).map(|pid| ThreadId {
+                pid: pid as u32,
+                tid: integer(Key::Tid).unwrap_or(pid) as u32,
+            }),
+        };
         match (&span.category, &span.owner) {
+            _ if span.is_stacked() && self.ignores_samples => {}
             _ if span.is_stacked() => self.scopes.add(span),
-            (Category::Flip, _) => self
-                .flips
-                .insert(interval, integer(Key::Pid).map(|pid| pid as u32)),
-            (Category::Vblank, _) => {
-                let numbers = integer(Key::Crtc).zip(integer(Key::Sequence));
-                self.vblanks.insert(interval, numbers.unwrap_or_default());
+            (Category::Flip, _) => {
+                let flipper = refresh()
+                    .thread
+                    .filter(|_| self.flippers.len() < MAX_FLIPPERS);
+                self.flippers.extend(flipper.map(|thread| thread.pid));
+                self.flips.insert(interval, refresh());
+            }
+            (Category::Vblank, _) => self.vblanks.insert(interval, refresh()),
+            (Category::CpuThrottle, Owner::Thread(thread)) => {
+                (self.thread(thread.tid, span.end).throttles).insert(interval, ());
             }
             (Category::GpuMemory, Owner::Device(_)) if &*span.name != Span::CREATE => {
                 let bytes = integer(Key::Bytes).unwrap_or(0).max(0);
@@ -146,12 +212,14 @@ impl History {
         if let Some(run) = self.running.switch(switch).filter(|_| self.wanted) {
             let (cpu, left_as) = (run.cpu, run.left_as);
             (self.cpus.entry(cpu).or_default()).insert(run.time.clone(), run.tid);
-            (self.thread(run.tid).runs).insert(run.time, Run { cpu, left_as });
+            (self.thread(run.tid, switch.time).runs).insert(run.time, Run { cpu, left_as });
         }
     }
 
+    /// For an entry that ends at `time`.
     #[inline]
-    fn thread(&mut self, tid: u32) -> &mut Thread {
+    fn thread(&mut self, tid: u32, time: u64) -> &mut Thread {
+        self.count(time);
         self.threads.entry(tid).or_default()
     }
 
@@ -170,8 +238,36 @@ impl History {
         ended.chain(open)
     }
 
-    pub fn process_of(&self, tid: u32) -> Option<u32> {
-        Some(self.tasks.thread(tid)?.id.pid)
+    /// A process's own jobs that end in `window`, in the order of their ends.
+    pub fn jobs_ending_in(
+        &self,
+        pid: u32,
+        window: &Interval,
+    ) -> impl DoubleEndedIterator<Item = &Job> + use<'_> {
+        let ids = self.jobs_of.get(&pid).map(|jobs| jobs.ending_in(window));
+        (ids.into_iter().flatten()).filter_map(|(_, id)| self.jobs.get(id))
+    }
+
+    /// The shortest recent time from one refresh to the next, if a display is in sight.
+    pub fn refresh_period(&self, time: u64) -> Option<u64> {
+        let period = |refreshes: &Series<Refresh>| {
+            let crtc = refreshes.before(time).next()?.1.crtc;
+            let recent = refreshes
+                .before(time)
+                .take(16)
+                .filter(|(_, own)| own.crtc == crtc);
+            let times = Vec::from_iter(recent.map(|(at, _)| at.end));
+            times.windows(2).map(|pair| pair[0] - pair[1]).min()
+        };
+        period(&self.vblanks).or_else(|| period(&self.flips))
+    }
+
+    pub fn process_of(&self, tid: u32) -> u32 {
+        self.tasks.thread_id(tid).pid
+    }
+
+    pub fn is_kernel_thread(&self, tid: u32) -> bool {
+        (self.tasks.process(self.process_of(tid))).is_some_and(KnownProcess::is_kernel_thread)
     }
 
     pub fn describe_process(&self, pid: u32, time: u64) -> String {
@@ -181,18 +277,29 @@ impl History {
         }
     }
 
-    /// As seen from the process `own`.
-    pub fn describe_thread(&self, tid: u32, own: u32, time: u64) -> String {
-        match self.tasks.thread(tid) {
-            Some(thread) if thread.id.pid == own => {
-                format!("its thread {} (tid {tid})", thread.name)
-            }
-            Some(thread) => self.describe_process(thread.id.pid, time),
-            None => format!("thread {tid}"),
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.entries > MAX_ENTRIES
+    }
+
+    /// In a storm, or in a trace that never says how far it is complete: up to when to judge what
+    /// is left, and up to when to forget. `None` once there is room.
+    pub fn next_to_forget(&mut self) -> Option<(u64, u64)> {
+        if self.entries <= MAX_ENTRIES * 3 / 4 {
+            self.forgotten_until = self.forgotten_until.min(self.latest);
+            return None;
         }
+        Some(match self.latest.saturating_sub(self.forgotten_until) / 4 {
+            0 => (u64::MAX, u64::MAX),
+            quarter => (
+                self.forgotten_until + 2 * quarter,
+                self.forgotten_until + quarter,
+            ),
+        })
     }
 
     pub fn forget_until(&mut self, time: u64) {
+        self.forgotten_until = self.forgotten_until.max(time);
         self.jobs.retain(|_, job| job.end > time);
         (self.submissions).retain(|id, (at, _)| *at > time || self.jobs.contains_key(id));
         let mut entries = self.jobs.len() + self.submissions.len();
@@ -202,8 +309,15 @@ impl History {
         };
         self.threads.retain(|_, thread| {
             let activity = thread.runs.forget_until(time) + thread.wakeups.forget_until(time);
-            keep(activity + thread.pauses.forget_until(time) + thread.samples.forget_until(time))
+            let blocks = thread.pauses.forget_until(time) + thread.short_blocks.forget_until(time);
+            keep(
+                activity
+                    + blocks
+                    + thread.samples.forget_until(time)
+                    + thread.throttles.forget_until(time),
+            )
         });
+        (self.sampled).retain(|thread| self.threads.contains_key(&thread.tid));
         self.cpus
             .values_mut()
             .for_each(|runs| _ = runs.forget_until(time));

@@ -4,9 +4,8 @@ use gputrace_trace::units::milliseconds;
 use gputrace_trace::{Category, Key, Owner, Span, Text};
 use rustc_hash::FxHashMap;
 
+use super::pace::median;
 use super::series::{Interval, Series, common, length};
-use super::usual::median;
-use super::verdict::Measured;
 
 const SHOWN: usize = 3;
 /// A scope is named if it grew by this share of the frame's excess.
@@ -79,12 +78,12 @@ impl Stacks {
 }
 
 /// The most grown first.
-pub fn grown(frame: &Measured, normal: &[Measured], usual_ns: u64) -> Vec<Grown> {
-    let least = length(&frame.interval).saturating_sub(usual_ns) as f64 * LEAST_SHARE;
-    let grown = frame.scopes.iter().filter_map(|(name, &ns)| {
+pub fn grown(frame: &Exclusive, normal: &[Exclusive], excess_ns: u64) -> Vec<Grown> {
+    let least = excess_ns as f64 * LEAST_SHARE;
+    let grown = frame.iter().filter_map(|(name, &ns)| {
         let times = normal
             .iter()
-            .map(|frame| frame.scopes.get(name).copied().unwrap_or(0));
+            .map(|frame| frame.get(name).copied().unwrap_or(0));
         let usual_ns = median(&mut Vec::from_iter(times));
         (ns.saturating_sub(usual_ns) as f64 > least).then(|| Grown {
             kind: name.0.name().into(),

@@ -7,18 +7,17 @@ use super::{Explainer, Options};
 
 /// The least time between two marks in a file. Each ends the CPUs' bundles of switches.
 const STEP_NS: u64 = 500_000_000;
-/// A process's first frames wait at most this long for more to be judged with.
-const WARM_UP_NS: u64 = 5_000_000_000;
 /// A job that runs for longer is not waited for, though it may be what delayed a frame.
 const JOB_NS: u64 = 15_000_000_000;
 
 /// Passes items on at once, except for frames that may be late: those follow when they are explained.
-/// It passes on only the marks of [`Complete`] at which it judges, so that a reader judges at the same.
+/// So the marks of [`Complete`] that it passes on stay behind the frames that it holds.
 pub struct Explaining<S> {
     explainer: Explainer,
     /// When each job was submitted that is still to come.
     jobs: Join<u64, (), { 1 << 16 }>,
     judged_until: u64,
+    marked_until: u64,
     sink: S,
 }
 
@@ -31,6 +30,7 @@ impl<S: Sink> Explaining<S> {
             }),
             jobs: Join::default(),
             judged_until: 0,
+            marked_until: 0,
             sink,
         }
     }
@@ -42,9 +42,7 @@ impl<S: Sink> Explaining<S> {
             oldest.remove();
         }
         let time = running.values().next().map_or(time, |&at| at.min(time));
-        let waited = time.saturating_sub(self.judged_until);
-        let is_due =
-            waited >= WARM_UP_NS || (waited >= STEP_NS && !self.explainer.is_warming_up(time));
+        let is_due = time.saturating_sub(self.judged_until) >= STEP_NS;
         is_due.then_some(time)
     }
 }
@@ -66,6 +64,14 @@ impl<S: Sink> Sink for Explaining<S> {
         let held = self.explainer.add(&item);
         for frame in self.explainer.explained.drain(..) {
             self.sink.item(Item::Span(frame.into_span()))?;
+        }
+        if let Item::Complete(complete) = &mut item {
+            let time = self
+                .explainer
+                .oldest_held()
+                .map_or(complete.time, |held| held.min(complete.time));
+            self.marked_until = self.marked_until.max(time);
+            *complete = Complete::until(self.marked_until);
         }
         if held { Ok(()) } else { self.sink.item(item) }
     }

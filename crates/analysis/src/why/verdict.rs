@@ -1,55 +1,100 @@
-//! Compares a frame's parts with those of normal frames, and names the excess.
+//! The verdict: compares a frame's path with those of normal frames, and finds the part that grew.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use gputrace_trace::{Owner, Stack};
+use gputrace_trace::Stack;
+use rustc_hash::FxHashMap;
 
-use super::breakdown::{Blame, Breakdown};
+use super::activities::{Activities, Activity};
+use super::growth::{Growth, Profile};
 use super::history::History;
+use super::pace::median;
+use super::path::{Part, Root};
 use super::series::{Interval, length};
-use super::usual::median;
-use super::{Cause, calls};
+use super::{Cause, calls, reasons::Reason};
 
-/// A call is the one that grew if it has this share of its caller's growth.
-const GROWTH_SHARE: f64 = 0.6;
-/// A clock below this share of the usual one has dropped.
-const CLOCK_DROP: f64 = 0.9;
+/// Less work than this cannot be told from noise, unless the frame's work alone overran.
+const LEAST_GROWTH_NS: u64 = 1_000_000;
 
+pub type Parts = BTreeMap<Cause, u64>;
+
+/// A stretch of time with its path.
 pub struct Measured {
     pub interval: Interval,
-    pub breakdown: Breakdown,
-    pub scopes: super::scopes::Exclusive,
+    pub parts: Vec<Part>,
+    pub totals: Parts,
 }
 
-#[derive(Clone, Debug)]
-pub struct Verdict {
+impl Measured {
+    pub fn new(interval: Interval, parts: Vec<Part>) -> Self {
+        let mut totals = Parts::new();
+        for part in parts.iter().filter(|part| part.ns > 0) {
+            *totals.entry(part.cause()).or_default() += part.ns;
+        }
+        Self {
+            interval,
+            parts,
+            totals,
+        }
+    }
+
+    pub fn sum(&self, wanted: impl Fn(&Part) -> bool) -> u64 {
+        self.parts
+            .iter()
+            .filter(|part| wanted(part))
+            .map(|part| part.ns)
+            .sum()
+    }
+}
+
+/// The verdict as data.
+pub struct Culprit<'a> {
     pub cause: Cause,
-    pub culprit: String,
-    /// What happened, as a clause that names the culprit.
-    pub story: String,
-    /// How much of the frame's excess this cause accounts for.
+    /// How much of the excess it accounts for.
     pub excess_ns: u64,
-    pub stack: Option<Stack>,
+    /// A typical one of the parts that grew.
+    pub part: &'a Part,
+    pub growth: Option<Growth<'a>>,
+    pub activity: Option<Arc<Activity>>,
+    /// What the counters and the other jobs add to the root.
+    pub reason: Option<Reason>,
+    /// What the frame then had to wait for, having missed the last one.
+    pub missed: Option<Root>,
 }
 
 pub struct Comparison<'a> {
     pub history: &'a History,
     pub frame: &'a Measured,
     pub normal: &'a [Measured],
+    /// The usual time from one frame to the next.
+    pub period_ns: u64,
 }
 
-impl Comparison<'_> {
-    fn usually(&self, measure: impl Fn(&Breakdown) -> u64) -> u64 {
-        let values = self.normal.iter().map(|frame| measure(&frame.breakdown));
-        median(&mut values.collect::<Vec<_>>())
+/// Parts of one cause are told apart by this.
+fn subject(part: &Part) -> (&Root, u32) {
+    match part.root {
+        Root::Displaced(_) => (&part.root, 0),
+        _ => (&part.root, part.thread.pid),
+    }
+}
+
+impl<'a> Comparison<'a> {
+    pub fn usually(&self, measure: impl Fn(&Measured) -> u64) -> u64 {
+        median(&mut Vec::from_iter(self.normal.iter().map(measure)))
     }
 
-    fn excess(&self, measure: impl Fn(&Breakdown) -> u64) -> u64 {
-        measure(&self.frame.breakdown).saturating_sub(self.usually(measure))
+    pub fn excess(&self, measure: impl Fn(&Measured) -> u64) -> u64 {
+        measure(self.frame).saturating_sub(self.usually(measure))
     }
 
-    pub fn usual_parts(&self) -> BTreeMap<Cause, u64> {
-        let part = |cause| (cause, self.usually(|frame| frame.total(cause)));
+    pub fn usual_parts(&self) -> Parts {
+        let part = |cause| {
+            (
+                cause,
+                self.usually(|frame| frame.totals.get(&cause).copied().unwrap_or(0)),
+            )
+        };
         Cause::ALL
             .into_iter()
             .map(part)
@@ -57,226 +102,164 @@ impl Comparison<'_> {
             .collect()
     }
 
-    /// The frame's parts, and what made it late.
-    pub fn judge(&self, usual_ns: u64) -> (BTreeMap<Cause, u64>, Verdict) {
-        let breakdown = &self.frame.breakdown;
-        let mut parts: BTreeMap<_, _> = Cause::ALL
-            .map(|cause| (cause, breakdown.total(cause)))
-            .into();
-        // Work that takes longer than a refresh is why the frame then had to wait for the next.
-        let overran = !self.normal.is_empty()
-            && length(&self.frame.interval) - parts[&Cause::Display] > usual_ns;
-        let excesses = Cause::ALL.map(|cause| (self.excess(|frame| frame.total(cause)), cause));
-        let candidates = excesses
-            .into_iter()
-            .filter(|&(_, cause)| !(overran && cause == Cause::Display));
-        let (excess_ns, cause) = candidates.max().unwrap_or((0, Cause::Unknown));
-
-        let grown = (breakdown.parts.iter())
-            .filter(|(blame, _)| blame.cause == cause && excess_ns > 0)
-            .max_by_key(|(blame, _)| {
-                self.excess(|frame| frame.parts.get(blame).map_or(0, |part| part.ns))
-            });
-        let mut stack = grown.and_then(|(_, part)| part.stack.clone());
-        let sharper = match cause {
-            Cause::Cpu => self.grown_code().map(|(blame, code)| {
-                stack = code;
-                blame
-            }),
-            Cause::Gpu => self
-                .throttled(excess_ns)
-                .or_else(|| self.alongside(excess_ns)),
-            Cause::GpuMemory => self.moved(usual_ns),
-            Cause::Display => self.missed_vblank(usual_ns),
-            _ => None,
-        };
-        if let Some(blame) = sharper.as_ref().filter(|blame| blame.cause != cause) {
-            parts.entry(cause).and_modify(|ns| *ns -= excess_ns);
-            parts.entry(blame.cause).and_modify(|ns| *ns += excess_ns);
-        }
-        parts.retain(|_, ns| *ns > 0);
-        let blame = (sharper.or(grown.map(|(blame, _)| blame.clone())))
-            .unwrap_or_else(|| Blame::unknown("no part of it took longer than usual"));
-        let verdict = Verdict {
-            cause: blame.cause,
-            culprit: blame.culprit,
-            story: blame.story,
-            // Other parts may have shrunk, as a wait does when the work before it grows.
-            excess_ns: match length(&self.frame.interval).saturating_sub(usual_ns) {
-                whole @ 1.. if !self.normal.is_empty() => excess_ns.min(whole),
-                _ => excess_ns,
-            },
-            stack,
-        };
-        (parts, verdict)
-    }
-
-    /// Goes down the calls for as long as one holds most of the growth, then names those that share it.
-    fn grown_code(&self) -> Option<(Blame, Option<Stack>)> {
-        let code = &self.frame.breakdown.code;
-        let growth = |root: &[String]| {
-            self.excess(|frame| {
-                let below = frame.code.range(root.to_vec()..);
-                below
-                    .take_while(|(path, _)| path.starts_with(root))
-                    .map(|(_, part)| part.ns)
-                    .sum()
-            })
-        };
-        let mut root: Vec<String> = Vec::new();
-        let whole = Some(growth(&root)).filter(|&ns| ns > 0)?;
-        let sharing = loop {
-            let below = code.keys().filter(|path| path.starts_with(&root));
-            let mut callees: Vec<_> = below.filter_map(|path| path.get(..=root.len())).collect();
-            callees.dedup();
-            let mut callees: Vec<_> = callees
+    /// Tells the waits for the next tick or refresh: the display's, and the sleeps that most normal
+    /// frames have too.
+    fn slack(&self) -> impl Fn(&Part) -> bool + use<> {
+        let is_sleep = |part: &&Part| matches!(part.root, Root::Sleeping | Root::Polling);
+        let place = |part: &Part| (part.thread.pid, part.stack.as_ref().map(calls::path));
+        let mut counts = BTreeMap::new();
+        for frame in self.normal {
+            let places = BTreeSet::from_iter(frame.parts.iter().filter(is_sleep).map(place));
+            places
                 .into_iter()
-                .map(|path| (growth(path), path))
-                .collect();
-            callees.sort_by(|a, b| b.cmp(a));
-            match callees.first() {
-                Some(&(ns, path)) if ns as f64 >= GROWTH_SHARE * whole as f64 => {
-                    root = path.to_vec()
-                }
-                _ => break callees,
-            }
-        };
-        let sharing = sharing.iter().take(3).filter(|(ns, _)| ns * 5 >= whole);
-        let sharing: Vec<&str> = sharing.map(|(_, path)| path[root.len()].as_str()).collect();
-        let inside = code.iter().filter(|(path, _)| path.starts_with(&root));
-        let stack = inside.max_by_key(|(_, part)| part.ns)?.1.stack.clone();
-        root.extend((!sharing.is_empty()).then(|| sharing.join(" and ")));
-        Some((
-            Blame::new(Cause::Cpu, ("it ran ", ""), calls::join(&root)),
-            stack,
-        ))
-    }
-
-    fn throttled(&self, excess_ns: u64) -> Option<Blame> {
-        let owner = Owner::Device(self.frame.breakdown.device.clone()?);
-        let counters = self
-            .history
-            .counters
+                .for_each(|place| *counts.entry(place).or_insert(0) += 2);
+        }
+        let all = self
+            .normal
             .iter()
-            .filter(|(track, _)| track.owner == owner);
-        let (_, clock) = counters
-            .clone()
-            .find(|(track, _)| &*track.name == "gpu.clock")?;
-        // A sensor is read less often than frames come, so a frame may hold no reading of its own.
-        let readings = |values: &super::series::Series<f64>, interval: &Interval| -> Vec<f64> {
-            let inside: Vec<_> = values
-                .ending_in(interval)
-                .map(|reading| reading.1)
-                .collect();
-            let nearest = [
-                values.before(interval.start).next(),
-                values.after(interval.end).next(),
-            ];
-            let distance = |time: u64| time.abs_diff(interval.start.midpoint(interval.end));
-            let nearest = nearest
-                .into_iter()
-                .flatten()
-                .min_by_key(|(at, _)| distance(at.end));
-            if inside.is_empty() {
-                nearest.map(|reading| reading.1).into_iter().collect()
-            } else {
-                inside
-            }
-        };
-        let megahertz = |interval: &Interval| {
-            let readings = readings(clock, interval);
-            (readings.iter().sum::<f64>() / readings.len() as f64) as u64
-        };
-        let usual = median(
-            &mut self
-                .normal
-                .iter()
-                .map(|frame| megahertz(&frame.interval))
-                .collect::<Vec<_>>(),
-        );
-        let now = megahertz(&self.frame.interval);
-        let share = now as f64 / usual as f64;
-        let lost_ns = self.frame.breakdown.total(Cause::Gpu) as f64 * (1.0 - share);
-        if !(now > 0 && share < CLOCK_DROP && lost_ns * 2.0 >= excess_ns as f64) {
-            return None;
+            .chain([self.frame])
+            .flat_map(|frame| &frame.parts);
+        let mut is_habit = FxHashMap::default();
+        for part in all.filter(is_sleep) {
+            let is_common = || {
+                counts
+                    .get(&place(part))
+                    .is_some_and(|&count| count >= self.normal.len())
+            };
+            is_habit
+                .entry((part.thread.pid, part.stack.clone()))
+                .or_insert_with(is_common);
         }
-        let limits = counters.filter(|(_, values)| {
-            readings(values, &self.frame.interval)
-                .iter()
-                .any(|&on| on > 0.0)
-        });
-        let mut reasons: Vec<_> = limits
-            .filter_map(|(track, _)| track.name.strip_prefix("gpu.throttled."))
-            .collect();
-        reasons.sort_unstable();
-        let reason = match &reasons[..] {
-            [] => "no reason reported".into(),
-            reasons => format!("{} limit", reasons.join(" and ")),
-        };
-        let culprit = format!("{usual} to {now} MHz ({reason})");
-        Some(Blame::new(
-            Cause::Throttled,
-            ("the GPU's clock fell from ", ""),
-            culprit,
-        ))
+        move |part| match part.root {
+            Root::Refresh => true,
+            Root::Sleeping | Root::Polling => {
+                is_habit.get(&(part.thread.pid, part.stack.clone())) == Some(&true)
+            }
+            _ => false,
+        }
     }
 
-    /// The program's usual jobs took longer, and another process was newly busy for at least that long.
-    fn alongside(&self, excess_ns: u64) -> Option<Blame> {
-        let breakdown = &self.frame.breakdown;
-        let is_new =
-            |blame| self.usually(|frame| frame.parts.get(blame).map_or(0, |part| part.ns)) == 0;
-        let own = breakdown
+    /// `None` if no part took longer than usual.
+    pub fn culprit(&self, activities: &Activities) -> Option<Culprit<'a>> {
+        let is_slack = self.slack();
+        let work = |frame: &Measured| frame.sum(|part| !is_slack(part));
+        let most = self.normal.iter().map(work).max();
+        // Work that grows can miss a tick, and the wait for the next is then the cost of the miss.
+        let has_missed = most.is_some_and(|most| {
+            work(self.frame) > most
+                && (self.excess(work) >= LEAST_GROWTH_NS || work(self.frame) > self.period_ns)
+        });
+        let grown = |cause: Cause, slack: bool| {
+            let excess = self
+                .excess(|frame| frame.sum(|part| is_slack(part) == slack && part.cause() == cause));
+            let forgiven = if slack && has_missed {
+                self.period_ns
+            } else {
+                0
+            };
+            (excess.saturating_sub(forgiven), cause, slack)
+        };
+        let candidates = self
+            .frame
+            .totals
+            .keys()
+            .flat_map(|&cause| [grown(cause, false), grown(cause, true)]);
+        let (excess_ns, cause, slack) = candidates.max().filter(|found| found.0 > 0)?;
+
+        let is_of_cause =
+            |part: &Part| part.ns > 0 && part.cause() == cause && is_slack(part) == slack;
+        let subjects = BTreeSet::from_iter(
+            self.frame
+                .parts
+                .iter()
+                .filter(|part| is_of_cause(part))
+                .map(subject),
+        );
+        let chosen = (subjects.into_iter()).max_by_key(|&own| {
+            self.excess(|frame| frame.sum(|part| subject(part) == own && is_of_cause(part)))
+        })?;
+        let parts_of = |frame: &'a Measured| {
+            frame
+                .parts
+                .iter()
+                .filter(move |part| subject(part) == chosen)
+                .filter(|part| is_of_cause(part))
+        };
+        let normal = Vec::from_iter(
+            self.normal
+                .iter()
+                .map(|frame| Profile::new(parts_of(frame))),
+        );
+        let growth = Profile::new(parts_of(self.frame)).growth(&normal);
+        let part = match &growth {
+            Some(growth) => typical(&growth.parts)?,
+            None => parts_of(self.frame).max_by_key(|part| part.ns)?,
+        };
+        let reason = self.reason(part, excess_ns);
+        let waited = self
+            .frame
             .parts
             .iter()
-            .filter(|(blame, _)| blame.cause == Cause::Gpu);
-        let new_ns: u64 = own
-            .filter(|(blame, _)| is_new(*blame))
-            .map(|(_, part)| part.ns)
-            .sum();
-        let overlap =
-            |process| self.excess(|frame| frame.alongside.get(process).copied().unwrap_or(0));
-        let (overlap_ns, process) = breakdown
-            .alongside
-            .keys()
-            .map(|process| (overlap(process), process))
-            .max()?;
-        let story = (
-            "by estimate, ",
-            " slowed its jobs by running alongside them",
-        );
-        (overlap_ns >= excess_ns && new_ns * 2 < excess_ns)
-            .then(|| Blame::new(Cause::GpuContention, story, process.clone()))
-    }
-
-    fn moved(&self, usual_ns: u64) -> Option<Blame> {
-        let frame = &self.frame.interval;
-        let lately = frame.start.saturating_sub(usual_ns)..frame.end;
-        let bytes: f64 = self
-            .history
-            .moved_bytes
-            .meeting(&lately)
-            .map(|moved| moved.1 as f64)
-            .sum();
-        let culprit = format!("{:.1} MiB", bytes / f64::from(1 << 20));
-        (bytes > 0.0).then(|| {
-            Blame::new(
-                Cause::GpuMemory,
-                ("the driver moved ", " of GPU memory"),
-                culprit,
-            )
+            .filter(|part| is_slack(part))
+            .max_by_key(|part| part.ns);
+        let has_waited = self.excess(|frame| frame.sum(&is_slack)) >= LEAST_GROWTH_NS;
+        // Other parts may have shrunk, as a wait does when the work before it grows.
+        let whole = self.excess(|frame| length(&frame.interval));
+        Some(Culprit {
+            cause: reason.as_ref().map_or(cause, Reason::cause),
+            excess_ns: if whole > 0 {
+                excess_ns.min(whole)
+            } else {
+                excess_ns
+            },
+            activity: self.activity(part, growth.as_ref(), activities),
+            missed: waited
+                .filter(|_| has_missed && has_waited && !slack)
+                .map(|part| part.root.clone()),
+            part,
+            growth,
+            reason,
         })
     }
 
-    fn missed_vblank(&self, usual_ns: u64) -> Option<Blame> {
-        let frame = &self.frame.interval;
-        let due = frame.start.saturating_add(usual_ns / 2)..frame.end.saturating_sub(usual_ns / 2);
-        let (_, (crtc, sequence)) = self.history.vblanks.ending_in(&due).next()?;
-        let culprit = format!("vblank {sequence} of CRTC {crtc}");
-        Some(Blame::new(
-            Cause::Display,
-            ("it was ready, and yet missed ", ""),
-            culprit,
-        ))
+    /// From the root's stacks, or else from that of a thread that waited for it.
+    fn activity(
+        &self,
+        part: &Part,
+        growth: Option<&Growth>,
+        activities: &Activities,
+    ) -> Option<Arc<Activity>> {
+        let name = |tid| self.history.tasks.thread_name(tid).unwrap_or_default();
+        let is_at_work = matches!(
+            part.root,
+            Root::Running | Root::Memory(_) | Root::Waiting(_) | Root::OwnJob(_)
+        );
+        if !is_at_work || part.server.is_some() {
+            return None;
+        }
+        let parts = growth.into_iter().flat_map(|growth| &growth.parts);
+        let stacks = Vec::from_iter(parts.filter_map(|part| Some((part.stack.as_ref()?, part.ns))));
+        let is_running = matches!(part.root, Root::Running | Root::Memory(_));
+        let of_root = activities.of(&name(part.thread.tid), &stacks, is_running);
+        of_root.or_else(|| {
+            part.chain
+                .waiters()
+                .find_map(|(_, _, stack)| activities.of("", &[(stack?, 1)], false))
+        })
     }
+}
+
+/// Among the parts of the call path that grew most, which come first, one with its commonest stack.
+fn typical<'a>(parts: &[&'a Part]) -> Option<&'a Part> {
+    let path = calls::path(parts.first()?.stack.as_ref()?);
+    let mut times: FxHashMap<Option<&Stack>, u64> = FxHashMap::default();
+    for part in parts {
+        *times.entry(part.stack.as_ref()).or_default() += part.ns;
+    }
+    let alike = parts
+        .iter()
+        .take_while(|part| part.stack.as_ref().map(calls::path).as_ref() == Some(&path));
+    alike
+        .max_by_key(|part| (times[&part.stack.as_ref()], part.ns))
+        .copied()
 }

@@ -47,6 +47,7 @@ impl Instructions {
             end: time_ns,
             arguments: registers.events().map(argument).collect(),
             stack: Some(locate(pid, address)),
+            flows: Vec::new(),
         })))
     }
 }

@@ -65,6 +65,7 @@ fn job(submitted: u64, start: u64, end: u64) -> Job {
         depends_on: None,
         behind: None,
         waiters: 0,
+        frame: None,
         imported: None,
     }
 }

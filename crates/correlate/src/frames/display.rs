@@ -2,18 +2,50 @@
 
 use std::sync::Arc;
 
-use gputrace_ebpf::record::{FrameRecord, kind};
+use gputrace_ebpf::record::DisplayRecord;
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Category, Device, Key, Owner, Span};
+use gputrace_trace::{Category, Device, Key, Owner, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
 /// A request that the driver refuses is never completed.
 const MAX_PENDING: usize = 1024;
 
+/// A CRTC takes one flip at a time, unless the last has been pending for this long.
+const BUSY_NS: u64 = 100_000_000;
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub time: u64,
+    pub thread: ThreadId,
+    /// The CRTC's id.
+    pub crtc: u32,
+    /// When its process last submitted a job, if that was since its last request.
+    pub composed: Option<u64>,
+    /// The CRTC had no other flip pending.
+    was_free: bool,
+}
+
+pub struct Flip {
+    pub span: Span,
+    pub request: Option<Request>,
+    /// It is to another framebuffer than the one that was shown, as far as is known.
+    pub has_new_picture: bool,
+}
+
+/// What a process that flips has done lately.
+#[derive(Default)]
+struct Flipper {
+    submitted: Option<u64>,
+    new_framebuffer: Option<u64>,
+    /// When each CRTC's last flip ended.
+    flipped: FxHashMap<u32, u64>,
+}
+
 pub struct Display {
     devices: Vec<Arc<Device>>,
-    /// By the address of the kernel's event: when it was requested, and by which process.
-    pending: FxHashMap<u64, (u64, u32)>,
+    /// By the address of the kernel's event.
+    pending: FxHashMap<u64, Request>,
+    flippers: FxHashMap<u32, Flipper>,
     /// A vblank names no device. It is taken to be the one that flips on that CRTC, if only one does.
     crtcs: FxHashMap<u32, Owner>,
 }
@@ -23,6 +55,7 @@ impl Display {
         Self {
             devices,
             pending: FxHashMap::default(),
+            flippers: FxHashMap::default(),
             crtcs: FxHashMap::default(),
         }
     }
@@ -31,48 +64,105 @@ impl Display {
         self.pending.clear();
     }
 
-    pub fn record(&mut self, record: &FrameRecord) -> Option<Span> {
-        let time = record.header.time;
-        match record.header.kind {
-            kind::FLIP_REQUESTED => {
-                if self.pending.len() >= MAX_PENDING {
-                    self.pending.clear();
-                }
-                self.pending.insert(record.key, (time, record.pid));
-                None
-            }
-            kind::FLIP_DONE => {
-                let bus_id = kernel_text(&record.device);
-                let device = self.devices.iter().find(|device| device.bus_id == bus_id);
-                let owner = device.cloned().map_or(Owner::System, Owner::Device);
-                let known = self.crtcs.entry(record.crtc).or_insert(owner.clone());
-                if *known != owner {
-                    *known = Owner::System;
-                }
-                let mut flip = instant(owner, Category::Flip, "flip", time, record);
-                if let Some((start, pid)) = self.pending.remove(&record.key) {
-                    flip.start = start.min(time);
-                    flip.set_integer(Key::Pid, pid);
-                }
-                Some(flip)
-            }
-            kind::VBLANK => {
-                let owner = match (self.crtcs.get(&record.crtc), &self.devices[..]) {
-                    (Some(owner), _) => owner.clone(),
-                    (None, [only]) => Owner::Device(only.clone()),
-                    (None, _) => Owner::System,
-                };
-                // A driver that has lost its timestamp gives zero.
-                let plausible = record.key.abs_diff(time) < 100_000_000;
-                let time = if plausible { record.key } else { time };
-                Some(instant(owner, Category::Vblank, "vblank", time, record))
-            }
-            _ => None,
+    pub fn exit(&mut self, pid: u32) {
+        self.flippers.remove(&pid);
+    }
+
+    pub fn submitted(&mut self, pid: u32, time: u64) {
+        if let Some(flipper) = self.flippers.get_mut(&pid) {
+            flipper.submitted = Some(time);
         }
+    }
+
+    pub fn new_framebuffer(&mut self, record: &DisplayRecord) {
+        self.flipper(record.pid).new_framebuffer = Some(record.header.time);
+    }
+
+    /// Returns whether the CRTC is free. Otherwise the driver will refuse the request.
+    pub fn requested(&mut self, record: &DisplayRecord) -> bool {
+        if self.pending.len() >= MAX_PENDING {
+            self.pending.clear();
+        }
+        let (pid, tid, time) = (record.pid, record.header.tid, record.header.time);
+        let is_ahead = |other: &Request| {
+            (other.thread.pid, other.crtc) == (pid, record.crtc)
+                && other.was_free
+                && time < other.time + BUSY_NS
+        };
+        let was_free = !self.pending.values().any(is_ahead);
+        let request = Request {
+            time,
+            thread: ThreadId { pid, tid },
+            crtc: record.crtc,
+            composed: self.flipper(pid).submitted.take(),
+            was_free,
+        };
+        self.pending.insert(record.key, request);
+        was_free
+    }
+
+    pub fn done(&mut self, record: &DisplayRecord) -> Flip {
+        let (bus_id, time) = (kernel_text(&record.device), record.header.time);
+        let device = self.devices.iter().find(|device| device.bus_id == bus_id);
+        let owner = device.cloned().map_or(Owner::System, Owner::Device);
+        let known = self.crtcs.entry(record.crtc).or_insert(owner.clone());
+        if *known != owner {
+            *known = Owner::System;
+        }
+        let mut flip = Flip {
+            span: instant(owner, Category::Flip, "flip", time, record),
+            request: self.pending.remove(&record.key),
+            has_new_picture: true,
+        };
+        if let Some(Request {
+            time: start,
+            thread,
+            crtc,
+            ..
+        }) = flip.request
+        {
+            flip.span.start = start.min(time);
+            flip.span.set_integer(Key::Pid, thread.pid);
+            flip.span.set_integer(Key::Tid, thread.tid);
+            let flipper = self.flipper(thread.pid);
+            let previous = flipper.flipped.insert(crtc, time);
+            flip.has_new_picture =
+                flipper.new_framebuffer.is_none() || flipper.new_framebuffer > previous;
+        }
+        flip
+    }
+
+    pub fn vblank(&self, record: &DisplayRecord) -> Span {
+        let owner = match (self.crtcs.get(&record.crtc), &self.devices[..]) {
+            (Some(owner), _) => owner.clone(),
+            (None, [only]) => Owner::Device(only.clone()),
+            (None, _) => Owner::System,
+        };
+        // A driver that has lost its timestamp gives zero.
+        let plausible = record.key.abs_diff(record.header.time) < 100_000_000;
+        let time = if plausible {
+            record.key
+        } else {
+            record.header.time
+        };
+        instant(owner, Category::Vblank, "vblank", time, record)
+    }
+
+    fn flipper(&mut self, pid: u32) -> &mut Flipper {
+        if self.flippers.len() >= MAX_PENDING {
+            self.flippers.clear();
+        }
+        self.flippers.entry(pid).or_default()
     }
 }
 
-fn instant(owner: Owner, category: Category, name: &str, time: u64, record: &FrameRecord) -> Span {
+fn instant(
+    owner: Owner,
+    category: Category,
+    name: &str,
+    time: u64,
+    record: &DisplayRecord,
+) -> Span {
     let mut span = Span::new(owner, category, name, time..time);
     span.set_integer(Key::Crtc, record.crtc);
     span.set_integer(Key::Sequence, record.sequence as i64);

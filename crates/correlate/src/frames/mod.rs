@@ -1,39 +1,59 @@
-//! Frames from presents, and flips and vblanks from the display's records.
+//! Frames from presents, with their jobs and their time on the screen, and flips and vblanks from
+//! the display's records.
 
 mod display;
+mod held;
+mod screen;
+mod series;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use gputrace_ebpf::record::{FrameRecord, api, flag, kind};
-use gputrace_trace::{Device, FrameApi, Item, Presented, ThreadId};
+use gputrace_ebpf::record::{CommitRecord, DisplayRecord, Header, PresentRecord, api, flag, kind};
+use gputrace_trace::{Device, FrameApi, Item, Job, Presented, ThreadId};
 use rustc_hash::FxHashMap;
 
-use self::display::Display;
+use self::display::{Display, Flip};
+use self::held::{Held, MAX_HOLD_NS};
+use self::screen::{Screen, Window};
+use self::series::{Layer, Present, RECREATION_NS, Windows};
+use crate::jobs::HOLD_NS;
 
-/// How many frames a layer may be behind the one above it, as when another thread presents.
-const MAX_LAG: u64 = 3;
-const MAX_SITES: usize = 64;
+/// How long a frame waits for the end of its call, and for a flip, if its window has had neither yet.
+const FIRST_END_NS: u64 = 100_000_000;
+const FIRST_FATE_NS: u64 = 600_000_000;
 
 pub struct Frames {
     every: Option<u64>,
     lost_until: u64,
+    has_begun: bool,
     processes: FxHashMap<u32, Process>,
     display: Display,
+    /// Each waits for the jobs that ended before it to come out, and then finds its frames.
+    flips: VecDeque<Flip>,
+    screen: Screen,
 }
 
 #[derive(Default)]
 struct Process {
-    count: u64,
+    windows: Windows,
+    held: Held,
     last_end: u64,
     /// Presents up to this time may have had no probe.
     unwatched_until: u64,
     /// The program marks its own frames, so its presents make none.
     marks: bool,
-    /// For each function that presents, the number of frames that it has seen. One frame can pass
-    /// through several: libGL calls libGLX, zink calls Vulkan, and a swap is followed by a flip.
-    sites: FxHashMap<u64, u64>,
+    /// It is kept for the frames that are still held.
+    has_exited: bool,
+}
+
+fn thread_of(pid: u32, header: Header) -> ThreadId {
+    ThreadId {
+        pid,
+        tid: header.tid,
+    }
 }
 
 impl Frames {
@@ -42,45 +62,121 @@ impl Frames {
         Self {
             every,
             lost_until: 0,
+            has_begun: false,
             processes: FxHashMap::default(),
             display: Display::new(devices),
+            flips: VecDeque::new(),
+            screen: Screen::default(),
         }
     }
 
-    pub fn record(&mut self, record: &FrameRecord, items: &mut Vec<Item>) {
-        let site = match record.header.kind {
-            kind::PRESENT => Some(record.key),
-            kind::FLIP_REQUESTED => Some(u64::from(record.crtc) << api::BITS | api::KMS),
-            _ => None,
-        };
-        if let Some(site) = site.filter(|_| record.header.flags & flag::TARGET != 0) {
-            self.present(record, site, items);
+    pub fn call(&mut self, record: &PresentRecord, items: &mut Vec<Item>) {
+        let (thread, time) = (thread_of(record.pid, record.header), record.header.time);
+        if record.header.kind == kind::PRESENT_RETURNED {
+            if let Some(process) = self.processes.get_mut(&record.pid) {
+                process.returned(thread.tid, record.sp, time);
+            }
+            return;
         }
-        items.extend(self.display.record(record).map(Item::from));
+        let (layer, api) = match record.site % (1 << api::BITS) {
+            api::EGL => (Layer::Gl, FrameApi::Egl),
+            api::GLX => (Layer::Gl, FrameApi::Glx),
+            _ => (Layer::Vulkan, FrameApi::Vulkan),
+        };
+        let present = Present {
+            time,
+            thread,
+            layer,
+            api,
+            object: record.handle,
+            call: Some((record.site, record.sp)),
+        };
+        self.present(record.header, &present, items);
+    }
+
+    pub fn commit(&mut self, record: &CommitRecord, items: &mut Vec<Item>) {
+        if record.header.kind == kind::COMMIT_READ {
+            return self.screen.read(record);
+        }
+        let present = Present {
+            time: record.header.time,
+            thread: thread_of(record.pid, record.header),
+            layer: Layer::Commit,
+            api: match record.commit.is_x11 {
+                0 => FrameApi::Wayland,
+                _ => FrameApi::X11,
+            },
+            object: record.socket.rotate_left(32) ^ u64::from(record.commit.surface),
+            call: None,
+        };
+        let handed = self.present(record.header, &present, items);
+        let own = handed.and_then(|(window, frames)| Some((window, *frames.last()?)));
+        self.screen.sent(record, own);
+        self.settle_fates();
+    }
+
+    pub fn display(&mut self, record: &DisplayRecord, items: &mut Vec<Item>) {
+        match record.header.kind {
+            kind::FLIP_REQUESTED if self.display.requested(record) => {
+                let (thread, time) = (thread_of(record.pid, record.header), record.header.time);
+                let present = Present {
+                    time,
+                    thread,
+                    layer: Layer::Flip,
+                    api: FrameApi::Kms,
+                    object: record.crtc.into(),
+                    call: None,
+                };
+                if let Some((window, frames)) = self.present(record.header, &present, items) {
+                    (self.screen).flips_itself(thread, window, &frames, record.crtc, time);
+                }
+            }
+            kind::FLIP_DONE => self.flips.push_back(self.display.done(record)),
+            kind::VBLANK => items.push(self.display.vblank(record).into()),
+            kind::NEW_FRAMEBUFFER => self.display.new_framebuffer(record),
+            kind::BUFFER_POLLED => self.screen.waits_for_fences(record.pid),
+            _ => {}
+        }
+    }
+
+    /// Gives a job that has just been queued its frame.
+    pub fn submitted(&mut self, job: &mut Job) {
+        if let Some((thread, time)) = job.submitted.filter(|_| !job.internal) {
+            self.display.submitted(thread.pid, time);
+            let process = self.processes.get_mut(&thread.pid);
+            let presenting = process.filter(|process| !process.has_exited && process.presents());
+            job.frame = presenting.and_then(|process| process.held.submit(time));
+        }
+    }
+
+    /// Takes the jobs among items that have just come out.
+    pub fn ran(&mut self, items: &[Item]) {
+        for item in items {
+            if let Item::Job(job) = item
+                && let Some(process) = job.pid().and_then(|pid| self.processes.get_mut(&pid))
+            {
+                process.held.ran(job);
+            }
+        }
     }
 
     /// A program's own end of a frame. `follows` says that the one before it was seen.
     pub fn mark(&mut self, thread: ThreadId, time: u64, follows: bool, items: &mut Vec<Item>) {
-        let process = self.processes.entry(thread.pid).or_default();
+        let process = self.living(thread.pid, items);
         let first = !std::mem::replace(&mut process.marks, true);
         let (start, cut) = (
             std::mem::replace(&mut process.last_end, time),
             first || !follows,
         );
         // The present just before the first mark has counted this frame already.
-        if first && !process.sites.is_empty() {
-            return;
+        if first && !process.windows.is_empty() {
+            return process.held.end_call(process.held.count.saturating_sub(1));
         }
-        let frame = Presented {
-            thread,
-            index: process.count,
-            start: if cut { time } else { start.min(time) },
-            end: time,
-            api: FrameApi::Sdk,
-            cut,
-        };
-        process.count += 1;
-        items.push(Item::Span(frame.into_span()));
+        let start = if cut { time } else { start.min(time) };
+        let frame = Presented::new(thread, process.held.count, start..time, FrameApi::Sdk);
+        // Its present may be in the same batch's time, and so still to come.
+        process.held.add(Presented { cut, ..frame }).earliest = time;
+        self.begin(thread.pid, items);
     }
 
     pub fn last_end(&self, pid: u32) -> u64 {
@@ -100,14 +196,18 @@ impl Frames {
     }
 
     pub fn exit(&mut self, pid: u32, time: u64, items: &mut Vec<Item>) {
-        if let Some(mut process) = self.processes.remove(&pid) {
-            process.tick(pid, self.every, time, items);
+        self.display.exit(pid);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.tick(pid, self.every, time);
+            process.has_exited = true;
+            process.held.release(time, items);
         }
     }
 
     pub fn lost(&mut self, until: u64) {
         self.lost_until = until;
         self.display.lost();
+        self.screen.lost();
     }
 
     pub fn unwatched(&mut self, pid: u32, until: u64) {
@@ -116,65 +216,181 @@ impl Frames {
         }
     }
 
+    /// The jobs that ended [`HOLD_NS`] before `time` have been taken.
     pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
+        self.show_until(time.saturating_sub(HOLD_NS), items);
+        self.screen.advance(time);
+        self.processes.retain(|&pid, process| {
+            process.tick(pid, self.every, time);
+            process.held.release(time, items);
+            let is_gone = process.has_exited && process.held.oldest().is_none();
+            if is_gone {
+                self.screen.forget(pid);
+            }
+            !is_gone
+        });
+    }
+
+    /// Every job has been taken.
+    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+        self.show_until(u64::MAX, items);
         for (&pid, process) in &mut self.processes {
-            process.tick(pid, self.every, time, items);
+            process.tick(pid, self.every, time);
+            process.held.release(u64::MAX, items);
         }
     }
 
-    fn present(&mut self, record: &FrameRecord, site: u64, items: &mut Vec<Item>) {
-        let process = self.processes.entry(record.pid).or_default();
-        if process.marks {
-            return;
+    /// Every frame and flip that ended before this time has come out.
+    pub fn complete_until(&self) -> u64 {
+        let frames = (self.processes.values()).filter_map(|process| process.held.oldest());
+        let flip = self.flips.front().map(|flip| flip.span.end);
+        frames.chain(flip).min().unwrap_or(u64::MAX)
+    }
+
+    /// Returns the window and the frames that a commit or a flip hands over.
+    fn present(
+        &mut self,
+        header: Header,
+        present: &Present,
+        items: &mut Vec<Item>,
+    ) -> Option<(Window, Vec<u64>)> {
+        if header.flags & flag::TARGET == 0 {
+            return None;
         }
-        let first = process.sites.is_empty();
-        if process.sites.len() >= MAX_SITES {
-            process.sites.clear();
-        }
-        let before = if first { process.count } else { 0 };
-        let seen = process.sites.entry(site).or_insert(before);
-        *seen = (*seen).max(process.count.saturating_sub(MAX_LAG)) + 1;
-        if *seen <= process.count {
-            return;
-        }
-        let end = record.header.time;
-        let cut = first || process.last_end < self.lost_until.max(process.unwatched_until);
-        let frame = Presented {
-            thread: ThreadId {
-                pid: record.pid,
-                tid: record.header.tid,
-            },
-            index: process.count,
-            start: if cut { end } else { process.last_end.min(end) },
-            end,
-            api: match site % (1 << api::BITS) {
-                api::EGL => FrameApi::Egl,
-                api::GLX => FrameApi::Glx,
-                api::VULKAN => FrameApi::Vulkan,
-                _ => FrameApi::Kms,
-            },
-            cut,
+        let (pid, time, lost_until) = (present.thread.pid, present.time, self.lost_until);
+        self.living(pid, items);
+        let process = self.processes.get_mut(&pid)?;
+        let lost_until = lost_until.max(process.unwatched_until);
+        let index = match process.marks {
+            true => process.held.index_at(time),
+            false => process.held.count,
         };
-        (process.count, process.last_end) = (process.count + 1, end);
-        items.push(Item::Span(frame.into_span()));
+        let fate_due = |surface| match self.screen.has_shown((pid, surface)) {
+            true => time + MAX_HOLD_NS,
+            false => time + FIRST_FATE_NS,
+        };
+        let (outcome, held) = (
+            process.windows.present(present, index, lost_until),
+            &mut process.held,
+        );
+        outcome
+            .ended
+            .into_iter()
+            .for_each(|index| held.end_call(index));
+        if let Some(continued) = outcome.continued.filter(|_| !process.marks) {
+            held.relabel(&continued, lost_until);
+        }
+        if let Some(frame) = outcome.frame.filter(|_| !process.marks) {
+            // An earlier call on another thread cannot claim the jobs from here on.
+            if let Some(previous) = index.checked_sub(1).and_then(|index| held.slot(index)) {
+                previous.is_open = false;
+            }
+            let (surface, may_be_recreated) = (frame.surface, frame.cut && frame.surface > 0);
+            let slot = held.add(frame);
+            slot.is_open = outcome.awaits_end;
+            slot.end_due = match (outcome.awaits_end, present.call) {
+                (true, _) => time + MAX_HOLD_NS,
+                (false, Some(_)) => time + FIRST_END_NS,
+                (false, None) => 0,
+            };
+            slot.fate_due = if outcome.awaits_hand_over {
+                fate_due(surface)
+            } else {
+                0
+            };
+            slot.earliest = if may_be_recreated {
+                time + RECREATION_NS
+            } else {
+                0
+            };
+            process.last_end = time;
+        }
+        if let Some((surface, frames)) = &outcome.handed {
+            for &index in frames {
+                held.slot(index)
+                    .into_iter()
+                    .for_each(|slot| slot.fate_due = fate_due(*surface));
+            }
+        }
+        self.begin(pid, items);
+        outcome
+            .handed
+            .map(|(surface, frames)| ((pid, surface), frames))
+    }
+
+    /// The recording's first frame is not held, as `why` keeps no history until it has seen one.
+    fn begin(&mut self, pid: u32, items: &mut Vec<Item>) {
+        if !std::mem::replace(&mut self.has_begun, true)
+            && let Some(process) = self.processes.get_mut(&pid)
+        {
+            process.held.release(u64::MAX, items);
+        }
+    }
+
+    /// The process that has this id now.
+    fn living(&mut self, pid: u32, items: &mut Vec<Item>) -> &mut Process {
+        let process = self.processes.entry(pid).or_default();
+        if process.has_exited {
+            std::mem::take(process).held.release(u64::MAX, items);
+            self.screen.forget(pid);
+        }
+        process
+    }
+
+    fn show_until(&mut self, time: u64, items: &mut Vec<Item>) {
+        while let Some(mut flip) = self.flips.pop_front_if(|flip| flip.span.end <= time) {
+            let is_drawn_by = |pid, index, time| {
+                (self.processes.get(&pid))
+                    .is_none_or(|process| process.held.is_drawn_by(index, time))
+            };
+            let shown = self.screen.flip(&flip, is_drawn_by).into_iter();
+            (flip.span.flows).extend(shown.map(|(pid, index)| Presented::flow(pid, index)));
+            items.push(flip.span.into());
+        }
+        self.settle_fates();
+    }
+
+    fn settle_fates(&mut self) {
+        for (pid, index, fate) in self.screen.fates.drain(..) {
+            let process = self.processes.get_mut(&pid);
+            if let Some(slot) = process.and_then(|process| process.held.slot(index)) {
+                slot.fate = Some(fate);
+            }
+        }
     }
 }
 
 impl Process {
-    fn tick(&mut self, pid: u32, every: Option<u64>, time: u64, items: &mut Vec<Item>) {
-        while let Some(every) = every.filter(|_| self.sites.is_empty() && !self.marks)
+    fn presents(&self) -> bool {
+        self.marks || !self.windows.is_empty()
+    }
+
+    fn returned(&mut self, tid: u32, sp: u64, time: u64) {
+        let Some((index, is_over)) = self.windows.returned(tid, sp, time).filter(|_| !self.marks)
+        else {
+            return;
+        };
+        if let Some(frame) = self.held.slot(index).and_then(|slot| slot.frame.as_mut()) {
+            frame.returned = Some(time);
+        }
+        if is_over {
+            self.held.end_call(index);
+        }
+    }
+
+    fn tick(&mut self, pid: u32, every: Option<u64>, time: u64) {
+        while let Some(every) = every.filter(|_| !self.presents() && !self.has_exited)
             && self.last_end + every <= time
         {
-            let frame = Presented {
-                thread: ThreadId { pid, tid: pid },
-                index: self.count,
-                start: self.last_end,
-                end: self.last_end + every,
-                api: FrameApi::Timer,
-                cut: false,
-            };
-            (self.count, self.last_end) = (self.count + 1, frame.end);
-            items.push(Item::Span(frame.into_span()));
+            let (thread, start) = (ThreadId { pid, tid: pid }, self.last_end);
+            self.last_end += every;
+            let frame = Presented::new(
+                thread,
+                self.held.count,
+                start..self.last_end,
+                FrameApi::Timer,
+            );
+            self.held.add(frame);
         }
     }
 }

@@ -355,6 +355,7 @@ impl Jobs {
                 depends_on: None,
                 behind: None,
                 waiters: 0,
+                frame: None,
                 imported: None,
             });
             Open {

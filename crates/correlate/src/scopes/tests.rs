@@ -1,5 +1,5 @@
 use bytemuck::Zeroable;
-use gputrace_ebpf::record::{FrameRecord, TaskRecord, flag, kind};
+use gputrace_ebpf::record::{PresentRecord, TaskRecord, flag, kind};
 use gputrace_trace::Presented;
 
 use super::*;
@@ -107,12 +107,13 @@ fn a_thread_of_another_process_cannot_be_claimed() {
 fn frame_marks_replace_presents_and_a_dropped_mark_cuts_its_frame() {
     let mut rig = Rig::new();
     for (time, number) in [(100, 1), (200, 2), (400, 4), (500, 5)] {
-        let mut present = FrameRecord::zeroed();
+        let mut present = PresentRecord::zeroed();
         (present.header.kind, present.header.flags) = (kind::PRESENT, flag::TARGET);
         (present.header.time, present.pid) = (time - 10, GAME.pid);
-        rig.frames.record(&present, &mut rig.items);
+        rig.frames.call(&present, &mut rig.items);
         rig.say(GAME.tid, vec![(time, SdkEvent::Frame { number })]);
     }
+    rig.frames.finish(600, &mut rig.items);
     let frames = rig.spans().filter_map(Presented::of);
     assert_eq!(
         Vec::from_iter(frames.map(|frame| (frame.start..frame.end, frame.cut))),

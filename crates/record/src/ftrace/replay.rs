@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_ebpf::record::MAX_MARKER_BYTES;
-use gputrace_ebpf::record::{Fence, FrameRecord, MarkerRecord, SchedRecord, flag, kind};
+use gputrace_ebpf::record::{DisplayRecord, Fence, MarkerRecord, SchedRecord, flag, kind};
 use gputrace_trace::{Complete, End, Item, Loss, Session, Sink, SourceName, Switch};
 use rustc_hash::FxHashSet;
 
@@ -206,13 +206,13 @@ impl<'a> Replay<'a> {
             }
             Event::Exit { is_last } => self.tasks.exit(header, is_last, out),
             Event::Marker(text) => self.marker(header, text),
-            Event::Vblank { crtc, sequence } => out.frame(&FrameRecord {
+            Event::Vblank { crtc, sequence } => out.display(&DisplayRecord {
                 header: header.record(kind::VBLANK, 0, 0),
                 // The event's own `time` is on CLOCK_MONOTONIC, and a capture does not name its clock.
                 key: header.time,
                 sequence,
                 crtc,
-                ..FrameRecord::zeroed()
+                ..DisplayRecord::zeroed()
             }),
             Event::Signal(signal) => self.signal(header, signal),
             Event::Listen(fence) => self.requests.listen(fence),

@@ -216,6 +216,10 @@ impl Programs {
                     .attach()
                     .and_then(|id| program.take_link(id))
                     .map(|link| Rc::new(link) as Link),
+                (Loaded::FEntry(program), Point::Function(_)) => program
+                    .attach()
+                    .and_then(|id| program.take_link(id))
+                    .map(|link| Rc::new(link) as Link),
                 (Loaded::KProbe(program), Point::Function(name) | Point::AnyCopy(name)) => program
                     .attach(name, 0)
                     .or_else(|error| {
@@ -370,13 +374,17 @@ impl Programs {
         objects.flat_map(Ebpf::programs).filter_map(skipped).sum()
     }
 
-    /// A program with typed arguments is verified for the one `tracepoint`.
+    /// A program with typed arguments is verified for the one `tracepoint` or function.
     fn verified(&mut self, name: Program, tracepoint: &str) -> Result<&mut Loaded> {
         let program = self.ebpf.program_mut(name.name()).context(MISSING)?;
         let result = match program {
             _ if program.fd().is_ok() => Ok(()),
             Loaded::RawTracePoint(program) => program.load(),
             Loaded::BtfTracePoint(program) => {
+                let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
+                program.load(tracepoint, self.types.insert(types))
+            }
+            Loaded::FEntry(program) => {
                 let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
                 program.load(tracepoint, self.types.insert(types))
             }

@@ -212,7 +212,9 @@ impl Pipeline {
             Event::Stack(stack) => self
                 .correlators
                 .stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1)),
-            Event::Frame(record) => self.correlators.frame(&record),
+            Event::Present(record) => self.correlators.present(&record),
+            Event::Commit(record) => self.correlators.commit(&record),
+            Event::Display(record) => self.correlators.display(&record),
             Event::Job(record) => self.correlators.job(&record),
             Event::Fence(record) => self.correlators.fence(&record),
             Event::Block(record) => self.correlators.block(&record),

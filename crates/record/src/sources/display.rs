@@ -1,4 +1,5 @@
-//! KMS page flips and vblanks, of every process and device.
+//! KMS page flips and vblanks, of every process and device, and what ties a compositor's flips to
+//! its clients' frames.
 
 use gputrace_ebpf::config::DisplayLayout;
 use gputrace_ebpf::program::Program;
@@ -8,7 +9,7 @@ use crate::kernel::Unavailable;
 
 pub const SOURCE: Source = Source {
     name: "display",
-    summary: "page flips and vblanks",
+    summary: "page flips and vblanks, and when each frame is shown",
     role: Role::Default,
     max_arguments: 0,
     probe,
@@ -48,6 +49,27 @@ fn probe(probe: &mut Probe) -> Probed {
             device_name: types.field::<u64>("device.kobj.name")?,
             ..DisplayLayout::default()
         };
+        Ok(())
+    });
+    hooks.optional("display times under a compositor", |hooks| {
+        let (program, name) = (Program::PlaneFramebuffer, "drm_atomic_set_fb_for_plane");
+        let types = hooks.function(kernel, program, name, &["drm_plane_state", "_"])?;
+        probe.config.display.plane_framebuffer = types.field::<u64>("drm_plane_state.fb")?;
+
+        let (program, name) = (Program::SocketRead, "skb_copy_datagram_iovec");
+        let types = hooks.tracepoint(kernel, program, name, &["sk_buff"])?;
+        let socket = &mut probe.config.socket;
+        socket.skb_sk = types.field::<u64>("sk_buff.sk")?;
+        socket.skb_data = types.field::<u64>("sk_buff.data")?;
+        socket.skb_length = types.field::<u32>("sk_buff.len")?;
+        socket.skb_paged_length = types.field::<u32>("sk_buff.data_len")?;
+
+        hooks.function(kernel, Program::BufferPoll, "dma_buf_poll", &[])?;
+        // Explicit sync came with Linux 6.6.
+        let name = "drm_syncobj_eventfd_ioctl";
+        if kernel.defining(name).is_some() {
+            hooks.function(kernel, Program::SyncobjEventfd, name, &["drm_device", "_"])?;
+        }
         Ok(())
     });
     hooks.into_source()

@@ -72,6 +72,11 @@ impl Hooks {
         }
     }
 
+    /// Whether no optional hook is missing.
+    pub fn is_whole(&self) -> bool {
+        self.missing.is_empty()
+    }
+
     pub fn into_source(self) -> Probed {
         Ok(Box::new(self))
     }

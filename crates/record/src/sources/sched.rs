@@ -1,6 +1,6 @@
 //! Context switches and wake-ups.
 
-use gputrace_ebpf::config::InterruptLayout;
+use gputrace_ebpf::config::{InterruptLayout, QuotaLayout};
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe, Probed, Role, Sched, Source};
@@ -46,6 +46,16 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
         probe.config.interrupt = interrupt_layout(kernel.types())?;
         Ok(())
     });
+    // A kernel without these fields has no CPU quotas.
+    if let Ok(task_cfs_rq) = kernel.types().field::<u64>("task_struct.se.cfs_rq")
+        && let Ok(throttle_count) = kernel.types().field::<u32>("cfs_rq.throttle_count")
+    {
+        probe.config.quota = QuotaLayout {
+            task_cfs_rq,
+            throttle_count,
+            ..QuotaLayout::default()
+        };
+    }
     Ok(hooks)
 }
 
@@ -68,8 +78,20 @@ fn interrupt_layout(types: Types) -> Result<InterruptLayout, Unavailable> {
         Some(_) => 0x1f00_0100,
         None => 0x00ff_0100,
     };
+    let timers = || {
+        let first = types.per_cpu_offset("hrtimer_bases")?
+            + types.start("hrtimer_cpu_base.clock_base").ok()?
+            + types.field::<u64>("hrtimer_clock_base.running").ok()?;
+        Some((
+            first.wrapping_sub(count),
+            types.size("hrtimer_clock_base").ok()?,
+        ))
+    };
+    let (preempt_count_to_timer, timer_stride) = timers().unwrap_or_default();
     Ok(InterruptLayout {
         bits,
+        preempt_count_to_timer,
+        timer_stride,
         task_cfs_rq: types.field::<u64>("task_struct.se.cfs_rq")?,
         cfs_rq_rq: types.field::<u64>("cfs_rq.rq")?,
         rq_to_preempt_count: count.wrapping_sub(run_queue),

@@ -86,6 +86,18 @@ impl Binary {
         guarded(|| exits::find(self, address, size))
     }
 
+    /// The offsets of the returns of the function that begins at this offset in the file.
+    pub fn returns_at(&self, offset: u64) -> Vec<u64> {
+        let exits = || {
+            untrusted::parse(&self.file, |parsed| is_x86_64(parsed).then_some(()))?;
+            self.exits(self.image().ok()?.address_of(offset)?, 0)
+        };
+        let returns = exits().into_iter().flat_map(|exits| exits.returns);
+        returns
+            .filter_map(|address| self.offset_of(address))
+            .collect()
+    }
+
     /// Where to probe for a return to this offset in the file, if it surely follows a call.
     pub fn after_call(&self, offset: u64) -> Option<u64> {
         let address = self.image().ok()?.address_of(offset)?;

@@ -21,6 +21,8 @@ const STATE_CLEARED: u32 = 1;
 const NEEDS_STATE: u32 = 2;
 /// ftrace's flag for an event in a hard interrupt.
 const HARD_INTERRUPT: u32 = 0x08;
+/// Our own flag for a timer's interrupt. ftrace's flags end below it.
+const TIMER_INTERRUPT: u32 = 0x100;
 
 mod category {
     pub const JOB: &str = "gpu.job";

@@ -114,6 +114,7 @@ fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
             depends_on,
             behind,
             waiters,
+            frame: submitted.map(|_| u64::from(waiters)),
             imported: None,
         })
     })
@@ -133,7 +134,11 @@ fn value() -> impl Strategy<Value = Value> {
 fn item(step: u64) -> impl Strategy<Value = Item> {
     let (time, cpu) = (step * 1_000_000_000, 0..3u16);
     let (start, end) = (time, time + step % 3);
-    let waker = prop_oneof![Just(Waker::Interrupt), (0..3u32).prop_map(Waker::Thread)];
+    let waker = prop_oneof![
+        Just(Waker::Interrupt),
+        Just(Waker::Timer),
+        (0..3u32).prop_map(Waker::Thread)
+    ];
     prop_oneof![
         (thread(), text(), vec("[a-c ]{0,3}", 0..3)).prop_map(move |(id, name, arguments)| {
             Item::Process(Box::new(Process {
@@ -188,6 +193,7 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                 start,
                 end,
                 waker,
+                holder: waker.filter(|_| step.is_multiple_of(5)),
                 cut: Cut {
                     start: step.is_multiple_of(2),
                     end: step.is_multiple_of(3)
@@ -258,6 +264,7 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                             .map(|(key, value)| (key.into(), value)),
                     ),
                     stack,
+                    flows: Vec::new(),
                 }))
             }),
         (owner(), text(), text(), -1e9..1e9).prop_map(move |(owner, name, unit, value)| {

@@ -100,6 +100,8 @@ pub struct Job {
     pub behind: Option<JobRef>,
     /// The number of [`Wait`]s that it ended.
     pub waiters: u8,
+    /// The index of the frame of its process that it was submitted for.
+    pub frame: Option<u64>,
     pub imported: Option<Box<Imported>>,
 }
 

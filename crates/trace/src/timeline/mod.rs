@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use frame::Presented;
+pub use frame::{Fate, GpuWork, Presented};
 pub use gpu::{
     Cut, Device, Engine, Fence, Imported, Job, JobId, JobRef, Submission, Timing, Wait, Waiter,
     WorkKind, bus_id,
@@ -260,6 +260,10 @@ pub struct Switch {
 
 impl Switch {
     pub const RUNNABLE: u16 = 0;
+    pub const UNINTERRUPTIBLE: u16 = 0x2;
+    /// By a signal, and by a debugger.
+    pub const STOPPED: u16 = 0x4;
+    pub const TRACED: u16 = 0x8;
     pub const PREEMPTED: u16 = 0x100;
     /// Perfetto has no unknown state; "idle" claims the least.
     pub const UNKNOWN: u16 = 0x80;
@@ -279,6 +283,9 @@ pub struct Wakeup {
 pub enum Waker {
     /// A thread id, or 0 for one that is not recorded.
     Thread(u32),
+    /// The interrupt of a high-resolution timer: a sleep has ended, or a wait has timed out.
+    Timer,
+    /// Any other interrupt, or one that the trace says no more of.
     Interrupt,
 }
 
@@ -298,6 +305,8 @@ pub struct Block {
     pub end: u64,
     /// The thread that woke it, unless that was an interrupt or is not recorded.
     pub waker: Option<u32>,
+    /// For a block that has not ended: the thread that owns the mutex, or that is being joined.
+    pub holder: Option<u32>,
     pub cut: Cut,
     pub stack: Option<Stack>,
 }

@@ -47,6 +47,10 @@ stored! {
         Marker = "marker",
         /// See [`super::Presented`].
         Frame = "frame",
+        /// From a process's last present to the end of the recording, if `why` calls that a freeze.
+        Freeze = "frame.freeze",
+        /// A thread could have run, but its cgroup had used up its CPU quota.
+        CpuThrottle = "cpu.throttle",
         /// From a flip's request to its completion.
         Flip = "display.flip",
         Vblank = "display.vblank",
@@ -86,6 +90,10 @@ stored! {
         Excluded = "excluded",
         Index = "index",
         Api = "api",
+        Surface = "surface",
+        GpuBusy = "gpu_busy_ns",
+        Dropped = "dropped",
+        DisplayTiming = "display_timing",
         /// Why a frame was late, or why a driver acted.
         Cause = "cause",
         Crtc = "crtc",
@@ -104,6 +112,12 @@ stored! {
         Handed = "handed_ns",
         Ready = "ready_ns",
         JobStart = "job_start_ns",
+        CpuStart = "cpu_start_ns",
+        Returned = "returned_ns",
+        GpuStart = "gpu_start_ns",
+        GpuEnd = "gpu_end_ns",
+        Displayed = "displayed_ns",
+        PreviousDisplayed = "previous_displayed_ns",
     }
 }
 
@@ -196,9 +210,18 @@ stored! {
         Kms = "kms",
         /// It is a scope or a call that stands for a step of the work.
         Step = "step",
+        /// The program gave its display server a buffer, through no function that has a probe.
+        Wayland = "wayland",
+        X11 = "x11",
         /// The program marked it.
         Sdk = "sdk",
         /// `--frame-every` made it.
         Timer = "timer",
+    }
+}
+
+impl FrameApi {
+    pub fn is_call(&self) -> bool {
+        matches!(self, Self::Egl | Self::Glx | Self::Vulkan)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Category, Item, JobId, JobKey, Key, Owner, Stack, Text};
+use super::{Category, Item, JobId, JobKey, Key, Owner, Stack, Text, TimeKey};
 
 /// On a thread, spans must nest, unless their category [nests](Category::nests) on a track of its own.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,8 @@ pub struct Span {
     pub end: u64,
     pub arguments: Vec<(Key, Value)>,
     pub stack: Option<Stack>,
+    /// The flows that pass through it, each from [`super::Presented::flow`].
+    pub flows: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +43,7 @@ impl Span {
             end: time.end.max(time.start),
             arguments: Vec::new(),
             stack: None,
+            flows: Vec::new(),
         }
     }
 
@@ -58,6 +61,20 @@ impl Span {
 
     pub fn set_job(&mut self, job: JobId) {
         self.set_integer(JobKey::Job.name(), job.0 as i64);
+    }
+
+    pub fn set_time(&mut self, key: TimeKey, time: Option<u64>) {
+        if let Some(time) = time {
+            self.set_integer(key.name(), time as i64);
+        }
+    }
+
+    pub fn time(&self, key: TimeKey) -> Option<u64> {
+        let mut arguments = self.arguments.iter();
+        match arguments.find(|(own, _)| own.name() == key.name())?.1 {
+            Value::Integer(time) => Some(time as u64),
+            _ => None,
+        }
     }
 
     pub fn set_cut(&mut self, is_cut: bool) {

@@ -37,6 +37,11 @@ impl KnownProcess {
         Some(self.named.as_ref()?.name.clone())
     }
 
+    /// `kthreadd` starts them all.
+    pub fn is_kernel_thread(&self) -> bool {
+        (self.named.as_ref()).is_some_and(|process| process.parent == 2)
+    }
+
     /// Whether `other`, which has its id, is a later process.
     pub fn is_replaced_by(&self, other: &Process) -> bool {
         self.exited_at.is_some_and(|time| time < other.time)

@@ -190,9 +190,9 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
         }));
         let is_expected = |program: Program| match program {
             // These attach to perf events and to a target's libraries.
-            Program::Sample | Program::CounterTick | Program::Present | Program::VulkanQueue => {
-                false
-            }
+            Program::Sample | Program::CounterTick => false,
+            Program::Present | Program::PresentReturn | Program::VulkanQueue => false,
+            Program::SyncobjEventfd => boot.kernel != gputrace_tests::Kernel::V6_1,
             // These have tests of their own: three are only called, and the others need an option or KFD.
             Program::NameAddress
             | Program::Census

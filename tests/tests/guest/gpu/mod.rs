@@ -80,7 +80,8 @@ const JOBS: &str = "
     join track engine on engine.id = job.track_id
     join track device on device.id = engine.parent_id
     left join flow on flow.slice_in = job.id
-    left join slice submit on submit.id = flow.slice_out and submit.category = 'gpu.submit'
+        and flow.slice_out in (select id from slice where category = 'gpu.submit')
+    left join slice submit on submit.id = flow.slice_out
     left join thread_track on thread_track.id = submit.track_id
     left join thread using (utid)
     where job.category = 'gpu.job'";

@@ -183,6 +183,7 @@ fn counters_spans_and_losses_keep_their_owners() {
                 end: start,
                 arguments,
                 stack: None,
+                flows: Vec::new(),
             }
             .into(),
         ));
@@ -363,14 +364,7 @@ fn work_that_hops_between_rings_is_one_load() {
         let (start, end) = (frame * 20, frame * 20 + 20);
         scene.job(GAME, frame % 3, [start, start, end - 1], &[]);
         let (start, end, api) = (at(start), at(end), FrameApi::Vulkan);
-        let frame = Presented {
-            thread: GAME,
-            index: frame,
-            start,
-            end,
-            api,
-            cut: false,
-        };
+        let frame = Presented::new(GAME, frame, start..end, api);
         scene.items.push(Item::Span(frame.into_span()));
     }
     // It overlaps one of the game's jobs and the gap after it.

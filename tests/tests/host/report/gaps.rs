@@ -29,14 +29,7 @@ fn every_format_carries_each_note() {
         start: at(400),
         end: at(410),
     };
-    let frame = Presented {
-        thread: GAME,
-        index: 0,
-        start: at(0),
-        end: at(16),
-        api: "egl".into(),
-        cut: false,
-    };
+    let frame = Presented::new(GAME, 0, at(0)..at(16), "egl".into());
     scene.items.extend([
         Item::Loss(loss.into()),
         Item::Span(frame.into_span()),

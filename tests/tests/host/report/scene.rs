@@ -136,6 +136,7 @@ impl Scene {
             depends_on: None,
             behind: None,
             waiters: 0,
+            frame: None,
             imported: None,
         };
         job.fence.context = engine;
@@ -220,6 +221,7 @@ impl Scene {
                 start,
                 end,
                 waker: None,
+                holder: None,
                 cut: Cut::default(),
                 stack,
             }

@@ -148,7 +148,7 @@ impl Life {
                     blocked_since: if is_asleep { since } else { 0 },
                     short_blocks: sum,
                     pid: PID,
-                    padding: 0,
+                    holder: 0,
                 };
                 records.push((now, Record::Census(record)));
             }

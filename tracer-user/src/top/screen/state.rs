@@ -100,7 +100,8 @@ impl State {
     }
 
     pub fn table(&self) -> Table {
-        Table::new(self.width, self.traced())
+        let frame_columns = self.view.as_ref().map_or(&[][..], View::frame_columns);
+        Table::new(self.width, self.traced(), frame_columns)
     }
 
     pub fn rows(&self) -> Vec<&Process> {

@@ -82,6 +82,7 @@ fn launch(tid: u32, kernel: &str, start: u64) -> Item {
         end: start + 50,
         arguments: vec![("kernel".into(), Value::Text(kernel.into()))],
         stack: stack(start),
+        flows: Default::default(),
     }))
 }
 

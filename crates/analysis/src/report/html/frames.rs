@@ -30,8 +30,8 @@ pub struct FrameLog {
 pub struct Series {
     pid: u32,
     name: String,
-    /// As in the report's table of frames.
-    figures: Option<[String; 8]>,
+    /// Each a value and its name.
+    figures: Vec<(String, &'static str)>,
     frames: Vec<Frame>,
 }
 
@@ -44,13 +44,11 @@ type Parts = BTreeMap<Cause, u64>;
 struct Late {
     cause: Cause,
     sentence: String,
+    advice: String,
+    lost: u64,
     usual: Parts,
     /// From the leaf.
     stack: Vec<String>,
-}
-
-fn lost_ns(frame: &Explanation) -> u64 {
-    frame.frame.duration().saturating_sub(frame.usual_ns)
 }
 
 impl FrameLog {
@@ -87,10 +85,7 @@ impl FrameLog {
         if self.explainer.explained.is_empty() {
             return;
         }
-        let (time, pids) = (
-            super::chosen_time(&self.options, self.origin),
-            &self.options.pids,
-        );
+        let (time, pids) = (self.options.chosen_time(self.origin), &self.options.pids);
         for explained in self.explainer.explained.drain(..) {
             let (frame, pid) = (&explained.frame, explained.frame.thread.pid);
             if frame.cut || !time.contains(&frame.end) || !(pids.is_empty() || pids.contains(&pid))
@@ -123,7 +118,7 @@ impl FrameLog {
     fn late(&self) -> Vec<&Explanation> {
         let frames = self.processes.values().flatten();
         let mut late: Vec<_> = frames.filter(|frame| frame.verdict.is_some()).collect();
-        late.sort_by_key(|frame| Reverse(lost_ns(frame)));
+        late.sort_by_key(|frame| Reverse(frame.lost_ns()));
         late
     }
 
@@ -145,16 +140,22 @@ impl FrameLog {
 
     /// The process that has the most frames comes first.
     pub(super) fn series(&self, snapshot: &Snapshot) -> Vec<Series> {
-        let least_ns = self.late().get(MAX_STACKS).map(|frame| lost_ns(frame));
+        let least_ns = self.late().get(MAX_STACKS).map(|frame| frame.lost_ns());
         let series = |(&pid, frames): (&u32, &Vec<Explanation>)| {
             let process = snapshot.processes.iter().find(|process| process.pid == pid);
             let figures = process.and_then(|process| process.frames.as_ref());
-            let draw = |frame| self.draw(frame, Some(lost_ns(frame)) > least_ns);
+            // The chart has one series, and the tables have the others.
+            let is_main = |frame: &&Explanation| {
+                figures.is_none_or(|main| main.surface == frame.frame.surface)
+            };
+            let draw = |frame: &Explanation| self.draw(frame, Some(frame.lost_ns()) > least_ns);
             Series {
                 pid,
                 name: plain(frames.last().map_or("", |frame| &frame.process)),
-                figures: figures.map(|figures| figures.row(String::new())),
-                frames: frames.iter().map(draw).collect(),
+                figures: figures
+                    .map(crate::report::frames::tiles)
+                    .unwrap_or_default(),
+                frames: frames.iter().filter(is_main).map(draw).collect(),
             }
         };
         let mut all: Vec<_> = self.processes.iter().map(series).collect();
@@ -175,6 +176,8 @@ impl FrameLog {
             Late {
                 cause: verdict.cause,
                 sentence: plain(&explained.sentence()),
+                advice: plain(verdict.advice()),
+                lost: explained.lost_ns() / 1000,
                 usual: parts(&explained.usual_parts),
                 stack: stack.map(|frame| plain(&frame.name())).collect(),
             }

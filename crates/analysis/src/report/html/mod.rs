@@ -122,7 +122,7 @@ impl Collector {
     pub fn add(&mut self, item: &Item) {
         if let Item::Session(session) = item {
             self.origin = session.start;
-            self.time = chosen_time(&self.options, session.start);
+            self.time = self.options.chosen_time(session.start);
         } else if let Item::Counter(counter) = item
             && self.time.contains(&counter.time)
         {
@@ -148,11 +148,6 @@ impl Collector {
         model.counters = self.counters.finish(&mut model.notes);
         model
     }
-}
-
-fn chosen_time(options: &Options, start: u64) -> Range<u64> {
-    let offset = |ns| start.saturating_add(ns);
-    options.from_ns.map_or(0, offset)..options.to_ns.map_or(u64::MAX, offset)
 }
 
 fn microseconds(time: u64, origin: u64) -> u64 {

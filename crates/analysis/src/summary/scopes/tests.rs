@@ -20,18 +20,12 @@ fn call(category: &str, group: &str, name: &str, span: Range<u64>) -> Item {
         end: span.end,
         arguments: vec![(Key::Group, Value::Text(group.into()))],
         stack: None,
+        flows: Vec::new(),
     }))
 }
 
 fn frame(span: Range<u64>) -> Item {
-    let frame = Presented {
-        thread: GAME,
-        index: 0,
-        start: span.start,
-        end: span.end,
-        api: FrameApi::Sdk,
-        cut: false,
-    };
+    let frame = Presented::new(GAME, 0, span, FrameApi::Sdk);
     Item::Span(frame.into_span())
 }
 
@@ -77,6 +71,7 @@ fn job(id: u64, thread: ThreadId, submitted: u64, ran: Range<u64>) -> Item {
         depends_on: None,
         behind: None,
         waiters: 0,
+        frame: None,
         imported: None,
     }))
 }

@@ -1,155 +1,241 @@
-//! Walks a frame's critical path. Each step accounts for exactly the window that it is given.
+//! The path: one walk backwards over the graph of waits, whose nodes are the threads, jobs and flips
+//! of any process. Each step accounts for exactly the window that it is given.
 
+mod awake;
+mod display;
 mod jobs;
-mod pauses;
+mod part;
+mod place;
+mod sleeps;
 mod spin;
+mod waits;
 
-use gputrace_trace::{Presented, Switch};
+use gputrace_trace::{Presented, Stack, ThreadId};
 
-use super::breakdown::{Blame, Breakdown};
-use super::history::{History, Thread};
+pub use self::part::{Chain, Gap, Hop, Manner, Outside, Part, Root, Shortage, Stop, Submitter};
+use self::sleeps::SHORT_NS;
+use super::history::History;
 use super::series::{Interval, length, split};
-use super::{Cause, calls};
 
-/// How many wakers and dependencies are followed, one behind another.
-const MAX_DEPTH: u32 = 8;
-/// A running thread that goes unsampled for this many periods, and this long, was not running its code.
-const SILENT_PERIODS: u64 = 20;
-const SILENT_NS: u64 = 50_000_000;
+/// Bounds the waits that are walked inside one another, and the work for one frame.
+const MAX_HOPS: usize = 64;
+const MAX_STEPS: u32 = 200_000;
+/// A thread that is busy for less of a stretch was mostly waiting.
+const BUSY: f64 = 0.5;
 
-#[derive(Clone, Copy)]
 struct Walk<'a> {
     history: &'a History,
     /// The process whose frame it is.
     pid: u32,
-    depth: u32,
+    steps: u32,
+    parts: Vec<Part>,
 }
 
-pub fn of_frame(history: &History, frame: &Presented) -> Breakdown {
-    let walk = Walk {
+/// How the walk got to where it is.
+#[derive(Clone, Default)]
+struct Way {
+    chain: Chain,
+    server: Option<u32>,
+}
+
+/// What a step leaves to do.
+enum Next {
+    /// All is accounted for from this time on.
+    Earlier(u64),
+    /// The thread waited in that time, until `waker` woke it.
+    Follow {
+        waker: u32,
+        wait: Interval,
+        hop: Hop,
+    },
+}
+
+/// A thread whose waker is being followed.
+struct Waiting {
+    tid: u32,
+    wait: Interval,
+    way: Way,
+}
+
+/// What a thread's time in `window` went to.
+pub fn of_thread(history: &History, thread: ThreadId, window: Interval) -> Vec<Part> {
+    Walk::run(history, thread, window, |walk, piece| {
+        walk.thread(thread.tid, piece, &Way::default());
+    })
+}
+
+/// What the time from a frame's present to the flip at `displayed` went to.
+pub fn to_screen(history: &History, frame: &Presented, displayed: u64) -> Vec<Part> {
+    Walk::run(
         history,
-        pid: frame.thread.pid,
-        depth: 0,
-    };
-    let mut losses: Vec<_> = history.losses.after(frame.start).cloned().collect();
-    losses.sort_by_key(|(interval, _)| interval.start);
-    let mut out = Breakdown::default();
-    for (piece, lost) in split(frame.start..frame.end, losses) {
-        match lost {
-            Some(class) => {
-                let reason = format!("the recording lost events of the class {}", class.name());
-                out.add(Blame::unknown(&reason), length(&piece), None);
-            }
-            None => walk.thread(frame.thread.tid, piece, &mut out),
+        frame.thread,
+        frame.end..displayed,
+        |walk, piece| {
+            walk.flip(frame, displayed, piece);
+        },
+    )
+}
+
+impl Way {
+    fn with(&self, hop: Hop) -> Self {
+        Self {
+            chain: self.chain.with(hop),
+            server: self.server,
         }
     }
-    out
 }
 
 impl<'a> Walk<'a> {
-    fn deeper(self) -> Option<Self> {
-        let depth = self.depth + 1;
-        (depth <= MAX_DEPTH).then_some(Self { depth, ..self })
-    }
-
-    fn log(self, tid: u32) -> Option<&'a Thread> {
-        self.history.threads.get(&tid)
-    }
-
-    fn thread(self, tid: u32, window: Interval, out: &mut Breakdown) {
-        for (piece, spin) in split(window.clone(), self.spins(tid, &window)) {
-            if let Some(job) = spin {
-                self.wait(tid, job, piece, out);
-                continue;
-            }
-            let pauses = (self.log(tid).into_iter()).flat_map(|log| log.pauses.meeting(&piece));
-            let pauses = pauses.map(|pause| (pause.0.clone(), pause));
-            for (piece, pause) in split(piece.clone(), pauses) {
-                match pause {
-                    Some(pause) => self.pause(tid, pause, piece, out),
-                    None => self.scheduled(tid, piece, out),
-                }
-            }
-        }
-    }
-
-    /// Time in which the thread is not known to have been blocked.
-    fn scheduled(self, tid: u32, window: Interval, out: &mut Breakdown) {
-        let runs = self.history.runs_after(tid, window.start);
-        let end = window.end;
-        for (piece, run) in split(window, runs.take_while(|(run, _)| run.start < end)) {
-            match run {
-                Some(_) => self.running(tid, piece, out),
-                None => self.off_cpu(tid, piece, out),
-            }
-        }
-    }
-
-    fn running(self, tid: u32, window: Interval, out: &mut Breakdown) {
-        let Some(period) = self.history.sample_period else {
-            return out.add(Blame::cpu(), length(&window), None);
+    fn run(
+        history: &'a History,
+        thread: ThreadId,
+        window: Interval,
+        mut walk: impl FnMut(&mut Self, Interval),
+    ) -> Vec<Part> {
+        let mut this = Self {
+            history,
+            pid: thread.pid,
+            steps: 0,
+            parts: Vec::new(),
         };
-        let samples = (self.log(tid).into_iter()).flat_map(|log| log.samples.ending_in(&window));
-        let limit = SILENT_NS.max(SILENT_PERIODS * period);
-        let mut since = window.start;
-        for (time, stack) in
-            (samples.map(|(at, stack)| (at.end, Some(stack)))).chain([(window.end, None)])
-        {
-            let ns = time - std::mem::replace(&mut since, time);
-            if ns > limit {
-                let reason = "the thread had a CPU but gave no samples";
-                out.add(Blame::unknown(reason), ns, None);
-                continue;
-            }
-            out.add(Blame::cpu(), ns, None);
-            if let Some(stack) = stack {
-                let part = out.code.entry(calls::path(stack)).or_default();
-                part.add(ns, Some(stack));
+        let mut losses = Vec::from_iter(history.losses.after(window.start).cloned());
+        losses.sort_by_key(|(interval, _)| interval.start);
+        for (piece, lost) in split(window, losses) {
+            match lost {
+                Some(class) => this.add(
+                    Root::Unknown(Gap::Lost(class)),
+                    thread.tid,
+                    &piece,
+                    None,
+                    &Way::default(),
+                ),
+                None => walk(&mut this, piece),
             }
         }
+        this.parts
     }
 
-    fn off_cpu(self, tid: u32, window: Interval, out: &mut Breakdown) {
-        let log = self.log(tid);
-        let last_run = log.and_then(|log| log.runs.before(window.start).next());
-        if let Some((_, run)) = last_run
-            && matches!(run.left_as, Switch::RUNNABLE | Switch::PREEMPTED)
-        {
-            let unrecorded = Blame::new(
-                Cause::Preempted,
-                ("", " had its CPU"),
-                "a task that was not recorded".into(),
-            );
-            return self.displaced(run.cpu, window, &unrecorded, out);
-        }
-        let left = last_run.map_or(window.start.saturating_sub(1), |(run, _)| run.end);
-        let woken = log.and_then(|log| log.wakeups.after(left).next());
-        let woken = woken.map_or(window.end, |(at, _)| at.end.clamp(window.start, window.end));
-        let reason = match last_run {
-            Some(_) => "the thread was blocked, with no record of where",
-            None => "the trace does not show what the thread did",
-        };
-        out.add(Blame::unknown(reason), woken - window.start, None);
-        let next_run = self.history.runs_after(tid, woken).next();
-        let idle = Blame::unknown("the thread was awake and yet to run");
-        match next_run {
-            Some((_, run)) => self.displaced(run.cpu, woken..window.end, &idle, out),
-            None => out.add(idle, window.end - woken, None),
-        }
-    }
-
-    /// A runnable thread waits for `cpu`. `nobody` is for time in which no thread is shown there.
-    fn displaced(self, cpu: u16, window: Interval, nobody: &Blame, out: &mut Breakdown) {
-        let ended = self.history.cpus.get(&cpu).into_iter();
-        let open = self.history.running.open_on(cpu, u64::MAX);
-        let runs = (ended.flat_map(|runs| runs.meeting(&window).cloned()))
-            .chain(open.map(|run| (run.time, run.tid)));
-        for (piece, tid) in split(window.clone(), runs) {
-            let blame = tid.map_or(nobody.clone(), |tid| {
-                let culprit = self.history.describe_thread(tid, self.pid, piece.start);
-                Blame::new(Cause::Preempted, ("", " had its CPU"), culprit)
+    fn add(&mut self, root: Root, tid: u32, time: &Interval, stack: Option<&Stack>, way: &Way) {
+        if !time.is_empty() {
+            self.parts.push(Part {
+                ns: length(time),
+                root,
+                thread: self.history.tasks.thread_id(tid),
+                stack: stack.cloned(),
+                chain: way.chain.clone(),
+                server: way.server,
             });
-            out.add(blame, length(&piece), None);
+        }
+    }
+
+    fn unknown(&mut self, reason: &'static str, tid: u32, time: &Interval, way: &Way) {
+        self.add(Root::Unknown(Gap::Other(reason)), tid, time, None, way);
+    }
+
+    /// Returns whether it had to give the window up.
+    fn is_spent(&mut self, tid: u32, window: &Interval, way: &Way) -> bool {
+        self.steps += 1;
+        let is_spent = self.steps > MAX_STEPS || way.chain.len() > MAX_HOPS;
+        if is_spent {
+            self.unknown("the chain of waits is too long to follow", tid, window, way);
+        }
+        is_spent
+    }
+
+    /// The thread is on the path for all of the window, so the walk returns to it after each wait.
+    fn thread(&mut self, tid: u32, mut window: Interval, way: &Way) {
+        while !window.is_empty() {
+            window.end = match self.step(tid, window.clone(), way) {
+                Next::Earlier(time) => time,
+                Next::Follow { waker, wait, hop } => {
+                    self.follow(waker, wait.clone(), self.enter(waker, way, hop));
+                    wait.start
+                }
+            };
+        }
+    }
+
+    /// `tid` ended a wait that fills the window. The path goes on to whoever woke it in turn, and
+    /// stays there: a server such as wineserver was idle, or at other work, before it was asked.
+    fn follow(&mut self, mut tid: u32, mut window: Interval, mut way: Way) {
+        let (base, mut waiting) = (way.chain.len(), Vec::<Waiting>::new());
+        while !window.is_empty() {
+            if let Some(position) = waiting.iter().position(|own| own.wait.start >= window.end) {
+                let earlier = waiting.remove(position);
+                if self.is_behind(&earlier, tid, &window) {
+                    waiting.truncate(position);
+                    (tid, way) = (earlier.tid, earlier.way);
+                }
+                continue;
+            }
+            let start = (waiting.iter().map(|own| own.wait.start)).fold(window.start, u64::max);
+            let (waker, wait, hop) = match self.step(tid, start..window.end, &way) {
+                Next::Earlier(time) => {
+                    window.end = time;
+                    continue;
+                }
+                Next::Follow { waker, wait, hop } => (waker, wait, hop),
+            };
+            let leading = way.chain.leading_to(waker);
+            if way.server.is_some() {
+                // A display server's work is not for this client alone.
+                self.follow(waker, wait.clone(), self.enter(waker, &way, hop));
+                window.end = wait.start;
+            } else if let Some(chain) = leading {
+                window.end = wait.end;
+                if chain.len() < base {
+                    // It was woken by the very thread that polls for it.
+                    self.add(Root::Waiting(Outside::Other), tid, &wait, None, &way);
+                    window.end = wait.start;
+                } else {
+                    waiting.retain(|own| own.way.chain.len() < chain.len());
+                    (tid, way.chain) = (waker, chain);
+                }
+            } else {
+                let since = self
+                    .history
+                    .last_sleep(tid, &(window.start..wait.start + 1))
+                    .map_or(wait.start, |sleep| sleep.since);
+                let inner = self.enter(waker, &way, hop);
+                window.end = wait.end;
+                if inner.server.is_some() {
+                    self.follow(waker, wait.clone(), inner);
+                    window.end = wait.start;
+                    continue;
+                }
+                let way = std::mem::replace(&mut way, inner);
+                let tid = std::mem::replace(&mut tid, waker);
+                waiting.push(Waiting {
+                    tid,
+                    wait: since..wait.end,
+                    way,
+                });
+            }
+        }
+    }
+
+    /// The walk has reached the start of an `earlier` thread's wait. Returns whether the time before
+    /// that is its own, as it is after a brief wait for a lock, or still that of `current`.
+    fn is_behind(&self, earlier: &Waiting, current: u32, window: &Interval) -> bool {
+        let [own, other] = [earlier.tid, current].map(|tid| self.history.busy_share(tid, window));
+        let is_local = self.history.process_of(earlier.tid) == self.history.process_of(current);
+        own >= BUSY || (other < BUSY && is_local && length(&earlier.wait) < SHORT_NS)
+    }
+
+    /// The way to `waker`, past a wait that it ended.
+    fn enter(&self, waker: u32, way: &Way, hop: Hop) -> Way {
+        let pid = self.history.process_of(waker);
+        let is_asked = matches!(
+            hop,
+            Hop::Thread {
+                how: Manner::Server { .. },
+                ..
+            }
+        );
+        let is_server = pid != self.pid && (is_asked || self.history.flippers.contains(&pid));
+        Way {
+            server: if is_server { Some(pid) } else { way.server },
+            ..way.with(hop)
         }
     }
 }

@@ -1,12 +1,13 @@
-//! Finds where a thread spins on the GPU: in a small loop that it leaves just as one of its
-//! process's jobs finishes, and that it hardly ever leaves at another time.
+//! Waits that no wake-up ends. A thread that spins or polls is waiting for the job or the thread
+//! that finishes just as it stops. A spin is a small loop that it hardly ever leaves at another time.
 
 use std::ops::{Range, RangeInclusive};
 
-use gputrace_trace::{Frame, Job, Stack};
+use gputrace_trace::{Frame, Job, Stack, ThreadId};
 use rustc_hash::FxHashSet;
 
-use super::Walk;
+use super::sleeps::is_asleep;
+use super::{Walk, Way};
 use crate::why::calls::{label, user_frames};
 use crate::why::history::Thread;
 use crate::why::series::Interval;
@@ -16,7 +17,9 @@ const SLACK_NS: u64 = 300_000;
 /// The loop is what this many samples before the job's end have in common.
 const LOOP_SAMPLES: RangeInclusive<usize> = 3..=6;
 const MAX_LOOP_FUNCTIONS: usize = 8;
-/// How many samples to each side are searched for the loop's other ends.
+/// A thread is waited for only if it has been at work for this share of the wait.
+const AT_WORK: f64 = 0.6;
+/// How many earlier samples are searched for the loop's other ends.
 const NEIGHBOURHOOD: usize = 2000;
 
 fn same_call(a: &Frame, b: &Frame) -> bool {
@@ -72,40 +75,145 @@ impl Loop<'_> {
     }
 }
 
+/// Something that finished without waking anyone.
+pub struct Finisher<'a> {
+    pub end: u64,
+    /// No wait for it begins before this.
+    since: u64,
+    what: Finished<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Finished<'a> {
+    Job(&'a Job),
+    Thread(u32),
+}
+
 impl<'a> Walk<'a> {
-    /// In order, each with the job that it waits for.
-    pub(super) fn spins(self, tid: u32, window: &Interval) -> Vec<(Interval, &'a Job)> {
-        let (Some(log), Some(own)) = (self.log(tid), self.history.jobs_of.get(&self.pid)) else {
+    /// The jobs of the thread's process, and its other threads' stretches of work, that end in
+    /// `window`, in order. Each has been going on for most of the time since `from`.
+    pub(super) fn finishers(&self, tid: u32, from: u64, window: &Interval) -> Vec<Finisher<'a>> {
+        let mut found = self.finishers_in(tid, window);
+        found.retain(|found| {
+            (found.end - found.since.max(from).min(found.end)) as f64
+                >= AT_WORK * found.end.saturating_sub(from) as f64
+        });
+        found
+    }
+
+    fn finishers_in(&self, tid: u32, window: &Interval) -> Vec<Finisher<'a>> {
+        let (history, pid) = (self.history, self.history.process_of(tid));
+        let jobs = history.jobs_ending_in(pid, window).filter_map(|job| {
+            Some(Finisher {
+                end: job.end,
+                since: job.submitted?.1,
+                what: Finished::Job(job),
+            })
+        });
+        let mut found = Vec::from_iter(jobs);
+        let siblings = history
+            .sampled
+            .range(ThreadId { pid, tid: 0 }..=ThreadId { pid, tid: u32::MAX });
+        for other in siblings
+            .map(|thread| thread.tid)
+            .filter(|&other| other != tid)
+        {
+            let runs = history
+                .threads
+                .get(&other)
+                .into_iter()
+                .flat_map(|log| log.runs.ending_in(window));
+            for (run, _) in runs.filter(|(_, run)| is_asleep(run.left_as)) {
+                let next = history.last_sleep(other, &(run.end..run.end.saturating_add(1)));
+                if next.is_none_or(|sleep| !sleep.is_work()) {
+                    found.push(Finisher {
+                        end: run.end,
+                        since: self.at_work_since(other, run.end),
+                        what: Finished::Thread(other),
+                    });
+                }
+            }
+        }
+        found.sort_by_key(|found| found.end);
+        found
+    }
+
+    /// When the thread last woke from waiting for something to do.
+    fn at_work_since(&self, tid: u32, mut time: u64) -> u64 {
+        while let Some(sleep) = self.history.last_sleep(tid, &(0..time)) {
+            if !sleep.is_work() {
+                return sleep.woken;
+            }
+            time = sleep.since;
+        }
+        0
+    }
+
+    pub(super) fn await_finisher(
+        &mut self,
+        tid: u32,
+        awaited: &Finisher,
+        window: Interval,
+        way: &Way,
+    ) {
+        match awaited.what {
+            Finished::Job(job) => self.wait_for_job(tid, job, window, way),
+            Finished::Thread(other) => self.follow(other, window, way.clone()),
+        }
+    }
+
+    /// In order, each with what it waits for and one of its stacks.
+    pub(super) fn spins(
+        &self,
+        tid: u32,
+        window: &Interval,
+        way: &Way,
+    ) -> Vec<(Interval, (Finisher<'a>, &'a Stack))> {
+        let log = self.history.threads.get(&tid);
+        let Some(log) = log.filter(|log| {
+            log.samples
+                .ending_in(window)
+                .nth(LOOP_SAMPLES.start() - 1)
+                .is_some()
+        }) else {
             return Vec::new();
         };
         let (mut spins, mut free) = (Vec::new(), window.start);
-        let reach = window.start..window.end.saturating_add(SLACK_NS);
-        for job in own
-            .ending_in(&reach)
-            .filter_map(|(_, id)| self.history.jobs.get(id))
+        for awaited in self.finishers_in(tid, &(window.start..window.end.saturating_add(SLACK_NS)))
         {
-            if let Some(start) = self.spin_start(log, job, free..window.end) {
-                free = job.end.min(window.end);
-                spins.push((start..free, job));
+            let is_circle = matches!(awaited.what, Finished::Thread(other) if way.chain.leading_to(other).is_some());
+            let ends_frame = way.chain.len() == 0;
+            if !is_circle
+                && let Some((start, stack)) =
+                    self.spin_start(tid, log, &awaited, free..window.end, ends_frame)
+            {
+                free = awaited.end.min(window.end);
+                spins.push((start..free, (awaited, stack)));
             }
         }
         spins
     }
 
-    fn spin_start(self, log: &'a Thread, job: &Job, window: Interval) -> Option<u64> {
-        let asleep = log
-            .pauses
-            .meeting(&(job.end.saturating_sub(SLACK_NS)..job.end))
-            .next()
-            .is_some();
-        let earliest = window.start.max(job.submitted.filter(|_| !asleep)?.1);
-        let first = log.samples.ended_by(earliest);
-        let end = log.samples.ended_by(job.end.saturating_sub(SLACK_NS));
-        if end < first + LOOP_SAMPLES.start() {
+    fn spin_start(
+        &self,
+        tid: u32,
+        log: &'a Thread,
+        awaited: &Finisher,
+        window: Interval,
+        ends_frame: bool,
+    ) -> Option<(u64, &'a Stack)> {
+        let lately = awaited.end.saturating_sub(SLACK_NS)..awaited.end;
+        let earliest = window.start.max(awaited.since);
+        let (first, end) = (
+            log.samples.ended_by(earliest),
+            log.samples.ended_by(lately.start),
+        );
+        if end < first + LOOP_SAMPLES.start() || log.pauses.meeting(&lately).next().is_some() {
             return None;
         }
         let stacks = |from: usize| log.samples.0.range(from..end).map(|(_, stack)| stack);
-        let mut root: Vec<_> = user_frames(&log.samples.0[end - 1].1).collect();
+        let last = &log.samples.0[end - 1].1;
+        let mut root: Vec<_> = user_frames(last).collect();
         for stack in stacks(first.max(end.saturating_sub(*LOOP_SAMPLES.end()))) {
             root.truncate(shared_depth(&root, stack));
         }
@@ -113,41 +221,45 @@ impl<'a> Walk<'a> {
         let start = found.extend_back(first..end);
 
         // Little may lie between one frame's spin and the next's, so a present also ends one.
-        let after = log.samples.ended_by(job.end.saturating_add(SLACK_NS));
+        let after = log.samples.ended_by(awaited.end.saturating_add(SLACK_NS));
         let period = self.history.sample_period?;
-        let presents =
-            window.end <= job.end.saturating_add(period.max(SLACK_NS)) && self.depth == 0;
+        let presents = ends_frame && window.end <= awaited.end.saturating_add(period.max(SLACK_NS));
         if found.holds(after) && found.holds(after + 1) && !presents {
+            return None;
+        }
+        // A thread that was in the loop long before the other set to work is at work of its own.
+        let is_thread = matches!(awaited.what, Finished::Thread(_));
+        let whole = end - found.extend_back(log.samples.ended_by(window.start)..end);
+        if is_thread && ((end - start) as f64) < AT_WORK * whole as f64 {
             return None;
         }
         let leaves = stacks(start).filter_map(|stack| user_frames(stack).next_back());
         let small = leaves.map(label).collect::<FxHashSet<_>>().len() <= MAX_LOOP_FUNCTIONS;
-        (small && self.ends_with_jobs(&found, end)).then(|| {
-            if start == first {
-                earliest
-            } else {
-                found.time(start - 1)
-            }
-        })
+        let since = if start == first {
+            earliest
+        } else {
+            found.time(start - 1)
+        };
+        (small && self.ends_with_finishers(tid, &found, start, is_thread)).then_some((since, last))
     }
 
-    /// Whether at least two in three of the loop's nearby streaks of samples end as a job does.
-    /// Ordinary work does that only now and then, by chance.
-    fn ends_with_jobs(self, found: &Loop, near: usize) -> bool {
-        let last = (near + NEIGHBOURHOOD).min(found.log.samples.0.len());
-        let (mut streak, mut ends, mut with_job) = (0, 0, 0);
-        for sample in near.saturating_sub(NEIGHBOURHOOD)..last {
+    /// Whether at least two in three of the loop's streaks of samples end as something finishes,
+    /// counting the one from the sample `start`. Ordinary work does that only now and then, by chance.
+    fn ends_with_finishers(&self, tid: u32, found: &Loop, start: usize, is_thread: bool) -> bool {
+        let (mut streak, mut ends, mut with_finisher) = (0, 1, 1);
+        for sample in start.saturating_sub(NEIGHBOURHOOD)..start {
             if found.holds(sample) {
                 streak += 1;
             } else if !found.holds(sample + 1)
                 && std::mem::take(&mut streak) >= *LOOP_SAMPLES.start()
             {
                 let around = found.time(sample - 2)..found.time(sample).saturating_add(SLACK_NS);
-                let mut own = self.history.jobs_of.get(&self.pid).into_iter();
+                let is_alike =
+                    |other: &Finisher| matches!(other.what, Finished::Thread(_)) == is_thread;
                 ends += 1;
-                with_job += usize::from(own.any(|jobs| jobs.ending_in(&around).next().is_some()));
+                with_finisher += usize::from(self.finishers_in(tid, &around).iter().any(is_alike));
             }
         }
-        with_job * 3 >= ends * 2
+        with_finisher * 3 >= ends * 2
     }
 }

@@ -1,6 +1,8 @@
 //! Replayed events, above all for the causes that no mock can make.
 
+mod pace;
 mod replay;
+mod waits;
 
 use std::sync::{Arc, Mutex};
 
@@ -56,7 +58,7 @@ fn queue_behind_ffmpeg(replay: &mut Replay) {
 }
 
 const BEHIND_FFMPEG: &str =
-    "39.0 ms (usually 16.0). 23.0 ms of the excess: its gfx job queued behind ffmpeg (pid 4411)";
+    "39.0 ms (usually 16.0): 23.0 ms queued behind ffmpeg (pid 4411) on the GPU's gfx";
 
 #[test]
 fn a_job_queues_behind_another_process() {
@@ -86,7 +88,7 @@ fn a_task_that_takes_the_cpu_is_blamed() {
         Replay::draw_normally,
         preempted,
         Cause::Preempted,
-        "36.0 ms (usually 16.0). 20.0 ms of the excess: thread 4411 had its CPU",
+        "36.0 ms (usually 16.0): 20.0 ms waiting for a CPU, which ffmpeg (pid 4411) had",
     );
 }
 
@@ -102,7 +104,8 @@ fn a_delay_before_the_frame_began_is_still_its_cause() {
         replay.run(16, "main update");
         replay.wait(own);
     };
-    let sentence = "34.0 ms (usually 16.0). 18.0 ms of the excess: its gfx job queued behind ffmpeg (pid 4411)";
+    let sentence =
+        "34.0 ms (usually 16.0): 18.0 ms queued behind ffmpeg (pid 4411) on the GPU's gfx";
     check(
         |replay| replay.run(16, "main update"),
         odd,
@@ -118,7 +121,7 @@ fn a_process_on_another_engine_is_blamed_as_an_estimate() {
         replay.finish(alongside);
         replay.draw(30, 2000.0);
     };
-    let sentence = "36.0 ms (usually 16.0). 20.0 ms of the excess: by estimate, ffmpeg (pid 4411) slowed its jobs by running alongside them";
+    let sentence = "36.0 ms (usually 16.0): 20.0 ms on the GPU, by estimate slowed by ffmpeg (pid 4411) running alongside";
     check(Replay::draw_normally, odd, Cause::GpuContention, sentence);
 }
 
@@ -142,7 +145,7 @@ fn a_job_waits_for_memory_to_move() {
         replay.wait(own);
     };
     let sentence =
-        "36.0 ms (usually 16.0). 20.0 ms of the excess: the driver moved 64.0 MiB of GPU memory";
+        "36.0 ms (usually 16.0): 20.0 ms waiting for the driver to move 64.0 MiB of GPU memory";
     check(Replay::draw_normally, odd, Cause::GpuMemory, sentence);
 }
 
@@ -153,10 +156,9 @@ fn a_clock_drop_is_blamed_only_if_it_accounts_for_the_time() {
         replay.counter("gpu.throttled.thermal", 1.0);
         replay.counter("gpu.throttled.power", 0.0);
     };
-    let sentence = "31.0 ms (usually 16.0). 15.0 ms of the excess: the GPU's clock fell from 2000 to 800 MHz (thermal limit)";
+    let sentence = "31.0 ms (usually 16.0): 15.0 ms on the GPU, whose clock fell from 2000 to 800 MHz (thermal limit)";
     check(Replay::draw_normally, hot, Cause::Throttled, sentence);
-    let sentence =
-        "46.0 ms (usually 16.0). 30.0 ms of the excess: the GPU ran its gfx job from main > draw";
+    let sentence = "46.0 ms (usually 16.0): 30.0 ms on the GPU, in its gfx job from draw";
     check(
         Replay::draw_normally,
         |replay| replay.draw(40, 1700.0),
@@ -168,14 +170,14 @@ fn a_clock_drop_is_blamed_only_if_it_accounts_for_the_time() {
 #[test]
 fn the_display_is_blamed_only_for_a_frame_that_was_ready_in_time() {
     let normal = |replay: &mut Replay| replay.draw_in_step(12, 1);
-    let sentence = "32.0 ms (usually 16.0). 16.0 ms of the excess: it was ready, and yet missed vblank 41 of CRTC 1";
+    let sentence = "32.0 ms (usually 16.0): 16.0 ms waiting for the display: it was ready, and yet missed vblank 41 of CRTC 1";
     check(
         normal,
         |replay| replay.draw_in_step(12, 2),
         Cause::Display,
         sentence,
     );
-    let sentence = "32.0 ms (usually 16.0). 5.0 ms of the excess: it ran main > update";
+    let sentence = "32.0 ms (usually 16.0): 5.0 ms running update, so it missed a refresh";
     check(
         normal,
         |replay| replay.draw_in_step(17, 2),
@@ -187,19 +189,18 @@ fn the_display_is_blamed_only_for_a_frame_that_was_ready_in_time() {
 #[test]
 fn a_fault_is_io_and_two_functions_can_share_the_growth() {
     let fault = |replay: &mut Replay| {
-        replay.block(30, "main decode k:handle_mm_fault k:filemap_read");
+        replay.block(30, "main decode k:handle_mm_fault k:filemap_fault");
         replay.draw_normally();
     };
     let sentence =
-        "46.0 ms (usually 16.0). 30.0 ms of the excess: it waited for a page in main > decode";
+        "46.0 ms (usually 16.0): 30.0 ms reading a mapped file, fault by fault, in decode";
     check(Replay::draw_normally, fault, Cause::Io, sentence);
     let both = |replay: &mut Replay| {
         replay.run(11, "main think plan");
         replay.run(10, "main think hear");
         replay.draw_normally();
     };
-    let sentence =
-        "37.0 ms (usually 16.0). 21.0 ms of the excess: it ran main > think > plan and hear";
+    let sentence = "37.0 ms (usually 16.0): 21.0 ms running think > plan and hear";
     check(Replay::draw_normally, both, Cause::Cpu, sentence);
 }
 
@@ -213,13 +214,13 @@ fn what_was_lost_or_never_recorded_is_unknown() {
             .push(Item::Loss(Loss::new("sched".into(), 9, start..replay.now)));
         replay.draw_normally();
     };
-    let sentence = "36.0 ms (usually 16.0). 20.0 ms of the excess is unexplained: the recording lost events of the class sched";
+    let sentence = "36.0 ms (usually 16.0): 20.0 ms unexplained, as the recording lost events of the class sched";
     check(Replay::draw_normally, lossy, Cause::Unknown, sentence);
     let silent = |replay: &mut Replay| {
         replay.sleep_until(replay.now + 20 * MS);
         replay.draw_normally();
     };
-    let sentence = "36.0 ms (usually 16.0). 20.0 ms of the excess is unexplained: the thread was blocked, with no record of where";
+    let sentence = "36.0 ms (usually 16.0): 20.0 ms unexplained, as the thread was blocked, with no record of where";
     check(Replay::draw_normally, silent, Cause::Unknown, sentence);
 }
 
@@ -303,12 +304,17 @@ fn memory_stays_flat_and_a_late_frame_is_explained_after_minutes() {
         explainer.add(&Item::Complete(complete));
         let kept = [
             explainer.history.jobs.len(),
-            explainer.processes.values().map(|p| p.frames.0.len()).sum(),
+            explainer
+                .processes
+                .values()
+                .flat_map(|process| process.windows.values())
+                .map(Window::len)
+                .sum(),
         ];
         most = most.max(kept[0].max(kept[1]));
     }
-    // Eleven seconds of 16 ms frames, and those that the oldest is judged by.
-    assert!(most < 11_000 / 16 + usual::WINDOW, "{most}");
+    // Thirteen seconds of 16 ms frames, and those that the oldest is judged by.
+    assert!(most < 13_000 / 16 + super::pace::BEHIND, "{most}");
     let sentences: Vec<_> = explainer
         .explained
         .iter()
@@ -399,7 +405,7 @@ proptest::proptest! {
         assert_eq!(Vec::from_iter(sentences.map(|text| Value::Text(text.into()))), written);
         assert_eq!(frames, kinds.len() + 1);
         let slow = kinds.iter().filter(|kind| matches!(kind, 1 | 2)).count();
-        assert!(written.len() >= slow || slow * 4 > kinds.len().min(usual::FEWEST));
+        assert!(written.len() >= slow || slow * 4 > kinds.len().min(20));
         assert!(complete > 0 || kinds.len() < 150);
     }
 }
@@ -449,11 +455,11 @@ fn a_process_is_not_judged_by_the_frames_of_an_earlier_one_with_its_id() {
 #[test]
 fn the_first_whole_frame_after_many_cut_ones_is_not_late() {
     let (mut replay, mut explainer) = (Replay::new(), Explainer::default());
-    for frame in 0..2 * usual::WINDOW {
+    for frame in 0..240 {
         replay.draw_normally();
         replay.present();
         if let Some(Item::Span(span)) = replay.items.last_mut() {
-            span.set_cut(frame < usual::WINDOW + 10);
+            span.set_cut(frame < 130);
         }
     }
     replay.items.iter().for_each(|item| _ = explainer.add(item));

@@ -111,6 +111,7 @@ impl Replay {
             depends_on: None,
             behind: None,
             waiters: 0,
+            frame: None,
             imported: None,
         };
         (job.fence.context, job.fence.seqno) = (pid.into(), self.jobs);
@@ -158,6 +159,7 @@ impl Replay {
             start,
             end: self.now,
             waker: None,
+            holder: None,
             cut: Default::default(),
             stack: Some(stack(code)),
         })));
@@ -173,6 +175,7 @@ impl Replay {
             end: time,
             arguments: arguments.iter().map(argument).collect(),
             stack: None,
+            flows: Vec::new(),
         })));
     }
 
@@ -188,13 +191,10 @@ impl Replay {
     }
 
     pub fn present(&mut self) {
+        let time = std::mem::replace(&mut self.frame_start, self.now)..self.now;
         let frame = Presented {
-            thread: GAME,
-            index: self.frames,
-            start: std::mem::replace(&mut self.frame_start, self.now),
-            end: self.now,
-            api: "egl".into(),
             cut: self.frames == 0,
+            ..Presented::new(GAME, self.frames, time, "egl".into())
         };
         self.frames += 1;
         self.items.push(Item::Span(frame.into_span()));

@@ -7,7 +7,7 @@ use gputrace_ebpf::record::api;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, ReadCache, ReadRef, elf};
 
-use super::vulkan;
+use super::{tables, vulkan};
 
 const MAX_TABLE_BYTES: u64 = 64 << 20;
 const TRAMPOLINE_BYTES: u64 = 96;
@@ -20,11 +20,17 @@ pub enum Role {
     GetQueue,
 }
 
-const FUNCTIONS: [(&str, Role); 7] = [
+/// A library that exports one of these hands out functions that it does not export.
+const DISPENSERS: [&str; 3] = ["__egl_Main", "__glx_Main", "eglGetProcAddress"];
+
+const FUNCTIONS: [(&str, Role); 10] = [
     ("eglSwapBuffers", Role::Present(api::EGL)),
     ("eglSwapBuffersWithDamageEXT", Role::Present(api::EGL)),
     ("eglSwapBuffersWithDamageKHR", Role::Present(api::EGL)),
+    ("eglSwapBuffersRegionNOK", Role::Present(api::EGL)),
+    ("eglPostSubBufferNV", Role::Present(api::EGL)),
     ("glXSwapBuffers", Role::Present(api::GLX)),
+    ("glXSwapBuffersMscOML", Role::Present(api::GLX)),
     ("vkQueuePresentKHR", Role::Present(api::VULKAN)),
     ("vkGetDeviceQueue", Role::GetQueue),
     ("vkGetDeviceQueue2", Role::GetQueue),
@@ -64,9 +70,11 @@ fn parse<'a, Elf: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Op
     let names = names.data(endian, data).ok()?;
     let mut exports = Exports::default();
     // Most files have none of them, and some have tens of thousands of symbols.
-    if ["SwapBuffers", "vkQueuePresentKHR"]
+    let mentions = |part: &&str| memchr::memmem::find(names, part.as_bytes()).is_some();
+    if !(DISPENSERS
         .iter()
-        .all(|part| memchr::memmem::find(names, part.as_bytes()).is_none())
+        .chain(&["SwapBuffers", "vkQueuePresentKHR"]))
+    .any(mentions)
     {
         return Some(exports);
     }
@@ -85,12 +93,15 @@ fn parse<'a, Elf: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Op
             ))
         })
     };
+    let mut is_dispenser = false;
     for symbol in symbols.data_as_array::<Elf::Sym, _>(endian, data).ok()? {
         let name = names.get(symbol.st_name(endian) as usize..)?;
         let is_named = |wanted: &str| {
             (name.strip_prefix(wanted.as_bytes())).is_some_and(|rest| rest.first() == Some(&0))
         };
         let address: u64 = symbol.st_value(endian).into();
+        is_dispenser |=
+            !symbol.is_undefined(endian) && DISPENSERS.iter().any(|name| is_named(name));
         if symbol.st_type() == elf::STT_FUNC
             && !symbol.is_undefined(endian)
             && let Some(&(_, role)) = FUNCTIONS.iter().find(|(wanted, _)| is_named(wanted))
@@ -107,6 +118,14 @@ fn parse<'a, Elf: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Op
                     variables: variables.start.wrapping_sub(shift)
                         ..variables.end.wrapping_sub(shift),
                 });
+            }
+        }
+    }
+    if is_dispenser {
+        let wanted = FUNCTIONS.iter().filter(|(name, _)| !name.starts_with("vk"));
+        for (address, role) in tables::find(header, data, wanted).unwrap_or_default() {
+            if let Some((_, shift)) = segment(elf::PF_X).find(|code| code.0.contains(&address)) {
+                exports.functions.push((address.wrapping_sub(shift), role));
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Which probes are in which process.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::sync::{Arc, Weak};
 
 use gputrace_correlate::Subject;
-use gputrace_ebpf::record::{FrameRecord, api};
+use gputrace_ebpf::record::{PresentRecord, api};
 use gputrace_stacks::{Binary, Files, Inode, MappedFile, live_thread, process_folder};
 use gputrace_trace::Text;
 use rustc_hash::FxHashMap;
@@ -18,7 +19,7 @@ use crate::sources::placing::{self, Gaps, Placer};
 
 /// Past this many files, what they export is read again.
 const MAX_FILES: usize = 8192;
-const MAX_PROBES_PER_PROCESS: usize = 64;
+const MAX_PROBES_PER_PROCESS: usize = 128;
 const MAX_FAILURES: usize = 8;
 /// No program gets sooner than this from loading a graphics library, or from fetching a queue, to
 /// a present: it has to make a context or a swapchain first.
@@ -34,9 +35,14 @@ struct Process {
     present_slot: Option<u64>,
 }
 
+pub struct Programs {
+    pub present: UserProbe,
+    pub present_return: UserProbe,
+    pub queue: UserProbe,
+}
+
 pub struct Probes {
-    on_present: UserProbe,
-    on_queue: UserProbe,
+    programs: Programs,
     files: Arc<Files>,
     gaps: Gaps,
     /// Once a file is closed, its inode's number may become another file's.
@@ -44,26 +50,22 @@ pub struct Probes {
     processes: FxHashMap<u32, Process>,
     /// When every process is a target, they share their probes.
     shared: Option<Links>,
+    /// Functions whose entry alone has a probe so far, and whether that is in every process.
+    without_returns: Vec<(MappedFile, u64, bool)>,
     sites: u64,
     failures: BTreeMap<Text, String>,
 }
 
 impl Probes {
-    pub fn new(
-        on_present: UserProbe,
-        on_queue: UserProbe,
-        files: Arc<Files>,
-        gaps: Gaps,
-        system_wide: bool,
-    ) -> Self {
+    pub fn new(programs: Programs, files: Arc<Files>, gaps: Gaps, system_wide: bool) -> Self {
         Self {
-            on_present,
-            on_queue,
+            programs,
             files,
             gaps,
             exports: FxHashMap::default(),
             processes: FxHashMap::default(),
             shared: system_wide.then(Links::default),
+            without_returns: Vec::new(),
             sites: 0,
             failures: BTreeMap::new(),
         }
@@ -96,6 +98,40 @@ impl Probes {
         }
         if is_new {
             self.mark_gap(file.pid, file.time);
+        }
+    }
+
+    /// Entries come first, since a frame is lost without them.
+    fn probe_returns(&mut self) {
+        for (file, offset, is_shared) in std::mem::take(&mut self.without_returns) {
+            self.attach_returns(&file, offset, is_shared);
+        }
+    }
+
+    /// A function that ends by jumping to the vendor's has no return of its own, but the vendor's
+    /// is probed too. A frame whose return is not seen lacks only that time.
+    fn attach_returns(&mut self, file: &MappedFile, offset: u64, is_shared: bool) {
+        let returns = file.binary.returns_at(offset);
+        let Some(&first) = returns.first() else {
+            return;
+        };
+        let own = &mut self.processes.entry(file.pid).or_default().links;
+        let destination = match is_shared {
+            true => Some(Destination::everywhere(file)),
+            false => Destination::in_process(file),
+        };
+        let links = self.shared.as_mut().filter(|_| is_shared).unwrap_or(own);
+        let place = |&offset: &u64| Place {
+            offset,
+            ..Place::default()
+        };
+        let places = Vec::from_iter(returns.iter().map(place));
+        // The entry may be the return itself, so the two have different keys.
+        if let Entry::Vacant(entry) = links.entry((file.inode, !first))
+            && let Some(destination) = destination
+            && let Ok(link) = destination.place(&mut self.programs.present_return, &places)
+        {
+            entry.insert(link);
         }
     }
 
@@ -136,8 +172,8 @@ impl Probes {
         };
         self.sites += 1;
         let (program, cookie) = match role {
-            Role::Present(api) => (&mut self.on_present, self.sites << api::BITS | api),
-            Role::GetQueue => (&mut self.on_queue, 0),
+            Role::Present(api) => (&mut self.programs.present, self.sites << api::BITS | api),
+            Role::GetQueue => (&mut self.programs.queue, 0),
         };
         let place = Place {
             offset,
@@ -152,6 +188,9 @@ impl Probes {
                     file.pid
                 );
                 links.insert((file.inode, offset), link);
+                if role != Role::GetQueue {
+                    self.without_returns.push((file.clone(), offset, is_shared));
+                }
             }
             Err(_) if live_thread(file.pid).is_none() => self.exited(file.pid),
             Err(error) => {
@@ -171,6 +210,7 @@ impl Placer for Probes {
 
     fn mapped(&mut self, file: &MappedFile) {
         self.probe_file(file);
+        self.probe_returns();
     }
 
     fn exited(&mut self, pid: u32) {
@@ -197,14 +237,15 @@ impl Placer for Probes {
 
     /// A process has a new Vulkan device.
     fn record(&mut self, bytes: &[u8]) {
-        let record: FrameRecord = bytemuck::pod_read_unaligned(bytes);
+        let record: PresentRecord = bytemuck::pod_read_unaligned(bytes);
         let process = self.processes.get(&record.pid);
         if let Some(slot) = process.and_then(|process| process.present_slot)
             && let Ok(memory) = memory(record.pid)
-            && let Some(address) = vulkan::present_of(&memory, record.key, slot)
+            && let Some(address) = vulkan::present_of(&memory, record.handle, slot)
             && self.probe_present(record.pid, address)
         {
             self.mark_gap(record.pid, record.header.time);
+            self.probe_returns();
         }
     }
 

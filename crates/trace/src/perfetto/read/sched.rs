@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use gputrace_proto::{CompactSched, FtraceEvent, FtraceEventBundle};
 use rustc_hash::FxHashMap;
 
-use crate::perfetto::HARD_INTERRUPT;
+use crate::perfetto::{HARD_INTERRUPT, TIMER_INTERRUPT};
 use crate::timeline::{Exit, Item, Switch, ThreadId, Waker, Wakeup};
 
 /// The thread that runs on each CPU, from its priming switch on.
@@ -16,8 +16,10 @@ pub struct Cpus(FxHashMap<u16, Option<u32>>);
 fn waker(tid: u32, flags: u32) -> Waker {
     if flags & HARD_INTERRUPT == 0 {
         Waker::Thread(tid)
-    } else {
+    } else if flags & TIMER_INTERRUPT == 0 {
         Waker::Interrupt
+    } else {
+        Waker::Timer
     }
 }
 

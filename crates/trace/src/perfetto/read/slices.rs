@@ -31,6 +31,8 @@ struct Slice {
     stack: Option<Stack>,
     origin: Option<Stack>,
     flows_out: usize,
+    /// Those that pass through its start, or end at its end.
+    flows: Vec<u64>,
 }
 
 impl Slices {
@@ -76,6 +78,7 @@ impl Slices {
                 slice.add_arguments(&event, interned)?;
                 slice.end = time.max(slice.start);
                 slice.flows_out = event.flow_ids.len();
+                slice.flows.extend(event.terminating_flow_ids);
                 slice.into_item(track).map(Some)
             }
             // An instant is only where a flow ends.
@@ -95,6 +98,7 @@ impl Slice {
             stack: None,
             origin: None,
             flows_out: 0,
+            flows: event.flow_ids.clone(),
         };
         slice.add_arguments(event, interned)?;
         Ok(slice)
@@ -166,6 +170,7 @@ impl Slice {
                     start,
                     end,
                     waker,
+                    holder: self.id("holder"),
                     cut: self.cut(),
                     stack: self.stack,
                 }))
@@ -193,6 +198,7 @@ impl Slice {
                     .map(|(name, value)| (name.into(), value))
                     .collect(),
                 stack: self.stack,
+                flows: self.flows,
             })),
         })
     }
@@ -235,6 +241,7 @@ impl Slice {
             depends_on: reference(JobKey::DependsOn, "depends_on_pid"),
             behind: reference(JobKey::Behind, "behind_pid"),
             waiters: self.flows_out as u8,
+            frame: self.number("frame"),
             imported: (timing == Timing::Measured)
                 .then(|| self.imported())
                 .flatten(),

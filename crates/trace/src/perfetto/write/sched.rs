@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{Column, Columns};
 use super::{Chunk, tasks::Tasks};
-use crate::perfetto::HARD_INTERRUPT;
 use crate::perfetto::wire::{Value::Bytes, put};
+use crate::perfetto::{HARD_INTERRUPT, TIMER_INTERRUPT};
 use crate::timeline::{Exit, Switch, Waker, Wakeup};
 
 const BYTES_PER_EVENT: usize = 10;
@@ -44,6 +44,7 @@ impl Bundles {
         cpu.prime(chunk, tasks, wakeup.time);
         let (waker, flags) = match wakeup.waker {
             Waker::Thread(tid) => (tid, 0),
+            Waker::Timer => (0, HARD_INTERRUPT | TIMER_INTERRUPT),
             Waker::Interrupt => (0, HARD_INTERRUPT),
         };
         // The compact form has no waker: Perfetto blames whichever thread has the CPU.

@@ -12,8 +12,8 @@ use super::intern::{Interner, Table};
 use super::tracks::{Row, Track};
 use crate::perfetto::category;
 use crate::timeline::{
-    Block, Counter, Cut, Job, JobId, JobKey, JobRef, Loss, Owner, ShortBlocks, Span, Stack,
-    Submission, ThreadId, TimeKey, Timing, Value, Wait,
+    Block, Category, Counter, Cut, Job, JobId, JobKey, JobRef, Loss, Owner, Presented, ShortBlocks,
+    Span, Stack, Submission, ThreadId, TimeKey, Timing, Value, Wait,
 };
 
 /// Edge 0 of a job comes from its submission; the others go to its waiters.
@@ -116,6 +116,7 @@ fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
         .time(TimeKey::Handed, job.handed)
         .time(TimeKey::Ready, job.ready)
         .flag("internal", job.internal)
+        .number("frame", job.frame)
         .job_reference(JobKey::DependsOn, "depends_on_pid", job.depends_on)
         .job_reference(JobKey::Behind, "behind_pid", job.behind)
         .text(
@@ -135,6 +136,8 @@ fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
         .event
         .terminating_flow_ids
         .extend(job.submitted.map(|_| flow(job.id, 0)));
+    let of_frame = job.pid().zip(job.frame);
+    (opening.event.flow_ids).extend(of_frame.map(|(pid, index)| Presented::flow(pid, index)));
     opening
 }
 
@@ -244,6 +247,7 @@ impl<W: Write> Writer<W> {
         let track = self.thread(block.thread);
         let opening = Event::named(&mut self.chunk.interner, category::BLOCKED, "blocked")
             .number("waker", block.waker.map(u64::from))
+            .number("holder", block.holder.map(u64::from))
             .cut(block.cut)
             .stack("stack", block.stack.as_ref())
             .event;
@@ -293,17 +297,20 @@ impl<W: Write> Writer<W> {
             }
         };
         let opening = Event::named(&mut self.chunk.interner, span.category.name(), &span.name);
-        let opening = (span.arguments.iter())
+        let mut opening = (span.arguments.iter())
             .fold(opening, |event, (key, value)| {
                 event.value(key.name(), value)
             })
             .stack("stack", span.stack.as_ref())
             .event;
-        self.slice(
-            track,
-            (span.start, opening),
-            (span.end, TrackEvent::default()),
-        );
+        // A flow visits its slices in the order of these events, and only a flip's end is sure to
+        // follow the frame's jobs.
+        let mut closing = TrackEvent::default();
+        match span.category {
+            Category::Flip => closing.terminating_flow_ids.clone_from(&span.flows),
+            _ => opening.flow_ids.clone_from(&span.flows),
+        }
+        self.slice(track, (span.start, opening), (span.end, closing));
     }
 
     pub(super) fn loss(&mut self, loss: &Loss) {

@@ -4,7 +4,7 @@ import { button, byId, dot, duration, element } from './common.js';
 import { drawTimeline } from './timeline.js';
 
 /** @param {Frame} frame */
-const lostTime = (frame) => frame[2] - frame[3];
+const lostTime = (frame) => frame[5]?.lost ?? 0;
 /** @param {number} microseconds */
 const milliseconds = (microseconds) => (microseconds / 1000).toFixed(1);
 
@@ -95,12 +95,8 @@ export class FramesView {
  * @param {number} late
  */
 function drawTiles({ figures, frames }, late) {
-  const [, , fps, low, p50, p99, , limit] = figures ?? [];
-  const tiles = [
-    [fps, 'frames a second'], [low, '1 % low'], [p50, 'median'], [p99, '99th percentile'],
-    [`${late} of ${frames.length}`, 'frames late'], [limit, 'limit'],
-  ];
-  byId('tiles').replaceChildren(...tiles.filter(([value]) => value && value !== '-').map(([value, name]) =>
+  const tiles = [...figures, [`${late} of ${frames.length}`, 'frames late']];
+  byId('tiles').replaceChildren(...tiles.map(([value, name]) =>
     element('div', '', element('b', '', value), element('span', 'hint', name))));
 }
 
@@ -108,6 +104,7 @@ function drawTiles({ figures, frames }, late) {
 function drawExplanation([index, , length, usual, parts, late]) {
   byId('sentence').textContent = late?.sentence ??
     `Frame ${index} took ${milliseconds(length)} ms (usually ${milliseconds(usual)}). It was not late.`;
+  byId('advice').textContent = late?.advice ?? '';
   const usualParts = late?.usual ?? {};
   const causes = Object.keys({ ...parts, ...usualParts });
   const stacked = (/** @type {Parts} */ times) => element('div', 'stacked', ...causes.map((cause) => {

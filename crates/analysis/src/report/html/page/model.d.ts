@@ -24,8 +24,7 @@ interface Table {
 interface Series {
   pid: number;
   name: string;
-  /** Process, frames, fps, 1 % low, p50, p99, flips and limit. */
-  figures: string[] | null;
+  figures: [value: string, name: string][];
   frames: Frame[];
 }
 
@@ -35,6 +34,8 @@ type Frame = [index: number, start: number, length: number, usual: number, parts
 interface Late {
   cause: string;
   sentence: string;
+  advice: string;
+  lost: number;
   usual: Parts;
   stack: string[];
 }

@@ -1,0 +1,112 @@
+//! Which calls took longer than they usually do.
+
+use std::collections::BTreeMap;
+
+use gputrace_trace::Stack;
+use rustc_hash::FxHashMap;
+
+use super::calls::{self, Call};
+use super::pace::median;
+use super::path::Part;
+
+/// A call is the one that grew if it has this share of the growth.
+const GROWTH_SHARE: f64 = 0.6;
+/// A call is new if it usually takes less than this share of its time.
+const NEW_SHARE: f64 = 0.25;
+
+/// One frame's parts, by call path.
+pub struct Profile<'a>(BTreeMap<Vec<Call>, (u64, Vec<&'a Part>)>);
+
+pub struct Growth<'a> {
+    /// From the root to the innermost call that holds most of the growth.
+    pub path: Vec<Call>,
+    /// Where in `path` the calls begin that the usual frame hardly makes.
+    pub new_from: usize,
+    /// The callees that share the growth, if no one of them has it.
+    pub sharing: Vec<Call>,
+    /// The parts under `path`, from the call paths that grew most.
+    pub parts: Vec<&'a Part>,
+}
+
+impl<'a> Profile<'a> {
+    pub fn new(parts: impl Iterator<Item = &'a Part>) -> Self {
+        let (mut paths, mut known) = (BTreeMap::new(), FxHashMap::<&Stack, Vec<Call>>::default());
+        for part in parts {
+            if let Some(stack) = &part.stack {
+                let path = known.entry(stack).or_insert_with(|| calls::path(stack));
+                if !paths.contains_key(path) {
+                    paths.insert(path.clone(), (0, Vec::new()));
+                }
+                if let Some((ns, parts)) = paths.get_mut(path) {
+                    *ns += part.ns;
+                    parts.push(part);
+                }
+            }
+        }
+        Self(paths)
+    }
+
+    fn under(&self, root: &[Call]) -> impl Iterator<Item = (&Vec<Call>, &(u64, Vec<&'a Part>))> {
+        let from = (std::ops::Bound::Included(root), std::ops::Bound::Unbounded);
+        self.0
+            .range::<[Call], _>(from)
+            .take_while(move |(path, _)| path.starts_with(root))
+    }
+
+    fn ns_under(&self, root: &[Call]) -> u64 {
+        self.under(root).map(|(_, (ns, _))| ns).sum()
+    }
+
+    /// Goes down the calls for as long as one holds most of the growth. `None` without stacks.
+    pub fn growth(&self, normal: &[Self]) -> Option<Growth<'a>> {
+        let usual = |root: &[Call]| {
+            median(&mut Vec::from_iter(
+                normal.iter().map(|own| own.ns_under(root)),
+            ))
+        };
+        let growth = |root: &[Call]| self.ns_under(root).saturating_sub(usual(root));
+        let whole = growth(&[]).max(1);
+        let (mut path, mut new_from) = (Vec::new(), None);
+        let callees = loop {
+            let mut callees = Vec::from_iter(
+                self.under(&path)
+                    .filter_map(|(own, _)| own.get(..=path.len())),
+            );
+            callees.dedup();
+            let mut callees =
+                Vec::from_iter(callees.into_iter().map(|callee| (growth(callee), callee)));
+            callees.sort_by(|a, b| b.cmp(a));
+            match callees.first() {
+                Some(&(ns, callee)) if ns as f64 >= GROWTH_SHARE * whole as f64 => {
+                    if (usual(callee) as f64) < NEW_SHARE * self.ns_under(callee) as f64 {
+                        new_from.get_or_insert(path.len());
+                    }
+                    path = callee.to_vec();
+                }
+                _ => break callees,
+            }
+        };
+        let sharing = callees.iter().take(3).filter(|(ns, _)| ns * 5 >= whole);
+        let mut inside = Vec::from_iter(self.under(&path));
+        inside.sort_by_cached_key(|(own, (ns, _))| {
+            let times = normal
+                .iter()
+                .map(|other| other.0.get(*own).map_or(0, |found| found.0));
+            std::cmp::Reverse(ns.saturating_sub(median(&mut Vec::from_iter(times))))
+        });
+        let parts = Vec::from_iter(
+            inside
+                .into_iter()
+                .flat_map(|(_, (_, parts))| parts)
+                .copied(),
+        );
+        (!parts.is_empty()).then(|| Growth {
+            sharing: sharing
+                .map(|(_, callee)| callee[path.len()].clone())
+                .collect(),
+            new_from: new_from.unwrap_or(path.len()),
+            path,
+            parts,
+        })
+    }
+}

@@ -1,0 +1,396 @@
+//! Takes one window's frames in turn, and explains those that need it.
+
+use gputrace_trace::{FrameApi, Presented};
+
+use super::history::History;
+use super::pace::{self, AHEAD, AHEAD_NS, BEHIND, Finding, Neighbours, Pace};
+use super::path::{self, Outside, Root};
+use super::series::{Interval, Series};
+use super::verdict::{Comparison, Measured};
+use super::words::Teller;
+use super::{Activities, Bound, Cause, Explanation, Lateness, Options, Usual, Verdict, scopes};
+
+/// How many normal frames a late one is compared with, and from how long before it.
+const COMPARED: usize = 9;
+const COMPARED_NS: u64 = 5_000_000_000;
+/// The walk looks this far past a frame's end, for a job or a sample that ends a spin.
+const REACH_NS: u64 = 50_000_000;
+/// One in so many frames stands for the usual one.
+const SAMPLED: u64 = 7;
+/// A process has frozen if it presents nothing for this long, and for so many usual frames.
+const FREEZE: (u64, u64) = (500_000_000, 4);
+/// One that exits may have been shutting down, unless it was in one block for this long.
+const FATAL_BLOCK_NS: u64 = 1_000_000_000;
+
+struct Entry {
+    frame: Presented,
+    held: bool,
+    judged: bool,
+}
+
+/// One series of frames.
+#[derive(Default)]
+pub struct Window {
+    frames: Series<Entry>,
+    /// No frame before this position is still to be judged.
+    next: usize,
+    /// The normal frames that the last late one was compared with.
+    normal: Vec<Measured>,
+}
+
+impl Window {
+    /// Returns whether the frame is held.
+    pub fn add(&mut self, frame: Presented, may_hold: bool) -> bool {
+        let position = self.frames.ended_by(frame.end);
+        let neighbours = || Neighbours {
+            before: self.before(position),
+            after: Vec::new(),
+        };
+        let held = may_hold && neighbours().may_be_late(&frame);
+        self.next = self.next.min(position);
+        self.frames.insert(
+            frame.start..frame.end,
+            Entry {
+                frame,
+                held,
+                judged: false,
+            },
+        );
+        held
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.frames.0.len()
+    }
+
+    pub fn last_end(&self) -> u64 {
+        self.frames.0.back().map_or(0, |(time, _)| time.end)
+    }
+
+    pub fn oldest_held(&self) -> Option<u64> {
+        let mut unjudged = self.frames.0.range(self.next..);
+        Some(
+            unjudged
+                .find(|(_, entry)| entry.held && !entry.judged)?
+                .0
+                .end,
+        )
+    }
+
+    /// Returns how many frames are kept beyond those that the next is judged by.
+    pub fn forget_until(&mut self, time: u64) -> usize {
+        let count = self
+            .next
+            .min(self.frames.ended_by(time))
+            .saturating_sub(BEHIND);
+        self.frames.0.drain(..count);
+        self.next -= count;
+        self.frames.0.len().saturating_sub(BEHIND + 1)
+    }
+
+    fn before(&self, position: usize) -> Vec<&Presented> {
+        let frames = self
+            .frames
+            .0
+            .range(position.saturating_sub(BEHIND)..position);
+        frames
+            .rev()
+            .map(|(_, entry)| &entry.frame)
+            .filter(|frame| !frame.cut)
+            .collect()
+    }
+
+    /// Also gives the time up to which the items must be complete to judge the frame.
+    fn after(&self, position: usize) -> (Vec<&Presented>, u64) {
+        let horizon = self.frames.0[position].0.end.saturating_add(AHEAD_NS);
+        let frames = self
+            .frames
+            .0
+            .range(position + 1..)
+            .take(AHEAD)
+            .map(|(_, entry)| &entry.frame);
+        let mut frames = Vec::from_iter(frames.take_while(|frame| frame.end <= horizon));
+        let last = frames.get(AHEAD - 1).map_or(horizon, |frame| frame.end);
+        let shown = frames
+            .iter()
+            .copied()
+            .chain([&self.frames.0[position].1.frame])
+            .filter_map(Presented::displayed);
+        let needed = shown.fold(last, u64::max).saturating_add(REACH_NS);
+        frames.retain(|frame| !frame.cut);
+        (frames, needed)
+    }
+}
+
+pub struct Judge<'a> {
+    pub history: &'a History,
+    pub options: &'a Options,
+    pub activities: Option<&'a Activities>,
+    pub usual: &'a mut Usual,
+    pub explained: &'a mut Vec<Explanation>,
+}
+
+impl Judge<'_> {
+    /// The items are complete up to `time`. With `is_final`, no frame before it waits for more.
+    pub fn frames(&mut self, window: &mut Window, time: u64, is_final: bool) {
+        let mut known = std::mem::take(&mut window.normal);
+        while let Some((interval, entry)) = window.frames.0.get(window.next)
+            && interval.end <= time
+        {
+            let is_wanted = (entry.held || !self.options.hold)
+                && self
+                    .options
+                    .only
+                    .is_none_or(|only| only == entry.frame.index);
+            if is_wanted && !entry.judged {
+                let (after, needed) = window.after(window.next);
+                if needed >= time && !is_final {
+                    break;
+                }
+                let before = window.before(window.next);
+                self.frame(entry, &Neighbours { before, after }, &mut known);
+            }
+            window.frames.0[window.next].1.judged = true;
+            window.next += 1;
+        }
+        window.normal = known;
+    }
+
+    /// Explains the time from the window's last present until the process or the recording ended.
+    pub fn freeze(&mut self, window: &mut Window, end: u64, has_exited: bool) {
+        let Some((_, Entry { frame: last, .. })) = window.frames.0.back() else {
+            return;
+        };
+        let before = window.before(window.frames.0.len());
+        let frame = Presented {
+            surface: last.surface,
+            ..Presented::new(
+                last.thread,
+                last.index.saturating_add(1),
+                last.end..end,
+                last.api.clone(),
+            )
+        };
+        let Some(pace) = Pace::of(before.iter().map(|frame| frame.duration()).collect()) else {
+            return;
+        };
+        let least = FREEZE
+            .0
+            .max(pace.usual_ns.saturating_mul(FREEZE.1))
+            .max(self.options.budget_ns.unwrap_or(0));
+        let pauses = self
+            .history
+            .threads
+            .get(&last.thread.tid)
+            .into_iter()
+            .flat_map(|log| log.pauses.after(last.end));
+        let was_stuck = pauses
+            .map(|(time, _)| time.end - time.start)
+            .any(|ns| ns >= FATAL_BLOCK_NS.max(frame.duration() / 2));
+        if frame.duration() < least
+            || last.api == FrameApi::Timer
+            || (has_exited && !was_stuck)
+            || self.options.only.is_some_and(|only| only != frame.index)
+        {
+            return;
+        }
+        let finding = Finding {
+            lateness: Some(Lateness::Freeze),
+            pace,
+            usual_latency_ns: None,
+        };
+        // A program that draws only on demand has not frozen.
+        let is_idle = |part: &path::Part| part.root == Root::Waiting(Outside::Input);
+        if self.measure(&frame).sum(is_idle) < frame.duration() / 2 {
+            let neighbours = Neighbours {
+                before,
+                after: Vec::new(),
+            };
+            let explanation = self.explain(&frame, &finding, &neighbours, &mut Vec::new());
+            self.explained.push(explanation);
+        }
+    }
+
+    fn frame(&mut self, entry: &Entry, neighbours: &Neighbours, known: &mut Vec<Measured>) {
+        let (frame, options) = (&entry.frame, self.options);
+        let finding = neighbours.judge(frame, options.budget_ns);
+        if finding.lateness.is_some() || options.only.is_some() {
+            let explanation = self.explain(frame, &finding, neighbours, known);
+            return self.explained.push(explanation);
+        }
+        if options.limits && !frame.cut && frame.index % SAMPLED == 1 {
+            let bound = Bound::of(self.history, frame, &self.measure(frame).parts);
+            self.usual.frames += 1;
+            self.usual.total_ns = self.usual.total_ns.saturating_add(frame.duration());
+            bound
+                .into_iter()
+                .for_each(|bound| self.usual.bounds[bound as usize] += 1);
+        }
+        if entry.held || options.every {
+            let mut explanation = self.plain(frame, &finding);
+            if options.every {
+                explanation.parts = self.measure(frame).totals;
+            }
+            self.explained.push(explanation);
+        }
+    }
+
+    fn measure(&self, frame: &Presented) -> Measured {
+        let interval = frame.start..frame.end;
+        Measured::new(
+            interval.clone(),
+            path::of_thread(self.history, frame.thread, interval),
+        )
+    }
+
+    fn plain(&self, frame: &Presented, finding: &Finding) -> Explanation {
+        let tasks = &self.history.tasks;
+        Explanation {
+            frame: frame.clone(),
+            process: tasks
+                .name_of(tasks.key(frame.thread.pid, frame.start))
+                .unwrap_or_default(),
+            usual_ns: finding.pace.usual_ns,
+            parts: Default::default(),
+            usual_parts: Default::default(),
+            lateness: finding.lateness,
+            verdict: None,
+            usual_latency_ns: finding.usual_latency_ns,
+            scopes: Vec::new(),
+        }
+    }
+
+    /// `known` holds the paths of some normal frames, which need not be walked again.
+    fn explain(
+        &self,
+        frame: &Presented,
+        finding: &Finding,
+        neighbours: &Neighbours,
+        known: &mut Vec<Measured>,
+    ) -> Explanation {
+        let Pace { usual_ns, limit_ns } = finding.pace;
+        let since = (frame.start.saturating_sub(COMPARED_NS)).max(self.history.forgotten_until);
+        let is_normal = |own: &&Presented| {
+            own.duration() <= limit_ns
+                && pace::tolerated(own.duration()) >= usual_ns
+                && own.start >= since
+        };
+        let normal = neighbours
+            .before
+            .iter()
+            .chain(&neighbours.after)
+            .copied()
+            .filter(is_normal);
+        let normal = Vec::from_iter(normal.take(COMPARED));
+        let mut earlier = std::mem::take(known);
+        known.extend(normal.iter().map(|own| {
+            let position = earlier
+                .iter()
+                .position(|known| known.interval == (own.start..own.end));
+            position.map_or_else(
+                || self.measure(own),
+                |position| earlier.swap_remove(position),
+            )
+        }));
+        let measured = self.measure(frame);
+        let comparison = Comparison {
+            history: self.history,
+            frame: &measured,
+            normal: known,
+            period_ns: usual_ns,
+        };
+        let mut explanation = Explanation {
+            parts: measured.totals.clone(),
+            usual_parts: comparison.usual_parts(),
+            ..self.plain(frame, finding)
+        };
+        explanation.verdict = match finding.lateness {
+            None => None,
+            Some(Lateness::ShownLate | Lateness::Dropped) => {
+                Some(self.on_screen(frame, finding, neighbours, &normal))
+            }
+            Some(_) => {
+                let exclusive =
+                    |time: &Interval| self.history.scopes.exclusive(frame.thread.pid, time);
+                let usual = Vec::from_iter(known.iter().map(|own| exclusive(&own.interval)));
+                explanation.scopes = scopes::grown(
+                    &exclusive(&measured.interval),
+                    &usual,
+                    explanation.lost_ns(),
+                );
+                let (verdict, walked) = self.verdict(frame, &comparison);
+                // The counters may have moved the excess to a cause that no path shows.
+                if let Some(walked) = walked.filter(|&walked| walked != verdict.cause) {
+                    explanation
+                        .parts
+                        .entry(walked)
+                        .and_modify(|ns| *ns -= verdict.excess_ns);
+                    *explanation.parts.entry(verdict.cause).or_default() += verdict.excess_ns;
+                    explanation.parts.retain(|_, ns| *ns > 0);
+                }
+                Some(verdict)
+            }
+        };
+        explanation
+    }
+
+    /// Also gives the cause of the parts that grew.
+    fn verdict(&self, frame: &Presented, comparison: &Comparison) -> (Verdict, Option<Cause>) {
+        let teller = Teller {
+            history: self.history,
+            thread: frame.thread,
+            time: frame.end,
+        };
+        match comparison.culprit(self.activities.unwrap_or_else(|| Activities::built_in())) {
+            Some(culprit) => (teller.verdict(&culprit), Some(culprit.part.cause())),
+            None => (
+                Verdict::without_root(Cause::Unknown, "no part of it took longer than usual"),
+                None,
+            ),
+        }
+    }
+
+    /// Compares the way from its present to the next picture on the screen with the usual one.
+    fn on_screen(
+        &self,
+        frame: &Presented,
+        finding: &Finding,
+        neighbours: &Neighbours,
+        normal: &[&Presented],
+    ) -> Verdict {
+        let measure = |own: &Presented, shown| {
+            Measured::new(own.end..shown, path::to_screen(self.history, own, shown))
+        };
+        let shown = std::iter::once(&frame)
+            .chain(&neighbours.after)
+            .find_map(|own| own.displayed());
+        let usual = finding
+            .usual_latency_ns
+            .unwrap_or(0)
+            .saturating_add(finding.pace.usual_ns);
+        let Some(shown) = shown.filter(|&shown| {
+            !frame.is_dropped() || shown.saturating_sub(frame.end) > pace::tolerated(usual)
+        }) else {
+            return Verdict::without_root(
+                Cause::Display,
+                "the next frame replaced it before the display took it",
+            );
+        };
+        let normal = Vec::from_iter(
+            normal
+                .iter()
+                .filter_map(|own| Some(measure(own, own.displayed()?))),
+        );
+        let comparison = Comparison {
+            history: self.history,
+            frame: &measure(frame, shown),
+            normal: &normal,
+            period_ns: self
+                .history
+                .refresh_period(shown)
+                .unwrap_or(finding.pace.usual_ns),
+        };
+        self.verdict(frame, &comparison).0
+    }
+}

@@ -1,0 +1,122 @@
+//! A thread that is not asleep: it runs, spins, or waits for a CPU.
+
+use gputrace_trace::{Stack, ThreadId};
+
+use super::sleeps::is_asleep;
+use super::{Hop, Manner, Root, Walk, Way, place};
+use crate::why::series::{Interval, length, split};
+
+/// A running thread that goes unsampled for this many periods, and this long, was not running its code.
+const SILENT_PERIODS: u64 = 20;
+const SILENT_NS: u64 = 50_000_000;
+
+impl<'a> Walk<'a> {
+    pub(super) fn awake(&mut self, tid: u32, window: Interval, way: &Way) {
+        if window.is_empty() {
+            return;
+        }
+        for (piece, spin) in split(window.clone(), self.spins(tid, &window, way)) {
+            if let Some((awaited, stack)) = spin {
+                let hop = Hop::Thread {
+                    tid,
+                    how: Manner::Spin,
+                    stack: Some(stack.clone()),
+                };
+                self.await_finisher(tid, &awaited, piece, &way.with(hop));
+                continue;
+            }
+            let end = piece.end;
+            let runs =
+                (self.history.runs_after(tid, piece.start)).take_while(|(run, _)| run.start < end);
+            for (piece, run) in split(piece, runs) {
+                match run {
+                    Some(_) => self.running(tid, piece, way),
+                    None => self.runnable(tid, piece, way),
+                }
+            }
+        }
+    }
+
+    /// Each sample stands for the time since the one before.
+    fn running(&mut self, tid: u32, window: Interval, way: &Way) {
+        let log = self
+            .history
+            .threads
+            .get(&tid)
+            .filter(|log| !log.samples.0.is_empty());
+        let Some((log, period)) = log.zip(self.history.sample_period) else {
+            return self.add(Root::Running, tid, &window, None, way);
+        };
+        let limit = SILENT_NS.max(SILENT_PERIODS * period);
+        let samples = log
+            .samples
+            .ending_in(&window)
+            .map(|(at, stack)| (at.end, Some(stack)));
+        let (mut since, mut last) = (window.start, None);
+        for (time, stack) in samples.chain([(window.end, None)]) {
+            let piece = std::mem::replace(&mut since, time)..time;
+            last = stack.or(last);
+            if length(&piece) > limit {
+                self.unknown("the thread had a CPU but gave no samples", tid, &piece, way);
+            } else {
+                self.add(
+                    last.map_or(Root::Running, place::on_cpu),
+                    tid,
+                    &piece,
+                    last,
+                    way,
+                );
+            }
+        }
+    }
+
+    fn runnable(&mut self, tid: u32, window: Interval, way: &Way) {
+        let log = self.history.threads.get(&tid);
+        let last_run = log.and_then(|log| log.runs.before(window.start).next());
+        let preempted = last_run
+            .filter(|(_, run)| !is_asleep(run.left_as))
+            .map(|(_, run)| run.cpu);
+        let next = || Some(self.history.runs_after(tid, window.start).next()?.1.cpu);
+        let Some(cpu) = preempted.or_else(next) else {
+            return self.unknown(
+                "the trace does not show what the thread did",
+                tid,
+                &window,
+                way,
+            );
+        };
+        let throttles = log
+            .into_iter()
+            .flat_map(|log| log.throttles.meeting(&window).cloned());
+        for (piece, throttled) in split(window.clone(), throttles) {
+            match throttled {
+                Some(()) => self.add(Root::Quota, tid, &piece, None, way),
+                None => self.displaced(tid, cpu, piece, way),
+            }
+        }
+    }
+
+    /// The stack of each part is that of the thread which had the CPU.
+    fn displaced(&mut self, tid: u32, cpu: u16, window: Interval, way: &Way) {
+        let history = self.history;
+        let ended = history.cpus.get(&cpu).into_iter();
+        let open = history.running.open_on(cpu, u64::MAX);
+        let runs = (ended.flat_map(|runs| runs.meeting(&window).cloned()))
+            .chain(open.map(|run| (run.time, run.tid)));
+        for (piece, other) in split(window.clone(), runs) {
+            let other = other.map(|other| history.tasks.thread_id(other));
+            let stack = other.and_then(|other| self.sample_in(other.tid, &piece));
+            let by = other.map(|ThreadId { pid, tid }| ThreadId {
+                pid,
+                tid: if pid == self.pid { tid } else { pid },
+            });
+            self.add(Root::Displaced(by), tid, &piece, stack, way);
+        }
+    }
+
+    fn sample_in(&self, tid: u32, window: &Interval) -> Option<&'a Stack> {
+        let samples = &self.history.threads.get(&tid)?.samples;
+        let later = window.start.midpoint(window.end)..window.end;
+        Some(&samples.ending_in(&later).next()?.1)
+    }
+}
