@@ -40,14 +40,21 @@ impl Set {
     pub fn ending() -> Self {
         use libc::*;
         let harmless = [SIGCHLD, SIGCONT, SIGURG, SIGWINCH];
-        let stopping = [SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU];
+        let pausing = [SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU];
         let given = Dispositions::inherited();
         Self::from_iter((1..=SIGSYS).chain(SIGRTMIN()..=SIGRTMAX()))
             .without(Self::of(&harmless))
-            .without(Self::of(&stopping))
+            .without(Self::of(&pausing))
             .without(Self::of(&[SIGKILL, SIGPIPE, SIGXFSZ]))
             .without(given.ignored)
             .without(given.blocked)
+    }
+
+    /// The signals that end a recording. A script's `&` has SIGINT ignored only to keep Ctrl-C
+    /// away, so its own `kill -INT` still counts; see [`read`].
+    pub fn stopping() -> Self {
+        let interrupt = Self::of(&[libc::SIGINT]).without(Dispositions::inherited().blocked);
+        Self(Self::ending().0 | interrupt.0)
     }
 }
 
@@ -202,12 +209,18 @@ impl Interrupts {
     }
 }
 
+/// Passes over a terminal's signal that this process was started with ignored.
 fn read(mut descriptor: &File) -> io::Result<Signal> {
-    let mut info = [0; size_of::<libc::signalfd_siginfo>()];
-    descriptor.read_exact(&mut info)?;
-    let [number, _errno, code]: [c_int; 3] = bytemuck::pod_read_unaligned(&info[..12]);
-    Ok(Signal {
-        number,
-        is_from_kernel: code == libc::SI_KERNEL,
-    })
+    loop {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        descriptor.read_exact(&mut info)?;
+        let [number, _errno, code]: [c_int; 3] = bytemuck::pod_read_unaligned(&info[..12]);
+        let is_from_kernel = code == libc::SI_KERNEL;
+        if !(is_from_kernel && Dispositions::inherited().ignored.contains(number)) {
+            return Ok(Signal {
+                number,
+                is_from_kernel,
+            });
+        }
+    }
 }

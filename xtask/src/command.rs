@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -76,4 +76,34 @@ pub(crate) fn not_started(command: &Command) -> String {
 pub fn build_gputrace() -> Result<PathBuf> {
     output(cargo().args(["build", "--package", "gputrace"]))?;
     Ok(crate::paths::target().join("debug/gputrace"))
+}
+
+/// A command that cannot outlive this thread, even if we are killed.
+pub fn tied_to_us(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new("setpriv");
+    command
+        .args(["--pdeathsig", "KILL"])
+        .arg(program)
+        .stdin(Stdio::null());
+    command
+}
+
+/// A child that is killed when this is dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        command
+            .spawn()
+            .map(Self)
+            .with_context(|| not_started(command))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if the process has already gone.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }

@@ -15,5 +15,7 @@ pub mod perfetto;
 pub mod setup;
 pub mod soak;
 pub mod steps;
+pub mod stutters;
 pub mod suite;
 pub mod workloads;
+pub mod x_server;

@@ -64,6 +64,17 @@ pub fn sources_only(steps: &mut Steps) {
     steps.run("shellcheck", || {
         run(tool("shellcheck").arg(".ci/run").args(sources(&["sh"])?))
     });
+    steps.run("checkstyle", || {
+        run(tool("checkstyle")
+            .args(["-c", "tests/workloads/stutters/checkstyle.xml"])
+            .args(sources(&["java"])?))
+    });
+    steps.run("gdlint", || {
+        run(tool("python3")
+            .env("PYTHONPATH", setup::gdtoolkit()?)
+            .args(["-m", "gdtoolkit.linter"])
+            .args(sources(&["gd"])?))
+    });
     steps.run("eslint", || {
         run(node_tool("eslint")?
             .arg("--max-warnings=0")

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::guest::{Gpu, Guest, Kernel};
 use xtask::steps::Steps;
-use xtask::{bench, demo, dist, ebpf, layers, lint, perfetto, setup, soak, suite};
+use xtask::{bench, demo, dist, ebpf, layers, lint, perfetto, setup, soak, stutters, suite};
 
 /// Sets up, builds and tests gputrace.
 #[derive(Parser)]
@@ -32,6 +32,8 @@ enum Task {
     },
     /// Measure gputrace beside its peers; needs root and a quiet machine
     Bench(bench::Options),
+    /// Plant hitches in real programs, and score `why` on them; needs root and a quiet machine
+    Stutters(stutters::Options),
     /// Rebuild the checked-in eBPF object
     Ebpf,
     /// Record an OpenGL program in a guest; needs no GPU
@@ -102,6 +104,10 @@ fn run(task: Task) -> Result<()> {
         Task::Setup => setup::full(),
         Task::Lint { fix, quick } => lint(fix, quick),
         Task::Bench(options) => bench::run(&options),
+        Task::Stutters(options) => {
+            setup::full()?;
+            stutters::run(&options).map(|score| print!("\n{score}"))
+        }
         Task::Ebpf => ebpf::build(),
         Task::Demo => demo::run(),
         Task::Dist { profile } => dist::build(&profile),

@@ -26,7 +26,7 @@ pub enum Purpose {
 /// Every Debian package that the linters and tests use, apart from the eBPF toolchain's.
 #[rustfmt::skip]
 const PACKAGES: &[(Purpose, &[&str])] = &[
-    (Purpose::Lint, &["clang-format-22", "cppcheck", "shellcheck", "nodejs", "npm"]),
+    (Purpose::Lint, &["clang-format-22", "cppcheck", "shellcheck", "checkstyle", "python3-pip", "nodejs", "npm"]),
     // Workloads.
     (Purpose::Host, &["gcc", "g++", "libc6-dev", "libdrm-dev"]),
     // `go tool pprof`.
@@ -52,6 +52,10 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Boot, &["qemu-system-gui", "xvfb", "glmark2-es2-drm", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
     // Frames, drawn on the CPU.
     (Purpose::Host, &["xvfb", "glmark2-x11", "glmark2-es2-x11", "vulkan-tools", "mesa-vulkan-drivers", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
+    // Programs with windows of many kinds, a peer that logs frames, and programs to plant hitches in.
+    (Purpose::Host, &["weston", "libwayland-dev", "libsdl2-tests", "mangohud"]),
+    (Purpose::Host, &["godot3-runner", "default-jdk", "liblwjgl-java", "mpv", "socat"]),
+    (Purpose::Guest, &["sway", "seatd", "xwayland"]),
     // Building modules.
     (Purpose::Guest, &["make", "gcc-12", "libelf1"]),
     // Workloads on Mesa's own OpenGL and Vulkan drivers.
@@ -160,6 +164,14 @@ pub fn cargo_deny() -> Result<PathBuf> {
         })
     })?;
     Ok(root.join("bin/cargo-deny"))
+}
+
+/// The folder from which Python imports the linter of Godot 3's scripts.
+pub fn gdtoolkit() -> Result<PathBuf> {
+    cache::install_once("gdtoolkit-3.6.0", |stage| {
+        let words = "-m pip install --quiet gdtoolkit==3.6.0 setuptools<80 --target".split(' ');
+        output(Command::new("python3").args(words).arg(stage)).map(drop)
+    })
 }
 
 /// Installs one conda-forge package, without its dependencies, in the empty folder `prefix`.

@@ -8,6 +8,7 @@ mod merge;
 mod probes;
 mod record;
 mod rig;
+mod screen;
 mod top;
 mod trouble;
 mod why;

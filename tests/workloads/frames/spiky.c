@@ -14,12 +14,12 @@
 #include "../probed.h"
 #include "swap.h"
 
-static long now(void)
+static long long now(void)
 {
 	struct timespec time;
 
 	clock_gettime(CLOCK_BOOTTIME, &time);
-	return time.tv_sec * 1000000000L + time.tv_nsec;
+	return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
 static __attribute__((noipa)) void simulate(void)
@@ -43,16 +43,16 @@ int main(int argc, char **argv)
 	if (argc > 4)
 		prctl(PR_SET_NAME, argv[4]);
 	await_probe(eglSwapBuffers);
-	long last = now();
+	long long last = now();
 	for (int frame = 0; !spikes || frame < spikes * every + every / 2; frame++) {
 		simulate();
 		if (frame && frame % every == 0)
 			load_level(spike_ms);
 		else
 			usleep(19000);
-		long time = now();
+		long long time = now();
 		eglSwapBuffers(NULL, NULL);
-		printf("%ld %ld\n", time, time - last);
+		printf("%lld %lld\n", time, time - last);
 		last = time;
 	}
 	return 0;

@@ -77,7 +77,7 @@ pub struct Watch {
 
 impl Watch {
     pub async fn start(options: Options) -> Result<Self> {
-        let mut interrupts = Interrupts::listen(Set::ending())?;
+        let mut interrupts = Interrupts::listen(Set::stopping())?;
         let pids = options.pids.iter();
         let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
         let pids: Vec<u32> = pids.collect::<Result<_>>()?;

@@ -1,17 +1,15 @@
 //! The emulator's process.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::{Gpu, Guest};
 use crate::apt::{Archive, Suite};
 use crate::cache;
-use crate::command::not_started;
+use crate::command::{Process, tied_to_us};
+use crate::x_server::XServer;
 
 /// `oops=panic panic=-1` ends a broken guest at once. The emulated CPUs share the host's time
 /// stamp counter, and a busy host must not make the kernel doubt its timers.
@@ -31,7 +29,7 @@ pub fn install() -> Result<PathBuf> {
 /// A running guest, which ends when this is dropped.
 pub(super) struct Qemu {
     process: Process,
-    _display: Option<Process>,
+    _display: Option<XServer>,
 }
 
 impl Qemu {
@@ -89,9 +87,10 @@ impl Qemu {
         .stdout(console.try_clone()?)
         .stderr(console);
         let _display = if guest.gpus.contains(&Gpu::Virtio) {
-            let (server, display) = start_display()?;
+            // QEMU gets its OpenGL from there.
+            let server = XServer::start("1280x800x24")?;
             qemu.args(["-display", "sdl,gl=on"])
-                .env("DISPLAY", display)
+                .env("DISPLAY", &server.display)
                 .env("SDL_VIDEODRIVER", "x11");
             Some(server)
         } else {
@@ -106,60 +105,5 @@ impl Qemu {
 
     pub fn has_ended(&mut self) -> Result<bool> {
         Ok(self.process.0.try_wait()?.is_some())
-    }
-}
-
-/// Starts an X server without a screen, from which QEMU gets OpenGL, and returns its `DISPLAY`.
-fn start_display() -> Result<(Process, String)> {
-    let mut server = Process::spawn(
-        tied_to_us("Xvfb")
-            .args([
-                "-displayfd",
-                "1",
-                "-nolisten",
-                "tcp",
-                "-screen",
-                "0",
-                "1280x800x24",
-            ])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null()),
-    )?;
-    let mut number = String::new();
-    BufReader::new(server.0.stdout.as_mut().context("no pipe from Xvfb")?)
-        .read_line(&mut number)?;
-    ensure!(
-        !number.is_empty(),
-        "Xvfb did not start; `cargo xtask setup` installs it"
-    );
-    Ok((server, format!(":{}", number.trim())))
-}
-
-/// A command that cannot outlive this thread, even if we are killed.
-fn tied_to_us(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new("setpriv");
-    command
-        .args(["--pdeathsig", "KILL"])
-        .arg(program)
-        .stdin(Stdio::null());
-    command
-}
-
-struct Process(Child);
-
-impl Process {
-    fn spawn(command: &mut Command) -> Result<Self> {
-        command
-            .spawn()
-            .map(Self)
-            .with_context(|| not_started(command))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // Both fail only if the process has already gone.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }

@@ -15,6 +15,18 @@ const PLUMBING: [&str; 9] = [
     "libgcc",
     "libdrm",
 ];
+/// The same for functions: those that lead to `main`, and the JVM's and V8's glue.
+const GLUE: [&str; 9] = [
+    "_start",
+    "mainCRTStartup",
+    "__tmainCRTStartup",
+    "WinMainCRTStartup",
+    "Interpreter",
+    "StubRoutines",
+    "I2C/C2I",
+    "Builtin",
+    "BytecodeHandler",
+];
 /// Runtimes and drivers, which may be installed beside the program.
 const RUNTIMES: [&str; 24] = [
     "python3",
@@ -83,27 +95,52 @@ pub struct Call {
 
 fn is_own(frame: &Frame) -> bool {
     let (path, file) = (&*frame.module.path, frame.module.file_name());
-    let is_installed =
-        path.starts_with("/usr/lib") || path.starts_with("/lib") || path.contains("-packages/");
+    let is_installed = ["/usr/lib", "/lib"]
+        .iter()
+        .any(|folder| path.starts_with(folder))
+        || ["-packages/", "/wine/", "/drive_c/windows/"]
+            .iter()
+            .any(|folder| path.contains(folder));
     let is_library = [".so", ".dll", ".drv", ".py"]
         .iter()
         .any(|ending| file.contains(ending));
+    // The JVM writes a method as its type, its name and its arguments.
+    let method = label(frame).split('(').next().unwrap_or_default();
     let is_nowhere = path.starts_with('[') && frame.symbol.is_err();
     !(is_installed && is_library
         || is_nowhere
+        || [" java.", " jdk.", " sun."]
+            .iter()
+            .any(|package| method.contains(package))
         || RUNTIMES
             .iter()
             .any(|name| file.starts_with(name) && !file.ends_with(".exe")))
+}
+
+/// V8 writes a function as `JS:`, a sign of its tier, its name, and where it is.
+fn plain(name: &str) -> String {
+    let script = name
+        .strip_prefix("JS:")
+        .and_then(|rest| rest.split_once(' '));
+    match script
+        .map(|(function, place)| (function.rsplit(['~', '^', '+', '*', '\'']).next(), place))
+    {
+        Some((Some(""), place)) => place.rsplit('/').next().unwrap_or(place).into(),
+        Some((Some(function), _)) => function.into(),
+        _ => shortened(name).to_string(),
+    }
 }
 
 /// From the root down.
 pub fn path(stack: &Stack) -> Vec<Call> {
     let is_plumbing = |frame: &Frame| {
         let file = frame.module.file_name();
-        label(frame) == "_start" || PLUMBING.iter().any(|name| file.starts_with(name))
+        let first_word = label(frame).split([' ', ':']).next().unwrap_or_default();
+        let is_glue = GLUE.contains(&first_word) && !label(frame).contains("::");
+        is_glue || PLUMBING.iter().any(|name| file.starts_with(name))
     };
     let call = |frame: &Frame| Call {
-        name: shortened(&frame.name()).to_string(),
+        name: plain(&frame.name()),
         is_own: is_own(frame) && !is_plumbing(frame),
         is_named: frame.symbol.is_ok(),
     };

@@ -22,6 +22,8 @@ pub struct Growth<'a> {
     pub path: Vec<Call>,
     /// Where in `path` the calls begin that the usual frame hardly makes.
     pub new_from: usize,
+    /// Where those begin that it does not make at all.
+    pub unseen_from: usize,
     /// The callees that share the growth, if no one of them has it.
     pub sharing: Vec<Call>,
     /// The parts under `path`, from the call paths that grew most.
@@ -105,6 +107,9 @@ impl<'a> Profile<'a> {
                 .map(|(_, callee)| callee[path.len()].clone())
                 .collect(),
             new_from: new_from.unwrap_or(path.len()),
+            unseen_from: (0..path.len())
+                .take_while(|&depth| usual(&path[..=depth]) > 0)
+                .count(),
             path,
             parts,
         })

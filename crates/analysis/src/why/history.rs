@@ -64,7 +64,7 @@ pub struct History {
     pub sample_period: Option<u64>,
     pub threads: FxHashMap<u32, Thread>,
     /// The threads that have samples.
-    pub sampled: BTreeSet<ThreadId>,
+    sampled: BTreeSet<ThreadId>,
     pub running: Runs,
     /// The threads of each CPU's runs that have ended.
     pub cpus: FxHashMap<u16, Series<u32>>,
@@ -260,6 +260,10 @@ impl History {
             times.windows(2).map(|pair| pair[0] - pair[1]).min()
         };
         period(&self.vblanks).or_else(|| period(&self.flips))
+    }
+
+    pub fn sampled_threads(&self, pid: u32) -> impl Iterator<Item = &ThreadId> {
+        (self.sampled).range(ThreadId { pid, tid: 0 }..=ThreadId { pid, tid: u32::MAX })
     }
 
     pub fn process_of(&self, tid: u32) -> u32 {

@@ -6,9 +6,11 @@ use super::history::History;
 use super::pace::{self, AHEAD, AHEAD_NS, BEHIND, Finding, Neighbours, Pace};
 use super::path::{self, Outside, Root};
 use super::series::{Interval, Series};
-use super::verdict::{Comparison, Measured};
+use super::verdict::{Comparison, Culprit, Measured};
 use super::words::Teller;
-use super::{Activities, Bound, Cause, Explanation, Lateness, Options, Usual, Verdict, scopes};
+use super::{
+    Activities, Bound, Cause, Explanation, Lateness, Options, Usual, Verdict, lockstep, scopes,
+};
 
 /// How many normal frames a late one is compared with, and from how long before it.
 const COMPARED: usize = 9;
@@ -320,13 +322,12 @@ impl Judge<'_> {
                     explanation.lost_ns(),
                 );
                 let (verdict, walked) = self.verdict(frame, &comparison);
-                // The counters may have moved the excess to a cause that no path shows.
+                // Counters, or a look behind a spin, may have found a cause that no path shows.
                 if let Some(walked) = walked.filter(|&walked| walked != verdict.cause) {
-                    explanation
-                        .parts
-                        .entry(walked)
-                        .and_modify(|ns| *ns -= verdict.excess_ns);
-                    *explanation.parts.entry(verdict.cause).or_default() += verdict.excess_ns;
+                    let left = explanation.parts.entry(walked).or_default();
+                    let moved = verdict.excess_ns.min(*left);
+                    *left -= moved;
+                    *explanation.parts.entry(verdict.cause).or_default() += moved;
                     explanation.parts.retain(|_, ns| *ns > 0);
                 }
                 Some(verdict)
@@ -342,8 +343,16 @@ impl Judge<'_> {
             thread: frame.thread,
             time: frame.end,
         };
-        match comparison.culprit(self.activities.unwrap_or_else(|| Activities::built_in())) {
-            Some(culprit) => (teller.verdict(&culprit), Some(culprit.part.cause())),
+        let activities = self.activities.unwrap_or_else(|| Activities::built_in());
+        match comparison.culprit(activities) {
+            Some(culprit) => {
+                let tell = |culprit: &Culprit| teller.verdict(culprit);
+                let behind = lockstep::look_behind(comparison, &culprit, activities, tell);
+                (
+                    behind.unwrap_or_else(|| tell(&culprit)),
+                    Some(culprit.part.cause()),
+                )
+            }
             None => (
                 Verdict::without_root(Cause::Unknown, "no part of it took longer than usual"),
                 None,

@@ -12,6 +12,7 @@ mod growth;
 mod history;
 mod judge;
 mod limits;
+mod lockstep;
 mod pace;
 mod path;
 mod reasons;

@@ -71,11 +71,12 @@ pub struct Comparison<'a> {
     pub period_ns: u64,
 }
 
-/// Parts of one cause are told apart by this.
-fn subject(part: &Part) -> (&Root, u32) {
+/// Parts of one cause are told apart by this. The threads of a pool take turns, so those that the
+/// frame's own waits for count as one.
+fn subject(part: &Part) -> (&Root, u32, bool) {
     match part.root {
-        Root::Displaced(_) => (&part.root, 0),
-        _ => (&part.root, part.thread.pid),
+        Root::Displaced(_) => (&part.root, 0, false),
+        _ => (&part.root, part.thread.pid, part.chain.len() > 0),
     }
 }
 
@@ -202,7 +203,8 @@ impl<'a> Comparison<'a> {
             .iter()
             .filter(|part| is_slack(part))
             .max_by_key(|part| part.ns);
-        let has_waited = self.excess(|frame| frame.sum(&is_slack)) >= LEAST_GROWTH_NS;
+        let has_waited =
+            self.excess(|frame| frame.sum(&is_slack)) >= LEAST_GROWTH_NS.max(excess_ns / 4);
         // Other parts may have shrunk, as a wait does when the work before it grows.
         let whole = self.excess(|frame| length(&frame.interval));
         Some(Culprit {

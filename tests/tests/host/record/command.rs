@@ -118,6 +118,21 @@ fn under_nohup_a_hang_up_ends_neither_the_recording_nor_the_command() -> Result<
     Ok(())
 }
 
+/// A shell starts such a job with SIGINT ignored.
+#[test]
+#[ignore = "needs root and set-up"]
+fn a_script_ends_its_background_recording_with_kill_int() {
+    let place = Place::new();
+    let text = format!(
+        "{} record --sched target -p $$ -d 60s & until [ -e gputrace.pftrace ]; do sleep 0.05; done
+        kill -INT $!; wait $!; echo $SECONDS",
+        quote(gputrace())
+    );
+    let ended = succeeded(job(&place, &format!("bash -c {}", quote(text))).finish());
+    let seconds: u32 = super::text(&ended.stdout).trim().parse().unwrap();
+    assert!(seconds < 60 && is_whole(&place.trace), "{ended:?}");
+}
+
 #[test]
 #[ignore = "needs root and set-up"]
 fn any_signal_that_would_end_the_tracer_finishes_the_trace_and_ends_the_command() {

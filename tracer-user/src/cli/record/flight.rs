@@ -60,7 +60,7 @@ impl Args {
     /// The signals that end the recording, and those that ask for a dump.
     pub fn listen(&self) -> std::io::Result<(Interrupts, Requests)> {
         let requests = Set::from_iter(self.is_on().then_some(libc::SIGUSR1));
-        let interrupts = Interrupts::listen(Set::ending().without(requests))?;
+        let interrupts = Interrupts::listen(Set::stopping().without(requests))?;
         Ok((interrupts, Requests(Interrupts::listen(requests)?)))
     }
 

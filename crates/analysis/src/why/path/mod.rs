@@ -14,6 +14,7 @@ use gputrace_trace::{Presented, Stack, ThreadId};
 
 pub use self::part::{Chain, Gap, Hop, Manner, Outside, Part, Root, Shortage, Stop, Submitter};
 use self::sleeps::SHORT_NS;
+pub use self::spin::is_small_loop;
 use super::history::History;
 use super::series::{Interval, length, split};
 
@@ -59,8 +60,17 @@ struct Waiting {
 
 /// What a thread's time in `window` went to.
 pub fn of_thread(history: &History, thread: ThreadId, window: Interval) -> Vec<Part> {
+    behind(history, thread, window, &Chain::default())
+}
+
+/// The same for a thread that `chain` waits for.
+pub fn behind(history: &History, thread: ThreadId, window: Interval, chain: &Chain) -> Vec<Part> {
+    let way = Way {
+        chain: chain.clone(),
+        server: None,
+    };
     Walk::run(history, thread, window, |walk, piece| {
-        walk.thread(thread.tid, piece, &Way::default());
+        walk.thread(thread.tid, piece, &way);
     })
 }
 

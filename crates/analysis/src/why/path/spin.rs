@@ -3,7 +3,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use gputrace_trace::{Frame, Job, Stack, ThreadId};
+use gputrace_trace::{Frame, Job, Stack};
 use rustc_hash::FxHashSet;
 
 use super::sleeps::is_asleep;
@@ -32,6 +32,11 @@ fn same_call(a: &Frame, b: &Frame) -> bool {
 fn shared_depth(root: &[&Frame], stack: &Stack) -> usize {
     let pairs = root.iter().zip(user_frames(stack));
     pairs.take_while(|(a, b)| same_call(a, b)).count()
+}
+
+pub fn is_small_loop<'a>(stacks: impl Iterator<Item = &'a Stack>) -> bool {
+    let leaves = stacks.filter_map(|stack| user_frames(stack).next_back());
+    leaves.map(label).collect::<FxHashSet<_>>().len() <= MAX_LOOP_FUNCTIONS
 }
 
 struct Loop<'a> {
@@ -111,10 +116,8 @@ impl<'a> Walk<'a> {
             })
         });
         let mut found = Vec::from_iter(jobs);
-        let siblings = history
-            .sampled
-            .range(ThreadId { pid, tid: 0 }..=ThreadId { pid, tid: u32::MAX });
-        for other in siblings
+        for other in history
+            .sampled_threads(pid)
             .map(|thread| thread.tid)
             .filter(|&other| other != tid)
         {
@@ -233,8 +236,7 @@ impl<'a> Walk<'a> {
         if is_thread && ((end - start) as f64) < AT_WORK * whole as f64 {
             return None;
         }
-        let leaves = stacks(start).filter_map(|stack| user_frames(stack).next_back());
-        let small = leaves.map(label).collect::<FxHashSet<_>>().len() <= MAX_LOOP_FUNCTIONS;
+        let small = is_small_loop(stacks(start));
         let since = if start == first {
             earliest
         } else {

@@ -1,13 +1,17 @@
 //! Frame counts of unmodified programs, drawn on the CPU in an X server of the test's own.
 
-use std::io::{BufRead, BufReader};
+mod peers;
+mod stutters;
+mod windows;
+
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use gputrace_tests::{compile, gputrace, query_clean};
 use xtask::command::output;
+use xtask::x_server::XServer;
 
 const LAVAPIPE: &str = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json";
 const COUNTS: &str = "
@@ -27,29 +31,16 @@ impl Drop for Ended {
     }
 }
 
-struct Screen {
-    _server: Ended,
-    display: String,
-}
+struct Screen(XServer);
 
 impl Screen {
     fn start() -> Result<Self> {
-        let mut server = Command::new("Xvfb")
-            .args("-displayfd 1 -nolisten tcp -noreset -screen 0 640x640x24".split(' '))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let mut number = String::new();
-        BufReader::new(server.stdout.take().unwrap()).read_line(&mut number)?;
-        Ok(Self {
-            _server: Ended(server),
-            display: format!(":{}", number.trim()),
-        })
+        XServer::start("640x640x24").map(Self)
     }
 
     fn show<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command
-            .env("DISPLAY", &self.display)
+            .env("DISPLAY", &self.0.display)
             .env("LIBGL_ALWAYS_SOFTWARE", "1")
             .env("VK_ICD_FILENAMES", LAVAPIPE)
     }
@@ -67,6 +58,18 @@ fn record(trace: &Path) -> Command {
     // As root, which owns the test's folders.
     command.arg(trace).env_remove("SUDO_UID");
     command
+}
+
+fn ask(trace: &Path, arguments: &str) -> Result<String> {
+    output(
+        Command::new(gputrace())
+            .args(arguments.split(' '))
+            .arg(trace),
+    )
+}
+
+fn json(trace: &Path, arguments: &str) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&ask(trace, arguments)?)?)
 }
 
 fn counts(trace: &Path) -> Result<Counts> {

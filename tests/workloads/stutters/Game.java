@@ -1,0 +1,100 @@
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.zip.Deflater;
+import org.lwjgl.opengl.Display;
+import org.lwjgl.opengl.DisplayMode;
+import org.lwjgl.opengl.GL11;
+
+/** A game that plants the hitches named in STUTTERS; see plant.sh. */
+final class Game {
+  private final String[] plan = System.getenv("STUTTERS").split(",");
+  private final long hitchNs = Long.parseLong(plan[1]) * 1_000_000;
+  private final List<int[]> world = new ArrayList<>();
+  private final ReentrantLock chunks = new ReentrantLock();
+  private final byte[] level = new byte[2_000_000];
+  private double state;
+
+  public static void main(String[] arguments) throws Exception {
+    new Game().play();
+  }
+
+  private void play() throws Exception {
+    for (int entity = 0; entity < 1_500_000; entity++) {
+      world.add(new int[2]);
+    }
+    new Random(1).nextBytes(level);
+    // So that both have been compiled, and have names.
+    for (int round = 0; round < 20_000; round++) {
+      findPaths(0);
+      buildChunk(0);
+    }
+    Display.setDisplayMode(new DisplayMode(320, 240));
+    Display.create();
+    for (long slot = 0; ; Display.sync(60)) {
+      long now = System.currentTimeMillis() / Long.parseLong(plan[0]);
+      if (now != slot) {
+        plant(plan[2 + (int) (now % (plan.length - 2))]);
+      }
+      slot = now;
+      GL11.glClear(GL11.GL_COLOR_BUFFER_BIT);
+      Display.update();
+    }
+  }
+
+  private void plant(String kind) throws InterruptedException {
+    switch (kind) {
+      case "collection" -> System.gc();
+      case "loop" -> findPaths(hitchNs);
+      case "lock" -> awaitChunk();
+      case "save" -> save();
+      default -> { }
+    }
+  }
+
+  private void findPaths(long ns) {
+    long end = System.nanoTime() + ns;
+    do {
+      for (int step = 0; step < 500; step++) {
+        state = Math.sqrt(state + step);
+      }
+    } while (System.nanoTime() < end);
+  }
+
+  private void buildChunk(long ns) {
+    long end = System.nanoTime() + ns;
+    do {
+      for (int step = 0; step < 500; step++) {
+        state = 1 / (state + step + 1);
+      }
+    } while (System.nanoTime() < end);
+  }
+
+  private void awaitChunk() throws InterruptedException {
+    CountDownLatch held = new CountDownLatch(1);
+    Runnable builder =
+        () -> {
+          chunks.lock();
+          held.countDown();
+          buildChunk(hitchNs);
+          chunks.unlock();
+        };
+    new Thread(builder, "builder").start();
+    held.await();
+    chunks.lock();
+    chunks.unlock();
+  }
+
+  private void save() {
+    Deflater deflater = new Deflater();
+    deflater.setInput(level);
+    deflater.finish();
+    byte[] packed = new byte[1 << 16];
+    while (!deflater.finished()) {
+      deflater.deflate(packed);
+    }
+    deflater.end();
+  }
+}
