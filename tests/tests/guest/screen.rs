@@ -13,16 +13,21 @@ const FRAMES: &str = "
     select ts + dur, iif(extract_arg(arg_set_id, 'debug.dropped'), -1, ifnull(sequence, -2))
     from slice left join flip on flip.end = extract_arg(arg_set_id, 'debug.displayed_ns')
     where category = 'frame' order by 1";
+const SKIPPED: &str = "select ifnull(sum(extract_arg(arg_set_id, 'debug.count')), 0) from slice
+    where category = 'loss' and extract_arg(arg_set_id, 'debug.class') = 'skipped hooks'";
 /// The first frames may have been on their way before the recording, and the last still are.
 const EDGE_NS: i64 = 500_000_000;
 const DROPPED: i64 = -1;
+const UNKNOWN: i64 = -2;
 
 type Fates = BTreeMap<i64, i64>;
 
-/// Ours by the time of the present, and the compositor's by that of the commit.
-fn fates(outcome: &Outcome, run: &str) -> Result<(Fates, Fates)> {
+/// Ours by the time of the present, and the compositor's by that of the commit. The number is of
+/// the frames whose fate is unknown and may be so, as the kernel skipped as many hooks.
+fn fates(outcome: &Outcome, run: &str) -> Result<(Fates, Fates, usize)> {
     let trace = outcome.path(&format!("{run}.pftrace"));
-    let mut ours = Fates::from_iter(query(trace, &[FRAMES])?[0].rows::<(i64, i64)>());
+    let tables = query(trace, &[FRAMES, SKIPPED])?;
+    let mut ours = Fates::from_iter(tables[0].rows::<(i64, i64)>());
     let (first, last) = (
         *ours.keys().next().unwrap(),
         *ours.keys().next_back().unwrap(),
@@ -33,7 +38,9 @@ fn fates(outcome: &Outcome, run: &str) -> Result<(Fates, Fates)> {
         Some((time.parse().ok()?, sequence.parse().ok()?))
     };
     let feedback = outcome.read(&format!("{run}.feedback"))?;
-    Ok((ours, feedback.lines().filter_map(parse).collect()))
+    let unknown = ours.values().filter(|&&fate| fate == UNKNOWN).count();
+    let excused = unknown.min(tables[1].row::<(usize,)>().0);
+    Ok((ours, feedback.lines().filter_map(parse).collect(), excused))
 }
 
 #[test]
@@ -50,32 +57,34 @@ fn frames_are_shown_or_dropped_as_the_compositor_says() -> Result<()> {
         "sway-interval-1",
         "sway-interval-0",
         "sway-vulkan",
+        "sway-mailbox",
         "weston-interval-1",
         "weston-interval-0",
     ] {
-        let (ours, theirs) = fates(&outcome, run)?;
+        let (ours, theirs, excused) = fates(&outcome, run)?;
         // A present call makes its commit before it returns.
         let agrees = |&(time, fate): &(&i64, &i64)| theirs.range(time..).next().unwrap().1 == fate;
-        scores.push((run, ours.iter().filter(agrees).count(), ours.len()));
+        scores.push((run, ours.iter().filter(agrees).count(), excused, ours.len()));
         let drops = ours.values().filter(|&&fate| fate == DROPPED).count();
         assert!(!run.ends_with('0') || drops > 10, "{run} dropped {drops}");
     }
 
     // Xwayland does not tell which picture a commit holds, but only which refreshes showed a new one.
-    let (ours, theirs) = fates(&outcome, "weston-x11")?;
+    let (ours, theirs, excused) = fates(&outcome, "weston-x11")?;
     let ours = BTreeSet::from_iter(ours.into_values().filter(|&fate| fate >= 0));
     let during = *ours.first().unwrap()..=*ours.last().unwrap();
     let theirs = BTreeSet::from_iter(theirs.into_values().filter(|fate| during.contains(fate)));
     scores.push((
         "weston-x11",
         (&ours & &theirs).len(),
+        excused,
         (&ours | &theirs).len(),
     ));
 
-    println!("{scores:?}");
-    // One frame is more than 2 % of the shortest runs.
-    let holds =
-        |&(_, agreed, all): &(&str, usize, usize)| all >= 30 && all - agreed <= (all / 50).max(1);
+    println!("agreed, excused, all: {scores:?}");
+    let holds = |&(_, agreed, excused, all): &(&str, usize, usize, usize)| {
+        all >= 50 && (agreed + excused) * 100 >= all * 98
+    };
     assert!(scores.iter().all(holds), "{scores:?}");
     Ok(())
 }

@@ -9,7 +9,7 @@ watch() {
     FEEDBACK=/tmp/$1.feedback LD_PRELOAD=$SHIM "${@:2}" >"/out/$1.log" 2>&1 &
     local client=$!
     await test -s "/tmp/${FEEDBACK_OF:-$1}.feedback"
-    gputrace record --call-graph none -F 20 -p $client -d 8s -o "/out/$1.pftrace"
+    gputrace record --call-graph none -F 20 -p $client -d 5s -o "/out/$1.pftrace"
     sleep 0.5
     kill $client
     wait $client || true
@@ -18,13 +18,14 @@ watch() {
 
 start_sway
 watch sway-interval-1 weston-simple-egl
-watch sway-interval-0 weston-simple-egl -b -d 10000
+vblank_mode=0 watch sway-interval-0 weston-simple-egl
 watch sway-vulkan vkcube-wayland
+watch sway-mailbox vkcube-wayland --present_mode 1
 end_compositor
 
 # Xwayland inherits the library, and so asks about the commits that it makes for its clients.
 FEEDBACK=/tmp/xwayland.feedback LD_PRELOAD=$SHIM start_weston
 watch weston-interval-1 weston-simple-egl
-watch weston-interval-0 weston-simple-egl -b -d 10000
+vblank_mode=0 watch weston-interval-0 weston-simple-egl
 FEEDBACK_OF=xwayland watch weston-x11 glmark2 -s 128x128 --swap-mode fifo -b clear:duration=100
 end_compositor

@@ -114,7 +114,7 @@ impl Explanation {
             }
             Some(Lateness::Dropped) => format!("Frame {index} was dropped"),
             Some(Lateness::Freeze) => {
-                format!("Frame {index} froze for {took} ms and never came (usually {usual})")
+                format!("Frame {index} froze for {took} ms or more (usually {usual})")
             }
         };
         let sentence = match &self.verdict {

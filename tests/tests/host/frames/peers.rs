@@ -9,7 +9,7 @@ use xtask::command::output;
 
 use super::{Screen, ask, record, trace};
 
-pub type Row = BTreeMap<String, f64>;
+type Row = BTreeMap<String, f64>;
 
 /// The numbers in each row, by their columns. The header is the first line that has `column`.
 fn rows(table: &str, column: &str) -> Vec<Row> {
@@ -31,8 +31,11 @@ fn frame_times_are_those_of_mangohuds_log() -> Result<()> {
         "MANGOHUD_CONFIG",
         "no_display,autostart_log=1,log_duration=3,log_interval=0,output_folder=.",
     );
-    let program = "-- mangohud --dlsym glmark2 -s 320x240 -b refract:duration=6".split(' ');
-    output(screen.show(command.args(program)))?;
+    // Godot, with a hitch of 40 ms in every 700.
+    let game = xtask::paths::workspace().join("tests/workloads/stutters/godot");
+    let script = "cp \"$0\"/* .; STUTTERS=700,40,sleep \
+        timeout 7 mangohud godot3-runner --audio-driver Dummy --path . -s game.gd; true";
+    output(screen.show(command.args(["--", "sh", "-c", script]).arg(game)))?;
     let files = folder
         .path()
         .read_dir()?
@@ -59,9 +62,12 @@ fn frame_times_are_those_of_mangohuds_log() -> Result<()> {
         .min_by(|a, b| sum(a).total_cmp(&sum(b)));
     let errors = errors.unwrap();
     let close = errors.iter().filter(|&&ms| ms < 1.0).count();
-    println!("{close} of {} within 1 ms: {errors:.2?}", errors.len());
+    println!("{close} of {} within 1 ms", errors.len());
     // A thread can lose its CPU between MangoHud's clock and the call that it passes on.
-    assert!(errors.len() > 10 && close * 10 >= errors.len() * 9);
+    assert!(
+        errors.len() > 100 && close * 10 >= errors.len() * 9,
+        "{errors:.2?}"
+    );
     Ok(())
 }
 

@@ -101,6 +101,10 @@ pub fn call(stack: &Stack) -> Outside {
     found.map_or(Outside::Other, |(_, call)| *call)
 }
 
+pub fn is_nap(stack: &Stack) -> bool {
+    in_kernel(stack, &["nanosleep"])
+}
+
 /// Whether only a timer's interrupt can have ended the block, for a trace that does not tell those apart.
 pub fn has_only_timers(stack: &Stack) -> bool {
     in_kernel(stack, &["nanosleep", "futex"])

@@ -183,6 +183,8 @@ impl<'a> Walk<'a> {
         match sleep.stack.map(place::call) {
             Some(Outside::Lock) => Root::Waiting(Outside::Lock),
             _ if sleep.state == Some(Switch::UNINTERRUPTIBLE) => Root::Waiting(Outside::Disk),
+            // It has not ended, or a signal cut it short.
+            Some(_) if sleep.stack.is_some_and(place::is_nap) => Root::Sleeping,
             Some(call) => Root::Waiting(call),
             None if sleep.state.is_none() && sleep.pause.is_none() => {
                 unknown("the trace does not show what the thread did")

@@ -47,7 +47,8 @@ fn a_program_that_presents_no_more_has_frozen_in_its_last_block() {
     };
     replay.items.push(Item::End(Box::new(end)));
     let said = explain(&replay.items, Options::default());
-    let expected = "Frame 41 froze for 3000.0 ms and never came (usually 16.0): 2984.0 ms waiting to write in save.";
+    let expected =
+        "Frame 41 froze for 3000.0 ms or more (usually 16.0): 2984.0 ms waiting to write in save.";
     assert_eq!(
         Vec::from_iter(said.iter().map(Explanation::sentence)),
         [expected]
