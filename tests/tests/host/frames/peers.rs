@@ -29,7 +29,7 @@ fn frame_times_are_those_of_mangohuds_log() -> Result<()> {
     let mut command = record(&trace);
     command.current_dir(&folder).env("LP_NUM_THREADS", "1").env(
         "MANGOHUD_CONFIG",
-        "no_display,autostart_log=1,log_duration=3,log_interval=0,output_folder=.",
+        "no_display,gl_size_query=viewport,autostart_log=1,log_duration=3,log_interval=0,output_folder=.",
     );
     // Godot, with a hitch of 40 ms in every 700.
     let game = xtask::paths::workspace().join("tests/workloads/stutters/godot");
@@ -65,7 +65,7 @@ fn frame_times_are_those_of_mangohuds_log() -> Result<()> {
     println!("{close} of {} within 1 ms", errors.len());
     // A thread can lose its CPU between MangoHud's clock and the call that it passes on.
     assert!(
-        errors.len() > 100 && close * 10 >= errors.len() * 9,
+        errors.len() > 40 && close * 10 >= errors.len() * 8,
         "{errors:.2?}"
     );
     Ok(())

@@ -99,8 +99,15 @@ fn a_released_trace_keeps_all_that_it_says_and_bad_input_is_refused() {
     scene.shell("$GPUTRACE symbolize old -o new");
     let figures = |trace: &str| {
         let json = scene.shell(&format!("$GPUTRACE report -f json {trace}"));
-        let json: serde_json::Value = serde_json::from_str(&json).unwrap();
-        ["duration_ns", "engines", "longest_jobs", "spans"].map(|key| json[key].clone())
+        let mut json: serde_json::Value = serde_json::from_str(&json).unwrap();
+        // Late frames are judged and explained anew.
+        json["spans"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|span| span["category"] != "frame");
+        json["frames"] = json["processes"][0]["frames"].clone();
+        assert_eq!(json["frames"]["count"], 245);
+        ["duration_ns", "engines", "longest_jobs", "spans", "frames"].map(|key| json[key].clone())
     };
     assert_eq!(figures("new"), figures("old"));
     for (arguments, complaint) in [
