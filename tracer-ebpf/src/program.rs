@@ -24,6 +24,7 @@ programs! {
     Free = on_free,
     Switch = on_switch,
     Waking = on_waking,
+    Loopback = on_loopback,
     WakingNew = on_waking_new,
     Resume = on_resume,
     ResumeProbe = on_resume_probe,

@@ -1,7 +1,13 @@
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.zip.Deflater;
 import org.lwjgl.opengl.Display;
@@ -44,12 +50,15 @@ final class Game {
     }
   }
 
-  private void plant(String kind) throws InterruptedException {
+  private void plant(String kind) throws IOException, InterruptedException {
     switch (kind) {
       case "collection" -> System.gc();
       case "loop" -> findPaths(hitchNs);
       case "lock" -> awaitChunk();
       case "save" -> save();
+      case "monitor" -> awaitProfile();
+      case "socket" -> askServer();
+      case "process" -> new ProcessBuilder("sha1sum", "/usr/bin/godot3-runner").start().waitFor();
       default -> { }
     }
   }
@@ -85,6 +94,37 @@ final class Game {
     held.await();
     chunks.lock();
     chunks.unlock();
+  }
+
+  private synchronized void fetchProfile(CountDownLatch held) {
+    held.countDown();
+    LockSupport.parkNanos(hitchNs);
+  }
+
+  private void awaitProfile() throws InterruptedException {
+    CountDownLatch held = new CountDownLatch(1);
+    new Thread(() -> fetchProfile(held), "profiles").start();
+    held.await();
+    synchronized (this) {
+      state = 0;
+    }
+  }
+
+  private void askServer() throws IOException {
+    try (ServerSocket server = new ServerSocket(0, 1, InetAddress.getLoopbackAddress());
+        Socket client = new Socket(server.getInetAddress(), server.getLocalPort())) {
+      Runnable answer =
+          () -> {
+            try (Socket asked = server.accept()) {
+              buildChunk(hitchNs);
+              asked.getOutputStream().write(0);
+            } catch (IOException error) {
+              throw new UncheckedIOException(error);
+            }
+          };
+      new Thread(answer, "server").start();
+      state = client.getInputStream().read();
+    }
   }
 
   private void save() {

@@ -12,7 +12,8 @@
 
 static int hitch_ms, crowd_ms;
 static volatile LONG is_done;
-static HANDLE start, finished;
+static HANDLE start, finished, level[2];
+static volatile char *arena;
 static CRITICAL_SECTION world;
 static void (*volatile task)(void);
 
@@ -110,20 +111,55 @@ static NAMED void await_login(void)
 	is_done = 0;
 }
 
+static void free_arena(void)
+{
+	VirtualFree((void *)arena, 0, MEM_RELEASE);
+}
+
 static NAMED void fill_arena(void)
 {
-	const size_t size = 1 << 20;
-	static volatile char *blocks[1024];
-	size_t count = 0;
+	const size_t size = 1 << 30, chunk = 1 << 20;
+	long long end = now_ms() + hitch_ms;
 
-	for (long long end = now_ms() + hitch_ms; now_ms() < end && count < COUNT(blocks);
-	     count++) {
-		blocks[count] = VirtualAlloc(NULL, size, MEM_COMMIT, PAGE_READWRITE);
-		for (size_t offset = 0; blocks[count] && offset < size; offset += 4096)
-			blocks[count][offset] = 1;
-	}
-	while (count)
-		VirtualFree((void *)blocks[--count], 0, MEM_RELEASE);
+	arena = VirtualAlloc(NULL, size, MEM_COMMIT, PAGE_READWRITE);
+	for (size_t offset = 0; arena && offset < size && (offset % chunk || now_ms() < end);
+	     offset += 4096)
+		arena[offset] = 1;
+	give(free_arena);
+}
+
+static NAMED void load_plugin(void)
+{
+	for (long long end = now_ms() + hitch_ms; now_ms() < end;)
+		FreeLibrary(LoadLibraryA("d3dx9_43.dll"));
+}
+
+static NAMED void unpack_level(void)
+{
+	DWORD count;
+
+	work(hitch_ms);
+	WriteFile(level[1], "", 1, &count, NULL);
+}
+
+static NAMED void read_level(void)
+{
+	DWORD count;
+	char byte;
+
+	give(unpack_level);
+	ReadFile(level[0], &byte, 1, &count, NULL);
+}
+
+static NAMED void save_game(void)
+{
+	static char state[4096];
+	HANDLE file = CreateFileA("save", GENERIC_WRITE, 0, NULL, CREATE_ALWAYS, 0, NULL);
+	DWORD count;
+
+	for (long long end = now_ms() + hitch_ms; now_ms() < end; FlushFileBuffers(file))
+		WriteFile(file, state, sizeof(state), &count, NULL);
+	CloseHandle(file);
 }
 
 static void plant(const char *kind)
@@ -132,9 +168,10 @@ static void plant(const char *kind)
 		const char *kind;
 		void (*plant)(void);
 	} hitches[] = {
-		{ "loop", find_paths },	  { "growth", grow_crowd }, { "event", await_event },
-		{ "lock", await_lock },	  { "poll", poll_worker },  { "sleep", await_login },
-		{ "faults", fill_arena },
+		{ "loop", find_paths },	  { "growth", grow_crowd },   { "event", await_event },
+		{ "lock", await_lock },	  { "poll", poll_worker },    { "sleep", await_login },
+		{ "faults", fill_arena }, { "library", load_plugin }, { "pipe", read_level },
+		{ "flush", save_game },
 	};
 
 	for (size_t index = 0; index < COUNT(hitches); index++)
@@ -167,6 +204,7 @@ int main(void)
 	hitch_ms = atoi(plan[1]);
 	start = CreateEventA(NULL, FALSE, FALSE, NULL);
 	finished = CreateEventA(NULL, FALSE, FALSE, NULL);
+	CreatePipe(&level[0], &level[1], NULL, 0);
 	InitializeCriticalSection(&world);
 	CreateThread(NULL, 0, worker, NULL, 0, NULL);
 	for (long long slot = 0;;) {

@@ -15,7 +15,7 @@ use gputrace_ebpf::{
 
 use crate::{
     blocking::{self, Resumption},
-    kernel::read,
+    kernel::{now, read},
     output::Output,
     short_blocks::Budget,
     task::{Task, TypedTask, is_target},
@@ -30,6 +30,8 @@ pub struct Cpu {
     /// The thread that the last switch gave the CPU, as its global id plus one.
     pub expected: u32,
     preempt_count: u64,
+    /// When a thread last sent a packet to this machine itself, and its global id.
+    looped_back: (u64, u32),
     lost: bool,
     /// The running thread's switch in was recorded, so its switch out must be.
     showing_thread: bool,
@@ -64,6 +66,18 @@ impl Cpu {
             self.preempt_count = rq.wrapping_add_signed(distance);
         }
         read::<u32>(self.preempt_count) & config!(interrupt.bits) != 0
+    }
+
+    /// For an interrupt. A packet to this machine is delivered by a soft interrupt that its sender
+    /// runs at once, so the sender is the true waker.
+    #[inline(always)]
+    fn delivers_own_packet(&mut self, current: u32) -> bool {
+        const SOFTIRQ: u32 = 0x100;
+        const AT_ONCE_NS: u64 = 500_000;
+        self.looped_back.1 == current
+            && current != 0
+            && read::<u32>(self.preempt_count) & config!(interrupt.bits) == SOFTIRQ
+            && now() < core::mem::take(&mut self.looped_back).0 + AT_ONCE_NS
     }
 
     /// For an interrupt. `__run_hrtimer` names its timer in the clock's base while it runs it.
@@ -168,8 +182,8 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
     if subject == 0 {
         return;
     }
-    let interrupt = cpu.in_interrupt();
     let current = ctx.pid();
+    let interrupt = cpu.in_interrupt() && !cpu.delivers_own_packet(current);
     let running = shown_tid(Task::current, current, || known_thread(current).is_some());
     if config!(sched) != sched::NONE {
         let mut flags = woken.quota_flag();
@@ -188,6 +202,18 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
         let waker = (!interrupt).then_some(running);
         blocking::wake(ctx, &mut output, cpu, woken, waker);
     }
+}
+
+/// `netif_rx`, which the loopback and veth devices call as they send. A network card's driver calls
+/// it in an interrupt, if at all.
+#[btf_tracepoint]
+fn on_loopback(ctx: BtfTracePointContext) -> u32 {
+    if let (Some(_), Some(cpu)) = (Output::open(Program::Loopback), Cpu::this())
+        && !cpu.in_interrupt()
+    {
+        cpu.looped_back = (now(), ctx.pid());
+    }
+    0
 }
 
 #[btf_tracepoint]

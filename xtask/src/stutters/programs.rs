@@ -67,6 +67,8 @@ pub const ALL: [Program; 7] = [
             hitch("child", &["cpu"], &["md5sum"]),
             hitch("sleep", &["io"], &["asleep"]),
             hitch("font", &["cpu"], &["text-layout"]),
+            hitch("regex", &["cpu"], &["pcre2"]),
+            hitch("readback", &["cpu"], &["readback"]),
             HOG,
         ],
         ..PLAIN
@@ -89,6 +91,9 @@ pub const ALL: [Program; 7] = [
             hitch("poll", &["cpu"], &["bake_lights"]),
             hitch("sleep", &["io"], &["await_login"]),
             hitch("faults", &["memory"], &["fill_arena"]),
+            hitch("library", &["cpu"], &["library-loading", "load_plugin"]),
+            hitch("pipe", &["cpu"], &["unpack_level"]),
+            hitch("flush", &["io"], &["save_game"]),
             SIGNAL,
         ],
         ..PLAIN
@@ -106,6 +111,9 @@ pub const ALL: [Program; 7] = [
             hitch("loop", &["cpu"], &["findPaths"]),
             hitch("lock", &["lock"], &["buildChunk"]),
             hitch("save", &["cpu"], &["compression"]),
+            hitch("monitor", &["lock"], &["profiles"]),
+            hitch("socket", &["cpu"], &["buildChunk"]),
+            hitch("process", &["lock"], &["sha1sum"]),
             X_SERVER,
         ],
         ..PLAIN
@@ -133,6 +141,7 @@ pub const ALL: [Program; 7] = [
         warm_up_s: 10,
         hitches: &[
             hitch("script", &["cpu"], &["findPaths"]),
+            hitch("layout", &["cpu"], &["measureMenu"]),
             SHADER,
             X_SERVER,
         ],

@@ -46,6 +46,9 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
         probe.config.interrupt = interrupt_layout(kernel.types())?;
         Ok(())
     });
+    if kernel.has_tracepoint("netif_rx") {
+        hooks.tracepoint(kernel, Program::Loopback, "netif_rx", &[])?;
+    }
     // A kernel without these fields has no CPU quotas.
     if let Ok(task_cfs_rq) = kernel.types().field::<u64>("task_struct.se.cfs_rq")
         && let Ok(throttle_count) = kernel.types().field::<u32>("cfs_rq.throttle_count")

@@ -31,11 +31,21 @@
     gl.drawArrays(gl.POINTS, 0, 1);
   };
 
+  const measureMenu = () => {
+    const menu = document.body.appendChild(document.createElement('div'));
+    menu.textContent = 'an item '.repeat(5000);
+    for (const end = Date.now() + Number(hitch); Date.now() < end; state = menu.offsetHeight) {
+      menu.style.width = `${100 + Math.random() * 100}px`;
+    }
+    menu.remove();
+  };
+
   const draw = () => {
     const now = Math.floor(Date.now() / Number(period));
     const kind = now === slot ? '' : kinds[now % kinds.length];
     slot = now;
     if (kind === 'script') findPaths();
+    if (kind === 'layout') measureMenu();
     if (kind === 'shader') loadMaterial();
     gl.clearColor(Math.random(), 0, 0, 1);
     gl.clear(gl.COLOR_BUFFER_BIT);

@@ -75,3 +75,17 @@ func plant_font() -> void:
 	font.font_data = face
 	for letter in range(33, 2500):
 		var _size: Vector2 = font.get_char_size(letter)
+
+
+func plant_regex() -> void:
+	var pattern := RegEx.new()
+	var _error: int = pattern.compile("^(a|aa)+$")
+	var end: int = OS.get_ticks_msec() + int(plan[1])
+	while OS.get_ticks_msec() < end:
+		var _found: RegExMatch = pattern.search("a".repeat(22) + "b")
+
+
+func plant_readback() -> void:
+	var end: int = OS.get_ticks_msec() + int(plan[1])
+	while OS.get_ticks_msec() < end:
+		var _screen: Image = root.get_texture().get_data()

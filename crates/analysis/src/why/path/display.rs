@@ -30,7 +30,10 @@ impl Walk<'_> {
             ..Way::default()
         };
         self.refresh(tid, requested..window.end, None, &way);
-        self.thread(flipper.tid, window.start..requested, &way);
+        // The picture leaves the program somewhere in its present call.
+        let left = frame.returned.unwrap_or(0).clamp(window.start, requested);
+        self.thread(flipper.tid, left..requested, &way);
+        self.thread(tid, window.start..left, &Way::default());
     }
 
     /// Timing alone would blame the display for one in five wake-ups at 60 Hz, so it takes the

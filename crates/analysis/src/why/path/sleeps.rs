@@ -10,6 +10,8 @@ use crate::why::series::{Interval, common, length};
 /// A thread that runs for no more than this between two sleeps, or a quarter of the later one, has
 /// only looked whether to go on waiting.
 const GLANCE_NS: u64 = 300_000;
+/// It may have to wait this long for a CPU to look on.
+const TURN_NS: u64 = 8_000_000;
 /// A longer block has an item of its own.
 pub const SHORT_NS: u64 = 1_000_000;
 /// How many of a thread's runs are looked at to tell whether it has been busy.
@@ -52,19 +54,24 @@ impl Sleep<'_> {
             .pause
             .is_some_and(|pause| matches!(pause.on, Awaited::Gpu(_)))
     }
-
-    /// Whether the thread woke from this sleep only to begin the `next`.
-    pub fn is_retried_by(&self, next: &Self) -> bool {
-        let glance = GLANCE_NS.max(self.woken.saturating_sub(self.since) / 4);
-        let has_moved = self
-            .stack
-            .zip(next.stack)
-            .is_some_and(|(own, other)| own != other);
-        self.is_timed_out() && !has_moved && next.since.saturating_sub(self.woken) <= glance
-    }
 }
 
 impl History {
+    /// Whether the thread woke from a sleep only to begin the `next`.
+    pub fn is_retry(&self, tid: u32, sleep: &Sleep, next: &Sleep) -> bool {
+        let glance = GLANCE_NS.max(sleep.woken.saturating_sub(sleep.since) / 4);
+        let has_moved = (sleep.stack.zip(next.stack)).is_some_and(|(own, other)| own != other);
+        let awake = sleep.woken..next.since;
+        let runs = (self.runs_after(tid, awake.start)).take_while(|(run, _)| run.start < awake.end);
+        sleep.is_timed_out()
+            && !has_moved
+            && length(&awake) <= glance + TURN_NS
+            && runs
+                .map(|(run, _)| length(&common(&run, &awake)))
+                .sum::<u64>()
+                <= glance
+    }
+
     /// The thread's last sleep that began before the window's end, if it reaches into the window.
     pub fn last_sleep(&self, tid: u32, window: &Interval) -> Option<Sleep<'_>> {
         let (log, last) = (self.threads.get(&tid)?, window.end.checked_sub(1)?);

@@ -155,7 +155,7 @@ impl<'a> Walk<'a> {
         let history = self.history;
         let earlier = move |next: &Sleep<'a>| {
             let window = Some(from..next.since).filter(|window| !window.is_empty())?;
-            (history.last_sleep(tid, &window)).filter(|own| own.is_retried_by(next))
+            (history.last_sleep(tid, &window)).filter(|own| history.is_retry(tid, own, next))
         };
         std::iter::successors(Some(sleep), earlier).skip(1)
     }
@@ -165,12 +165,14 @@ impl<'a> Walk<'a> {
         let lately = last
             .since
             .saturating_sub(length(&(last.since..last.woken)) / 4)
-            .max(window.start)..window.end;
+            .max(window.start)..last.woken.max(window.end);
         let awaited = self
             .finishers(tid, window.start, &lately)
             .into_iter()
             .next_back();
-        let end = awaited.as_ref().map_or(window.start, |awaited| awaited.end);
+        let end = awaited
+            .as_ref()
+            .map_or(window.start, |awaited| awaited.end.min(window.end));
         self.add(Root::Polling, tid, &(end..window.end), last.stack, way);
         if let Some(awaited) = awaited {
             self.await_finisher(tid, &awaited, window.start..end, &way.with(hop));
