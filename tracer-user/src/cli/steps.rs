@@ -11,6 +11,10 @@ pub struct FrameScope {
 }
 
 impl FrameScope {
+    pub fn is_given(&self) -> bool {
+        self.frame_scope.is_some()
+    }
+
     pub fn steps(&self) -> Steps {
         Steps::new(self.frame_scope.clone())
     }

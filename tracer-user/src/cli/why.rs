@@ -78,6 +78,7 @@ impl Args {
             budget_ns: self.budget,
             only: self.frame,
             limits: !self.json,
+            steps: self.frame_scope.is_given(),
             ..Options::default()
         });
         explainer.activities = self.activities.as_deref().map(activities).transpose()?;

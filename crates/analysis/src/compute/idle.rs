@@ -6,12 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Device, Item, Job, Owner, Session, SourceName, Span, Tasks, Text, ThreadId,
+    Category, Device, Item, Job, Key, Owner, Session, SourceName, Span, Tasks, Text, ThreadId,
 };
 use serde::Serialize;
 
-use super::doing::{Activity, Doing};
+use super::doing::{Doing, Launching};
 use crate::summary::Snapshot;
+use crate::why::nesting::Scope;
+use crate::why::{Activities, Cause, Stretches, Verdict};
 
 const MAX_GAPS: usize = 100;
 const MAX_GPUS: usize = 1 << 12;
@@ -33,7 +35,10 @@ pub struct IdleGap {
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     pub thread: Option<String>,
-    pub activity: Option<Activity>,
+    pub activity: Option<String>,
+    /// Only where the thread was recorded too.
+    pub cause: Option<Cause>,
+    pub explanation: Option<String>,
     /// Those that the thread had open for most of the gap, the innermost first.
     pub scopes: Vec<String>,
 }
@@ -49,6 +54,8 @@ pub struct ShortGaps {
 struct Seen {
     thread: ThreadId,
     time: Range<u64>,
+    category: Category,
+    group: Text,
     name: Text,
 }
 
@@ -70,6 +77,8 @@ struct Gap {
     /// that only takes over for a while, as PyTorch's does for the backward pass, explains little.
     threads: Vec<ThreadId>,
     scopes: Vec<Seen>,
+    /// `None` until it has been walked.
+    walked: Option<Option<Verdict>>,
 }
 
 pub struct IdleGaps {
@@ -80,6 +89,10 @@ pub struct IdleGaps {
     gaps: Vec<Gap>,
     /// Roughly by their ends.
     recent: Vec<Seen>,
+    /// Only for a recording with switches.
+    stretches: Option<Stretches>,
+    /// The items are complete up to this time.
+    complete: u64,
 }
 
 fn length(time: &Range<u64>) -> u64 {
@@ -121,7 +134,7 @@ impl Gap {
             Some(scope.time.start) == self.launched && scope.time.end >= start.midpoint(end)
         };
         if is_queued && !launcher.is_some_and(|thread| of(thread).any(is_launching)) {
-            let activity = Some(Activity::Queued);
+            let activity = Some(Launching::Queued.activity());
             return (
                 launcher,
                 Doing {
@@ -131,21 +144,35 @@ impl Gap {
             );
         }
         let doings = self.threads.iter().map(|&thread| {
-            let scopes = of(thread).map(|scope| (scope.time.clone(), &scope.name));
-            (Some(thread), Doing::of(&self.time, scopes))
+            let scopes = of(thread).map(|scope| Scope {
+                time: scope.time.clone(),
+                category: &scope.category,
+                group: &scope.group,
+                name: &scope.name,
+            });
+            let walked = self
+                .walked
+                .clone()
+                .flatten()
+                .filter(|_| Some(thread) == launcher);
+            (
+                Some(thread),
+                Doing {
+                    walked,
+                    ..Doing::of(&self.time, scopes.collect())
+                },
+            )
         });
-        let known =
-            { doings }.find(|(_, doing)| !doing.scopes.is_empty() || doing.activity.is_some());
+        let known = { doings }.find(|(_, doing)| doing.words().is_some());
         let (thread, mut doing) = known.unwrap_or((launcher, Doing::default()));
-        let is_sync = |scope: &Seen| {
-            scope.time.start < start && Activity::of(&scope.name) == Some(Activity::Sync)
-        };
+        let is_sync = |scope: &Seen| scope.time.start < start && Activities::is_sync(&scope.name);
         let is_outrun = is_short
             && self.launched.is_some()
             && self.previous_ns.is_some_and(|ns| ns < length(&self.time));
-        doing.activity = (doing.activity)
-            .or((is_short && self.scopes.iter().any(is_sync)).then_some(Activity::AfterSync))
-            .or(is_outrun.then_some(Activity::SmallKernels));
+        let launching = (is_short && self.scopes.iter().any(is_sync))
+            .then_some(Launching::AfterSync)
+            .or(is_outrun.then_some(Launching::SmallKernels));
+        doing.activity = doing.activity.or(launching.map(Launching::activity));
         (thread, doing)
     }
 }
@@ -163,6 +190,9 @@ impl IdleGaps {
                 gpus: BTreeMap::new(),
                 gaps: Vec::new(),
                 recent: Vec::new(),
+                complete: 0,
+                stretches: (session.sources.contains(&SourceName::Sched))
+                    .then(|| Stretches::new(session)),
             })
     }
 
@@ -174,6 +204,36 @@ impl IdleGaps {
             && (pids.is_empty() || job.pid().is_some_and(|pid| pids.contains(&pid)))
         {
             self.job(job);
+        }
+        let Some(stretches) = &mut self.stretches else {
+            return;
+        };
+        stretches.add(item);
+        if let Item::Complete(complete) = item {
+            self.complete = complete.time;
+        }
+        // As late as can be, since longer gaps displace most of those that are kept at first.
+        if stretches.is_full() {
+            self.walk_until(self.complete);
+            self.stretches.iter_mut().for_each(Stretches::make_room);
+        }
+    }
+
+    /// Explains the gaps that have ended by `time`. Too few samples fall into a short one.
+    fn walk_until(&mut self, time: u64) {
+        let Some(stretches) = &self.stretches else {
+            return;
+        };
+        for gap in self
+            .gaps
+            .iter_mut()
+            .filter(|gap| gap.walked.is_none() && gap.time.end <= time)
+        {
+            let launcher = gap
+                .threads
+                .first()
+                .filter(|_| length(&gap.time) >= SHORT_NS);
+            gap.walked = Some(launcher.and_then(|&own| stretches.explain(own, gap.time.clone())));
         }
     }
 
@@ -187,6 +247,8 @@ impl IdleGaps {
         let scope = Seen {
             thread,
             time: span.start..span.end.max(span.start),
+            category: span.category.clone(),
+            group: span.text(Key::Group).cloned().unwrap_or_default(),
             name: span.name.clone(),
         };
         self.gaps.iter_mut().for_each(|gap| gap.offer(&scope));
@@ -211,7 +273,7 @@ impl IdleGaps {
             // A recorded job comes as it ends, and may have filled a gap.
             for gap in self.gaps.iter_mut().filter(|gap| gap.device == *device) {
                 if job.start < gap.time.end && gap.time.start < job.end {
-                    gap.time.start = job.end.min(gap.time.end);
+                    (gap.time.start, gap.walked) = (job.end.min(gap.time.end), None);
                 }
             }
             self.gaps.retain(|gap| !gap.time.is_empty());
@@ -257,6 +319,7 @@ impl IdleGaps {
             previous_ns: gpu.last.map(|last| last.1),
             threads,
             scopes: Vec::new(),
+            walked: None,
             time,
         };
         // Recorded scopes stand among the imported ones up to about this far out of order.
@@ -277,6 +340,7 @@ impl IdleGaps {
         for device in Vec::from_iter(self.gpus.keys().cloned()) {
             self.end_gap(&device, recording.end, None);
         }
+        self.walk_until(u64::MAX);
         let gaps = self.gaps.iter().map(|gap| {
             let (thread, doing) = gap.explain();
             let name = thread.and_then(|thread| tasks.thread(thread.tid));
@@ -288,7 +352,9 @@ impl IdleGaps {
                 pid: thread.map(|thread| thread.pid),
                 tid: thread.map(|thread| thread.tid),
                 thread: name.map(|thread| thread.name.to_string()),
-                activity: doing.activity,
+                activity: doing.name(),
+                cause: doing.cause(),
+                explanation: doing.words(),
                 scopes: doing.scopes.iter().map(|name| name.to_string()).collect(),
             }
         });

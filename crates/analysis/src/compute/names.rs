@@ -36,19 +36,27 @@ pub fn python_function(name: &str) -> Option<(&str, u32, &str)> {
 }
 
 /// Whether a Python file is PyTorch's, an installed package's, or one of the standard library's
-/// that programs wait in. PyTorch gives paths from their entry in `sys.path`. The modules
+/// that programs often are in. PyTorch gives paths from their entry in `sys.path`. The modules
 /// that [`frame`] makes up for operators, built-ins and runtimes count too.
 pub fn is_library(file: &str) -> bool {
-    const FOLDERS: [&str; 7] = [
+    const FOLDERS: [&str; 10] = [
         "torch/",
         "torchvision/",
         "numpy/",
         "multiprocessing/",
         "concurrent/",
         "asyncio/",
-        "<",
+        "tqdm/",
+        "<frozen ",
+        "<operator>",
+        "<python>",
     ];
-    const FILES: [&str; 6] = [
+    const FILES: [&str; 11] = [
+        "inspect.py",
+        "functools.py",
+        "typing.py",
+        "copy.py",
+        "subprocess.py",
         "threading.py",
         "queue.py",
         "selectors.py",
@@ -74,10 +82,13 @@ pub fn frame(category: &Category, group: &str, name: &Text) -> Arc<Frame> {
         (.., crate::import::PYTHON) => "<python>",
         _ => category.name(),
     };
+    let function = python
+        .map(|(.., function)| function)
+        .or(name.strip_prefix("enumerate(DataLoader)#"));
     Arc::new(Frame {
         module: Module::pseudo(module),
         symbol: Ok(Symbol {
-            function: python.map_or(name.clone(), |(.., function)| function.into()),
+            function: function.map_or(name.clone(), Into::into),
             source: python.map(|(file, line, _)| (file.into(), line)),
             inlined: false,
         }),

@@ -5,7 +5,7 @@ use glob::Pattern;
 use gputrace_trace::{Category, FrameApi, Item, Key, Owner, Presented, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
-const PYTORCH_STEP: &str = "ProfilerStep";
+pub const PYTORCH_STEP: &str = "ProfilerStep";
 /// Past this many processes, the count of each one's steps begins again.
 const MAX_PROCESSES: usize = 1 << 16;
 

@@ -5,7 +5,6 @@ use gputrace_testing::seeded;
 use gputrace_trace::*;
 use proptest::prelude::*;
 
-use super::doing::{self, Activity};
 use super::ranks::Verdict;
 use super::steps::Steps;
 use crate::report::{compare::Comparison, text};
@@ -136,7 +135,7 @@ fn a_gap_is_named_by_what_its_thread_had_open() {
         python("data.py(9): __getitem__", 2 * MS..49 * MS),
         scope(
             Category::Scope,
-            "enumerate(DataLoader)#_Iter.__next__",
+            "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__",
             MS..50 * MS,
         ),
         kernel(0, "k", Some(51 * MS), 51 * MS..52 * MS),
@@ -160,23 +159,23 @@ fn a_gap_is_named_by_what_its_thread_had_open() {
         python("train.py(3): main", 0..155 * MS),
     ]);
     let activities = [
-        Activity::LoadingData,
-        Activity::GarbageCollection,
-        Activity::Queued,
-        Activity::Sync,
-        Activity::AfterSync,
-        Activity::SmallKernels,
+        "loading-data",
+        "garbage-collection",
+        "queued",
+        "sync",
+        "after-sync",
+        "small-kernels",
     ];
     let gaps = &snapshot.idle_gaps;
     assert_eq!(
-        Vec::from_iter(gaps.iter().map(|gap| gap.activity)),
+        Vec::from_iter(gaps.iter().map(|gap| gap.activity.as_deref())),
         activities.map(Some)
     );
     assert_eq!(
-        [0, 1].map(|gap| doing::brief(&gaps[gap].scopes).unwrap()),
+        [0, 1].map(|gap| gaps[gap].explanation.clone().unwrap()),
         [
-            "<built-in function sleep> < __getitem__ (data.py:9)",
-            "<built-in function collect> < main (train.py:3)"
+            "loading data: <built-in function sleep> < __getitem__ (data.py:9)",
+            "collecting garbage: <built-in function collect> < main (train.py:3)"
         ]
     );
 }

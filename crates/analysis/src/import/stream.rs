@@ -73,12 +73,8 @@ impl<'a> Stream<'a> {
                 let agent = AgentId::Node(agent.logical_node);
                 sink.item(Item::Device(self.destination.device(run, agent)))?;
             }
-            for (id, name) in run
-                .names
-                .iter()
-                .cloned()
-                .filter(|_| !self.destination.is_recording)
-            {
+            let names = run.names.iter().filter(|_| !self.destination.is_recording);
+            for (id, name) in names.cloned() {
                 sink.item(match id.tid {
                     0 => Item::Process(Box::new(Process {
                         time,

@@ -4,7 +4,6 @@ use gputrace_trace::text::shorten;
 use gputrace_trace::units::{count, duration, percent};
 
 use super::table::Table;
-use crate::compute::doing;
 use crate::compute::idle::{IdleGap, SHORT_NS};
 use crate::compute::ranks::{Rank, Verdict};
 use crate::summary::Snapshot;
@@ -60,11 +59,6 @@ fn gaps(snapshot: &Snapshot, rows: usize) -> Table {
         .filter(|device| device.short_gaps.is_some());
     let several = used.nth(1).is_some();
     let row = |gap: &IdleGap| {
-        let parts = [
-            gap.activity.map(|activity| activity.words().into()),
-            doing::brief(&gap.scopes),
-        ];
-        let doing = Vec::from_iter(parts.into_iter().flatten()).join(": ");
         [
             duration(gap.ns),
             duration(gap.start_ns),
@@ -74,10 +68,10 @@ fn gaps(snapshot: &Snapshot, rows: usize) -> Table {
                 String::new()
             },
             count(gap.tid.map(u64::from)),
-            match &gap.next {
-                _ if !doing.is_empty() => doing,
-                Some(next) => format!("unknown; next came {}", shorten(next, 80)),
-                None => "unknown".into(),
+            match (&gap.explanation, &gap.next) {
+                (Some(explanation), _) => explanation.clone(),
+                (None, Some(next)) => format!("unknown; next came {}", shorten(next, 80)),
+                (None, None) => "unknown".into(),
             },
         ]
     };
@@ -151,7 +145,10 @@ pub fn verdict(ranks: &[Rank]) -> Option<String> {
 
 /// How to learn more about gaps, if the trace says nothing of any.
 pub fn remark(snapshot: &Snapshot) -> Option<String> {
-    let is_unknown = !snapshot.idle_gaps.is_empty() && snapshot.scopes.is_empty();
+    let gaps = &snapshot.idle_gaps;
+    let is_unknown = !gaps.is_empty()
+        && snapshot.scopes.is_empty()
+        && gaps.iter().all(|gap| gap.cause.is_none());
     is_unknown.then(|| {
         "The trace has no calls or scopes to explain idle gaps with; run rocprofv3 with \
          --hip-runtime-trace --marker-trace, or use `gputrace record --rocprof`."

@@ -47,7 +47,13 @@ impl FrameTally {
         tally.dropped += u64::from(frame.is_dropped());
         for (times, ns) in [
             (&mut tally.lengths, (!frame.cut).then(|| frame.duration())),
-            (&mut tally.cpu, frame.cpu_ns()),
+            // A step has no present, so this would be its length again.
+            (
+                &mut tally.cpu,
+                frame
+                    .cpu_ns()
+                    .filter(|_| frame.api != gputrace_trace::FrameApi::Step),
+            ),
             (&mut tally.gpu, frame.gpu.map(|gpu| gpu.busy_ns)),
             (&mut tally.latencies, frame.latency_ns()),
             (&mut tally.display_intervals, frame.display_interval_ns()),

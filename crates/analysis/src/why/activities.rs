@@ -53,9 +53,22 @@ fn fits(patterns: &[String], name: &str) -> bool {
 impl Activities {
     pub fn built_in() -> &'static Self {
         static TABLE: LazyLock<Activities> = LazyLock::new(|| {
-            Activities::parse(include_str!("activities.toml")).expect("a test reads the table")
+            let mut table =
+                Activities::parse(include_str!("activities.toml")).expect("a test reads the table");
+            // They say how the time went, and the others what it was for.
+            table.0.sort_by_key(|activity| activity.innermost);
+            table
         });
         &TABLE
+    }
+
+    /// Whether a GPU runtime's call of this name waits for the GPU.
+    pub(crate) fn is_sync(name: &str) -> bool {
+        let mut syncs = Self::built_in()
+            .0
+            .iter()
+            .filter(|activity| activity.name == "sync");
+        syncs.any(|activity| fits(&activity.functions, name))
     }
 
     /// A user's table, which goes before the built-in one.

@@ -112,6 +112,7 @@ fn is_own(frame: &Frame) -> bool {
         || [" java.", " jdk.", " sun."]
             .iter()
             .any(|package| method.contains(package))
+        || crate::compute::names::is_library(path)
         || RUNTIMES
             .iter()
             .any(|name| file.starts_with(name) && !file.ends_with(".exe")))
@@ -174,7 +175,7 @@ pub fn join(path: &[Call]) -> String {
     let names = Vec::from_iter(shown.iter().map(|call| &*call.name)).join(" > ");
     match end {
         0 => "code with no recorded stack".into(),
-        ..=SHOWN => names,
+        1..=SHOWN => names,
         _ => format!("... > {names}"),
     }
 }

@@ -4,6 +4,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
     Cpu,
+    /// A profiler does not show whether a thread ran or waited.
+    CpuSide,
     Preempted,
     Interrupts,
     CpuQuota,
@@ -14,6 +16,7 @@ pub enum Cause {
     Gpu,
     GpuContention,
     GpuDependency,
+    Collective,
     GpuMemory,
     Throttled,
     Compositor,
@@ -22,10 +25,11 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 18] = {
         use Cause::*;
         [
             Cpu,
+            CpuSide,
             Preempted,
             Interrupts,
             CpuQuota,
@@ -36,6 +40,7 @@ impl Cause {
             Gpu,
             GpuContention,
             GpuDependency,
+            Collective,
             GpuMemory,
             Throttled,
             Compositor,
@@ -47,6 +52,8 @@ impl Cause {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::CpuSide => "cpu-side",
+            Self::Collective => "collective",
             Self::Preempted => "preempted",
             Self::Interrupts => "interrupts",
             Self::CpuQuota => "cpu-quota",
@@ -69,6 +76,12 @@ impl Cause {
         match self {
             Self::Cpu => {
                 "Make that code faster, spread it over frames, or move it off the frame's path."
+            }
+            Self::CpuSide => {
+                "Profile with with_stack=True to see Python's calls, and import --into a recording to see whether they ran or waited."
+            }
+            Self::Collective => {
+                "Import all ranks' traces together; `gputrace report` then names the one that the others wait for."
             }
             Self::Preempted => {
                 "Lower the other task's priority, or keep the two on different CPUs."

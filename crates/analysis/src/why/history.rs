@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, CounterTrack, Engine, Item, Job, JobId, Key, KnownProcess, LossClass, Owner, Runs,
-    Span, Stack, Switch, Tasks, ThreadId, Waker,
+    Category, CounterTrack, Engine, FrameApi, Item, Job, JobId, Key, KnownProcess, LossClass,
+    Owner, Runs, SourceName, Span, Stack, Switch, Tasks, ThreadId, Waker,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -61,6 +61,10 @@ pub struct History {
     /// Nothing but names is kept until there is a frame to explain.
     pub wanted: bool,
     pub ignores_samples: bool,
+    /// The trace has a profiler's rows.
+    pub is_profiled: bool,
+    /// A step may take any time, so nothing is forgotten while there is room.
+    pub has_steps: bool,
     pub sample_period: Option<u64>,
     pub threads: FxHashMap<u32, Thread>,
     /// The threads that have samples.
@@ -95,6 +99,9 @@ impl History {
         match item {
             Item::Session(session) => {
                 self.forgotten_until = session.start;
+                if session.sources.iter().any(SourceName::is_profiler) {
+                    (self.is_profiled, self.has_steps, self.wanted) = (true, true, true);
+                }
                 let period = 1_000_000_000u64.checked_div(session.sample_hz);
                 self.sample_period = period.filter(|_| !self.ignores_samples);
             }
@@ -186,8 +193,20 @@ impl History {
             }),
         };
         match (&span.category, &span.owner) {
+            (category, _) if span.is_stacked() && self.is_profiled => {
+                self.latest = self.latest.max(span.end);
+                match self.ignores_samples && *category != Category::Api {
+                    true => self.entries -= 1,
+                    false => self.scopes.add(span),
+                }
+            }
             _ if span.is_stacked() && self.ignores_samples => {}
             _ if span.is_stacked() => self.scopes.add(span),
+            (Category::Frame, _) => {
+                self.has_steps |= span
+                    .text(Key::Api)
+                    .is_some_and(|api| **api == *FrameApi::Step.name());
+            }
             (Category::Flip, _) => {
                 let flipper = refresh()
                     .thread
@@ -236,6 +255,10 @@ impl History {
             (run.time, Run { cpu, left_as })
         });
         ended.chain(open)
+    }
+
+    pub fn has_runs(&self, tid: u32) -> bool {
+        self.runs_after(tid, 0).next().is_some()
     }
 
     /// A process's own jobs that end in `window`, in the order of their ends.

@@ -24,6 +24,15 @@ const FREEZE: (u64, u64) = (500_000_000, 4);
 /// One that exits may have been shutting down, unless it was in one block for this long.
 const FATAL_BLOCK_NS: u64 = 1_000_000_000;
 
+/// How far from a frame its neighbours are looked for. A step may take any time.
+fn within(frame: &Presented, ns: u64) -> u64 {
+    if frame.api == FrameApi::Step {
+        u64::MAX
+    } else {
+        ns
+    }
+}
+
 struct Entry {
     frame: Presented,
     held: bool,
@@ -105,7 +114,8 @@ impl Window {
 
     /// Also gives the time up to which the items must be complete to judge the frame.
     fn after(&self, position: usize) -> (Vec<&Presented>, u64) {
-        let horizon = self.frames.0[position].0.end.saturating_add(AHEAD_NS);
+        let (time, entry) = &self.frames.0[position];
+        let horizon = time.end.saturating_add(within(&entry.frame, AHEAD_NS));
         let frames = self
             .frames
             .0
@@ -165,14 +175,17 @@ impl Judge<'_> {
             return;
         };
         let before = window.before(window.frames.0.len());
+        // Other work may follow the last step. It has frozen only if it is still open.
+        let (index, start) = match last.api {
+            FrameApi::Step if last.cut && end.saturating_sub(last.end) < FREEZE.0 => {
+                (last.index, last.start)
+            }
+            FrameApi::Step => return,
+            _ => (last.index.saturating_add(1), last.end),
+        };
         let frame = Presented {
             surface: last.surface,
-            ..Presented::new(
-                last.thread,
-                last.index.saturating_add(1),
-                last.end..end,
-                last.api.clone(),
-            )
+            ..Presented::new(last.thread, index, start..end, last.api.clone())
         };
         let Some(pace) = Pace::of(before.iter().map(|frame| frame.duration()).collect()) else {
             return;
@@ -186,7 +199,7 @@ impl Judge<'_> {
             .threads
             .get(&last.thread.tid)
             .into_iter()
-            .flat_map(|log| log.pauses.after(last.end));
+            .flat_map(|log| log.pauses.after(start));
         let was_stuck = pauses
             .map(|(time, _)| time.end - time.start)
             .any(|ns| ns >= FATAL_BLOCK_NS.max(frame.duration() / 2));
@@ -272,7 +285,8 @@ impl Judge<'_> {
         known: &mut Vec<Measured>,
     ) -> Explanation {
         let Pace { usual_ns, limit_ns } = finding.pace;
-        let since = (frame.start.saturating_sub(COMPARED_NS)).max(self.history.forgotten_until);
+        let since = frame.start.saturating_sub(within(frame, COMPARED_NS));
+        let since = since.max(self.history.forgotten_until);
         let is_normal = |own: &&Presented| {
             own.duration() <= limit_ns
                 && pace::tolerated(own.duration()) >= usual_ns

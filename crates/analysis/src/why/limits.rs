@@ -75,6 +75,8 @@ impl Bound {
         }
         let side = |part: &Part| match (part.cause(), &part.root) {
             (Cause::Compositor | Cause::Display, _) => Some(Self::Display),
+            // With no kernel, there is no other side.
+            (Cause::CpuSide, _) => (busy_ns > 0).then_some(Self::Cpu),
             (cause, _) if cause.is_graphics() => Some(Self::Gpu),
             (
                 _,
@@ -129,7 +131,9 @@ impl Limits {
         } else if let Item::Complete(complete) = item {
             self.judge_until(complete.without_stacks);
             let time = complete.without_stacks.saturating_sub(KEEP_NS);
-            if time > self.history.forgotten_until.saturating_add(KEEP_NS) {
+            if !self.history.has_steps
+                && time > self.history.forgotten_until.saturating_add(KEEP_NS)
+            {
                 self.history.forget_until(time);
             }
         }

@@ -13,12 +13,14 @@ mod history;
 mod judge;
 mod limits;
 mod lockstep;
+pub(crate) mod nesting;
 mod pace;
 mod path;
 mod reasons;
 mod scopes;
 mod series;
 mod sink;
+mod stretches;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -37,6 +39,7 @@ use self::judge::{Judge, Window};
 pub use self::limits::{Bound, Limits};
 pub use self::pace::Lateness;
 pub use self::sink::Explaining;
+pub(crate) use self::stretches::Stretches;
 
 /// How far back from the complete time the history reaches, unless it is full before that.
 const KEEP_NS: u64 = 12_000_000_000;
@@ -57,6 +60,8 @@ pub struct Options {
     pub every: bool,
     /// Find out what limits the frames that were not late, for [`Explainer::usual`].
     pub limits: bool,
+    /// The frames are steps, of which the first is whole too.
+    pub steps: bool,
 }
 
 /// A sample of the frames that were not late.
@@ -90,10 +95,12 @@ struct Process {
 
 impl Explainer {
     pub fn new(options: Options) -> Self {
-        Self {
+        let mut explainer = Self {
             options,
             ..Self::default()
-        }
+        };
+        (explainer.history.wanted, explainer.history.has_steps) = (options.steps, options.steps);
+        explainer
     }
 
     /// Returns whether the item is a frame that is claimed; see [`Options::hold`].
@@ -105,7 +112,9 @@ impl Explainer {
             held = Presented::of(span).is_some_and(|frame| self.add_frame(frame));
         } else if let Item::Complete(complete) = item {
             self.judge_until(complete.time, false);
-            self.forget_until(complete.time.saturating_sub(KEEP_NS));
+            if !self.history.has_steps {
+                self.forget_until(complete.time.saturating_sub(KEEP_NS));
+            }
         } else if let Item::End(end) = item {
             self.finish();
             self.end_processes(Some(end.time), u64::MAX);

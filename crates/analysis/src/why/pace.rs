@@ -137,7 +137,8 @@ impl Neighbours<'_> {
             Pace::of(durations(&self.after)),
         ) else {
             return (
-                Pace::of(durations(&self.before)).or_else(|| Pace::of(durations(&self.after))),
+                (Pace::of(durations(&self.before)).or_else(|| Pace::of(durations(&self.after))))
+                    .or_else(|| self.of_few_steps(frame)),
                 false,
             );
         };
@@ -178,6 +179,12 @@ impl Neighbours<'_> {
                 false,
             )
         }
+    }
+
+    /// A profiler keeps only a few steps, so any two others set the pace.
+    fn of_few_steps(&self, frame: &Presented) -> Option<Pace> {
+        let times = [durations(&self.before), durations(&self.after)].concat();
+        Pace::of(times.repeat(2)).filter(|_| frame.api == gputrace_trace::FrameApi::Step)
     }
 
     /// For a frame that was presented in time. Also gives the usual latency.

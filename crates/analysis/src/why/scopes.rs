@@ -4,6 +4,7 @@ use gputrace_trace::units::milliseconds;
 use gputrace_trace::{Category, Key, Owner, Span, Text};
 use rustc_hash::FxHashMap;
 
+use super::nesting::Scope;
 use super::pace::median;
 use super::series::{Interval, Series, common, length};
 
@@ -54,6 +55,46 @@ impl Stacks {
         self.0.values().map(|calls| calls.0.len()).sum()
     }
 
+    /// The calls that meet a frame, each with its thread, as far as [`Self::exclusive`] sees them.
+    pub fn on_threads<'a>(
+        &'a self,
+        pid: u32,
+        frame: &Interval,
+    ) -> impl Iterator<Item = (u32, Scope<'a>)> + use<'a> {
+        let (reach, end) = (
+            frame.start..frame.end.saturating_add(length(frame)),
+            frame.end,
+        );
+        let threads = self.0.iter().filter(|(key, _)| key.0 == pid);
+        let mut threads = Vec::from_iter(threads.filter_map(|((_, category, place), calls)| {
+            Some((*place.as_ref().ok()?, category, calls))
+        }));
+        // Of two calls with the same times, a function is taken to be the outer and an API's the inner.
+        threads.sort_by_key(|&(tid, category, _)| {
+            (
+                tid,
+                *category == Category::Function,
+                *category != Category::Api,
+            )
+        });
+        threads.into_iter().flat_map(move |(tid, category, calls)| {
+            let meeting = calls
+                .ending_in(&reach)
+                .filter(move |(time, _)| time.start < end);
+            meeting.map(move |(time, (group, name))| {
+                (
+                    tid,
+                    Scope {
+                        time: time.clone(),
+                        category,
+                        group,
+                        name,
+                    },
+                )
+            })
+        })
+    }
+
     /// A call that goes on for more than another frame's length is left out.
     pub fn exclusive(&self, pid: u32, frame: &Interval) -> Exclusive {
         let reach = frame.start..frame.end.saturating_add(length(frame));
@@ -67,6 +108,10 @@ impl Stacks {
                     own = own.saturating_sub(inside);
                 }
                 outermost.push((interval.start, ns));
+                // It is the step that was made this frame.
+                if interval == frame {
+                    continue;
+                }
                 let sum = times
                     .entry((category.clone(), group.clone(), name.clone()))
                     .or_default();

@@ -236,6 +236,10 @@ impl<'a> Comparison<'a> {
             part.root,
             Root::Running | Root::Memory(_) | Root::Waiting(_) | Root::OwnJob(_)
         );
+        // A data loader that sleeps, as between two tries, is still loading.
+        let is_in_step =
+            self.history.has_steps && matches!(part.root, Root::Sleeping | Root::Polling);
+        let is_at_work = is_at_work || is_in_step || part.cause() == Cause::CpuSide;
         if !is_at_work || part.server.is_some() {
             return None;
         }

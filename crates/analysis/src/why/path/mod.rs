@@ -6,6 +6,7 @@ mod display;
 mod jobs;
 mod part;
 mod place;
+mod profiled;
 mod sleeps;
 mod spin;
 mod waits;
@@ -13,6 +14,7 @@ mod waits;
 use gputrace_trace::{Presented, Stack, ThreadId};
 
 pub use self::part::{Chain, Gap, Hop, Manner, Outside, Part, Root, Shortage, Stop, Submitter};
+pub use self::profiled::Profiled;
 use self::sleeps::SHORT_NS;
 pub use self::spin::is_small_loop;
 use super::history::History;
@@ -69,7 +71,10 @@ pub fn behind(history: &History, thread: ThreadId, window: Interval, chain: &Cha
         chain: chain.clone(),
         server: None,
     };
-    Walk::run(history, thread, window, |walk, piece| {
+    Walk::run(history, thread, window.clone(), |walk, piece| {
+        if history.is_profiled {
+            return walk.profiled(thread, piece, &window, &way);
+        }
         walk.thread(thread.tid, piece, &way);
     })
 }

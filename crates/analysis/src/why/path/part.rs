@@ -37,6 +37,7 @@ pub enum Root {
     Refresh,
     /// The display server did not answer, and the trace shows no more of it.
     Server,
+    Profiled(super::Profiled),
     Unknown(Gap),
 }
 
@@ -175,6 +176,7 @@ impl Part {
     pub fn cause(&self) -> Cause {
         let is_locked = || matches!(self.chain.waiters().last(), Some((_, Manner::Lock, _)));
         match self.root {
+            Root::Profiled(ref root) => root.cause(),
             Root::OwnJob(_) => Cause::Gpu,
             Root::Behind(..) => Cause::GpuContention,
             Root::MovingMemory => Cause::GpuMemory,

@@ -2,6 +2,7 @@
 
 mod pace;
 mod replay;
+mod steps;
 mod waits;
 
 use std::sync::{Arc, Mutex};

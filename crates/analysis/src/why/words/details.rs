@@ -37,6 +37,7 @@ impl Teller<'_> {
             Root::Interrupts => return interrupts(part),
             Root::Quota => return "its cgroup's CPU quota".into(),
             Root::Stopped(stop) => return stopper(*stop).into(),
+            Root::Profiled(root) => return super::profiled::story(root, culprit, usize::MAX),
             Root::Unknown(gap) => explain(gap),
             _ => code(),
         };

@@ -1,6 +1,7 @@
 //! The sentence: puts a verdict into the words of someone who has to fix it. No other step writes prose.
 
 mod details;
+mod profiled;
 
 use gputrace_trace::text::shorten;
 use gputrace_trace::{Stack, ThreadId, units};
@@ -243,6 +244,7 @@ impl Teller<'_> {
             Root::MovingMemory => return "waiting for moves of GPU memory".into(),
             Root::Refresh => "waiting for the display",
             Root::Server => return format!("waiting{place} for {}", self.server(part)),
+            Root::Profiled(root) => return profiled::story(root, culprit, room.width),
             Root::Unknown(gap) => return format!("unexplained, as {}", explain(gap)),
         };
         match activity {
