@@ -11,6 +11,7 @@ pub mod hosts;
 mod instructions;
 mod jobs;
 mod kernels;
+mod options;
 mod processes;
 pub mod profile;
 mod scopes;
@@ -30,7 +31,8 @@ use gputrace_trace::{
 use rustc_hash::FxHashSet;
 
 pub use self::jobs::queue_and_run_ns;
-use self::profile::{CallPath, Profiles, Weight};
+pub use self::options::Options;
+use self::profile::{CallPath, Profiles};
 use self::scopes::Scopes;
 pub use self::snapshot::Snapshot;
 pub use self::window::lose;
@@ -42,45 +44,6 @@ use crate::why::Limits;
 const MAX_HARDWARE: usize = 4096;
 /// Stands for whatever did not fit a table.
 const OTHERS: &str = "[others]";
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The window, from the start of the recording.
-    pub from_ns: Option<u64>,
-    pub to_ns: Option<u64>,
-    /// Only these processes' jobs, samples and waits count; if empty, everyone's.
-    pub pids: Vec<u32>,
-    /// The length of each list of longest jobs, functions and stacks.
-    pub rows: usize,
-    /// Keeps these stacks, and no others.
-    pub profiles: Vec<Weight>,
-    /// Keeps a function's source lines apart in those profiles.
-    pub source_lines: bool,
-    /// Scopes count only in this many of each process's last frames.
-    pub frames: Option<usize>,
-}
-
-impl Options {
-    /// The window in a recording that began at `start`.
-    pub fn chosen_time(&self, start: u64) -> Range<u64> {
-        let offset = |ns| start.saturating_add(ns);
-        self.from_ns.map_or(0, offset)..self.to_ns.map_or(u64::MAX, offset)
-    }
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            from_ns: None,
-            to_ns: None,
-            pids: Vec::new(),
-            rows: 20,
-            profiles: vec![Weight::Cpu, Weight::Gpu, Weight::Wait],
-            source_lines: false,
-            frames: None,
-        }
-    }
-}
 
 /// What outlasts a window.
 #[derive(Default)]

@@ -9,6 +9,8 @@ pub const AHEAD: usize = 15;
 pub const AHEAD_NS: u64 = 2_000_000_000;
 /// Fewer frames set no pace.
 const FEWEST: usize = 3;
+/// A slower pace has this many of the frames ahead, or this much of the time.
+const LASTING: (usize, u64) = (2 * AHEAD / 3, AHEAD_NS / 2);
 /// Nobody sees a smaller delay, however short the frames are.
 const NOTICEABLE_NS: u64 = 2_000_000;
 
@@ -148,9 +150,13 @@ impl Neighbours<'_> {
                 .take(2)
                 .all(|own| own.duration() <= pace.limit_ns)
         };
-        if after.usual_ns > before.limit_ns {
+        let is_slow = |own: &&Presented| own.duration() > before.limit_ns;
+        let slow = Vec::from_iter(self.after.iter().copied().filter(is_slow));
+        // A burst of hitches is no new pace.
+        let is_lasting =
+            slow.len() >= LASTING.0 || durations(&slow).iter().sum::<u64>() >= LASTING.1;
+        if after.usual_ns > before.limit_ns && is_lasting {
             // The change may be still to come, or have come a few frames ago.
-            let is_slow = |own: &&Presented| own.duration() > before.limit_ns;
             let has_begun = self
                 .before
                 .iter()

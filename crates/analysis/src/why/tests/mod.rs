@@ -1,5 +1,6 @@
 //! Replayed events, above all for the causes that no mock can make.
 
+mod lockstep;
 mod pace;
 mod replay;
 mod steps;

@@ -28,6 +28,15 @@ fn a_change_of_pace_is_reported_once_and_hides_no_hitch() {
 }
 
 #[test]
+fn a_burst_of_hitches_is_no_new_pace() {
+    let burst = late(&[(40, 16), (5, 50), (2, 16)]);
+    assert_eq!(
+        burst,
+        [41, 42, 43, 44, 45].map(|index| (index, Lateness::Long))
+    );
+}
+
+#[test]
 fn a_short_hitch_is_late_at_a_high_rate_and_a_films_cadence_is_not() {
     assert_eq!(late(&[(50, 4), (1, 7), (50, 4)]), [(51, Lateness::Long)]);
     assert_eq!(late(&[(1, 33), (1, 50)].repeat(40)), []);

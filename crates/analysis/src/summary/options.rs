@@ -1,0 +1,44 @@
+//! What a summary covers and keeps.
+
+use std::ops::Range;
+
+use super::profile::Weight;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The window, from the start of the recording.
+    pub from_ns: Option<u64>,
+    pub to_ns: Option<u64>,
+    /// Only these processes' jobs, samples and waits count; if empty, everyone's.
+    pub pids: Vec<u32>,
+    /// The length of each list of longest jobs, functions and stacks.
+    pub rows: usize,
+    /// Keeps these stacks, and no others.
+    pub profiles: Vec<Weight>,
+    /// Keeps a function's source lines apart in those profiles.
+    pub source_lines: bool,
+    /// Scopes count only in this many of each process's last frames.
+    pub frames: Option<usize>,
+}
+
+impl Options {
+    /// The window in a recording that began at `start`.
+    pub fn chosen_time(&self, start: u64) -> Range<u64> {
+        let offset = |ns| start.saturating_add(ns);
+        self.from_ns.map_or(0, offset)..self.to_ns.map_or(u64::MAX, offset)
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            from_ns: None,
+            to_ns: None,
+            pids: Vec::new(),
+            rows: 20,
+            profiles: vec![Weight::Cpu, Weight::Gpu, Weight::Wait],
+            source_lines: false,
+            frames: None,
+        }
+    }
+}
