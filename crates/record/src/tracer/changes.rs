@@ -41,6 +41,10 @@ impl Tracer {
             return Ok(Vec::new());
         }
         self.machine.looked_at = [last, now];
+        if self.skipped.is_due(now) {
+            self.skipped
+                .read(self.prepared.programs.skipped_runs(), now);
+        }
         let (prepared, mut lines) = (&mut self.prepared, Vec::new());
         prepared.feed.progress().set_notes(prepared.notes());
         for cpu in self.machine.cpus.plugged_in()? {

@@ -4,6 +4,7 @@ mod adopt;
 mod changes;
 mod needs;
 mod prepare;
+mod skipped;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use anyhow::{Result, anyhow};
 use gputrace_correlate::Setup;
 use gputrace_ebpf::tally::Class;
 use gputrace_stacks::LateNames;
-use gputrace_trace::{End, Loss, LossClass, Session, Sink, SourceName, UnnamedFiles};
+use gputrace_trace::{End, LossClass, Session, Sink, SourceName, UnnamedFiles};
 use nix::time::ClockId;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
@@ -34,6 +35,7 @@ const STRAGGLER_TIME: Duration = Duration::from_millis(2);
 pub struct Tracer {
     prepared: Prepared,
     machine: changes::Machine,
+    skipped: skipped::Skipped,
     start: u64,
     /// When [`Self::adopt`] was last called.
     adopted_at: u64,
@@ -148,6 +150,7 @@ impl Prepared {
         Ok(Tracer {
             prepared: self,
             machine,
+            skipped: skipped::Skipped::since(start),
             start,
             adopted_at: start,
             drain,
@@ -216,10 +219,9 @@ impl Tracer {
             .for_each(|(_, source)| source.stop());
         let drained = self.drain.finish()?;
 
-        let count = prepared.programs.skipped_runs();
-        if count > 0 {
-            let loss = Loss::new(LossClass::SkippedHooks, count, self.start..time);
-            prepared.feed.send_loss(loss);
+        self.skipped.read(prepared.programs.skipped_runs(), time);
+        for loss in self.skipped.losses {
+            prepared.feed.send_loss(Box::new(loss));
         }
         prepared.feed.finish(End {
             time,

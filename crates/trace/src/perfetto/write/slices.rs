@@ -9,7 +9,7 @@ use gputrace_proto::{
 
 use super::Writer;
 use super::intern::{Interner, Table};
-use super::tracks::{Row, Track};
+use super::tracks::{Rank, Row, Track};
 use crate::perfetto::category;
 use crate::timeline::{
     Block, Category, Counter, Cut, Job, JobId, JobKey, JobRef, Loss, Owner, Presented, ShortBlocks,
@@ -159,6 +159,7 @@ fn engine_row(job: &Job) -> Row {
     Row {
         owner: Owner::Device(job.engine.device.clone()),
         name: job.engine.name.clone(),
+        rank: Rank::Engine,
     }
 }
 
@@ -265,6 +266,7 @@ impl<W: Write> Writer<W> {
         let row = Row {
             owner: Owner::Thread(sum.thread),
             name: NAME.into(),
+            rank: Rank::Other,
         };
         let track = self.lane(row, sum.start, sum.end);
         let opening = Event::named(&mut self.chunk.interner, category::SHORT_BLOCKS, NAME)
@@ -288,6 +290,7 @@ impl<W: Write> Writer<W> {
                 let row = Row {
                     owner: span.owner.clone(),
                     name: name.map_or_else(|| span.category.name().into(), Clone::clone),
+                    rank: Rank::of(&span.category),
                 };
                 if span.is_stacked() && self.tracks.claim_stack(&row, span.start, span.end) {
                     self.tracks.uuid(&mut self.chunk, Track::Stack(row))
@@ -317,6 +320,7 @@ impl<W: Write> Writer<W> {
         let row = Row {
             owner: Owner::System,
             name: "lost events".into(),
+            rank: Rank::Other,
         };
         let track = self.lane(row, loss.start, loss.end);
         let name = format!("lost {}", loss.class.name());

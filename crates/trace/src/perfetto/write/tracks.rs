@@ -7,7 +7,7 @@ use gputrace_proto::{TrackDescriptor, trace_packet::Data, track_descriptor as de
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Chunk, nesting::Nesting};
-use crate::timeline::{CounterTrack, Device, Exit, Owner, Text};
+use crate::timeline::{Category, CounterTrack, Device, Exit, Owner, Text};
 
 const REMEMBERED_EXITS: usize = 4096;
 
@@ -16,6 +16,27 @@ const REMEMBERED_EXITS: usize = 4096;
 pub struct Row {
     pub owner: Owner,
     pub name: Text,
+    pub rank: Rank,
+}
+
+/// The order of the rows in a process's or a GPU's group.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Rank {
+    Frames,
+    Engine,
+    Display,
+    Other,
+    Counter,
+}
+
+impl Rank {
+    pub fn of(category: &Category) -> Self {
+        match category {
+            Category::Frame | Category::Freeze => Self::Frames,
+            Category::Flip | Category::Vblank => Self::Display,
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -97,19 +118,20 @@ impl Tracks {
         let mut hasher = DefaultHasher::new();
         track.hash(&mut hasher);
         let uuid = hasher.finish();
-        let mut child = |owner: &Owner, name: &str| TrackDescriptor {
+        let mut child = |owner: &Owner, name: &str, rank: Rank| TrackDescriptor {
+            sibling_order_rank: Some(rank as i32),
             parent_uuid: Some(self.uuid(chunk, Track::Owner(owner.clone()))),
             name: Some(name.to_owned()),
             ..TrackDescriptor::default()
         };
         let described = match &track {
             Track::Owner(owner) => describe(owner),
-            Track::Lane(row, _) | Track::Stack(row) => child(&row.owner, &row.name),
+            Track::Lane(row, _) | Track::Stack(row) => child(&row.owner, &row.name, row.rank),
             Track::Counter(counter) => TrackDescriptor {
                 counter: Some(descriptor::Counter {
                     unit_name: Some(counter.unit.to_string()),
                 }),
-                ..child(&counter.owner, &counter.name)
+                ..child(&counter.owner, &counter.name, Rank::Counter)
             },
         };
         chunk.push(
@@ -125,7 +147,7 @@ impl Tracks {
 }
 
 fn describe(owner: &Owner) -> TrackDescriptor {
-    const BY_NAME: i32 = 1;
+    const BY_RANK: i32 = 3;
     let mut track = TrackDescriptor::default();
     match owner {
         Owner::System => track.name = Some("gputrace".into()),
@@ -134,7 +156,7 @@ fn describe(owner: &Owner) -> TrackDescriptor {
                 "GPU {}: {} ({})",
                 device.bus_id, device.name, device.driver
             ));
-            track.child_ordering = Some(BY_NAME);
+            track.child_ordering = Some(BY_RANK);
             track.device = Some(descriptor::Device {
                 name: Some(device.name.clone()),
                 driver: Some(device.driver.clone()),
@@ -142,6 +164,7 @@ fn describe(owner: &Owner) -> TrackDescriptor {
             });
         }
         Owner::Process(pid) => {
+            track.child_ordering = Some(BY_RANK);
             track.process = Some(descriptor::Process {
                 pid: Some(*pid as i32),
             })
