@@ -28,7 +28,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         explainer.add(&item);
     }
     explainer.finish();
-    text::write(&whole.finish(), 20, &mut sink()).unwrap();
+    text::write(
+        &whole.finish(),
+        &Default::default(),
+        20,
+        Default::default(),
+        &mut sink(),
+    )
+    .unwrap();
     let (snapshot, profiles) = stacks.finish_with_profiles();
     flame::write_folded(&snapshot, &profiles[0].1, &mut sink()).unwrap();
     page.finish(&snapshot, &profiles)

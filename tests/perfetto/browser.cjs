@@ -5,6 +5,7 @@ const http = require('http');
 const path = require('path');
 const { chromium } = require('playwright-core');
 
+const DIALOG = '.pf-modal-dialog, .modal-dialog';
 /** @type {Record<string, string>} */
 const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
 
@@ -27,9 +28,10 @@ function launch() {
  * @param {import('playwright-core').Browser} browser
  * @param {string[]} origins
  * @param {{width: number, height: number}} viewport
+ * @param {boolean} [hasTouch]
  */
-async function newPage(browser, origins, viewport) {
-  const context = await browser.newContext({ viewport, locale: 'en-US', serviceWorkers: 'block' });
+async function newPage(browser, origins, viewport, hasTouch) {
+  const context = await browser.newContext({ viewport, hasTouch, locale: 'en-US', serviceWorkers: 'block' });
   await context.route((url) => !origins.includes(url.origin), (route) => route.abort());
   await context.routeWebSocket(/./, (socket) => socket.close());
   await context.addInitScript(() => localStorage.setItem('cookieAck', 'true'));
@@ -59,4 +61,22 @@ async function serveUi(web, trace) {
   return { server, origin: `http://${host}` };
 }
 
-module.exports = { launch, newPage, serveUi };
+/**
+ * Waits until the UI is idle, and fails if it shows an error. The UI's own waitForPerfettoIdle can
+ * wait for ever in a headless browser.
+ * @param {import('playwright-core').Page} page
+ */
+async function settle(page) {
+  for (let quiet = 0; quiet < 6; ) {
+    await page.waitForTimeout(100);
+    const busy = await page.evaluate(() => {
+      const { isLoadingTrace, trace } = window.app;
+      return isLoadingTrace || trace?.engine.numRequestsPending || window.raf.hasPendingRedraws;
+    });
+    quiet = busy ? 0 : quiet + 1;
+  }
+  const dialog = page.locator(DIALOG);
+  if (await dialog.count()) throw new Error(`the UI reported: ${(await dialog.first().innerText()).slice(0, 600)}`);
+}
+
+module.exports = { DIALOG, launch, newPage, serveUi, settle };

@@ -1,7 +1,7 @@
 // Serves the Perfetto UI on loopback and photographs a trace in it, with every group expanded.
 // Usage: screenshot.cjs UI_FOLDER TRACE OUT.png OPTIONS_AS_JSON
 'use strict';
-const { launch, newPage, serveUi } = require('./browser.cjs');
+const { DIALOG, launch, newPage, serveUi, settle } = require('./browser.cjs');
 
 /** @typedef {import('playwright-core').Page} Page */
 /**
@@ -9,28 +9,9 @@ const { launch, newPage, serveUi } = require('./browser.cjs');
  * @typedef {{width: number, height: ?number, from: ?number, to: ?number, select: ?string}} View
  */
 
-const DIALOG = '.pf-modal-dialog, .modal-dialog';
 const TRACKS = '.pf-viewer-page__scrolling-track-tree, .pf-timeline-page__scrolling-track-tree';
 const MAX_HEIGHT = 8000;
 const TIMEOUT_MS = 240_000;
-
-/**
- * Waits until the UI is idle, and fails if it shows an error. The UI's own waitForPerfettoIdle can
- * wait for ever in a headless browser.
- * @param {Page} page
- */
-async function settle(page) {
-  for (let quiet = 0; quiet < 6; ) {
-    await page.waitForTimeout(100);
-    const busy = await page.evaluate(() => {
-      const { isLoadingTrace, trace } = window.app;
-      return isLoadingTrace || trace?.engine.numRequestsPending || window.raf.hasPendingRedraws;
-    });
-    quiet = busy ? 0 : quiet + 1;
-  }
-  const dialog = page.locator(DIALOG);
-  if (await dialog.count()) throw new Error(`the UI reported: ${(await dialog.first().innerText()).slice(0, 600)}`);
-}
 
 /**
  * Runs in the page.

@@ -8,8 +8,9 @@ interface Window {
         numRequestsPending: number;
         query(sql: string): Promise<{ firstRow(columns: { id: number }): { id: number } }>;
       };
-      selection: { selectSqlEvent(table: string, id: number): void };
-      timeline: { updateVisibleTime(span: { start: bigint; end: bigint }): void };
+      selection: { selectSqlEvent(table: string, id: number): void; selection: { eventId?: number } };
+      workspace: { pinnedTracks: { name: string }[] };
+      timeline: { updateVisibleTime(span: { start: bigint; end: bigint }): void; visibleWindow: { duration: number } };
       traceInfo: { start: bigint; end: bigint };
     };
   };

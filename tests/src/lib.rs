@@ -1,5 +1,6 @@
 //! Shared by the end-to-end tests. Whatever cannot be prepared is a panic, and so a failed test.
 
+pub mod pages;
 pub mod prometheus;
 mod report;
 mod shapes;

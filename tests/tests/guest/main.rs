@@ -5,6 +5,7 @@ mod faults;
 mod gpu;
 mod kfd;
 mod merge;
+mod page;
 mod probes;
 mod record;
 mod rig;

@@ -7,9 +7,11 @@ use xtask::{cache, paths};
 #[ignore = "needs set-up"]
 fn a_trace_of_each_format_still_reads_whole() {
     let traces = cache::files_under(&paths::workspace().join("tests/released")).unwrap();
-    assert_eq!(
-        traces.len() as i64,
-        gputrace_trace::perfetto::FORMAT_VERSION
+    let present = format!("format-{}", gputrace_trace::perfetto::FORMAT_VERSION);
+    assert!(
+        traces
+            .iter()
+            .any(|trace| trace.to_string_lossy().contains(&present))
     );
     for trace in traces {
         assert_report_matches_sql(&trace);

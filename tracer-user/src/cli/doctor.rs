@@ -1,6 +1,7 @@
 //! `gputrace doctor`: tries every source for real, and writes no trace.
 
 mod self_test;
+mod verdict;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -32,6 +33,8 @@ pub struct Args {
 struct Findings {
     version: &'static str,
     kernel: String,
+    /// What can be traced here, in a sentence for each GPU.
+    verdict: Vec<String>,
     devices: Vec<DeviceFinding>,
     sources: Vec<SourceFinding>,
     libraries: Vec<SourceFinding>,
@@ -56,6 +59,8 @@ struct SourceFinding {
     reason: Option<String>,
     fix: Option<String>,
     notes: Vec<String>,
+    /// It is for a driver, hardware or a library that this machine lacks.
+    absent: bool,
 }
 
 impl SourceFinding {
@@ -83,6 +88,9 @@ impl SourceFinding {
             name: library.name(),
             summary: library.summary(),
             available: reason.is_none(),
+            absent: reason
+                .as_ref()
+                .is_some_and(|reason| reason.ends_with("is not installed")),
             fix: reason.is_some().then_some(fix),
             reason,
             notes,
@@ -95,6 +103,7 @@ impl SourceFinding {
             SourceState::Skipped(why) => (Vec::new(), Some(why.clone())),
             SourceState::Off => (Vec::new(), None),
         };
+        let absent = why.as_ref().is_some_and(|why| why.absent);
         let (reason, fix) = why.map(|why| (why.reason, why.fix)).unzip();
         Self {
             name: source.name,
@@ -103,6 +112,7 @@ impl SourceFinding {
             reason,
             fix,
             notes,
+            absent,
         }
     }
 }
@@ -137,6 +147,7 @@ impl Args {
                 .release()
                 .to_string_lossy()
                 .into(),
+            verdict: Vec::new(),
             devices: devices
                 .map(|gpu| DeviceFinding {
                     bus_id: gpu.bus_id,
@@ -158,6 +169,7 @@ impl Args {
             self_test: None,
         };
         drop(prepared);
+        findings.verdict = verdict::of(&findings.devices, &findings.sources);
         let mut passed = Ok(true);
         if self.self_test {
             let tested = super::runtime()?.block_on(SelfTest::run());
@@ -177,38 +189,24 @@ impl Args {
 }
 
 fn print(out: &mut impl Write, findings: &Findings) -> io::Result<()> {
-    writeln!(
-        out,
-        "gputrace {} on Linux {}",
-        findings.version,
-        printable(&findings.kernel)
-    )?;
-    for gpu in &findings.devices {
-        writeln!(
-            out,
-            "{}",
-            printable(&format!(
-                "GPU {}: {} ({})",
-                gpu.bus_id, gpu.name, gpu.driver
-            ))
-        )?;
+    (findings.verdict.iter()).try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    let (version, kernel) = (findings.version, printable(&findings.kernel));
+    writeln!(out, "\ngputrace {version} on Linux {kernel}")?;
+    let all = findings.sources.iter().chain(&findings.libraries);
+    // Where nothing can be traced, every source has the verdict's reason.
+    let refusal = verdict::refusal(&findings.sources).map(|source| &source.reason);
+    let (folded, shown): (Vec<_>, Vec<_>) = all.partition(|source| {
+        !super::is_verbose() && (source.absent || Some(&source.reason) == refusal)
+    });
+    print_list(out, &shown)?;
+    if !folded.is_empty() && refusal.is_none() {
+        let names = Vec::from_iter(folded.iter().map(|source| source.name)).join(", ");
+        writeln!(out, "\nNot on this machine (-v says why): {names}")?;
     }
-    writeln!(
-        out,
-        "{}",
-        if findings.devices.is_empty() {
-            "No GPU found\n"
-        } else {
-            ""
-        }
-    )?;
-    print_list(out, &findings.sources)?;
-    writeln!(out, "\nOptional libraries")?;
-    print_list(out, &findings.libraries)?;
     (findings.self_test.iter()).try_for_each(|test| write!(out, "\n{test}"))
 }
 
-fn print_list(out: &mut impl Write, sources: &[SourceFinding]) -> io::Result<()> {
+fn print_list(out: &mut impl Write, sources: &[&SourceFinding]) -> io::Result<()> {
     let width = sources
         .iter()
         .map(|source| source.name.len())

@@ -2,6 +2,7 @@
 
 pub mod counters;
 mod doctor;
+mod examples;
 mod hosts;
 mod import;
 mod manuals;
@@ -10,6 +11,7 @@ mod open;
 mod record;
 mod report;
 mod steps;
+mod sudo;
 mod symbolize;
 mod top;
 mod why;
@@ -31,13 +33,13 @@ const WRONG_USAGE: u8 = 2;
 
 /// Where did the time go between the CPU and the GPU?
 #[derive(Parser)]
-#[command(name = "gputrace", version)]
+#[command(name = "gputrace", version, after_help = examples::START)]
 struct Cli {
-    /// Show what the loader and the eBPF programs are doing
-    #[arg(short, long, global = true)]
+    /// Say more: what the loader does, which hooks never fired, why each source is absent
+    #[arg(short, long, global = true, help_heading = "Troubleshooting")]
     verbose: bool,
     /// Try this file first for rocm-smi, amd-smi, rocprofiler or rocprofiler-sdk
-    #[arg(long, global = true, value_name = "NAME=PATH", value_parser = vendor::parse_path, display_order = 100)]
+    #[arg(long, global = true, value_name = "NAME=PATH", value_parser = vendor::parse_path, help_heading = "Troubleshooting")]
     library: Vec<(Library, PathBuf)>,
     #[command(subcommand)]
     command: Command,
@@ -46,20 +48,25 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Record GPU jobs and CPU activity to a Perfetto trace
+    #[command(after_help = examples::RECORD)]
     Record(Box<record::Args>),
     /// Summarise a trace, compare two, or export flame graphs
+    #[command(after_help = examples::REPORT)]
     Report(report::Args),
     /// Explain late frames
+    #[command(after_help = examples::WHY)]
     Why(why::Args),
     /// Write names from debug files into a trace
     Symbolize(symbolize::Args),
     /// Show a trace in the Perfetto UI
+    #[command(after_help = examples::OPEN)]
     Open(open::Args),
     /// Show live who uses the GPU, who waits for it, and in which code
+    #[command(after_help = examples::TOP)]
     Top(top::Args),
     /// List, describe, sample and decode counters
     Counters(counters::Args),
-    /// Read an ftrace capture, or rocprofv3's CSV files, into a trace
+    /// Read an ftrace capture, or rocprofv3's or PyTorch's files, into a trace
     Import(import::Args),
     /// Join the traces of several hosts into one
     Merge(merge::Args),
@@ -145,6 +152,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Doctor(args) => args.run(),
         Command::Manuals(args) => args.run().map(|()| ExitCode::SUCCESS),
     }
+}
+
+fn is_verbose() -> bool {
+    log::log_enabled!(log::Level::Debug)
 }
 
 fn runtime() -> io::Result<tokio::runtime::Runtime> {

@@ -1,5 +1,7 @@
 //! `gputrace open`: the Perfetto UI fetches the trace from loopback, once. Nothing is uploaded.
 
+mod view;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -17,6 +19,8 @@ use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use self::view::View;
+use super::hosts::Opened;
 use super::say;
 use crate::http::{Pages, guarded, token};
 
@@ -30,6 +34,12 @@ pub struct Args {
     /// The trace
     #[arg(default_value = "gputrace.pftrace")]
     file: PathBuf,
+    /// Go to this frame [default: the worst late one]
+    #[arg(long, value_name = "N")]
+    frame: Option<u64>,
+    /// Choose the frame among this process's
+    #[arg(short, long)]
+    pid: Option<u32>,
     /// The Perfetto UI, if you host your own
     #[arg(long, value_name = "URL", default_value = "https://ui.perfetto.dev", value_parser = Ui::parse)]
     ui: Ui,
@@ -86,6 +96,7 @@ impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let (file, length) =
             open(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
+        let view = self.view()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await.map_err(|error| {
             anyhow!(
                 "cannot listen on port {}: {error}; stop the `gputrace open` or trace_processor that has it, or give --port",
@@ -101,9 +112,15 @@ impl Args {
             taken: watch::Sender::new(false),
         });
         let link = format!(
-            "{}#!/?url=http://{}{}",
-            self.ui.page, offer.address, offer.path
+            "{}#!/?{}url=http://{}{}",
+            self.ui.page,
+            view.as_ref().map(View::parameters).unwrap_or_default(),
+            offer.address,
+            offer.path
         );
+        view.and_then(|view| view.sentence)
+            .into_iter()
+            .for_each(say);
         if self.no_browser || !start_browser(&link) {
             say(format!(
                 "open this address in a browser; from another machine, first run `ssh -L {0}:127.0.0.1:{0}` to this one",
@@ -134,6 +151,19 @@ impl Args {
         }
         say("the UI has the trace");
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// `None` for a merged trace or another tool's, which opens as the UI likes.
+    fn view(&self) -> Result<Option<View>> {
+        let view = match Opened::new(&self.file)?.reader(None) {
+            Err(_) if self.frame.is_none() => return Ok(None),
+            Err(_) => Err(anyhow!(
+                "it is not one recording of gputrace's; leave out --frame"
+            )),
+            Ok(reader) => View::of(reader, self.frame, self.pid),
+        };
+        (view.map(Some))
+            .with_context(|| format!("cannot go to the frame in {}", self.file.display()))
     }
 }
 

@@ -1,21 +1,25 @@
 //! `gputrace report`: streams a trace into the summary, and writes one view of it.
 
+mod load;
+
 use std::io::{self, BufRead, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gputrace_analysis::report::compare::{self, Comparison};
 use gputrace_analysis::report::frame_log::FrameLog;
+use gputrace_analysis::report::late::LateFrames;
+use gputrace_analysis::report::look::Look;
 use gputrace_analysis::report::{self, csv, flame, hosts, html, pprof, text};
-use gputrace_analysis::summary::profile::{Profile, Profiles, Weight};
-use gputrace_analysis::summary::{Options, Snapshot, Summary};
+use gputrace_analysis::summary::profile::{Profile, Weight};
+use gputrace_analysis::summary::{Options, Snapshot};
 use gputrace_stacks::SymbolFolders;
 use gputrace_trace::Item;
 use gputrace_trace::perfetto::Reader;
-use gputrace_trace::units;
 use serde::Serialize;
 
+use self::load::{Loaded, load};
 use super::hosts::Opened;
 use super::record::output::Output;
 use super::say;
@@ -63,16 +67,16 @@ pub struct Args {
     #[arg(default_value = "gputrace.pftrace")]
     file: PathBuf,
     /// [default: by the ending of -o, else text]
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = "Output")]
     format: Option<Format>,
     /// Write to a file; an existing one is kept as FILE.old
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
     /// What weights the stacks of folded, svg and pprof [default: cpu]
-    #[arg(long, value_name = "WEIGHT", conflicts_with_all = ["list", "baseline"])]
+    #[arg(long, value_name = "WEIGHT", conflicts_with_all = ["list", "baseline"], help_heading = "Output")]
     stacks: Option<Weight>,
     /// The list that csv gives [default: processes]
-    #[arg(long, conflicts_with = "baseline")]
+    #[arg(long, conflicts_with = "baseline", help_heading = "Output")]
     list: Option<csv::List>,
     /// Only these processes
     #[arg(
@@ -80,34 +84,35 @@ pub struct Args {
         long,
         value_name = "PID[,PID]",
         value_delimiter = ',',
-        conflicts_with = "baseline"
+        conflicts_with = "baseline",
+        help_heading = "Which part"
     )]
     pid: Vec<u32>,
     /// Only this host of a merged trace
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = "Which part")]
     host: Option<String>,
     /// Start this far into the recording, such as 1.5 or 1500ms
-    #[arg(long, value_name = "TIME", value_parser = offset)]
+    #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Which part")]
     from: Option<u64>,
     /// End this far into the recording
-    #[arg(long, value_name = "TIME", value_parser = offset)]
+    #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Which part")]
     to: Option<u64>,
     /// Count scopes only in each process's last frames, so many of them
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000), help_heading = "Which part")]
     frames: Option<u32>,
     #[command(flatten)]
     frame_scope: FrameScope,
     /// The length of each list
-    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000), help_heading = "Output")]
     rows: u16,
     /// Name frames from the debug files in this folder, matched by build id; can be repeated
     #[arg(long, value_name = "DIR")]
     symbols: Vec<PathBuf>,
     /// Show what changed since this trace
-    #[arg(long, value_name = "OLD")]
+    #[arg(long, value_name = "OLD", help_heading = "Comparing")]
     baseline: Option<PathBuf>,
     /// Exit with 1 if one of the target's costs rose by more than this
-    #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = percentage, help_heading = "Comparing")]
     fail_above: Option<f64>,
 }
 
@@ -120,14 +125,6 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     (text.trim_end_matches('%').parse().ok())
         .filter(|percent| (0.0..f64::INFINITY).contains(percent))
         .ok_or("give a percentage of 0 or more, such as 10")
-}
-
-/// A trace, as far as it could be read.
-struct Loaded {
-    snapshot: Snapshot,
-    profiles: Profiles,
-    realtime: u64,
-    damage: Option<anyhow::Error>,
 }
 
 impl Args {
@@ -150,7 +147,7 @@ impl Args {
                 .write(|output| match format {
                     Format::Json => write_json(&fleet, output),
                     Format::Csv => csv::write_rows(hosts::CSV_COLUMNS, &fleet.totals, output),
-                    _ => hosts::write(&fleet, self.rows.into(), output),
+                    _ => hosts::write(&fleet, self.rows.into(), self.look(), output),
                 })
                 .map(|()| ExitCode::SUCCESS);
         }
@@ -167,6 +164,20 @@ impl Args {
 
     fn output_file(&self) -> Option<&Path> {
         self.output.as_deref().filter(|path| *path != "-")
+    }
+
+    fn look(&self) -> Look {
+        if self.output_file().is_some() || !io::stdout().is_terminal() {
+            return Look::default();
+        }
+        let variable = |name| std::env::var_os(name).unwrap_or_default();
+        let size = ratatui::crossterm::terminal::size().ok();
+        Look {
+            width: size
+                .map(|(columns, _)| columns.into())
+                .filter(|&columns| columns > 0),
+            colour: variable("NO_COLOR").is_empty() && variable("TERM") != "dumb",
+        }
     }
 
     fn misuse(&self, format: Format) -> Option<&'static str> {
@@ -254,12 +265,20 @@ impl Args {
                 _ => Options::default().profiles,
             },
             source_lines: format == Format::Pprof,
+            rows: match format {
+                Format::Html => html::ROWS.max(self.rows.into()),
+                _ => self.rows.into(),
+            },
             ..self.options()
         };
         let mut page = (format == Format::Html).then(|| html::Collector::new(&options));
         let lists_frames = format == Format::Mangohud || self.list == Some(csv::List::Frames);
         let mut log = FrameLog::new(&options);
+        let mut late = LateFrames::new(&options, false);
         let add = |item: &Item| {
+            if format == Format::Text {
+                late.add(item);
+            }
             page.iter_mut().for_each(|page| page.add(item));
             if lists_frames {
                 log.add(item);
@@ -285,10 +304,19 @@ impl Args {
         if let Some(nothing) = nothing.or(no_frames) {
             return Err(damage.unwrap_or(anyhow!(nothing)));
         }
-        let page = page.map(|page| page.finish(&snapshot, &profiles));
+        late.finish();
+        let mut page = page.map(|page| page.finish(&snapshot, &profiles));
+        page.iter_mut()
+            .for_each(|page| page.rows = self.rows.into());
         destination.write(|output| match format {
             Format::Html => page.iter().try_for_each(|page| page.write(output)),
-            Format::Text => text::write(&snapshot, self.rows.into(), output),
+            Format::Text => text::write(
+                &snapshot,
+                &late.tally,
+                self.rows.into(),
+                self.look(),
+                output,
+            ),
             Format::Json => write_json(&snapshot, output),
             Format::Mangohud => log.write_mangohud(&snapshot, output),
             Format::Csv if lists_frames => log.write_presentmon(output),
@@ -366,7 +394,7 @@ impl Args {
         destination.write(|output| match format {
             Format::Json => write_json(&comparison, output),
             Format::Csv => csv::write_rows(compare::CSV_COLUMNS, &comparison.changes, output),
-            _ => comparison.write_text(sides, output),
+            _ => comparison.write_text(sides, self.look(), output),
         })?;
         let Some(limit) = self.fail_above else {
             return Ok(ExitCode::SUCCESS);
@@ -388,75 +416,6 @@ impl Args {
         );
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn load(
-    reader: Reader<impl BufRead>,
-    path: &Path,
-    args: &Args,
-    options: Options,
-    mut add: impl FnMut(&Item),
-) -> Result<Loaded> {
-    let (folders, mut steps) = (&args.symbols, args.frame_scope.steps());
-    let mut symbols = SymbolFolders::open(folders)?;
-    let from = options.from_ns;
-    let mut summary = Summary::new(options);
-    let read = feed(reader, &mut symbols, |item| {
-        for item in steps.adapt(item) {
-            summary.add(&item);
-            add(&item);
-        }
-    });
-    if !folders.is_empty() && !symbols.has_matched() {
-        say(format!(
-            "no file under --symbols has the build id of a module with unnamed frames in {}",
-            path.display()
-        ));
-    }
-    let damage = read
-        .with_context(|| format!("cannot read all of {}", path.display()))
-        .err();
-    let (length, realtime) = (summary.length_ns(), summary.session().realtime);
-    match damage {
-        Some(damage) if length <= from.unwrap_or(0) => return Err(damage),
-        _ => ensure!(
-            from.is_none_or(|from| from < length.max(1)),
-            "{} is {} long; give an earlier --from",
-            path.display(),
-            units::duration(length)
-        ),
-    }
-    if let Some(lack) = steps.lack().filter(|_| damage.is_none()) {
-        bail!("{}: {lack}", path.display());
-    }
-    let (snapshot, profiles) = summary.finish_with_profiles();
-    Ok(Loaded {
-        snapshot,
-        profiles,
-        realtime,
-        damage,
-    })
-}
-
-fn feed(
-    mut reader: Reader<impl BufRead>,
-    symbols: &mut SymbolFolders,
-    mut add: impl FnMut(Item),
-) -> Result<()> {
-    for item in &mut reader {
-        let mut item = item?;
-        symbols.name_stacks(&mut item);
-        let is_end = matches!(item, Item::End(_));
-        add(item);
-        if is_end {
-            break;
-        }
-    }
-    ensure!(
-        reader.next().is_none(),
-        "it goes on after its recording ends, as joined files do; report each one apart"
-    );
-    Ok(())
 }
 
 fn warn(path: &Path, snapshot: &Snapshot) {

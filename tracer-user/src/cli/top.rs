@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 
-use super::say;
+use super::{say, sudo};
 use crate::top::metrics::{self, Metrics};
 use crate::top::{Options, Watch, batch, screen, web};
 
@@ -32,40 +32,41 @@ pub struct Args {
     /// Start with only these groups or categories of SDK scopes on; -NAME leaves one out
     #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
     groups: Option<gputrace_record::sources::sdk::Switches>,
-    #[command(flatten)]
-    probes: gputrace_record::sources::calls::Options,
     /// Print text rather than draw a screen, as for a pipe
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = "Instead of the screen")]
     batch: bool,
     /// Print a line of JSON for each interval
-    #[arg(long)]
+    #[arg(long, help_heading = "Instead of the screen")]
     json: bool,
     /// Serve Prometheus metrics at PORT on loopback, or at IP:PORT, with no screen
-    #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with_all = ["pid", "batch", "json"])]
+    #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with_all = ["pid", "batch", "json"], help_heading = "Instead of the screen")]
     listen: Option<SocketAddr>,
     /// Serve a live page at PORT on loopback, or at IP:PORT, with no screen
-    #[arg(long, value_name = "ADDR", value_parser = address, num_args = 0..=1, default_missing_value = "9836", conflicts_with_all = ["listen", "batch", "json"])]
+    #[arg(long, value_name = "ADDR", value_parser = address, num_args = 0..=1, default_missing_value = "9836", conflicts_with_all = ["listen", "batch", "json"], help_heading = "Instead of the screen")]
     web: Option<SocketAddr>,
     /// The GPU counters to read; those beyond the default ones show in --json
     #[arg(
         long,
         value_name = "NAME",
         value_delimiter = ',',
-        default_value = "default"
+        default_value = "default",
+        help_heading = "Counters"
     )]
     counters: Vec<String>,
     /// Add the derived counters of a file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Counters")]
     definitions: Vec<PathBuf>,
     /// Read only sysfs and fdinfo, even as root
-    #[arg(long)]
+    #[arg(long, help_heading = "Without tracing")]
     no_trace: bool,
     /// Where sysfs is mounted, or a copy of its class/drm folder; implies --no-trace
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = "Without tracing")]
     sysfs: Option<PathBuf>,
     /// Where procfs is mounted; implies --no-trace
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = "Without tracing")]
     procfs: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Probes")]
+    probes: gputrace_record::sources::calls::Options,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
@@ -95,6 +96,14 @@ fn root(given: &Option<PathBuf>, option: &str, usual: &str) -> Result<PathBuf> {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
+        // Other roots may describe other GPUs and other pids than tracing would see.
+        let trace = !self.no_trace && self.sysfs.is_none() && self.procfs.is_none();
+        let is_watched =
+            !self.batch && !self.json && self.listen.is_none() && stdout().is_terminal();
+        if trace && is_watched && sudo::can_ask() && sudo::would_help() {
+            say("tracing needs root; with --no-trace, top shows what it can without");
+            sudo::run_again();
+        }
         let option = if self.web.is_some() {
             "--web"
         } else {
@@ -111,8 +120,7 @@ impl Args {
         let mut watch = Watch::start(Options {
             sysfs: root(&self.sysfs, "--sysfs", "/sys")?,
             procfs: root(&self.procfs, "--procfs", "/proc")?,
-            // Other roots may describe other GPUs and other pids than tracing would see.
-            trace: !self.no_trace && self.sysfs.is_none() && self.procfs.is_none(),
+            trace,
             pids: self.pid,
             interval: self.interval,
             count: self.count,

@@ -108,7 +108,9 @@ fn scope_tables(summary: &snapshot::Snapshot) -> String {
     const ROWS: usize = 50;
     let mut text = Vec::new();
     for table in gputrace_analysis::report::scopes::tables(summary, ROWS) {
-        table.write(&mut text).expect("a vector takes every write");
+        table
+            .write(Default::default(), &mut text)
+            .expect("a vector takes every write");
     }
     String::from_utf8_lossy(&text).into()
 }

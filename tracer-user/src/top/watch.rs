@@ -69,6 +69,7 @@ pub struct Watch {
     start: u64,
     interval_ns: u64,
     remaining: u64,
+    has_exited: bool,
     lost: BTreeMap<String, u64>,
     gpus: Vec<Device>,
     remark: Option<String>,
@@ -88,7 +89,7 @@ impl Watch {
         options
             .recent
             .iter()
-            .for_each(|recent| recent.restart(&catalogue));
+            .for_each(|recent| recent.restart(&catalogue, !pids.is_empty()));
         let gpus = Vec::from_iter(catalogue.scopes.iter().filter_map(|s| s.device.clone()));
 
         let (prepared, remark) = match prepare(&options) {
@@ -168,6 +169,7 @@ impl Watch {
             start,
             interval_ns,
             remaining: options.count.unwrap_or(u64::MAX),
+            has_exited: false,
             lost: BTreeMap::new(),
             gpus,
             remark,
@@ -200,6 +202,17 @@ impl Watch {
     /// Whether a table of GPU users alone would leave out what was asked for.
     pub fn shows_every_process(&self) -> bool {
         self.scope.narrowed || self.gpus.is_empty()
+    }
+
+    /// Whether the processes that `-p` chose have all gone.
+    pub fn has_exited(&self) -> bool {
+        self.has_exited
+    }
+
+    /// Takes the hooks out, and waits until the last items have come.
+    pub fn stop_tracing(&mut self) -> Result<()> {
+        self.summaries.close();
+        self.tracer.take().map(Tracer::finish).transpose().map(drop)
     }
 
     pub async fn interrupted(&mut self) {
@@ -244,8 +257,7 @@ impl Watch {
             let followed = self.tracer.as_mut().map(Tracer::follow_machine);
             return followed.transpose().map(drop);
         }
-        self.summaries.close();
-        self.tracer.take().map(Tracer::finish).transpose()?;
+        self.stop_tracing()?;
         *self = Self {
             remaining: self.remaining,
             lost: std::mem::take(&mut self.lost),
@@ -276,8 +288,12 @@ impl Watch {
             self.readings.pop_front();
         }
         let reading = &self.readings[0];
-        let has_exited = self.scope.narrowed && reading.tasks.is_empty();
-        self.remaining = if has_exited { 0 } else { self.remaining - 1 };
+        self.has_exited = self.scope.narrowed && reading.tasks.is_empty();
+        self.remaining = if self.has_exited {
+            0
+        } else {
+            self.remaining - 1
+        };
         for (class, count) in &summary.lost {
             *self.lost.entry(class.clone()).or_default() += count;
         }
@@ -376,7 +392,7 @@ impl Sink for Live {
         if let Item::Complete(complete) = item {
             self.send_intervals(complete.without_stacks);
         }
-        (self.recent.as_ref()).map_or(Ok(()), |recent| recent.trace(|trace| trace.item(item)))
+        (self.recent.as_ref()).map_or(Ok(()), |recent| recent.item(item))
     }
 
     fn wants_unfinished(&mut self) -> bool {

@@ -82,7 +82,14 @@ fn snapshot(items: impl IntoIterator<Item = Item>) -> Snapshot {
 
 fn report(snapshot: &Snapshot) -> String {
     let mut output = Vec::new();
-    text::write(snapshot, 10, &mut output).unwrap();
+    text::write(
+        snapshot,
+        &Default::default(),
+        10,
+        Default::default(),
+        &mut output,
+    )
+    .unwrap();
     String::from_utf8(output).unwrap()
 }
 
@@ -199,7 +206,7 @@ fn one_slow_gpu_is_named_on_one_host_or_among_many() {
     assert_eq!(fleet.slowest.as_deref(), Some("b"));
     assert_eq!(fleet.ranks.iter().flat_map(|rank| rank.verdict).count(), 1);
     let mut output = Vec::new();
-    crate::report::hosts::write(&fleet, 10, &mut output).unwrap();
+    crate::report::hosts::write(&fleet, 10, Default::default(), &mut output).unwrap();
     assert!(String::from_utf8(output).unwrap().contains(line));
 }
 

@@ -24,7 +24,7 @@ pub struct Window {
     keep_ns: u64,
     max_bytes: usize,
     /// Kept even if it is older than the window, as far as the bytes allow.
-    pub(super) needed_from: Option<u64>,
+    pub needed_from: Option<u64>,
     session: Session,
     state: State,
     unfinished: Unfinished,
@@ -85,6 +85,11 @@ impl Window {
     /// What ends before this time has come, and so has what was unfinished then.
     pub fn complete_until(&self) -> u64 {
         self.complete_until
+    }
+
+    /// When the recording ended, if it has.
+    pub fn end(&self) -> Option<u64> {
+        self.ended.then_some(self.time)
     }
 
     /// Whether `time` has passed, and what was unfinished then is not known.

@@ -108,11 +108,13 @@ impl Tree {
 
 /// A flame graph for the browser's page.
 #[derive(serde::Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Graph {
     title: &'static str,
+    /// The weights are samples, or else nanoseconds.
     samples: bool,
     names: Vec<String>,
-    /// Parent, name and own weight.
+    /// Parent, name and own weight. The root is first, and a parent comes before its children.
     boxes: Vec<(usize, usize, u64)>,
 }
 

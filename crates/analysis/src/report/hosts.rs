@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use gputrace_trace::text::printable;
 use gputrace_trace::units::{count, duration, percent};
 
+use super::look::Look;
 use super::table::Table;
 use crate::compute::ranks::NOTABLE;
 use crate::summary::hosts::{Basis, Fleet, Totals};
@@ -79,7 +80,7 @@ fn row(host: &Totals) -> [String; 12] {
     ]
 }
 
-pub fn write(fleet: &Fleet, rows: usize, output: &mut dyn Write) -> io::Result<()> {
+pub fn write(fleet: &Fleet, rows: usize, look: Look, output: &mut dyn Write) -> io::Result<()> {
     writeln!(
         output,
         "{} on {} hosts",
@@ -106,8 +107,8 @@ pub fn write(fleet: &Fleet, rows: usize, output: &mut dyn Write) -> io::Result<(
         &headings,
     )
     .rows(rows, fleet.totals.iter().map(row))
-    .write(output)?;
-    super::compute::ranks(&fleet.ranks, rows).write(output)?;
+    .write(look, output)?;
+    super::compute::ranks(&fleet.ranks, rows).write(look, output)?;
     let work = fleet.work.iter().map(|work| {
         [
             duration(work.excess_ns),
@@ -124,7 +125,7 @@ pub fn write(fleet: &Fleet, rows: usize, output: &mut dyn Write) -> io::Result<(
         &headings,
     )
     .rows(rows, work)
-    .write(output)?;
+    .write(look, output)?;
     if !fleet.complete {
         writeln!(
             output,

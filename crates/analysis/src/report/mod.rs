@@ -1,16 +1,19 @@
 //! Views of a [`crate::summary::Snapshot`] and of a profile. They lay figures out, and compute
-//! none but shares and differences.
+//! none but shares and differences. `late`, `frame_log` and `html` gather their own from the items.
 
 pub mod blocked;
 pub mod compare;
 mod compute;
 pub mod csv;
+mod findings;
 pub mod flame;
 pub mod frame_log;
 pub mod frames;
 pub mod hosts;
 pub mod html;
 mod kernels;
+pub mod late;
+pub mod look;
 pub mod pprof;
 mod processor;
 pub mod scopes;

@@ -7,11 +7,20 @@ use gputrace_trace::text::printable;
 use gputrace_trace::text::shorten;
 use unicode_width::UnicodeWidthStr;
 
+use super::look::{FAINT, Look, PLAIN, TITLE};
+
 /// The last column may be longer, as it pushes nothing aside.
 const MAX_WIDTH: usize = 40;
 const MAX_LAST_WIDTH: usize = 110;
+/// To fit a terminal, no column of text is made narrower than this.
+const LEAST_WIDTH: usize = 20;
+const GAP: &str = "  ";
+
+/// A column's place in the rows, and its width.
+type Column = (usize, usize);
 
 #[derive(serde::Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Table {
     title: String,
     is_number: Vec<bool>,
@@ -82,42 +91,91 @@ impl Table {
     }
 
     /// Writes nothing if there are no rows, and leaves out columns in which nothing is known.
-    pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+    pub fn write(&self, look: Look, output: &mut dyn Write) -> io::Result<()> {
         if self.is_empty() {
             return Ok(());
         }
-        writeln!(output, "\n{}", printable(&self.title))?;
-        let columns: Vec<(usize, usize)> = (0..self.is_number.len())
-            .filter(|&column| {
-                self.rows[1..]
-                    .iter()
-                    .any(|row| !matches!(&*row[column], "" | "-"))
-            })
-            .map(|column| {
-                (
-                    column,
-                    self.rows
-                        .iter()
-                        .map(|row| row[column].width())
-                        .max()
-                        .unwrap_or(0),
-                )
-            })
-            .collect();
-        for row in &self.rows {
-            let mut line = String::new();
-            for &(column, width) in &columns {
-                let (cell, padding) = (&*row[column], " ".repeat(width - row[column].width()));
-                line.extend(match self.is_number[column] {
-                    true => ["  ", &padding, cell],
-                    false => ["  ", cell, &padding],
-                });
+        writeln!(output)?;
+        look.paragraph(TITLE, &self.title, output)?;
+        for (number, block) in self
+            .blocks(look.width.unwrap_or(usize::MAX))
+            .iter()
+            .enumerate()
+        {
+            if number > 0 {
+                writeln!(output)?;
             }
-            writeln!(output, "{}", line.trim_end())?;
+            for (position, row) in self.rows.iter().enumerate() {
+                let style = if position == 0 { FAINT } else { PLAIN };
+                look.line(style, self.line(row, block).trim_end(), output)?;
+            }
         }
         if self.left_out > 0 {
-            writeln!(output, "  … and {} more", self.left_out)?;
+            look.line(FAINT, &format!("  … and {} more", self.left_out), output)?;
         }
         Ok(())
+    }
+
+    fn line(&self, row: &[String], columns: &[Column]) -> String {
+        let cell = |&(column, width): &Column| {
+            let cell = shorten(&row[column], width);
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            match self.is_number[column] {
+                true => format!("{GAP}{padding}{cell}"),
+                false => format!("{GAP}{cell}{padding}"),
+            }
+        };
+        columns.iter().map(cell).collect()
+    }
+
+    /// The known columns, in blocks of at most `room`. Text is cut first. If that is not enough, the
+    /// further columns go beneath, each block with the column that names the rows.
+    fn blocks(&self, room: usize) -> Vec<Vec<Column>> {
+        let is_known = |&column: &usize| {
+            self.rows[1..]
+                .iter()
+                .any(|row| !matches!(&*row[column], "" | "-"))
+        };
+        let widest = |column: usize| self.rows.iter().map(|row| row[column].width()).max();
+        let known = (0..self.is_number.len()).filter(is_known);
+        let mut columns = Vec::from_iter(known.map(|column| (column, widest(column).unwrap_or(0))));
+        let total = |columns: &[Column]| {
+            columns
+                .iter()
+                .map(|(_, width)| width + GAP.len())
+                .sum::<usize>()
+        };
+        let mut cut = columns.clone();
+        while total(&cut) > room
+            && let Some((_, width)) = (cut.iter_mut())
+                .filter(|(column, width)| !self.is_number[*column] && *width > LEAST_WIDTH)
+                .max_by_key(|(_, width)| *width)
+        {
+            *width -= 1;
+        }
+        if total(&cut) <= room {
+            return vec![cut];
+        }
+        let half = (room / 2).saturating_sub(GAP.len()).max(LEAST_WIDTH);
+        (columns.iter_mut()).for_each(|(_, width)| *width = half.min(*width));
+        let name = columns
+            .iter()
+            .find(|(column, _)| !self.is_number[*column])
+            .copied();
+        let (mut blocks, mut block) = (Vec::new(), Vec::new());
+        for column in columns {
+            if total(&block) + total(&[column]) > room && block.len() > 1 {
+                // A percentile is known by the column before it.
+                let before = block.pop_if(|_| self.rows[0][column.0] == "p99");
+                let name = name.filter(|name| name.0 < column.0 && Some(*name) != before);
+                blocks.push(std::mem::replace(
+                    &mut block,
+                    name.into_iter().chain(before).collect(),
+                ));
+            }
+            block.push(column);
+        }
+        blocks.push(block);
+        blocks
     }
 }

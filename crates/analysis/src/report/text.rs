@@ -4,56 +4,64 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use gputrace_trace::Category;
-use gputrace_trace::text::printable;
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::{bytes, count, duration, percent};
 
+use super::look::{FINDING, Look, PLAIN, TITLE, WARNING};
 use super::processor;
 use super::table::Table;
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{
     Cause, CostlyStack, Counter, Device, Function, Percentiles, Process,
 };
+use crate::why::Tally;
 
 const MAX_TARGET_WIDTH: usize = 50;
 
 /// `rows` limits each list but a device's.
-pub fn write(snapshot: &Snapshot, rows: usize, output: &mut dyn Write) -> io::Result<()> {
-    writeln!(output, "{}", printable(&heading(snapshot)))?;
-    if let Some(verdict) = super::compute::verdict(&snapshot.ranks) {
-        writeln!(output, "{}", printable(&verdict))?;
+pub fn write(
+    snapshot: &Snapshot,
+    late: &Tally,
+    rows: usize,
+    look: Look,
+    output: &mut dyn Write,
+) -> io::Result<()> {
+    look.paragraph(TITLE, &heading(snapshot), output)?;
+    let findings = super::findings::findings(snapshot, late);
+    if !findings.is_empty() {
+        writeln!(output)?;
     }
+    (findings.iter()).try_for_each(|finding| look.paragraph(FINDING, finding, output))?;
     let view = View { snapshot, rows };
-    (super::compute::tables(snapshot, rows).iter()).try_for_each(|table| table.write(output))?;
+    (super::compute::tables(snapshot, rows).iter())
+        .try_for_each(|table| table.write(look, output))?;
     let unused = |device: &&Device| {
         !snapshot
             .engines
             .iter()
             .any(|own| own.device == device.bus_id)
     };
-    match &Vec::from_iter(snapshot.devices.iter().filter(unused))[..] {
-        [] => {}
-        [only] => writeln!(
-            output,
-            "\n{}: no jobs recorded",
-            printable(&device_title(only))
-        )?,
+    let unused = match &Vec::from_iter(snapshot.devices.iter().filter(unused))[..] {
+        [] => None,
+        [only] => Some(device_title(only)),
         several => {
-            let ids = Vec::from_iter(several.iter().map(|device| &*device.bus_id)).join(", ");
-            writeln!(output, "\nGPUs {}: no jobs recorded", printable(&ids))?;
+            let ids = Vec::from_iter(several.iter().map(|device| &*device.bus_id));
+            Some(format!("GPUs {}", ids.join(", ")))
         }
+    };
+    if let Some(unused) = unused {
+        writeln!(output)?;
+        look.paragraph(TITLE, &format!("{unused}: no jobs recorded"), output)?;
     }
-    for device in &snapshot.devices {
-        let [engines, counters] = view.device(device);
-        engines.write(output)?;
-        counters.write(output)?;
-    }
-    (lists(&view).iter()).try_for_each(|table| table.write(output))?;
+    let devices = snapshot
+        .devices
+        .iter()
+        .flat_map(|device| view.device(device));
+    (devices.chain(lists(&view))).try_for_each(|table| table.write(look, output))?;
     writeln!(output)?;
-    let warnings = super::warnings(snapshot).into_iter();
-    (remarks(snapshot).into_iter())
-        .chain(warnings.map(|warning| format!("Warning: {warning}.")))
-        .try_for_each(|note| writeln!(output, "{}", printable(&note)))
+    (remarks(snapshot).iter()).try_for_each(|note| look.paragraph(PLAIN, note, output))?;
+    (super::warnings(snapshot).iter())
+        .try_for_each(|warning| look.paragraph(WARNING, &format!("Warning: {warning}."), output))
 }
 
 pub(super) fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {

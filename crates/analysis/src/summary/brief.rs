@@ -63,6 +63,17 @@ pub fn blocking_call(stack: &Stack) -> String {
     (called.into_iter()).fold(line, |line, called| line + INSIDE + &name(called))
 }
 
+/// Splits a stack, from the leaf, where the program's own code begins.
+pub fn around_program(stack: &Stack) -> [Vec<&Frame>; 2] {
+    let mut inside = Vec::from_iter(stack.frames().iter().rev().map(|frame| &**frame));
+    let first = application(&inside).0.first().copied();
+    let at = inside
+        .iter()
+        .position(|&frame| first.is_some_and(|own| std::ptr::eq(own, frame)));
+    let own = inside.split_off(at.unwrap_or(0));
+    [inside, own]
+}
+
 /// The program's own frames, and the library function that they called. A helper thread's are left out.
 fn application<'a>(path: &[&'a Frame]) -> (Vec<&'a Frame>, Option<&'a Frame>) {
     let origin = path.iter().position(|frame| frame.name() == HAND_OFF);

@@ -3,7 +3,7 @@
 //!
 //! A duration is clipped to each window that it touches. A count goes to the window of its end.
 
-mod brief;
+pub(crate) mod brief;
 pub(crate) mod coverage;
 mod distribution;
 mod frames;

@@ -21,6 +21,7 @@ mod scopes;
 mod series;
 mod sink;
 mod stretches;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -40,6 +41,7 @@ pub use self::limits::{Bound, Limits};
 pub use self::pace::Lateness;
 pub use self::sink::Explaining;
 pub(crate) use self::stretches::Stretches;
+pub use self::tally::Tally;
 
 /// How far back from the complete time the history reaches, unless it is full before that.
 const KEEP_NS: u64 = 12_000_000_000;

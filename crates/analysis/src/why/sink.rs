@@ -1,9 +1,11 @@
 //! Puts the explanations into a recording as it is written.
 
-use anyhow::Result;
-use gputrace_trace::{Complete, Item, Join, Sink};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Explainer, Options};
+use anyhow::Result;
+use gputrace_trace::{Category, Complete, Item, Join, Sink};
+
+use super::{Explainer, Options, Tally};
 
 /// The least time between two marks in a file. Each ends the CPUs' bundles of switches.
 const STEP_NS: u64 = 500_000_000;
@@ -18,6 +20,8 @@ pub struct Explaining<S> {
     jobs: Join<u64, (), { 1 << 16 }>,
     judged_until: u64,
     marked_until: u64,
+    tally: Tally,
+    at_end: Arc<Mutex<Tally>>,
     sink: S,
 }
 
@@ -31,8 +35,15 @@ impl<S: Sink> Explaining<S> {
             jobs: Join::default(),
             judged_until: 0,
             marked_until: 0,
+            tally: Tally::default(),
+            at_end: Arc::default(),
             sink,
         }
+    }
+
+    /// It is filled in as the recording ends.
+    pub fn tally(&self) -> Arc<Mutex<Tally>> {
+        self.at_end.clone()
     }
 
     /// Up to when to judge, if at all, now that the items are complete up to `time`.
@@ -60,10 +71,16 @@ impl<S: Sink> Sink for Explaining<S> {
             && job.submitted.is_some()
         {
             self.jobs.job(job.id, ());
+        } else if let Item::Span(span) = &item {
+            self.tally.frames += u64::from(span.category == Category::Frame);
         }
         let held = self.explainer.add(&item);
         for frame in self.explainer.explained.drain(..) {
+            self.tally.add(&frame);
             self.sink.item(Item::Span(frame.into_span()))?;
+        }
+        if let Item::End(_) = item {
+            *self.at_end.lock().unwrap_or_else(PoisonError::into_inner) = self.tally.clone();
         }
         if let Item::Complete(complete) = &mut item {
             let time = self

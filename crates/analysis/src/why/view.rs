@@ -143,11 +143,9 @@ impl View for Single {
     }
 }
 
-fn write_chain(chain: &[Link], output: &mut dyn Write) -> io::Result<()> {
-    if !chain.is_empty() {
-        writeln!(output, "\n  chain, from the frame to the root")?;
-    }
-    for (position, link) in chain.iter().enumerate() {
+/// A line for each hop, from the frame to the root.
+pub fn chain_lines(chain: &[Link]) -> Vec<String> {
+    let line = |(position, link): (usize, &Link)| {
         let [process, thread] =
             [&link.process, &link.thread].map(|name| name.as_deref().unwrap_or("?"));
         let who = match link.tid == link.pid {
@@ -160,13 +158,16 @@ fn write_chain(chain: &[Link], output: &mut dyn Write) -> io::Result<()> {
             .as_ref()
             .filter(|_| position + 1 < chain.len());
         let place = function.map_or(String::new(), |function| format!(" in {function}"));
-        writeln!(
-            output,
-            "    {}",
-            printable(&format!("{who}: {}{place}", link.state))
-        )?;
+        printable(&format!("{who}: {}{place}", link.state)).into_owned()
+    };
+    chain.iter().enumerate().map(line).collect()
+}
+
+fn write_chain(chain: &[Link], output: &mut dyn Write) -> io::Result<()> {
+    if !chain.is_empty() {
+        writeln!(output, "\n  chain, from the frame to the root")?;
     }
-    Ok(())
+    (chain_lines(chain).iter()).try_for_each(|line| writeln!(output, "    {line}"))
 }
 
 fn write_hint<'a>(

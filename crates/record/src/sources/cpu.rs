@@ -36,11 +36,15 @@ struct Sampler {
     links: BTreeMap<u32, Link>,
 }
 
+/// The most samples a second that the kernel allows.
+pub(super) fn rate_limit() -> Option<u64> {
+    let limit = sysfs::text("/proc/sys/kernel/perf_event_max_sample_rate")?;
+    limit.parse().ok().filter(|&hz| hz > 0)
+}
+
 fn probe(probe: &mut Probe) -> Probed {
-    let limit = sysfs::text("/proc/sys/kernel/perf_event_max_sample_rate");
-    let limit = limit.and_then(|text| text.parse().ok());
     let asked_hz = probe.settings.frequency;
-    let hz = asked_hz.min(limit.unwrap_or(asked_hz));
+    let hz = asked_hz.min(rate_limit().unwrap_or(asked_hz));
     let spacing = Spacing::choose(probe.arguments.first().map(String::as_str), hz, top_clock)?;
     let mut counted = probe.counters.iter().flat_map(|chosen| chosen.cpu_events());
     Ok(Box::new(Sampler {

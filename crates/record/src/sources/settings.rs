@@ -10,8 +10,8 @@ const DEFAULT_RING: &str = "4MiB";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
-    /// CPU samples a second, capped by the kernel's limit
-    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u64).range(1..))]
+    /// CPU samples a second, or max for the kernel's limit
+    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 999, value_parser = frequency)]
     pub frequency: u64,
     /// Whose context switches and wake-ups to record
     #[arg(long, default_value = "all", value_name = "WHOSE")]
@@ -34,9 +34,9 @@ pub struct Settings {
     /// The size of each kernel ring, rounded up to a power of two
     #[arg(long, default_value = DEFAULT_RING, value_name = "SIZE", value_parser = ring_size)]
     pub ring_size: u32,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Counters")]
     pub counters: crate::sensors::Options,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Probes")]
     pub calls: calls::Options,
     #[arg(skip)]
     pub system_wide: bool,
@@ -170,6 +170,15 @@ pub fn frame_period(text: &str) -> Result<u64, String> {
     let period = gputrace_trace::text::duration(text)?;
     let usable = (period.as_millis() >= 1).then_some(period.as_nanos() as u64);
     usable.ok_or_else(|| "give a time of 1ms or more".into())
+}
+
+fn frequency(text: &str) -> Result<u64, &'static str> {
+    match text {
+        "max" => {
+            super::cpu::rate_limit().ok_or("this kernel does not tell its limit; give a number")
+        }
+        _ => (text.parse().ok().filter(|&hz| hz > 0)).ok_or("give a number above zero, or max"),
+    }
 }
 
 fn ring_size(text: &str) -> Result<u32, String> {

@@ -6,6 +6,7 @@ mod blocks;
 mod command;
 mod endings;
 mod flight;
+mod habits;
 mod pages;
 mod privacy;
 mod resources;

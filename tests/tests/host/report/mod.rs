@@ -11,6 +11,7 @@ mod outputs;
 mod scene;
 mod snapshots;
 mod sql;
+mod terminal;
 mod thread_time;
 mod views;
 

@@ -54,7 +54,7 @@ fn open(program: &Path, trace: &Path, ui: &str) -> Command {
 
 /// The host and the path at which a link says that the trace is.
 fn offered(link: &str) -> (&str, &str) {
-    let url = link.split_once("#!/?url=http://").unwrap().1;
+    let url = link.split_once("url=http://").unwrap().1;
     url.split_at(url.find('/').unwrap())
 }
 
@@ -81,6 +81,35 @@ fn the_real_ui_loads_the_trace() -> Result<()> {
     writeln!(browser.0.stdin.take().unwrap(), "{}", server.line()?)?;
     assert_eq!(browser.line()?, "3");
     assert!(browser.0.wait()?.success() && server.0.wait()?.success());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs set-up"]
+fn the_real_ui_pins_frames_engines_and_the_display_and_goes_to_the_frame() -> Result<()> {
+    let trace = xtask::paths::workspace().join("tests/released/format-1.pftrace");
+    let frames = "select id, dur from slice where category = 'frame'";
+    let chosen = format!("{frames} and extract_arg(arg_set_id, 'debug.index') = 20");
+    let worst = format!("{frames} and name like 'late%' order by dur desc limit 1");
+    for (options, query) in [(&["--frame", "20"][..], chosen), (&[], worst)] {
+        let mut browser =
+            Running::start(node("tests/perfetto/open.cjs")?.arg(ui_dir()?).arg(query))?;
+        let mut server = Running::start(open(gputrace(), &trace, &browser.line()?).args(options))?;
+        writeln!(browser.0.stdin.take().unwrap(), "{}", server.line()?)?;
+        let id: u64 = browser.line()?.parse()?;
+        let shown: serde_json::Value = serde_json::from_str(&browser.line()?)?;
+        assert_eq!(
+            shown["pinned"],
+            serde_json::json!(["frame", "control", "display.flip"])
+        );
+        assert_eq!(shown["selected"], id);
+        // The trace is 12 s long.
+        assert!(shown["visible_ns"].as_f64() < Some(1e9), "{shown}");
+    }
+    let refused = open(gputrace(), &trace, UI)
+        .args(["--frame", "99999"])
+        .output()?;
+    assert!(String::from_utf8(refused.stderr)?.contains("it has no frame 99999"));
     Ok(())
 }
 

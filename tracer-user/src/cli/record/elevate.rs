@@ -38,24 +38,25 @@ pub async fn record(
     let (mut output, file) = Output::create(path, inputs)?;
     let mut ready = Interrupts::listen(Set::of(&[READY as i32]))?;
     // The last -o wins.
-    let options = std::env::args_os().skip(1).take_while(|word| word != "--");
+    let mut options = Vec::from_iter(std::env::args_os().skip(1));
+    options.truncate(options.len() - command.words().len());
+    options.pop_if(|word| word == "--");
     let ours = [
         "-o".into(),
         "-".into(),
         "--launcher".into(),
         OsString::from(std::process::id().to_string()),
+        format!("--command-words={}", command.words().len()).into(),
     ];
     let mut beside = OsString::from("--dumps-beside=");
     beside.push(path);
     let mut sudo = tokio::process::Command::new("sudo");
     Dispositions::inherited().give_to(sudo.as_std_mut());
     let mut tracer = sudo
-        .args([
-            "--prompt=[sudo] password for %p, to run the tracer as root: ",
-            "--",
-        ])
+        .args([crate::cli::sudo::PROMPT, "--"])
         .arg(std::env::current_exe()?)
-        .args(options.chain(ours))
+        .args(options)
+        .args(ours)
         .arg(beside)
         .stdin(Stdio::piped())
         .stdout(file)
@@ -97,7 +98,6 @@ pub async fn record(
     drop(leash);
     let status = tracer.wait().await?;
     if status.success() && committed.is_ok() {
-        output.announce();
         return command.conclude(signal, interrupts).await;
     }
     if signal.is_none() {
@@ -111,11 +111,12 @@ pub async fn record(
 pub struct Launcher {
     pub pid: u32,
     pub requests: Arc<Notify>,
+    command_words: usize,
     input_open: watch::Receiver<()>,
 }
 
 impl Launcher {
-    pub fn new(pid: u32) -> Self {
+    pub fn new(pid: u32, command_words: usize) -> Self {
         let (open, input_open) = watch::channel(());
         let requests = Arc::new(Notify::new());
         let asked = requests.clone();
@@ -128,6 +129,7 @@ impl Launcher {
         Self {
             pid,
             requests,
+            command_words,
             input_open,
         }
     }
@@ -150,11 +152,13 @@ impl Launcher {
         self.input_open.has_changed().is_err()
     }
 
-    /// The command, which follows `--` in the launcher's arguments.
+    /// The command, which ends the launcher's arguments.
     pub fn words(&self) -> Vec<OsString> {
         let arguments = snapshot::arguments(self.pid);
         let words = (arguments.strip_suffix(b"\0").unwrap_or_default()).split(|&byte| byte == 0);
-        let command = words.skip_while(|&word| word != b"--").skip(1);
+        let command = words
+            .clone()
+            .skip(words.count().saturating_sub(self.command_words));
         command.map(|word| OsStr::from_bytes(word).into()).collect()
     }
 }

@@ -42,7 +42,7 @@ pub struct Args {
     keep_size: usize,
     /// The launcher's -o, as the tracer's own is a pipe to it
     #[arg(long, hide = true, requires = "launcher")]
-    dumps_beside: Option<PathBuf>,
+    pub dumps_beside: Option<PathBuf>,
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {

@@ -15,8 +15,8 @@ mod witness;
 use std::future::pending;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -30,6 +30,7 @@ use gputrace_trace::perfetto::Writer;
 use gputrace_trace::text::duration;
 use tokio::time::Instant;
 
+use self::command::Command;
 use self::flight::{Flight, Requests};
 use self::{output::Output, selection::Selection, status::StatusLine, stream::Stream};
 use super::{explain, say};
@@ -42,27 +43,36 @@ const INTERRUPTED: &str = "interrupted before the recording began; no file was c
 #[group(skip)]
 #[command(args_override_self = true)]
 pub struct Args {
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "What to record")]
     target: selection::Args,
     /// Stop after this long, such as 5s, 500ms or 2m
-    #[arg(short, long, value_name = "TIME", value_parser = duration)]
+    #[arg(short, long, value_name = "TIME", value_parser = duration, help_heading = "When and where")]
     duration: Option<Duration>,
     /// The trace to write, or - for standard output. An existing file is kept as FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = "gputrace.pftrace")]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "gputrace.pftrace",
+        help_heading = "When and where"
+    )]
     output: PathBuf,
     /// Run the command under rocprofv3, and add its kernels, copies and counters to the trace
-    #[arg(long, conflicts_with_all = ["pid", "name", "cgroup", "all"])]
+    #[arg(long, conflicts_with_all = ["pid", "name", "cgroup", "all"], help_heading = "What to collect")]
     rocprof: bool,
-    #[command(flatten)]
+    /// Take call stacks, as with perf. They are on unless --call-graph says otherwise
+    #[arg(short = 'g', help_heading = "What to collect")]
+    stacks: bool,
+    #[command(flatten, next_help_heading = "What to collect")]
     settings: Settings,
     #[command(flatten)]
     flight: flight::Args,
 }
 
-fn drop_privileges(tracer: &Tracer, selection: &Selection, writes_later: bool) -> Result<()> {
+fn drop_privileges(tracer: &Tracer, has_command: bool, writes_later: bool) -> Result<()> {
     let mut needed = tracer.capabilities();
     // A command that outlives the recording is another user's to signal.
-    needed.extend(matches!(selection, Selection::Command(_)).then_some(CAP_KILL));
+    needed.extend(has_command.then_some(CAP_KILL));
     if writes_later {
         needed.extend([CAP_DAC_OVERRIDE, CAP_CHOWN, CAP_FOWNER]);
     }
@@ -72,6 +82,13 @@ fn drop_privileges(tracer: &Tracer, selection: &Selection, writes_later: bool) -
 async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => pending().await,
+    }
+}
+
+async fn ended(command: &mut Option<Command>) {
+    match command {
+        Some(command) => drop(command.wait().await),
         None => pending().await,
     }
 }
@@ -107,7 +124,7 @@ impl Args {
         mut requests: Requests,
     ) -> Result<ExitCode> {
         if self.target.is_empty() {
-            say("say what to record: -p PID, --name GLOB, --cgroup PATH, -a, or -- COMMAND");
+            say("say what to record: -p PID, --name GLOB, --cgroup PATH, -a, or a COMMAND");
             return Ok(ExitCode::from(super::WRONG_USAGE));
         }
         if let Some(problem) = self.flight.misuse(&self.output) {
@@ -138,7 +155,15 @@ impl Args {
                 .await;
             }
         }
+        let mut timer = self.target.timer()?;
+        if super::sudo::would_help() {
+            super::sudo::run_again();
+        }
         kernel::check_privileges()?;
+        if let Some(timer) = &mut timer {
+            inputs.push(timer.program().into());
+            timer.watch_group();
+        }
         let (mut output, file) = Output::create(&self.output, &inputs)?;
         self.settings.system_wide = matches!(selection, Selection::All);
         self.settings.launches =
@@ -157,13 +182,16 @@ impl Args {
 
         let rewritable = late::rewritable(&file).filter(|_| !self.flight.is_on());
         let is_ending = Arc::new(AtomicBool::new(false));
+        let mut tally = Arc::default();
         let (sink, written, flight): (Box<dyn Sink>, _, _) = if self.flight.is_on() {
             let (recorder, flight) = self.flight.start(&self.output, file)?;
             (Box::new(recorder), flight.written.clone(), Some(flight))
         } else {
             let writer = Writer::new(Stream::new(file, is_ending.clone())?);
             let written = writer.written();
-            (Box::new(Explaining::new(writer)), written, None)
+            let explaining = Explaining::new(writer);
+            tally = explaining.tally();
+            (Box::new(explaining), written, None)
         };
         let mut tracer = prepared.start(&target, selection.title(self.settings.arguments), sink)?;
         // A stream's reader may have seen the trace begin, and then must see it end.
@@ -175,10 +203,12 @@ impl Args {
             bail!(INTERRUPTED);
         }
         selection.launch(&output)?;
+        (timer.iter_mut()).try_for_each(|timer| timer.spawn(output.is_standard_output()))?;
+        let has_command = timer.is_some() || matches!(selection, Selection::Command(_));
         let begun = output.commit().and_then(|()| {
-            drop_privileges(&tracer, &selection, self.rocprof || self.flight.is_on())
+            drop_privileges(&tracer, has_command, self.rocprof || self.flight.is_on())
         });
-        let status = StatusLine::new(&selection, tracer.progress(), written.clone());
+        let status = StatusLine::new(&selection, has_command, tracer.progress(), written.clone());
         if let Some(flight) = &flight {
             let launcher = selection.launcher().map(|launcher| launcher.pid);
             status.say(&flight.advice(launcher.unwrap_or(std::process::id())));
@@ -199,6 +229,7 @@ impl Args {
                         false => Ok(Some(signal)),
                     },
                     () = selection.ended() => return Ok(None),
+                    () = ended(&mut timer) => return Ok(None),
                     () = tracer.failed() => return Ok(None),
                     () = requests.next(forwarded.clone()) => flight.iter().for_each(Flight::request_dump),
                     _ = tick.tick() => {
@@ -225,13 +256,15 @@ impl Args {
                     )),
                 }
             }
-            status::summarise(outcome, written.load(Relaxed));
-            output.announce();
+            let path = self.flight.dumps_beside.as_ref().unwrap_or(&self.output);
+            let tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+            status::summarise(outcome, written.load(Relaxed), path, &tally);
         }
         let mut signal = ending.as_ref().ok().copied().flatten();
         let result = ending.and(outcome);
-        let Selection::Command(command) = &mut selection else {
-            return result.map(|_| ExitCode::SUCCESS);
+        let command = match (&mut selection, &mut timer) {
+            (Selection::Command(command), _) | (_, Some(command)) => command,
+            _ => return result.map(|_| ExitCode::SUCCESS),
         };
         if let (Err(error), None, Some(_)) = (&result, signal, command.pid()) {
             say(format!("{command} runs on unrecorded: {}", explain(error)));

@@ -20,25 +20,34 @@ use crate::top::process_of;
 const NAME_POLL: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
-#[group(id = "target", multiple = false)]
+#[group(skip)]
 pub struct Args {
     /// Record these processes, and their descendants
-    #[arg(short, long, value_name = "PID", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        value_name = "PID",
+        value_delimiter = ',',
+        group = "target"
+    )]
     pid: Vec<u32>,
     /// Wait for a process whose name matches, and record it
-    #[arg(long, value_name = "GLOB")]
+    #[arg(long, value_name = "GLOB", group = "target")]
     name: Option<glob::Pattern>,
     /// Record the processes in this cgroup and those below it
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
     /// Record every process
-    #[arg(short, long)]
+    #[arg(short, long, group = "target")]
     all: bool,
     /// Record the next child of this unprivileged gputrace, until standard input closes
-    #[arg(long, hide = true, value_name = "PID")]
+    #[arg(long, hide = true, value_name = "PID", group = "target")]
     pub launcher: Option<u32>,
-    /// Run this command, and record it from its first instruction
-    #[arg(last = true, value_name = "COMMAND")]
+    /// How many of the launcher's last arguments are the command
+    #[arg(long, hide = true, default_value_t = 0)]
+    command_words: usize,
+    /// Run this, and record it from its first instruction. With another target, record until this ends
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
 
@@ -71,8 +80,18 @@ impl Watched {
 
 impl Args {
     pub fn is_empty(&self) -> bool {
+        !self.has_target() && self.command.is_empty()
+    }
+
+    fn has_target(&self) -> bool {
         let named = self.name.is_some() || self.cgroup.is_some() || self.launcher.is_some();
-        !named && !self.all && self.pid.is_empty() && self.command.is_empty()
+        named || self.all || !self.pid.is_empty()
+    }
+
+    /// The command that only times the recording of another target, as in `-p PID -- sleep 5`.
+    pub fn timer(&self) -> Result<Option<Command>> {
+        let is_timer = self.has_target() && !self.command.is_empty();
+        is_timer.then(|| Command::new(&self.command)).transpose()
     }
 }
 
@@ -95,7 +114,7 @@ impl Selection {
             };
             Self::Cgroup(folder)
         } else if let Some(pid) = args.launcher {
-            Self::Launcher(elevate::Launcher::new(pid))
+            Self::Launcher(elevate::Launcher::new(pid, args.command_words))
         } else if args.all {
             Self::All
         } else if args.pid.is_empty() {

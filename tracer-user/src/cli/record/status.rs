@@ -1,15 +1,17 @@
 //! What the user is told during a recording, and after it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use gputrace_analysis::why::Tally;
 use gputrace_record::pipeline::Progress;
 use gputrace_record::tracer::Outcome;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 
 use super::selection::Selection;
-use crate::cli::say;
+use crate::cli::{is_verbose, say};
 
 /// Drawn only on a terminal, and not on the target's: each redrawing erases the line that the cursor
 /// is on, which may be a prompt or what the user has typed.
@@ -20,9 +22,14 @@ pub struct StatusLine {
 }
 
 impl StatusLine {
-    pub fn new(selection: &Selection, progress: Arc<Progress>, written: Arc<AtomicU64>) -> Self {
+    pub fn new(
+        selection: &Selection,
+        has_command: bool,
+        progress: Arc<Progress>,
+        written: Arc<AtomicU64>,
+    ) -> Self {
         say(format!("recording {selection}; Ctrl-C stops"));
-        let line = match selection.shares_terminal() {
+        let line = match has_command || selection.shares_terminal() {
             true => ProgressBar::hidden(),
             false => ProgressBar::new_spinner(),
         };
@@ -70,11 +77,17 @@ fn with_prefix<'a>(
         .filter_map(move |(name, &count)| Some((name.strip_prefix(prefix)?, count)))
 }
 
-pub fn summarise(outcome: &Outcome, written: u64) {
+/// The file, the frames, any loss, and the next command.
+pub fn summarise(outcome: &Outcome, written: u64, path: &Path, tally: &Tally) {
+    let file = Some(path)
+        .filter(|path| *path != "-" && path.is_file())
+        .map(Path::display);
     let stats = &outcome.stats;
     let count = |name: &str| HumanCount(stats.get(name).copied().unwrap_or(0));
     say(format!(
-        "wrote {} for {:.2} s: {} GPU jobs, {} GPU waits, {} samples, {} scheduling events",
+        "wrote {}{} for {:.2} s: {} GPU jobs, {} GPU waits, {} samples, {} scheduling events",
+        file.as_ref()
+            .map_or(String::new(), |file| format!("{file}, ")),
         HumanBytes(written),
         outcome.duration.as_secs_f64(),
         count("items.jobs"),
@@ -82,6 +95,7 @@ pub fn summarise(outcome: &Outcome, written: u64) {
         count("items.samples"),
         count("received.sched"),
     ));
+    tally.sentences().iter().for_each(say);
     for (class, lost) in with_prefix(stats, "lost.") {
         let (lost, sent, received) = (
             HumanCount(lost),
@@ -99,13 +113,31 @@ pub fn summarise(outcome: &Outcome, written: u64) {
         say("nothing was lost");
     }
     outcome.gaps.iter().for_each(say);
-    let reasons: Vec<_> = with_prefix(stats, "unresolved.")
+    outcome.unnamed_files.advice().into_iter().for_each(say);
+    if is_verbose() {
+        say_details(outcome);
+    }
+    match (file, &tally.worst) {
+        (None, _) => {}
+        (Some(file), Some(_)) => say(format!(
+            "next: `gputrace why {file}`, or `gputrace open {file}` for the worst frame"
+        )),
+        (Some(file), None) => say(format!(
+            "next: `gputrace report {file}` or `gputrace open {file}`"
+        )),
+    }
+}
+
+fn say_details(outcome: &Outcome) {
+    let reasons: Vec<_> = with_prefix(&outcome.stats, "unresolved.")
         .map(|(reason, count)| format!("{} ({reason})", HumanCount(count)))
         .collect();
     if !reasons.is_empty() {
-        say(format!("frames without a name: {}", reasons.join(", ")));
+        say(format!(
+            "stack frames without a name: {}",
+            reasons.join(", ")
+        ));
     }
-    outcome.unnamed_files.advice().into_iter().for_each(say);
     if !outcome.silent_hooks.is_empty() {
         say(format!(
             "attached but never fired: {}",

@@ -1,45 +1,40 @@
 //! `top --web`: the report's page, drawn again and again from the last seconds.
 
+mod kept;
 mod recent;
+mod stalls;
 
-use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
-use gputrace_analysis::flight::Excerpt;
-use gputrace_analysis::report::html::{self, Model};
+use gputrace_analysis::report::html::{self, Group, LiveView};
 use gputrace_record::process::say;
 use gputrace_record::sources::sdk::{Switch, Switches};
-use serde::{Deserialize, Serialize};
+use nix::time::ClockId;
+use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
+use self::kept::{Kept, MAX_PAGES, View};
 pub use self::recent::Recent;
 use super::Watch;
 use crate::http::{Pages, guarded, token};
-
-/// So many views back can be captured, for pages that are frozen while others are not.
-const KEPT_VIEWS: usize = 4;
 
 struct Site {
     recent: Recent,
     switches: Switches,
     remark: Option<String>,
-    /// Numbered, the newest last. The lock also lets only one be drawn or written at a time.
-    views: Mutex<VecDeque<(u64, Arc<Excerpt>)>>,
-}
-
-#[derive(Serialize)]
-struct View {
-    /// For `trace`, if there is one to capture.
-    number: Option<u64>,
-    model: Model,
-    groups: Vec<Switch>,
+    has_exited: AtomicBool,
+    next_number: AtomicU64,
+    /// The lock also lets only one view be drawn or written at a time.
+    kept: Mutex<Kept>,
 }
 
 struct Failure(anyhow::Error);
@@ -58,18 +53,21 @@ impl IntoResponse for Failure {
 
 pub async fn serve(listener: TcpListener, recent: Recent, watch: &mut Watch) -> Result<()> {
     let (address, root) = (listener.local_addr()?, format!("/{}/", token()?));
-    let site = Site {
+    let site = Arc::new(Site {
         recent: recent.clone(),
         switches: watch.switches(),
         remark: watch.remark().map(String::from),
-        views: Mutex::default(),
-    };
+        has_exited: AtomicBool::new(false),
+        next_number: AtomicU64::new(0),
+        kept: Mutex::default(),
+    });
     let routes = axum::Router::new()
         .route(&root, get(Html(html::live_page())))
         .route(&format!("{root}view"), get(view))
+        .route(&format!("{root}freeze"), post(freeze))
         .route(&format!("{root}trace"), get(trace))
         .route(&format!("{root}groups"), post(switch))
-        .with_state(Arc::new(site));
+        .with_state(site.clone());
     say(match address.ip().is_loopback() {
         true => format!(
             "open this address; from another machine, first run `ssh -L {0}:127.0.0.1:{0}` to this one",
@@ -84,51 +82,109 @@ pub async fn serve(listener: TcpListener, recent: Recent, watch: &mut Watch) -> 
     while let Some(interval) = watch.next().await? {
         recent.add(interval);
     }
+    if watch.has_exited() {
+        watch.stop_tracing()?;
+        site.has_exited.store(true, Relaxed);
+        say("the program has exited; the page shows its last seconds until Ctrl-C");
+        watch.interrupted().await;
+    }
     Ok(())
 }
 
-async fn view(State(site): State<Arc<Site>>) -> Result<Response, Failure> {
-    let mut views = site.views.lock().await;
-    let recent = site.recent.clone();
-    let Some((mut model, excerpt)) = tokio::task::spawn_blocking(move || recent.view()).await??
-    else {
-        return Ok(StatusCode::NO_CONTENT.into_response());
-    };
-    model.notes.extend(site.remark.clone());
-    let number = excerpt.map(|excerpt| {
-        let number = views.back().map_or(0, |last| last.0 + 1);
-        if views.len() == KEPT_VIEWS {
-            views.pop_front();
-        }
-        views.push_back((number, Arc::new(excerpt)));
-        number
-    });
-    let json = serde_json::to_vec(&View {
-        number,
-        model,
-        groups: site.switches.list(),
-    })?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+impl Site {
+    /// `None` before the first interval.
+    fn draw(&self) -> Result<Option<View>> {
+        let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+        let (began, has_exited) = (cpu_time()?, self.has_exited.load(Relaxed));
+        let Some((mut model, excerpt)) = self.recent.view()? else {
+            return Ok(None);
+        };
+        model.notes.extend(self.remark.clone());
+        let group = |Switch {
+                         group,
+                         category,
+                         on,
+                     }| Group {
+            group,
+            category,
+            on,
+        };
+        let view = LiveView {
+            number: self.next_number.fetch_add(1, Relaxed),
+            has_trace: excerpt.is_some(),
+            has_exited,
+            cost: (cpu_time()? - began).as_millis() as u64,
+            model,
+            groups: self.switches.list().into_iter().map(group).collect(),
+        };
+        Ok(Some(View {
+            number: view.number,
+            json: serde_json::to_vec(&view)?.into(),
+            excerpt,
+        }))
+    }
 }
 
 #[derive(Deserialize)]
-struct Capture {
-    view: u64,
+struct Asker {
+    /// A number that the page has made up for itself.
+    #[serde(default)]
+    page: u64,
+    /// The view that it shows.
+    view: Option<u64>,
+}
+
+fn json(view: &View) -> Response {
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        view.json.clone(),
+    )
+        .into_response()
+}
+
+fn gone() -> Response {
+    let reason =
+        format!("That view is no longer kept: gputrace keeps those of {MAX_PAGES} open pages.");
+    (StatusCode::GONE, reason).into_response()
+}
+
+async fn view(
+    State(site): State<Arc<Site>>,
+    Query(asker): Query<Asker>,
+) -> Result<Response, Failure> {
+    let (mut kept, drawing) = (site.kept.lock().await, site.clone());
+    let Some(view) = tokio::task::spawn_blocking(move || drawing.draw()).await?? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let response = json(&view);
+    kept.give(asker.page, asker.view, Arc::new(view), false);
+    Ok(response)
+}
+
+/// Keeps a view for a page. It is sent again, as the page may have only its number, from an address.
+async fn freeze(State(site): State<Arc<Site>>, Query(asker): Query<Asker>) -> Response {
+    let mut kept = site.kept.lock().await;
+    let Some(view) = asker.view.and_then(|number| kept.find(number)) else {
+        return gone();
+    };
+    kept.give(asker.page, None, view.clone(), true);
+    json(&view)
 }
 
 async fn trace(
     State(site): State<Arc<Site>>,
-    Query(capture): Query<Capture>,
+    Query(asker): Query<Asker>,
 ) -> Result<Response, Failure> {
-    let views = site.views.lock().await;
-    let Some((_, excerpt)) = views.iter().find(|view| view.0 == capture.view).cloned() else {
-        let reason =
-            "This view is no longer kept, as another page is open. Resume, and capture again.";
-        return Ok((StatusCode::GONE, reason).into_response());
+    let kept = site.kept.lock().await;
+    let view = asker.view.and_then(|number| kept.find(number));
+    let Some(view) = view.filter(|view| view.excerpt.is_some()) else {
+        return Ok(gone());
     };
     let write = move || {
         let mut file = Vec::new();
-        excerpt.write(&mut file).map(|()| file)
+        (view.excerpt.iter())
+            .try_for_each(|excerpt| excerpt.write(&mut file))
+            .map(|()| file)
     };
     Ok(tokio::task::spawn_blocking(write).await??.into_response())
 }

@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use gputrace_analysis::flight::{Excerpt, Window};
-use gputrace_analysis::report::html::{Collector, Model, Plot};
+use gputrace_analysis::report::html::{self, Collector, Model, Plot};
 use gputrace_analysis::summary::profile::Weight;
 use gputrace_analysis::summary::{Options, Summary};
 use gputrace_record::sensors::Catalogue;
+use gputrace_trace::{Item, Sink, units};
 
+use super::stalls::{REACH_NS, Stalls};
 use crate::top::interval::Interval;
 
 const SHOWN_NS: u64 = 10_000_000_000;
@@ -22,6 +24,8 @@ pub struct Recent(Arc<Mutex<State>>);
 
 struct State {
     trace: Window,
+    /// Only with `-p`: among all processes, some window is always idle.
+    stalls: Option<Stalls>,
     /// By counter.
     units: BTreeMap<String, String>,
     /// Each interval's time, and its readings by GPU and counter.
@@ -35,6 +39,7 @@ impl Default for State {
     fn default() -> Self {
         Self {
             trace: Window::new(SHOWN_NS, MAX_BYTES),
+            stalls: None,
             units: BTreeMap::new(),
             readings: VecDeque::new(),
             latest: None,
@@ -43,17 +48,27 @@ impl Default for State {
 }
 
 impl Recent {
-    pub(in crate::top) fn restart(&self, catalogue: &Catalogue) {
+    pub(in crate::top) fn restart(&self, catalogue: &Catalogue, is_narrowed: bool) {
         let entries = catalogue.scopes.iter().flat_map(|scope| &scope.entries);
         let units = entries.map(|entry| (entry.counter.name.clone(), entry.counter.unit.clone()));
         *self.state() = State {
             units: units.collect(),
+            stalls: is_narrowed.then(Stalls::default),
             ..State::default()
         };
     }
 
     pub(in crate::top) fn trace<T>(&self, action: impl FnOnce(&mut Window) -> T) -> T {
         action(&mut self.state().trace)
+    }
+
+    pub(in crate::top) fn item(&self, item: Item) -> Result<()> {
+        let mut state = self.state();
+        state.stalls.iter_mut().for_each(|stalls| stalls.add(&item));
+        if let Item::Complete(_) = item {
+            state.trace.needed_from = Some(state.shown().start);
+        }
+        state.trace.item(item)
     }
 
     pub(super) fn add(&self, interval: Interval) {
@@ -65,7 +80,8 @@ impl Recent {
         let time = end.saturating_sub(interval.summary.duration_ns)..end;
         let mut state = self.state();
         state.readings.push_back((time, readings.collect()));
-        state.readings.retain(|(time, _)| time.end + SHOWN_NS > end);
+        let kept_ns = if interval.traced { REACH_NS } else { SHOWN_NS };
+        state.readings.retain(|(time, _)| time.end + kept_ns > end);
         state.latest = Some(interval);
     }
 
@@ -77,7 +93,8 @@ impl Recent {
         };
         if !latest.traced {
             let origin = state.readings.front().map_or(0, |(time, _)| time.start);
-            let mut model = Model::new(&latest.summary, ROWS);
+            let mut model = Model::new(&latest.summary, html::ROWS);
+            model.rows = ROWS;
             (model.from, model.to) = (0, (latest.boottime_ns - origin) / 1000);
             model.counters = state.plots(origin);
             model
@@ -86,11 +103,21 @@ impl Recent {
             return Ok(Some((model, None)));
         }
         let probe_notes = latest.probe_notes.clone();
-        let end = state.trace.complete_until();
-        let excerpt = state.trace.excerpt(end.saturating_sub(SHOWN_NS)..end)?;
+        let time = state.shown();
+        let excerpt = state.trace.excerpt(time)?;
+        let stalls = state
+            .stalls
+            .iter()
+            .flat_map(|stalls| stalls.within(excerpt.time.clone()));
+        let cut_off = stalls.filter(|(_, time)| time.start < excerpt.time.start);
+        let warnings = Vec::from_iter(cut_off.map(|(pid, time)| {
+            let length = units::duration(time.end - time.start);
+            format!("process {pid} presented nothing for {length}, from before this view; the frame figures leave that out")
+        }));
         // The recording goes on while the excerpt is read.
         drop(state);
         let (mut model, origin) = draw(&excerpt)?;
+        model.warnings.extend(warnings);
         model.notes.extend(probe_notes);
         model.counters.splice(..0, self.state().plots(origin));
         Ok(Some((model, Some(excerpt))))
@@ -102,9 +129,15 @@ impl Recent {
 }
 
 impl State {
+    fn shown(&self) -> Range<u64> {
+        let end = self.trace.end().unwrap_or(self.trace.complete_until());
+        let start = end.saturating_sub(SHOWN_NS);
+        (self.stalls.as_ref()).map_or(start, |stalls| stalls.start_of(start..end))..end
+    }
+
     fn plots(&self, origin: u64) -> Vec<Plot> {
         let mut plots: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (time, readings) in &self.readings {
+        for (time, readings) in self.readings.iter().filter(|(time, _)| time.end > origin) {
             for (counter, value) in readings {
                 let point = (time.start.saturating_sub(origin) / 1000, *value);
                 plots.entry(counter).or_default().push(point);
@@ -125,7 +158,7 @@ impl State {
 /// As `report` would draw the excerpt's file. The model's times count from the second value.
 fn draw(excerpt: &Excerpt) -> Result<(Model, u64)> {
     let options = Options {
-        rows: ROWS,
+        rows: html::ROWS,
         profiles: Weight::ALL.into(),
         ..Options::default()
     };
@@ -137,5 +170,7 @@ fn draw(excerpt: &Excerpt) -> Result<(Model, u64)> {
     })?;
     let origin = summary.session().start;
     let (snapshot, profiles) = summary.finish_with_profiles();
-    Ok((page.finish(&snapshot, &profiles), origin))
+    let mut model = page.finish(&snapshot, &profiles);
+    model.rows = ROWS;
+    Ok((model, origin))
 }

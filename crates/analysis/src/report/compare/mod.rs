@@ -12,6 +12,7 @@ use gputrace_trace::text::{printable, shorten};
 use gputrace_trace::units;
 use serde::Serialize;
 
+use super::look::Look;
 use super::table::Table;
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{Percentiles, Process, VERSION};
@@ -304,7 +305,12 @@ impl Comparison {
         }
     }
 
-    pub fn write_text(&self, sides: [&Snapshot; 2], output: &mut dyn Write) -> io::Result<()> {
+    pub fn write_text(
+        &self,
+        sides: [&Snapshot; 2],
+        look: Look,
+        output: &mut dyn Write,
+    ) -> io::Result<()> {
         for (side, snapshot) in ["Old", "New"].into_iter().zip(sides) {
             writeln!(
                 output,
@@ -339,7 +345,7 @@ impl Comparison {
                 &["name", "figure", ">old", ">new", ">change", "gate"],
             )
             .rows(usize::MAX, rows)
-            .write(output)?;
+            .write(look, output)?;
         }
         for (title, kind) in [
             ("Kernels", Kind::Kernel),
@@ -359,7 +365,7 @@ impl Comparison {
             let title = format!("{title} whose time changed most, by the mean of a run");
             Table::new(title, &[">old", ">new", ">change", "gate", "kernel"])
                 .rows(usize::MAX, rows)
-                .write(output)?;
+                .write(look, output)?;
         }
         let rows = of(Kind::Function).map(|change| {
             let [_, old, new, percent] = change.cells();
@@ -370,6 +376,6 @@ impl Comparison {
             &[">old", ">new", ">change", "function"],
         )
         .rows(usize::MAX, rows)
-        .write(output)
+        .write(look, output)
     }
 }

@@ -12,6 +12,7 @@ const MAX_PLOTS: usize = 96;
 const MAX_POINTS: usize = 2000;
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Plot {
     name: String,
     owner: String,

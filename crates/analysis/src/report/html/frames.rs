@@ -1,66 +1,90 @@
-//! Every frame with its parts, and the late ones with what `why` says of them.
+//! Every window's frames with their parts, and the late ones with what `why` says of them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gputrace_trace::Item;
+use gputrace_trace::units::duration;
+use gputrace_trace::{Frame as StackFrame, Item};
 use serde::Serialize;
 
 use super::{microseconds, plain};
-use crate::summary::{self, Snapshot};
-use crate::why::{self, Cause, Explainer, Explanation};
+use crate::report::late::LateFrames;
+use crate::report::table::Table;
+use crate::summary::snapshot::Frames;
+use crate::summary::{self, Snapshot, brief};
+use crate::why::view::chain_lines;
+use crate::why::{Cause, Explanation, Lateness, Tally, Verdict};
 
 /// Past this many, only the longer of each two neighbours is kept.
 const MAX_FRAMES: usize = 100_000;
 /// Late frames beyond the worst have their sentence, but no stack.
 const MAX_STACKS: usize = 1000;
-const MAX_PROCESSES: usize = 256;
+const MAX_WINDOWS: usize = 256;
 
 pub struct FrameLog {
-    explainer: Explainer,
-    options: summary::Options,
-    origin: u64,
-    processes: BTreeMap<u32, Vec<Explanation>>,
+    late: LateFrames,
+    /// By process and surface.
+    windows: BTreeMap<(u32, u32), Window>,
     count: usize,
     thinned: bool,
 }
 
+#[derive(Default)]
+struct Window {
+    frames: Vec<Explanation>,
+    /// Of all its frames, also those that are thinned away.
+    tally: Tally,
+}
+
+/// The frames of one window.
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Series {
     pid: u32,
+    surface: u32,
     name: String,
     /// Each a value and its name.
     figures: Vec<(String, &'static str)>,
-    frames: Vec<Frame>,
+    percentiles: Table,
+    /// Cause, late frames and lost time, the costliest first.
+    causes: Vec<(&'static str, u64, u64)>,
+    frames: Vec<PackedFrame>,
 }
 
-/// An array in the JSON, as there are many: index, start, length, usual length, parts, and lateness.
-type Frame = (u64, u64, u64, u64, Parts, Option<Late>);
+/// Index, thread, start, length, usual length, parts, stages and lateness: an array, as there are many.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct PackedFrame(u64, u32, u64, u64, u64, Parts, Stages, Option<Late>);
 
-type Parts = BTreeMap<Cause, u64>;
+/// CPU time, GPU time, time to the screen, and whether the frame was dropped.
+type Stages = (Option<u64>, Option<u64>, Option<u64>, bool);
+type Parts = BTreeMap<&'static str, u64>;
 
 #[derive(Serialize)]
-struct Late {
-    cause: Cause,
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Late {
+    cause: &'static str,
+    is_freeze: bool,
     sentence: String,
     advice: String,
     lost: u64,
     usual: Parts,
-    /// From the leaf.
+    /// From the frame to the root.
+    chain: Vec<String>,
+    /// The threads in the chain.
+    threads: Vec<u32>,
+    /// From the program's innermost function outwards.
     stack: Vec<String>,
+    /// The library and kernel functions that it called, innermost first.
+    inside: Vec<String>,
 }
 
 impl FrameLog {
     pub fn new(options: &summary::Options) -> Self {
         Self {
-            explainer: Explainer::new(why::Options {
-                every: true,
-                ..why::Options::default()
-            }),
-            options: options.clone(),
-            origin: 0,
-            processes: BTreeMap::new(),
+            late: LateFrames::new(options, true),
+            windows: BTreeMap::new(),
             count: 0,
             thinned: false,
         }
@@ -68,32 +92,24 @@ impl FrameLog {
 
     #[inline]
     pub fn add(&mut self, item: &Item) {
-        if let Item::Session(session) = item {
-            self.origin = session.start;
-        }
-        self.explainer.add(item);
-        self.collect();
+        let judged = self.late.add(item);
+        self.collect(judged);
     }
 
-    pub(super) fn finish(&mut self) {
-        self.explainer.finish();
-        self.collect();
+    pub(super) fn finish(&mut self) -> Tally {
+        let judged = self.late.finish();
+        self.collect(judged);
+        self.late.tally.clone()
     }
 
     #[inline]
-    fn collect(&mut self) {
-        if self.explainer.explained.is_empty() {
-            return;
-        }
-        let (time, pids) = (self.options.chosen_time(self.origin), &self.options.pids);
-        for explained in self.explainer.explained.drain(..) {
-            let (frame, pid) = (&explained.frame, explained.frame.thread.pid);
-            if frame.cut || !time.contains(&frame.end) || !(pids.is_empty() || pids.contains(&pid))
-            {
-                continue;
-            }
-            if self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid) {
-                self.processes.entry(pid).or_default().push(explained);
+    fn collect(&mut self, judged: Vec<Explanation>) {
+        for explained in judged.into_iter().filter(|explained| !explained.frame.cut) {
+            let key = (explained.frame.thread.pid, explained.frame.surface);
+            if self.windows.len() < MAX_WINDOWS || self.windows.contains_key(&key) {
+                let window = self.windows.entry(key).or_default();
+                window.tally.add(&explained);
+                window.frames.push(explained);
                 self.count += 1;
             }
         }
@@ -103,31 +119,40 @@ impl FrameLog {
     }
 
     fn thin(&mut self) {
-        let rank = |frame: &Explanation| (frame.verdict.is_some(), frame.frame.duration());
-        for frames in self.processes.values_mut() {
+        let rank = |frame: &Explanation| {
+            (
+                frame.verdict.is_some(),
+                frame.lost_ns(),
+                frame.frame.duration(),
+            )
+        };
+        for Window { frames, .. } in self.windows.values_mut() {
             let kept = frames
                 .chunks(2)
                 .filter_map(|pair| pair.iter().max_by_key(|f| rank(f)));
             *frames = kept.cloned().collect();
         }
-        self.count = self.processes.values().map(Vec::len).sum();
+        self.count = self
+            .windows
+            .values()
+            .map(|window| window.frames.len())
+            .sum();
         self.thinned = true;
     }
 
     /// The worst first.
     fn late(&self) -> Vec<&Explanation> {
-        let frames = self.processes.values().flatten();
+        let frames = self.windows.values().flat_map(|window| &window.frames);
         let mut late: Vec<_> = frames.filter(|frame| frame.verdict.is_some()).collect();
         late.sort_by_key(|frame| Reverse(frame.lost_ns()));
         late
     }
 
-    /// Each late frame's time, with a usual frame on either side. The worst come first.
+    /// Each late frame's time, with two usual frames on either side. The worst come first.
     pub(super) fn late_times(&self) -> Vec<Range<u64>> {
-        let around = |Explanation {
-                          frame, usual_ns, ..
-                      }: &Explanation| {
-            frame.start.saturating_sub(*usual_ns)..frame.end.saturating_add(*usual_ns)
+        let around = |late: &Explanation| {
+            let margin = late.usual_ns.saturating_mul(2);
+            late.frame.start.saturating_sub(margin)..late.frame.end.saturating_add(margin)
         };
         self.late().into_iter().map(around).collect()
     }
@@ -138,58 +163,121 @@ impl FrameLog {
         })
     }
 
-    /// The process that has the most frames comes first.
-    pub(super) fn series(&self, snapshot: &Snapshot) -> Vec<Series> {
+    /// The window that has the most frames comes first.
+    pub(super) fn series(&self, snapshot: &Snapshot, origin: u64) -> Vec<Series> {
         let least_ns = self.late().get(MAX_STACKS).map(|frame| frame.lost_ns());
-        let series = |(&pid, frames): (&u32, &Vec<Explanation>)| {
-            let process = snapshot.processes.iter().find(|process| process.pid == pid);
-            let figures = process.and_then(|process| process.frames.as_ref());
-            // The chart has one series, and the tables have the others.
-            let is_main = |frame: &&Explanation| {
-                figures.is_none_or(|main| main.surface == frame.frame.surface)
-            };
-            let draw = |frame: &Explanation| self.draw(frame, Some(frame.lost_ns()) > least_ns);
+        let series = |(&(pid, surface), window): (&(u32, u32), &Window)| {
+            let of_pid = snapshot
+                .processes
+                .iter()
+                .filter(|process| process.pid == pid);
+            let figures = (of_pid.flat_map(|process| &process.frames))
+                .flat_map(|main| std::iter::once(main).chain(&main.other_surfaces))
+                .find(|figures| figures.surface == surface);
+            let causes = window.tally.causes().into_iter();
+            let pack = |frame| pack(frame, origin, Some(frame.lost_ns()) > least_ns);
             Series {
                 pid,
-                name: plain(frames.last().map_or("", |frame| &frame.process)),
-                figures: figures
-                    .map(crate::report::frames::tiles)
-                    .unwrap_or_default(),
-                frames: frames.iter().filter(is_main).map(draw).collect(),
+                surface,
+                name: plain(window.frames.last().map_or("", |frame| &frame.process)),
+                figures: figures.map_or(Vec::new(), |figures| tiles(figures, &window.tally)),
+                percentiles: percentiles(figures.unwrap_or(&Frames::default())),
+                causes: (causes
+                    .map(|(cause, cost)| (cause.name(), cost.frames, cost.lost_ns / 1000)))
+                .collect(),
+                frames: window.frames.iter().map(pack).collect(),
             }
         };
-        let mut all: Vec<_> = self.processes.iter().map(series).collect();
+        let mut all: Vec<_> = self.windows.iter().map(series).collect();
         all.sort_by_key(|series| Reverse(series.frames.len()));
         all
     }
+}
 
-    fn draw(&self, explained: &Explanation, with_stack: bool) -> Frame {
-        let parts = |parts: &Parts| {
-            parts
-                .iter()
-                .map(|(&cause, ns)| (cause, ns / 1000))
-                .collect()
-        };
-        let late = explained.verdict.as_ref().map(|verdict| {
-            let stack = verdict.stack.iter().filter(|_| with_stack);
-            let stack = stack.flat_map(|stack| stack.frames().iter().rev());
-            Late {
-                cause: verdict.cause,
-                sentence: plain(&explained.sentence()),
-                advice: plain(verdict.advice()),
-                lost: explained.lost_ns() / 1000,
-                usual: parts(&explained.usual_parts),
-                stack: stack.map(|frame| plain(&frame.name())).collect(),
-            }
-        });
-        let frame = &explained.frame;
+fn tiles(figures: &Frames, tally: &Tally) -> Vec<(String, &'static str)> {
+    let rate = |fps: Option<f64>| fps.map(|fps| format!("{fps:.1}"));
+    let count = |count: Option<u64>| count.map(|count| count.to_string());
+    let tiles = [
+        (rate(figures.fps), "fps"),
+        (rate(figures.low_1_percent_fps), "1 % low"),
         (
-            frame.index,
-            microseconds(frame.start, self.origin),
-            frame.duration() / 1000,
-            explained.usual_ns / 1000,
-            parts(&explained.parts),
-            late,
-        )
+            Some(format!("{} of {}", tally.late(), figures.count)),
+            "frames late",
+        ),
+        (count(figures.displayed), "shown"),
+        (count(figures.dropped), "dropped"),
+        (
+            figures.bound.map(|bound| bound.label().into()),
+            "most often",
+        ),
+    ];
+    let known = tiles
+        .into_iter()
+        .filter_map(|(value, name)| Some((value?, name)));
+    known.collect()
+}
+
+fn percentiles(figures: &Frames) -> Table {
+    let rows = [
+        ("frame time", figures.time),
+        ("CPU time, with waits", figures.cpu_time),
+        ("GPU time", figures.gpu_time),
+        ("present to screen", figures.latency),
+        ("between shown frames", figures.display_interval),
+    ];
+    let rows = rows.into_iter().filter_map(|(name, times)| {
+        let times = times?;
+        let [p50, p90, p99, max] =
+            [times.p50_ns, times.p90_ns, times.p99_ns, times.max_ns].map(duration);
+        Some([name.into(), p50, p90, p99, max])
+    });
+    Table::new("", &["", ">p50", ">p90", ">p99", ">longest"]).rows(usize::MAX, rows)
+}
+
+fn parts(parts: &BTreeMap<Cause, u64>) -> Parts {
+    let parts = parts.iter();
+    parts.map(|(cause, ns)| (cause.name(), ns / 1000)).collect()
+}
+
+fn pack(explained: &Explanation, origin: u64, with_stack: bool) -> PackedFrame {
+    let frame = &explained.frame;
+    let [cpu, gpu, latency] = [
+        frame.cpu_ns(),
+        frame.gpu.map(|gpu| gpu.busy_ns),
+        frame.latency_ns(),
+    ]
+    .map(|ns| Some(ns? / 1000));
+    PackedFrame(
+        frame.index,
+        frame.thread.tid,
+        microseconds(frame.start, origin),
+        frame.duration() / 1000,
+        explained.usual_ns / 1000,
+        parts(&explained.parts),
+        (cpu, gpu, latency, frame.is_dropped()),
+        (explained.verdict.as_ref()).map(|verdict| late(explained, verdict, with_stack)),
+    )
+}
+
+fn late(explained: &Explanation, verdict: &Verdict, with_stack: bool) -> Late {
+    let stack = verdict.stack.as_ref().filter(|_| with_stack);
+    let names =
+        |frames: Vec<&StackFrame>| frames.iter().map(|frame| plain(&frame.name())).collect();
+    let [inside, stack] = stack
+        .map(brief::around_program)
+        .unwrap_or_default()
+        .map(names);
+    let threads = verdict.chain.iter().filter(|link| link.kind == "thread");
+    Late {
+        cause: verdict.cause.name(),
+        is_freeze: explained.lateness == Some(Lateness::Freeze),
+        sentence: plain(&explained.sentence()),
+        advice: plain(verdict.advice()),
+        lost: explained.lost_ns() / 1000,
+        usual: parts(&explained.usual_parts),
+        chain: chain_lines(&verdict.chain),
+        threads: threads.map(|link| link.tid).collect(),
+        stack,
+        inside,
     }
 }

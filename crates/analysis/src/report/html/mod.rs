@@ -1,6 +1,7 @@
 //! The page for a browser: one file for `report`, and the same views kept fresh for `top --web`.
 //! Rust gives it a [`Model`]; the scripts in `page/` only draw that.
 
+mod calls;
 mod counters;
 mod frames;
 mod timeline;
@@ -14,39 +15,82 @@ use serde::Serialize;
 
 pub use self::counters::Plot;
 use self::{counters::Counters, frames::FrameLog, timeline::Timeline};
+use super::findings::findings;
 use super::flame::Graph;
 use super::table::Table;
 use super::text;
 use crate::summary::profile::Profiles;
 use crate::summary::{Options, Snapshot};
+use crate::why::Tally;
+
+/// The rows to gather for each table, which a click shows.
+pub const ROWS: usize = 100;
 
 const SKELETON: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
 /// Each may use only those before it as it loads.
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 16] = [
     include_str!("page/common.js"),
+    include_str!("page/details.js"),
+    include_str!("page/model.js"),
+    include_str!("page/address.js"),
+    include_str!("page/span.js"),
     include_str!("page/chart.js"),
+    include_str!("page/lanes.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/flame.js"),
+    include_str!("page/explanation.js"),
+    include_str!("page/growth.js"),
     include_str!("page/frames.js"),
     include_str!("page/flames.js"),
-    include_str!("page/figures.js"),
+    include_str!("page/counters.js"),
+    include_str!("page/tables.js"),
     include_str!("page/page.js"),
 ];
 
-/// A stretch of time. `page/model.d.ts` describes its JSON, in which times are microseconds.
+/// A stretch of time. Times are microseconds from the start of the recording.
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Model {
     target: String,
     machine: String,
     pub from: u64,
     pub to: u64,
+    findings: Vec<String>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
     tables: Vec<Table>,
-    processes: Vec<frames::Series>,
+    /// How many rows of a table are shown at first.
+    pub rows: usize,
+    windows: Vec<frames::Series>,
     pub counters: Vec<Plot>,
     flames: Vec<Graph>,
     timeline: Option<timeline::Drawn>,
+}
+
+/// An answer of `top --web`.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct LiveView {
+    pub number: u64,
+    /// Whether there is a trace to capture.
+    pub has_trace: bool,
+    /// The program has exited, so no later view differs.
+    pub has_exited: bool,
+    /// The CPU time that it took to make, in milliseconds.
+    pub cost: u64,
+    pub model: Model,
+    pub groups: Vec<Group>,
+}
+
+/// The switch of a group of scopes.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Group {
+    pub group: String,
+    /// Empty for none.
+    pub category: String,
+    pub on: bool,
 }
 
 impl Model {
@@ -58,10 +102,12 @@ impl Model {
             machine: plain(&format!("{}, Linux {}", snapshot.host, snapshot.kernel)),
             from: snapshot.from_ns / 1000,
             to: snapshot.from_ns.saturating_add(snapshot.duration_ns) / 1000,
+            findings: all_plain(findings(snapshot, &Tally::default())),
             warnings: all_plain(super::warnings(snapshot)),
             notes: all_plain(text::remarks(snapshot)),
             tables: text::tables(snapshot, rows),
-            processes: Vec::new(),
+            rows,
+            windows: Vec::new(),
             counters: Vec::new(),
             flames: Vec::new(),
             timeline: None,
@@ -136,13 +182,14 @@ impl Collector {
     }
 
     pub fn finish(mut self, snapshot: &Snapshot, profiles: &Profiles) -> Model {
-        self.frames.finish();
+        let tally = self.frames.finish();
         let late = self.frames.late_times();
         let mut model = Model::new(snapshot, self.options.rows);
+        model.findings = Vec::from_iter(findings(snapshot, &tally).iter().map(|text| plain(text)));
         model.notes.extend(self.frames.remark());
         model.flames = Graph::all(snapshot, profiles);
-        model.processes = self.frames.series(snapshot);
-        if !model.processes.is_empty() {
+        model.windows = self.frames.series(snapshot, self.origin);
+        if !model.windows.is_empty() {
             model.timeline = Some(self.timeline.finish(late, self.origin));
         }
         model.counters = self.counters.finish(&mut model.notes);
@@ -152,4 +199,45 @@ impl Collector {
 
 fn microseconds(time: u64, origin: u64) -> u64 {
     time.saturating_sub(origin) / 1000
+}
+
+#[cfg(test)]
+mod tests {
+    use ts_rs::{Config, TS};
+
+    use super::*;
+
+    fn declare<T: TS>() -> String {
+        let declaration = T::decl(&Config::new().with_large_int("number"));
+        let text = format!("\n{}{declaration}", T::docs().unwrap_or_default());
+        text.lines()
+            .map(|line| line.trim_end().to_owned() + "\n")
+            .collect()
+    }
+
+    /// The scripts are checked against that file, and so against these types.
+    #[test]
+    fn the_scripts_have_the_types_of_the_model() {
+        let types = [
+            "// Made from the Rust types by the test in ../mod.rs.\n".into(),
+            declare::<LiveView>(),
+            declare::<Group>(),
+            declare::<Model>(),
+            declare::<Table>(),
+            declare::<frames::Series>(),
+            declare::<frames::PackedFrame>(),
+            declare::<frames::Late>(),
+            declare::<Plot>(),
+            declare::<Graph>(),
+            declare::<timeline::Drawn>(),
+        ];
+        let path = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/src/report/html/page/types.d.ts"
+        );
+        if std::fs::read_to_string(path).ok() != Some(types.concat()) {
+            std::fs::write(path, types.concat()).unwrap();
+            panic!("{path} was stale, and has been written anew; commit it");
+        }
+    }
 }

@@ -3,29 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gputrace_trace::{Category, Item, Owner, Runs, Span, Stack, Tasks};
-use rustc_hash::FxHashMap;
+use gputrace_trace::{Category, Item, Owner, Runs, Span, Tasks};
 use serde::Serialize;
 
+use super::calls::Calls;
 use super::{microseconds, plain};
 
 /// In the page, and while the trace is read.
 const MAX_DRAWN: usize = 120_000;
 const MAX_HELD: usize = 1_000_000;
-const MAX_TEXTS: usize = 1 << 15;
 
 /// Slices are kept or dropped by stretches of this length.
 const STRETCH_NS: u64 = 25_000_000;
 /// Of a longer frame, the end is kept.
 const MAX_STRETCHES: usize = 400;
-const CALLERS: usize = 4;
 
-/// The numbers are those of `page/timeline.js`.
+/// The numbers are those of `page/model.js`.
 #[derive(Clone, Copy)]
 enum Kind {
     /// `lane` is a CPU, and `owner` a thread.
     Run = 0,
-    /// `owner` is a thread.
+    /// `lane` is a call, and `owner` a thread.
     Block = 1,
     Wait = 2,
     /// `lane` is a text, and `owner` a process or 0.
@@ -33,6 +31,8 @@ enum Kind {
     Span = 4,
     /// `lane` is a text, and `owner` a thread.
     ThreadSpan = 5,
+    /// As a block. It lasts for the time that one sample stands for.
+    Sample = 6,
 }
 
 struct Slice {
@@ -46,8 +46,8 @@ struct Slice {
 #[derive(Default)]
 pub struct Timeline {
     slices: Vec<Slice>,
-    /// From 1; 0 is the empty text.
-    texts: FxHashMap<String, u32>,
+    calls: Calls,
+    sample_ns: u64,
     /// Slices from any part of the trace may be drawn, so few names are forgotten.
     tasks: Tasks<{ 1 << 18 }>,
     runs: Runs,
@@ -57,22 +57,18 @@ pub struct Timeline {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(test, ts(rename = "Timeline"))]
 pub struct Drawn {
     /// Kind, lane, owner, label, start and length.
     slices: Vec<[u64; 6]>,
     texts: Vec<String>,
+    /// Each one's caller and text. The first is the root.
+    calls: Vec<(u32, u32)>,
+    /// The process and the name of each.
     threads: BTreeMap<u32, (u32, String)>,
     /// The times for which slices are left out.
     gaps: Vec<[u64; 2]>,
-}
-
-fn callers(what: &str, stack: Option<&Stack>) -> String {
-    let frames = stack.iter().flat_map(|stack| stack.frames().iter().rev());
-    let names = frames.filter(|frame| !frame.is_kernel()).take(CALLERS);
-    match Vec::from_iter(names.map(|frame| frame.name())).join(" < ") {
-        names if names.is_empty() => what.into(),
-        names => format!("{what} in {names}"),
-    }
 }
 
 impl Timeline {
@@ -95,27 +91,43 @@ impl Timeline {
                 time = run.time;
                 (Kind::Run, run.cpu.into(), run.tid, 0)
             }
+            Item::Session(session) => {
+                self.sample_ns = 1_000_000_000u64.checked_div(session.sample_hz).unwrap_or(0);
+                return None;
+            }
+            Item::Sample(sample) => {
+                time.start = time.end.saturating_sub(self.sample_ns);
+                let call = self.calls.leaf(Some(&sample.stack));
+                (Kind::Sample, call, sample.thread.tid, 0)
+            }
             Item::Block(block) => {
-                let label = self.text(&callers("blocked", block.stack.as_ref()));
-                (Kind::Block, 0, block.thread.tid, label)
+                let stack = block.stack.as_ref();
+                let label = self.calls.label("blocked", stack);
+                (Kind::Block, self.calls.leaf(stack), block.thread.tid, label)
             }
             Item::Wait(wait) => {
-                let label = self.text(&callers("waits for the GPU", wait.stack.as_ref()));
-                (Kind::Wait, 0, wait.thread.tid, label)
+                let stack = wait.stack.as_ref();
+                let label = self.calls.label("waits for the GPU", stack);
+                (Kind::Wait, self.calls.leaf(stack), wait.thread.tid, label)
             }
             Item::Job(job) => {
                 let engine = &job.engine;
-                let lane = self.text(&format!("{} {}", engine.name, engine.device.bus_id));
-                let (pid, label) = (job.pid().unwrap_or(0), self.text(&job.name));
+                let lane = self
+                    .calls
+                    .text(&format!("{} {}", engine.name, engine.device.bus_id));
+                let (pid, label) = (job.pid().unwrap_or(0), self.calls.text(&job.name));
                 (Kind::Job, lane, pid, label)
             }
             Item::Loss(loss) => {
-                let (lane, label) = (self.text("lost events"), self.text(loss.class.name()));
+                let (lane, label) = (
+                    self.calls.text("lost events"),
+                    self.calls.text(loss.class.name()),
+                );
                 (Kind::Span, lane, 0, label)
             }
             Item::Span(span) if span.category != Category::Frame => self.span(span),
-            Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => return None,
-            Item::Process(_) | Item::Exit(_) | Item::Wakeup(_) | Item::Sample(_) => return None,
+            Item::Device(_) | Item::Complete(_) | Item::End(_) => return None,
+            Item::Process(_) | Item::Exit(_) | Item::Wakeup(_) => return None,
             Item::ShortBlocks(_) | Item::Submission(_) | Item::JobBegun(_) => return None,
             Item::Span(_) | Item::Counter(_) => return None,
         };
@@ -134,19 +146,11 @@ impl Timeline {
             Owner::Process(pid) => (Kind::Span, pid),
             _ => (Kind::Span, 0),
         };
-        let (lane, label) = (self.text(span.category.name()), self.text(&span.name));
+        let (lane, label) = (
+            self.calls.text(span.category.name()),
+            self.calls.text(&span.name),
+        );
         (kind, lane, owner, label)
-    }
-
-    fn text(&mut self, text: &str) -> u32 {
-        match self.texts.get(text) {
-            Some(&id) => id,
-            None if self.texts.len() >= MAX_TEXTS => 0,
-            None => {
-                let id = self.texts.len() as u32 + 1;
-                *self.texts.entry(text.into()).or_insert(id)
-            }
-        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -195,10 +199,7 @@ impl Timeline {
         self.thin(late, u64::MAX / STRETCH_NS);
         self.slices
             .sort_by_key(|slice| (slice.time.start, std::cmp::Reverse(slice.time.end)));
-        let mut texts = vec![String::new(); self.texts.len() + 1];
-        for (text, id) in self.texts {
-            texts[id as usize] = plain(&text);
-        }
+        let (texts, calls) = self.calls.finish();
         let owners: BTreeSet<_> = self.slices.iter().map(|slice| slice.owner).collect();
         let named = owners.iter().filter_map(|&tid| self.tasks.thread(tid));
         let time = |stretch: u64| microseconds(stretch.saturating_mul(STRETCH_NS), origin);
@@ -223,6 +224,7 @@ impl Timeline {
         Drawn {
             slices: self.slices.iter().map(draw).collect(),
             texts,
+            calls,
             threads: named
                 .map(|thread| (thread.id.tid, (thread.id.pid, plain(&thread.name))))
                 .collect(),

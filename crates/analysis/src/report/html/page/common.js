@@ -19,15 +19,57 @@ export function element(tag, className, ...children) {
 }
 
 /**
+ * `key` tells it from the other buttons when they are drawn again.
+ * @param {string} key
  * @param {(Node|string)[]} label
  * @param {() => void} action
  * @param {boolean} [pressed]
  */
-export function button(label, action, pressed) {
+export function button(key, label, action, pressed) {
   const made = element('button', '', ...label);
+  made.dataset.key = key;
   made.onclick = action;
   if (pressed !== undefined) made.setAttribute('aria-pressed', String(pressed));
   return made;
+}
+
+/**
+ * @param {Node} parent
+ * @param {Node[]} wanted
+ */
+function patch(parent, wanted) {
+  const present = [...parent.childNodes];
+  wanted.forEach((node, index) => {
+    const old = present[index];
+    if (!old) parent.appendChild(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (old instanceof HTMLElement && node instanceof HTMLElement) {
+      for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
+        const value = node.getAttribute(name);
+        if (value === null) old.removeAttribute(name);
+        else if (value !== old.getAttribute(name)) old.setAttribute(name, value);
+      }
+      old.onclick = node.onclick;
+      patch(old, [...node.childNodes]);
+    } else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+  });
+  present.slice(wanted.length).forEach((node) => node.remove());
+}
+
+/**
+ * Makes these the children of `parent` by changing those that it has. So the focus, scrolling and a
+ * click that is half done all outlast a redraw.
+ * @param {HTMLElement} parent
+ * @param {...(Node|string)} children
+ */
+export function fill(parent, ...children) {
+  const focused = document.activeElement;
+  const key = focused instanceof HTMLElement && parent.contains(focused) ? focused.dataset.key : undefined;
+  patch(parent, children.map((child) => (child instanceof Node ? child : new Text(child))));
+  if (key === undefined) return;
+  /** @type {HTMLElement|null} */
+  const same = parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  (same ?? parent.querySelector('button'))?.focus({ preventScroll: true });
 }
 
 /** @param {string} cause */
@@ -40,6 +82,11 @@ export function dot(cause) {
 /** @param {number} value */
 export function digits(value) {
   return String(Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+}
+
+/** @param {number} microseconds */
+export function milliseconds(microseconds) {
+  return (microseconds / 1000).toFixed(1);
 }
 
 /** @param {number} microseconds */
@@ -82,22 +129,4 @@ export function surface(target, height) {
   const colours = {};
   const colour = (/** @type {string} */ name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
   return { pen, width, colour };
-}
-
-/**
- * Shows what `describe` says beside the pointer.
- * @param {HTMLElement} target
- * @param {(event: PointerEvent) => string|undefined} describe
- */
-export function explainOnHover(target, describe) {
-  const tip = byId('tip');
-  const show = (/** @type {PointerEvent} */ event) => {
-    tip.textContent = describe(event) ?? '';
-    tip.hidden = !tip.textContent;
-    tip.style.left = '0';
-    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.min(event.clientY + 18, innerHeight - tip.offsetHeight - 4)}px`;
-  };
-  target.addEventListener('pointermove', show);
-  target.addEventListener('pointerleave', () => (tip.hidden = true));
 }

@@ -1,127 +1,108 @@
-// The frames of one process: its figures, the chart, the causes, and the frame that is chosen.
+// The frames of one window: its figures, the chart, the causes, and the frame that is chosen.
+import { recall, remember } from './address.js';
 import { Chart } from './chart.js';
-import { button, byId, dot, duration, element } from './common.js';
-import { drawTimeline } from './timeline.js';
+import { button, byId, dot, duration, element, fill } from './common.js';
+import { drawExplanation } from './explanation.js';
+import { drawGrowth } from './growth.js';
+import { seriesOf, worstFirst } from './model.js';
+import { tableOf } from './tables.js';
+import { TimelineView } from './timeline.js';
 
-/** @param {Frame} frame */
-const lostTime = (frame) => frame[5]?.lost ?? 0;
-/** @param {number} microseconds */
-const milliseconds = (microseconds) => (microseconds / 1000).toFixed(1);
+/** @import {Frame, FrameSeries} from './model.js' */
 
 export class FramesView {
   /** @type {Model|undefined} */
   model;
-  /** @type {number|undefined} */
-  pid;
-  /** The chosen frame. @type {number|undefined} */
-  index;
-  chart = new Chart((frame) => this.choose(frame));
+  /** @type {FrameSeries[]} */
+  all = [];
+  /** Called when the reader picks out a frame or a stretch of time. */
   onChoice = () => {};
+  /** Whether a window opens on its worst frame. */
+  opensWorst = false;
+  chart = new Chart((frame) => this.choose(frame), () => this.onChoice());
+  timeline = new TimelineView();
 
-  constructor() {
-    byId('chart').onkeydown = ({ key }) => {
-      const { frames, chosen } = this.chart;
-      const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
-      if (step) this.choose(frames[chosen ? frames.indexOf(chosen) + step : 0]);
-    };
+  /** @returns {FrameSeries|undefined} */
+  get series() {
+    return this.all.find(({ key }) => key === recall('window')) ?? this.all[0];
+  }
+
+  /** @param {Model} model */
+  load(model) {
+    [this.model, this.all] = [model, seriesOf(model)];
   }
 
   /** @param {Frame|undefined} frame */
   choose(frame) {
     if (!frame) return;
-    const { zoom } = this.chart;
-    if (zoom && (frame[1] > zoom[1] || frame[1] + frame[2] < zoom[0])) this.chart.zoom = undefined;
-    this.index = frame[0];
+    const { zoom } = this.chart.span;
+    if (zoom && (frame.start > zoom[1] || frame.end < zoom[0])) remember({ zoom: undefined });
+    remember({ window: this.series?.key, frame: frame.index, time: undefined });
     this.draw();
     this.onChoice();
   }
 
-  chooseWorst() {
-    this.choose(this.chart.frames.filter((frame) => frame[5]).sort((a, b) => lostTime(b) - lostTime(a))[0]);
+  /** @param {FrameSeries|undefined} series */
+  open(series) {
+    const [worst] = this.opensWorst && series ? worstFirst(series.frames) : [];
+    remember({ window: series?.key, frame: worst?.index, zoom: undefined, time: undefined });
+    this.draw();
+  }
+
+  openWorstOfAll() {
+    const [worst] = worstFirst(this.all.flatMap(({ frames }) => frames));
+    this.open(this.all.find(({ frames }) => frames.includes(worst)) ?? this.all[0]);
   }
 
   draw() {
-    const { model, chart } = this;
-    const series = model?.processes.find(({ pid }) => pid === this.pid) ?? model?.processes[0];
+    const { model, series } = this;
     byId('frames').hidden = !series;
     if (!model || !series) return;
-    this.pid = series.pid;
-    byId('processes').replaceChildren(...model.processes.map(({ pid, name }) => button([`${name} (${pid})`], () => {
-      [this.pid, this.index] = [pid, undefined];
-      this.draw();
-    }, pid === series.pid)));
-    const late = series.frames.filter((frame) => frame[5]);
-    const chosen = series.frames.find((frame) => frame[0] === this.index);
-    Object.assign(chart, { frames: series.frames, chosen, whole: [model.from, Math.max(model.to, model.from + 1)] });
-    drawTiles(series, late.length);
-    chart.draw();
-    this.drawCauses(late);
-
+    fill(byId('windows'), ...this.all.map((other) => {
+      const hasSiblings = this.all.some(({ pid, key }) => pid === other.pid && key !== other.key);
+      const label = `${other.name} (${other.pid})${hasSiblings ? `, window ${other.surface}` : ''}`;
+      return button(other.key, [label], () => this.open(other), other === series);
+    }));
+    fill(byId('tiles'), ...series.figures.map(([value, name]) => element('div', '', element('b', '', value), element('span', 'hint', name))));
+    fill(byId('percentiles'), tableOf(series.percentiles));
+    const chosen = series.frames.find(({ index }) => String(index) === recall('frame'));
+    this.chart.show(series.frames, chosen);
+    this.drawCauses(series, chosen);
     byId('frame').hidden = !chosen;
     if (!chosen) return;
+
+    const late = series.frames.filter((frame) => frame.late);
     const neighbours = {
-      earlier: late.filter((frame) => frame[0] < chosen[0]).pop(),
-      later: late.find((frame) => frame[0] > chosen[0]),
+      earlier: late.filter(({ index }) => index < chosen.index).pop(),
+      later: late.find(({ index }) => index > chosen.index),
     };
     for (const [id, frame] of Object.entries(neighbours)) {
-      Object.assign(byId(id), { disabled: !frame, onclick: () => this.choose(frame) });
+      // A button that is really disabled would lose the focus.
+      Object.assign(byId(id), { ariaDisabled: String(!frame), onclick: () => this.choose(frame) });
     }
     byId('steps').hidden = late.length === 0;
     drawExplanation(chosen);
-    byId('timeline').hidden = byId('omitted').hidden = !model.timeline;
-    if (model.timeline) drawTimeline(model.timeline, series.pid, chosen);
+    if (!model.timeline) return;
+    this.timeline.show(model.timeline, series.pid, chosen, [model.from, model.to]);
+    drawGrowth(model.timeline, series, chosen);
   }
 
   /**
-   * A button for each cause, the costliest first, which goes through its frames from the worst.
-   * @param {Frame[]} late
+   * A button for a freeze and one for each cause, which goes through its frames from the worst.
+   * @param {FrameSeries} series
+   * @param {Frame|undefined} chosen
    */
-  drawCauses(late) {
-    const causes = [...new Set(late.map((frame) => frame[5]?.cause ?? ''))].map((cause) => {
-      const frames = late.filter((frame) => frame[5]?.cause === cause).sort((a, b) => lostTime(b) - lostTime(a));
-      return { cause, frames, lost: frames.reduce((sum, frame) => sum + lostTime(frame), 0) };
-    });
-    const buttons = causes.sort((a, b) => b.lost - a.lost).map(({ cause, frames, lost }) => {
-      const place = frames.findIndex((frame) => frame[0] === this.index);
-      const label = [dot(cause), `${cause} `, element('span', 'hint', `${frames.length}×, ${duration(lost)} lost`)];
-      return button(label, () => this.choose(frames[(place + 1) % frames.length]), place >= 0);
-    });
-    byId('causes').replaceChildren(...(buttons.length > 0 ? buttons : ['No frame was late.']));
+  drawCauses({ causes, frames }, chosen) {
+    /** @type {(name: string, cause: string, hint: string, own: Frame[]) => HTMLElement} */
+    const stepper = (name, cause, hint, own) => {
+      const place = chosen ? own.indexOf(chosen) : -1;
+      const label = [dot(cause), `${name} `, element('span', 'hint', hint)];
+      return button(name, label, () => this.choose(own[(place + 1) % own.length]), place >= 0);
+    };
+    const worst = worstFirst(frames);
+    const freezes = worst.flatMap((frame) => (frame.late?.is_freeze ? [stepper('freeze', frame.late.cause, duration(frame.length), [frame])] : []));
+    const buttons = causes.map(([cause, count, lost]) =>
+      stepper(cause, cause, `${count}×, ${duration(lost)} lost`, worst.filter(({ late }) => late?.cause === cause && !late.is_freeze)));
+    fill(byId('causes'), ...freezes, ...buttons, worst.length === 0 ? 'No frame was late.' : '');
   }
-}
-
-/**
- * @param {Series} series
- * @param {number} late
- */
-function drawTiles({ figures, frames }, late) {
-  const tiles = [...figures, [`${late} of ${frames.length}`, 'frames late']];
-  byId('tiles').replaceChildren(...tiles.map(([value, name]) =>
-    element('div', '', element('b', '', value), element('span', 'hint', name))));
-}
-
-/** @param {Frame} frame */
-function drawExplanation([index, , length, usual, parts, late]) {
-  byId('sentence').textContent = late?.sentence ??
-    `Frame ${index} took ${milliseconds(length)} ms (usually ${milliseconds(usual)}). It was not late.`;
-  byId('advice').textContent = late?.advice ?? '';
-  const usualParts = late?.usual ?? {};
-  const causes = Object.keys({ ...parts, ...usualParts });
-  const stacked = (/** @type {Parts} */ times) => element('div', 'stacked', ...causes.map((cause) => {
-    const part = element('div', '');
-    part.style.background = `var(--${cause})`;
-    part.style.width = `${(100 * (times[cause] ?? 0)) / Math.max(length, usual, 1)}%`;
-    return part;
-  }));
-  const legend = causes.filter((cause) => Math.max(parts[cause] ?? 0, usualParts[cause] ?? 0) >= 50).map((cause) =>
-    element('span', '', dot(cause), `${cause} ${milliseconds(parts[cause] ?? 0)} ms `,
-      element('span', 'hint', late ? `usually ${milliseconds(usualParts[cause] ?? 0)}` : '')));
-  byId('parts').replaceChildren(
-    element('span', 'hint', 'This frame'), stacked(parts),
-    ...(Object.keys(usualParts).length > 0 ? [element('span', 'hint', 'A usual frame'), stacked(usualParts)] : []),
-    element('div', 'legend', ...legend),
-  );
-  const stack = late?.stack ?? [];
-  byId('stack').hidden = stack.length === 0;
-  byId('stack').lastElementChild?.replaceChildren(...stack.map((name) => element('li', '', name)));
 }

@@ -1,6 +1,8 @@
-// The report: its model is in the file, and it opens on the worst frame.
+// The report: its model is in the file. It opens on the worst frame of all, unless its address says otherwise.
+import { recall } from './address.js';
 import { byId } from './common.js';
 import { framesView, show } from './page.js';
 
+framesView.opensWorst = true;
 show(JSON.parse(byId('data').textContent ?? ''));
-framesView.chooseWorst();
+if (recall('window') === undefined && recall('zoom') === undefined) framesView.openWorstOfAll();

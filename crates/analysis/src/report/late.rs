@@ -1,0 +1,62 @@
+//! Runs `why` beside a summary, on the time and the processes that the summary covers.
+
+use gputrace_trace::{Item, Presented};
+
+use crate::summary::Options;
+use crate::why::{self, Explainer, Explanation, Tally};
+
+pub struct LateFrames {
+    explainer: Explainer,
+    options: Options,
+    origin: u64,
+    pub tally: Tally,
+}
+
+impl LateFrames {
+    /// With `every`, the frames that were not late are explained too.
+    pub fn new(options: &Options, every: bool) -> Self {
+        Self {
+            explainer: Explainer::new(why::Options {
+                every,
+                ..why::Options::default()
+            }),
+            options: options.clone(),
+            origin: 0,
+            tally: Tally::default(),
+        }
+    }
+
+    /// Returns the frames that this item let it judge.
+    #[inline]
+    pub fn add(&mut self, item: &Item) -> Vec<Explanation> {
+        if let Item::Session(session) = item {
+            self.origin = session.start;
+        } else if let Item::Span(span) = item
+            && let Some(frame) = Presented::of(span)
+        {
+            self.tally.frames += u64::from(self.is_chosen(&frame));
+        }
+        self.explainer.add(item);
+        self.take()
+    }
+
+    /// Returns the rest.
+    pub fn finish(&mut self) -> Vec<Explanation> {
+        self.explainer.finish();
+        self.take()
+    }
+
+    fn is_chosen(&self, frame: &Presented) -> bool {
+        let pids = &self.options.pids;
+        self.options.chosen_time(self.origin).contains(&frame.end)
+            && (pids.is_empty() || pids.contains(&frame.thread.pid))
+    }
+
+    #[inline]
+    fn take(&mut self) -> Vec<Explanation> {
+        let mut frames = std::mem::take(&mut self.explainer.explained);
+        frames.retain(|explained| self.is_chosen(&explained.frame));
+        frames.iter().for_each(|frame| self.tally.add(frame));
+        frames
+    }
+}
