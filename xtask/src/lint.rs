@@ -75,6 +75,15 @@ pub fn sources_only(steps: &mut Steps) {
             .args(["-m", "gdtoolkit.linter"])
             .args(sources(&["gd"])?))
     });
+    steps.run(
+        "pyflakes",
+        || run(tool("pyflakes3").args(sources(&["py"])?)),
+    );
+    steps.run("mypy", || {
+        run(tool("mypy")
+            .args(["--strict", "--cache-dir=target/mypy"])
+            .args(sources(&["py"])?))
+    });
     steps.run("eslint", || {
         run(node_tool("eslint")?
             .arg("--max-warnings=0")

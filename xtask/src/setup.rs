@@ -27,6 +27,7 @@ pub enum Purpose {
 #[rustfmt::skip]
 const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Lint, &["clang-format-22", "cppcheck", "shellcheck", "checkstyle", "python3-pip", "nodejs", "npm"]),
+    (Purpose::Lint, &["mypy", "pyflakes3"]),
     // Workloads.
     (Purpose::Host, &["gcc", "g++", "libc6-dev", "libdrm-dev"]),
     // `go tool pprof`.

@@ -19,3 +19,4 @@ mod sdk;
 mod stacks;
 mod top;
 mod vendor;
+mod walks;
