@@ -1,10 +1,14 @@
 //! `report --format html` and `top --web`, clicked through in Chromium.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
+use std::thread::{JoinHandle, spawn};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputrace_tests::pages::{assert_captured, has, visit};
@@ -179,8 +183,23 @@ fn serve(pids: &str) -> Result<(Guarded, String)> {
     Ok((top, lines.next().context("no address")??))
 }
 
-/// Runs a scenario on the live page of a program with 50 frames a second.
+/// These scenarios mostly wait, so they run side by side, once.
 fn on_live(scenario: &str) -> Result<(Value, PathBuf)> {
+    type Running = JoinHandle<Result<(Value, PathBuf)>>;
+    static RUNS: LazyLock<Mutex<BTreeMap<&str, Running>>> = LazyLock::new(|| {
+        let runs = ["stop", "stall", "second"].map(|name| (name, spawn(move || run_live(name))));
+        // None may outlast the test that started it.
+        while !runs.iter().all(|(_, run)| run.is_finished()) {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Mutex::new(runs.into())
+    });
+    let run = RUNS.lock().unwrap().remove(scenario);
+    (run.context("no such scenario")?.join()).unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Runs a scenario on the live page of a program with 50 frames a second.
+fn run_live(scenario: &str) -> Result<(Value, PathBuf)> {
     let mut game = Command::new(spiky());
     let mut game = Guarded::spawn(game.args(["0", "1000000", "0"]).stdout(Stdio::null()));
     let (_top, address) = serve(&game.pid())?;

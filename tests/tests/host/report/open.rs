@@ -88,24 +88,26 @@ fn the_real_ui_loads_the_trace() -> Result<()> {
 #[ignore = "needs set-up"]
 fn the_real_ui_pins_frames_engines_and_the_display_and_goes_to_the_frame() -> Result<()> {
     let trace = xtask::paths::workspace().join("tests/released/format-1.pftrace");
-    let frames = "select id, dur from slice where category = 'frame'";
-    let chosen = format!("{frames} and extract_arg(arg_set_id, 'debug.index') = 20");
-    let worst = format!("{frames} and name like 'late%' order by dur desc limit 1");
-    for (options, query) in [(&["--frame", "20"][..], chosen), (&[], worst)] {
-        let mut browser =
-            Running::start(node("tests/perfetto/open.cjs")?.arg(ui_dir()?).arg(query))?;
-        let mut server = Running::start(open(gputrace(), &trace, &browser.line()?).args(options))?;
-        writeln!(browser.0.stdin.take().unwrap(), "{}", server.line()?)?;
-        let id: u64 = browser.line()?.parse()?;
-        let shown: serde_json::Value = serde_json::from_str(&browser.line()?)?;
-        assert_eq!(
-            shown["pinned"],
-            serde_json::json!(["frame", "control", "display.flip"])
-        );
-        assert_eq!(shown["selected"], id);
-        // The trace is 12 s long.
-        assert!(shown["visible_ns"].as_f64() < Some(1e9), "{shown}");
-    }
+    let frame = |columns| format!("select {columns} from slice where category = 'frame'");
+    let worst = frame("id") + " and name like 'late%' order by dur desc limit 1";
+    let mut browser = Running::start(node("tests/perfetto/open.cjs")?.arg(ui_dir()?).arg(worst))?;
+    let mut server = Running::start(&mut open(gputrace(), &trace, &browser.line()?))?;
+    writeln!(browser.0.stdin.take().unwrap(), "{}", server.line()?)?;
+    let id: u64 = browser.line()?.parse()?;
+    let shown: serde_json::Value = serde_json::from_str(&browser.line()?)?;
+    assert_eq!(
+        shown["pinned"],
+        serde_json::json!(["frame", "control", "display.flip"])
+    );
+    assert_eq!(shown["selected"], id);
+    // The trace is 12 s long.
+    assert!(shown["visible_ns"].as_f64() < Some(1e9), "{shown}");
+
+    let chosen = frame("'?ts=' || ts || '&dur=' || dur || '&'")
+        + " and extract_arg(arg_set_id, 'debug.index') = 20";
+    let place: String = gputrace_tests::query(&trace, &[&chosen])?[0].scalar();
+    let link = Running::start(open(gputrace(), &trace, UI).args(["--frame", "20"]))?.line()?;
+    assert!(link.contains(&place), "{place} in {link}");
     let refused = open(gputrace(), &trace, UI)
         .args(["--frame", "99999"])
         .output()?;
