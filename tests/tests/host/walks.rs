@@ -78,7 +78,10 @@ fn the_first_stutter_is_found_and_fixed() -> Result<()> {
     assert!(frame.contains("load_material"), "{frame}");
     assert!(look.contains("visStart="), "{look}");
     assert!(!fixed.contains("load_material"), "{fixed}");
-    assert!(compared.contains("stutter"), "{compared}");
+    assert!(
+        compared.contains("frame p99") && compared.contains("longest frame"),
+        "{compared}"
+    );
     Ok(())
 }
 

@@ -32,9 +32,10 @@ fn name(process: &Process) -> String {
 fn rate(snapshot: &Snapshot) -> Option<String> {
     let (process, _) = most(snapshot, |process| Some(process.frames.as_ref()?.count))?;
     let frames = process.frames.as_ref()?;
-    let limit = frames.bound.map_or(String::new(), |bound| {
-        format!(", most often {}", bound.label())
-    });
+    let limit = match super::frames::limits(frames) {
+        unknown if unknown == "-" => String::new(),
+        limits => format!(" ({limits})"),
+    };
     Some(format!(
         "{} ran at {:.1} fps{limit}; its slowest 1 % of frames ran at {:.1}.",
         name(process),

@@ -22,7 +22,7 @@ fn spread(times: Option<Percentiles>) -> [String; 2] {
 }
 
 /// The limits, the commonest first. One that holds for nearly all frames stands alone.
-fn limits(frames: &Frames) -> String {
+pub(super) fn limits(frames: &Frames) -> String {
     let mut shares = Vec::from_iter(
         frames
             .bound_percent

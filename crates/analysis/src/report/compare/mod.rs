@@ -127,6 +127,12 @@ impl Group<'_> {
         self.sum(|process| Some(process.run?.count))
     }
 
+    /// The frame times of the process that has the most frames.
+    fn frames(&self) -> Option<Percentiles> {
+        let times = (self.0.iter()).filter_map(|process| process.frames.as_ref()?.time);
+        times.max_by_key(|times| times.count)
+    }
+
     fn per_job(&self, total: Option<u64>) -> Option<u64> {
         total?.checked_div(self.jobs()?)
     }
@@ -227,6 +233,21 @@ impl Comparison {
         // The last column is how many times a gated figure is paid.
         let figures = [
             ("cpu_time_ns", cpu, per_job.is_none().then_some(1)),
+            (
+                "frame_p50_ns",
+                both(&|group| Some(group.frames()?.p50_ns)),
+                None,
+            ),
+            (
+                "frame_p99_ns",
+                both(&|group| Some(group.frames()?.p99_ns)),
+                None,
+            ),
+            (
+                "longest_frame_ns",
+                both(&|group| Some(group.frames()?.max_ns)),
+                None,
+            ),
             ("gpu_time_ns", gpu, None),
             ("jobs", jobs, None),
             (

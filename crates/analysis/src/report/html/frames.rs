@@ -9,6 +9,7 @@ use gputrace_trace::{Frame as StackFrame, Item};
 use serde::Serialize;
 
 use super::{microseconds, plain};
+use crate::report::frames::limits;
 use crate::report::late::LateFrames;
 use crate::report::table::Table;
 use crate::summary::snapshot::Frames;
@@ -207,8 +208,8 @@ fn tiles(figures: &Frames, tally: &Tally) -> Vec<(String, &'static str)> {
         (count(figures.displayed), "shown"),
         (count(figures.dropped), "dropped"),
         (
-            figures.bound.map(|bound| bound.label().into()),
-            "most often",
+            Some(limits(figures)).filter(|limits| limits != "-"),
+            "limit",
         ),
     ];
     let known = tiles
