@@ -245,6 +245,7 @@ impl Args {
             from_ns: self.from,
             to_ns: self.to,
             pids: self.pid.clone(),
+            steps: self.frame_scope.is_given(),
             rows: self.rows.into(),
             frames: self.frames.map(|frames| frames as usize),
             ..Options::default()

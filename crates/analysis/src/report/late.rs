@@ -18,6 +18,7 @@ impl LateFrames {
         Self {
             explainer: Explainer::new(why::Options {
                 every,
+                steps: options.steps,
                 ..why::Options::default()
             }),
             options: options.clone(),

@@ -17,6 +17,8 @@ pub struct Options {
     pub profiles: Vec<Weight>,
     /// Keeps a function's source lines apart in those profiles.
     pub source_lines: bool,
+    /// As [`crate::why::Options::steps`], for the views that explain frames.
+    pub steps: bool,
     /// Scopes count only in this many of each process's last frames.
     pub frames: Option<usize>,
 }
@@ -38,6 +40,7 @@ impl Default for Options {
             rows: 20,
             profiles: vec![Weight::Cpu, Weight::Gpu, Weight::Wait],
             source_lines: false,
+            steps: false,
             frames: None,
         }
     }
