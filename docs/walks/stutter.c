@@ -61,8 +61,9 @@ static void load_material(int number)
 		 " for (int i = 0; i < %d; i++) c = sin(c.yzwx * %d.5) + c; }",
 		 LAYERS, number);
 	attach_shader(program, GL_FRAGMENT_SHADER, source);
-	attach_shader(program, GL_VERTEX_SHADER,
-		      "void main() { gl_Position = vec4(gl_VertexID & 1, gl_VertexID / 2, 0, 1); }");
+	attach_shader(
+		program, GL_VERTEX_SHADER,
+		"void main() { gl_Position = vec4(gl_VertexID & 1, gl_VertexID / 2, 0, 1); }");
 	glLinkProgram(program);
 	/* A driver finishes compiling a shader when it is first used. */
 	glUseProgram(program);
