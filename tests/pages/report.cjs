@@ -178,13 +178,13 @@ async function keyboard(page) {
   assert((await zoomOf(page, 'zoom')).length > 0);
   await tabTo(page, '#causes button');
   await press('Enter');
-  assert.equal(await page.textContent('#sentence'), before);
+  assert.equal(await page.locator('#causes [aria-pressed=true]').count(), 1);
   assert.equal(await page.locator('#causes button:focus').count(), 1);
 
   await tabTo(page, '#timeline');
   const tips = [];
   for (let box = 0; box < 12; box++) tips.push(await press('ArrowRight').then(tip));
-  assert(tips.some((text) => text?.startsWith('load_level')), tips.join());
+  assert(tips.some((text) => text?.includes('usleep: blocked')), tips.join());
   await press('+');
   const near = await zoomOf(page, 'time');
   await press('Shift+ArrowRight');
