@@ -133,7 +133,7 @@ fn planted_late_frames_get_their_cause_and_culprit() -> Result<()> {
             .is_some_and(|said| said["explanation"] == **explanation)
     });
     let all = (late.len(), late.len());
-    assert_eq!((same.count(), carried.len()), all, "{carried:#?}");
+    assert_eq!((same.count(), carried.len()), all, "{}", trace.display());
 
     let text = why(&[])?;
     for (cause, _) in CULPRITS {

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gputrace_trace::Stack;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activities::{Activities, Activity};
+use super::calls::{self, Call};
 use super::growth::{Growth, Profile};
 use super::history::History;
 use super::pace::median;
 use super::path::{Part, Root};
 use super::series::{Interval, length};
-use super::{Cause, calls, reasons::Reason};
+use super::{Cause, reasons::Reason};
 
 /// Less work than this cannot be told from noise, unless the frame's work alone overran.
 const LEAST_GROWTH_NS: u64 = 1_000_000;
@@ -56,6 +57,8 @@ pub struct Culprit<'a> {
     /// A typical one of the parts that grew.
     pub part: &'a Part,
     pub growth: Option<Growth<'a>>,
+    /// The first of the program's calls on that part's stack that no normal frame makes.
+    pub new_call: Option<Call>,
     pub activity: Option<Arc<Activity>>,
     /// What the counters and the other jobs add to the root.
     pub reason: Option<Reason>,
@@ -214,6 +217,7 @@ impl<'a> Comparison<'a> {
             } else {
                 excess_ns
             },
+            new_call: self.new_call(part),
             activity: self.activity(part, growth.as_ref(), activities),
             missed: waited
                 .filter(|_| has_missed && has_waited && !slack)
@@ -222,6 +226,18 @@ impl<'a> Comparison<'a> {
             growth,
             reason,
         })
+    }
+
+    /// `None` also on a thread that no normal frame waits for, where every call is new.
+    fn new_call(&self, part: &Part) -> Option<Call> {
+        let parts = self.normal.iter().flat_map(|frame| &frame.parts);
+        let stacks = FxHashSet::from_iter(parts.filter_map(|part| part.stack.as_ref()));
+        let seen = BTreeSet::from_iter(stacks.into_iter().flat_map(calls::path));
+        let mut own = calls::path(part.stack.as_ref()?)
+            .into_iter()
+            .filter(|call| call.is_own);
+        own.next().filter(|first| seen.contains(first))?;
+        own.find(|call| call.is_named && !seen.contains(call))
     }
 
     /// From the root's stacks, or else from that of a thread that waited for it.

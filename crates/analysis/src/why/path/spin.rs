@@ -19,8 +19,9 @@ const LOOP_SAMPLES: RangeInclusive<usize> = 3..=6;
 const MAX_LOOP_FUNCTIONS: usize = 8;
 /// A thread is waited for only if it has been at work for this share of the wait.
 const AT_WORK: f64 = 0.6;
-/// How many earlier samples are searched for the loop's other ends.
-const NEIGHBOURHOOD: usize = 2000;
+/// How many earlier samples are searched for the loop's other ends, and from how long before. That
+/// stays within what the history always keeps, or a recording and its file could disagree.
+const NEIGHBOURHOOD: (usize, u64) = (2000, 4_000_000_000);
 
 fn same_call(a: &Frame, b: &Frame) -> bool {
     match (&a.symbol, &b.symbol) {
@@ -242,14 +243,20 @@ impl<'a> Walk<'a> {
         } else {
             found.time(start - 1)
         };
-        (small && self.ends_with_finishers(tid, &found, start, is_thread)).then_some((since, last))
+        (small && self.ends_with_finishers(tid, &found, start, awaited.what))
+            .then_some((since, last))
     }
 
     /// Whether at least two in three of the loop's streaks of samples end as something finishes,
     /// counting the one from the sample `start`. Ordinary work does that only now and then, by chance.
-    fn ends_with_finishers(&self, tid: u32, found: &Loop, start: usize, is_thread: bool) -> bool {
+    fn ends_with_finishers(&self, tid: u32, found: &Loop, start: usize, awaited: Finished) -> bool {
+        let is_thread = matches!(awaited, Finished::Thread(_));
+        let oldest = found
+            .log
+            .samples
+            .ended_by(found.time(start).saturating_sub(NEIGHBOURHOOD.1));
         let (mut streak, mut ends, mut with_finisher) = (0, 1, 1);
-        for sample in start.saturating_sub(NEIGHBOURHOOD)..start {
+        for sample in oldest.max(start.saturating_sub(NEIGHBOURHOOD.0))..start {
             if found.holds(sample) {
                 streak += 1;
             } else if !found.holds(sample + 1)
@@ -262,6 +269,9 @@ impl<'a> Walk<'a> {
                 with_finisher += usize::from(self.finishers_in(tid, &around).iter().any(is_alike));
             }
         }
-        with_finisher * 3 >= ends * 2
+        // Jobs end all the time, so one such end says little of a thread that did not submit it.
+        let is_stranger =
+            matches!(awaited, Finished::Job(job) if job.thread().is_none_or(|own| own.tid != tid));
+        with_finisher * 3 >= ends * 2 && with_finisher > usize::from(is_stranger)
     }
 }

@@ -187,6 +187,16 @@ impl Teller<'_> {
             .and_then(|growth| calls::function(&growth.path))
             .map(|call| room.name(call));
         let function = function.or_else(|| room.function(part.stack.as_ref()));
+        // The innermost is often a wrapper that every frame calls.
+        let function = match (
+            function,
+            culprit.new_call.as_ref().map(|call| room.name(call)),
+        ) {
+            (Some(inner), Some(new)) if inner != new && room.calls > 1 => {
+                Some(format!("{new} > {inner}"))
+            }
+            (function, _) => function,
+        };
         let (place, from) = (
             within(function.clone()),
             function.map_or(String::new(), |own| format!(" from {own}")),
