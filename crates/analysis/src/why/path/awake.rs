@@ -1,14 +1,21 @@
 //! A thread that is not asleep: it runs, spins, or waits for a CPU.
 
-use gputrace_trace::{Stack, ThreadId};
+use gputrace_trace::{Stack, Switch, ThreadId};
 
 use super::sleeps::is_asleep;
 use super::{Hop, Manner, Root, Walk, Way, place};
+use crate::why::history::Run;
 use crate::why::series::{Interval, length, split};
 
 /// A running thread that goes unsampled for this many periods, and this long, was not running its code.
 const SILENT_PERIODS: u64 = 20;
 const SILENT_NS: u64 = 50_000_000;
+
+/// A thread that gives up its CPU this soon, so many times running, yields it to wait for another.
+const YIELD_NS: u64 = 100_000;
+const YIELDS: usize = 2;
+/// The other then has a whole turn, unlike one that only wakes often.
+const TURN_NS: u64 = 500_000;
 
 impl<'a> Walk<'a> {
     pub(super) fn awake(&mut self, tid: u32, window: Interval, way: &Way) {
@@ -103,8 +110,30 @@ impl<'a> Walk<'a> {
         let open = history.running.open_on(cpu, u64::MAX);
         let runs = (ended.flat_map(|runs| runs.meeting(&window).cloned()))
             .chain(open.map(|run| (run.time, run.tid)));
+        let own = history.threads.get(&tid).into_iter();
+        let lately = own
+            .flat_map(|log| log.runs.before(window.start))
+            .take(YIELDS);
+        let is_yield = |(run, how): &&(Interval, Run)| {
+            how.left_as == Switch::RUNNABLE && length(run) <= YIELD_NS
+        };
+        let yields = lately.filter(is_yield).count() == YIELDS;
         for (piece, other) in split(window.clone(), runs) {
             let other = other.map(|other| history.tasks.thread_id(other));
+            if let Some(sibling) = other.filter(|other| {
+                yields
+                    && length(&piece) >= TURN_NS
+                    && other.pid == history.process_of(tid)
+                    && way.chain.leading_to(other.tid).is_none()
+            }) {
+                let (how, stack) = (Manner::Poll, None);
+                self.running(
+                    sibling.tid,
+                    piece,
+                    &way.with(Hop::Thread { tid, how, stack }),
+                );
+                continue;
+            }
             let stack = other.and_then(|other| self.sample_in(other.tid, &piece));
             let by = other.map(|ThreadId { pid, tid }| ThreadId {
                 pid,

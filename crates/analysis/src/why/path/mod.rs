@@ -174,6 +174,7 @@ impl<'a> Walk<'a> {
     /// stays there: a server such as wineserver was idle, or at other work, before it was asked.
     fn follow(&mut self, mut tid: u32, mut window: Interval, mut way: Way) {
         let (base, mut waiting) = (way.chain.len(), Vec::<Waiting>::new());
+        let mut last_wait = 0..0;
         while !window.is_empty() {
             if let Some(position) = waiting.iter().position(|own| own.wait.start >= window.end) {
                 let earlier = waiting.remove(position);
@@ -191,6 +192,20 @@ impl<'a> Walk<'a> {
                 }
                 Next::Follow { waker, wait, hop } => (waker, wait, hop),
             };
+            let later = std::mem::replace(&mut last_wait, wait.clone());
+            if later.end == wait.end && way.chain.leading_to(waker).is_some() {
+                // Each of two threads seems to sleep until the other wakes it, as a switch was not
+                // seen. Going on would lead round and round.
+                window.end = wait.start.max(later.start);
+                let unseen = window.end..wait.end;
+                self.unknown(
+                    "the trace does not show what the thread did",
+                    tid,
+                    &unseen,
+                    &way,
+                );
+                continue;
+            }
             let leading = way.chain.leading_to(waker);
             if way.server.is_some() {
                 // A display server's work is not for this client alone.
