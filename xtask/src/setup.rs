@@ -55,7 +55,7 @@ const PACKAGES: &[(Purpose, &[&str])] = &[
     (Purpose::Host, &["xvfb", "glmark2-x11", "glmark2-es2-x11", "vulkan-tools", "mesa-vulkan-drivers", "libgl1-mesa-dri", "libgl1", "libegl1", "libgles2"]),
     // Programs with windows of many kinds, a peer that logs frames, and programs to plant hitches in.
     (Purpose::Host, &["weston", "libwayland-dev", "libsdl2-tests", "mangohud"]),
-    (Purpose::Host, &["godot3-runner", "default-jdk", "liblwjgl-java", "mpv", "socat"]),
+    (Purpose::Host, &["godot3-runner", "default-jdk", "liblwjgl-java", "x11-xserver-utils", "mpv", "socat"]),
     (Purpose::Guest, &["sway", "seatd", "xwayland"]),
     // Building modules.
     (Purpose::Guest, &["make", "gcc-12", "libelf1"]),

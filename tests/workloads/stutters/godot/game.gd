@@ -37,7 +37,7 @@ func plant_script() -> void:
 
 
 func plant_image() -> void:
-	var _error: int = Image.new().load_png_from_buffer(picture)
+	Image.new().load_png_from_buffer(picture)
 
 
 func plant_shader() -> void:
@@ -51,17 +51,17 @@ func plant_shader() -> void:
 
 
 func save(_argument: Object) -> void:
-	var _packed: PoolByteArray = pixels.compress(File.COMPRESSION_DEFLATE)
+	pixels.compress(File.COMPRESSION_DEFLATE)
 
 
 func plant_save() -> void:
 	var saver := Thread.new()
-	var _error: int = saver.start(self, "save", null)
+	saver.start(self, "save", null)
 	saver.wait_to_finish()
 
 
 func plant_child() -> void:
-	var _status: int = OS.execute("md5sum", [OS.get_executable_path()])
+	OS.execute("md5sum", [OS.get_executable_path()])
 
 
 func plant_sleep() -> void:
@@ -74,18 +74,18 @@ func plant_font() -> void:
 	var font := DynamicFont.new()
 	font.font_data = face
 	for letter in range(33, 2500):
-		var _size: Vector2 = font.get_char_size(letter)
+		font.get_char_size(letter)
 
 
 func plant_regex() -> void:
 	var pattern := RegEx.new()
-	var _error: int = pattern.compile("^(a|aa)+$")
+	pattern.compile("^(a|aa)+$")
 	var end: int = OS.get_ticks_msec() + int(plan[1])
 	while OS.get_ticks_msec() < end:
-		var _found: RegExMatch = pattern.search("a".repeat(22) + "b")
+		pattern.search("a".repeat(22) + "b")
 
 
 func plant_readback() -> void:
 	var end: int = OS.get_ticks_msec() + int(plan[1])
 	while OS.get_ticks_msec() < end:
-		var _screen: Image = root.get_texture().get_data()
+		root.get_texture().get_data()
