@@ -16,6 +16,7 @@ pub enum Form {
     #[default]
     Tables,
     Json,
+    #[cfg_attr(not(unix), expect(dead_code, reason = "its reader needs SQLite"))]
     Database,
     Pytorch,
 }

@@ -72,8 +72,8 @@ fn frame_times_are_those_of_mangohuds_log() -> Result<()> {
 }
 
 /// How many of one swap chain's rows were checked against each relation between the columns.
-fn check_relations(rows: &[Row]) -> [usize; 5] {
-    let mut checked = [0; 5];
+fn check_relations(rows: &[Row]) -> [usize; 8] {
+    let mut checked = [0; 8];
     for pair in rows.windows(2) {
         let (before, row) = (
             |name| pair[0].get(name).copied(),
@@ -92,6 +92,16 @@ fn check_relations(rows: &[Row]) -> [usize; 5] {
             (
                 row("MsBetweenPresents"),
                 sum(before("MsCPUWait"), row("MsCPUBusy")),
+            ),
+            (row("MsGPUTime"), sum(row("MsGPUBusy"), row("MsGPUWait"))),
+            (
+                sum(row("MsCPUBusy"), row("MsRenderPresentLatency")),
+                // A latency of 0 stands for any below that.
+                sum(row("MsGPULatency").filter(|&ms| ms > 0.0), row("MsGPUTime")),
+            ),
+            (
+                sum(before("MsUntilDisplayed"), row("MsBetweenDisplayChange")),
+                sum(row("MsBetweenPresents"), row("MsUntilDisplayed")),
             ),
         ];
         for (count, relation) in checked.iter_mut().zip(relations) {
@@ -119,7 +129,11 @@ fn the_columns_keep_the_relations_of_presentmons_own() -> Result<()> {
     let program = "-- glmark2 -s 64x64 -b build:nframes=60".split(' ');
     output(screen.show(record(&trace).args(program)))?;
     let ours = rows(&ask(&trace, "report --list frames")?, "TimeInQPC");
-    for rows in [theirs, ours] {
+    // With no GPU and no display, only the CPU's columns are filled.
+    assert!(check_relations(&ours)[..5].iter().all(|&count| count >= 20));
+    let stored = xtask::paths::workspace().join("tests/released/format-1-frames.pftrace");
+    let stored = rows(&ask(&stored, "report --list frames")?, "TimeInQPC");
+    for rows in [theirs, stored] {
         assert!(check_relations(&rows).iter().all(|&count| count >= 20));
     }
     Ok(())

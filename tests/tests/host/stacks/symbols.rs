@@ -77,8 +77,10 @@ fn a_stripped_program_is_grouped_by_function_and_named_later() {
     scene.shell(&format!(
         "{TOOLS} split bare later/any/name; mkfifo later/fifo; mkdir empty"
     ));
-    let printed = scene.record("", "./bare 50");
-    assert!(printed.contains("(no symbol in the file)"), "{printed}");
+    let advice = scene.record("", "./bare 50");
+    assert!(advice.contains("missed most in bare"), "{advice}");
+    let printed = scene.shell("$GPUTRACE report 2>&1");
+    assert!(printed.contains(" no symbol in the file"), "{printed}");
     scene.profile("").assert_has(&[&unnamed]);
     scene
         .profile("--symbols later")
@@ -137,14 +139,15 @@ fn a_container_is_seen_through_its_own_root_and_ids() {
         mkdir root/usr/lib; ln -s /debug root/usr/lib/debug"
     ));
     // Each container has ended, and its /tmp with it, before its last frames are named.
-    let printed = scene.record(
+    scene.record(
         "",
         r#"for command in '/by-id 400' '/opt/by-link 400' /generated; do
             unshare --mount --pid --fork sh -c "mount -t tmpfs none root/tmp && exec chroot root $command"
         done"#,
     );
+    let printed = scene.shell("$GPUTRACE report 2>&1");
     assert!(
-        printed.contains("(generated code without a perf map entry)"),
+        printed.contains(" generated code without a perf map entry"),
         "{printed}"
     );
     scene.profile("").assert_has(&[

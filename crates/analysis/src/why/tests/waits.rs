@@ -132,6 +132,54 @@ impl Simulation {
     }
 }
 
+fn simulation(servers: Vec<Server>) -> Simulation {
+    let asleep_since = vec![0; servers.len()];
+    let mut simulation = Simulation {
+        replay: Replay::new(),
+        servers,
+        asleep_since,
+    };
+    for position in 0..simulation.servers.len() {
+        let (id, name) = (
+            simulation.thread(position),
+            format!("worker {position}").into(),
+        );
+        (simulation.replay.items).push(Item::Thread(gputrace_trace::Thread { time: 0, id, name }));
+    }
+    simulation
+}
+
+/// The trace has each of two servers asleep at the moment at which it wakes the other.
+#[test]
+fn a_switch_that_was_not_seen_costs_only_its_own_wait() {
+    let server = |is_foreign| Server {
+        is_foreign,
+        by_futex: false,
+        work_ms: 1,
+    };
+    let mut simulation = simulation([false, true, true].map(server).into());
+    for frame in 1..=24 {
+        simulation.run(0, 5, "main serve");
+        simulation.hand_over(0, 1, "");
+        simulation.run(1, if frame == 12 { 60 } else { 1 }, "");
+        simulation.hand_over(1, 2, "");
+        simulation.run(2, 1, "");
+        simulation.sleep(2, 1);
+        simulation.replay.now += MS / 10;
+        let [first, second] = [1, 2].map(|position| Some(simulation.thread(position).tid));
+        simulation.wake(1, second, "");
+        simulation.wake(2, first, "");
+        simulation.run(1, 1, "");
+        simulation.sleep(2, 1);
+        simulation.hand_over(1, 0, "main ask");
+        simulation.run(0, 1, "main answer");
+        simulation.replay.present();
+    }
+    let late = explain(&simulation.replay.items, Options::default());
+    let verdict = late[0].verdict.as_ref().unwrap();
+    assert_eq!((verdict.cause, verdict.excess_ns), (Cause::Cpu, 59 * MS));
+}
+
 fn server() -> impl Strategy<Value = Server> {
     (any::<bool>(), any::<bool>(), 1..4u64).prop_map(|(is_foreign, by_futex, work_ms)| Server {
         is_foreign,
@@ -153,12 +201,7 @@ proptest! {
     ) {
         servers[0].is_foreign = false;
         let position = position.index(servers.len());
-        let asleep_since = vec![0; servers.len()];
-        let mut simulation = Simulation { replay: Replay::new(), servers, asleep_since };
-        for position in 0..simulation.servers.len() {
-            let (thread, name) = (simulation.thread(position), format!("worker {position}").into());
-            simulation.replay.items.push(Item::Thread(gputrace_trace::Thread { time: 0, id: thread, name }));
-        }
+        let mut simulation = simulation(servers);
         for frame in 1..=24 {
             simulation.serve(0, Some((position, delay, ms)).filter(|_| frame == 12));
             simulation.replay.present();
