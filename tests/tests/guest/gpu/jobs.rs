@@ -192,6 +192,8 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
             // These attach to perf events and to a target's libraries.
             Program::Sample | Program::CounterTick => false,
             Program::Present | Program::PresentReturn | Program::VulkanQueue => false,
+            // Only for a kernel that refuses `SocketSend`.
+            Program::SocketSent => false,
             Program::SyncobjEventfd => boot.kernel != gputrace_tests::Kernel::V6_1,
             // These have tests of their own: three are only called, and the others need an option or KFD.
             Program::NameAddress
