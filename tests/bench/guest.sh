@@ -83,7 +83,7 @@ setpriv --reuid tester --regid tester --clear-groups /tmp/gpu-load --jobs 100000
 client=$!
 tmux start-server \; set-option -s exit-empty off
 for ((round = 0; round < REPEATS; round++)); do
-    watch_screen gputrace "/tmp/gputrace top -i 1s" "$client"
+    watch_screen gputrace "/tmp/gputrace top --no-trace -i 1s" "$client"
     # nvtop aborts on a GPU without hwmon, such as the mock.
     watch_screen top "top -d 1" COMMAND
 done
