@@ -54,7 +54,11 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         let shown = format!("{each}; {} instructions verified", cost.instructions);
         Ok(Row::alone(&format!("emulated, `{name}`"), shown))
     };
-    Program::ALL.iter().map(row).collect()
+    // That one is only for kernels that refuse `SocketSend`, which the guests' do not.
+    let loaded = Program::ALL
+        .iter()
+        .filter(|&&own| own != Program::SocketSent);
+    loaded.map(row).collect()
 }
 
 /// A program's fdinfo has its tag, and its symbol has the tag and the name.
