@@ -28,7 +28,7 @@ display)
 record)
     modprobe --all amdgpu i915 xe
     echo 1 >/proc/sys/kernel/bpf_stats_enabled
-    exec "$GPUTRACE" record -o /tmp/trace -F 99 --counters default,cpu.page_faults --probe ioctl@libc \
+    exec "$GPUTRACE" record -o /tmp/trace -d 1h -F 99 --counters default,cpu.page_faults --probe ioctl@libc \
         -- bash "$0" "$2"
     ;;
 esac

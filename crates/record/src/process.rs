@@ -59,3 +59,9 @@ pub fn say(message: impl AsRef<str>) {
         printable(message.as_ref())
     );
 }
+
+/// Of the calling thread alone. Without the right to, it stays as it is.
+pub(crate) fn set_niceness(niceness: i32) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
+}

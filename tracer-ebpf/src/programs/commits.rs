@@ -63,8 +63,8 @@ fn scratch(direction: u32) -> Option<&'static mut Scratch> {
     Some(unsafe { &mut *MESSAGE_SCRATCH.get_ptr_mut(direction & 1)? })
 }
 
-/// `unix_stream_sendmsg`. Its tracepoint would come after the server has been woken.
-#[fentry]
+/// This function's tracepoint would come after the server has been woken.
+#[fentry(function = "unix_stream_sendmsg")]
 fn on_socket_send(ctx: FEntryContext) -> u32 {
     let length = ctx.arg::<u64>(2);
     if !may_hold_commits(length) {

@@ -7,7 +7,6 @@ use aya_ebpf::{
     maps::HashMap,
     programs::RawTracePointContext,
 };
-use aya_log_ebpf::{debug, warn};
 use bytemuck::{Pod, Zeroable, bytes_of};
 use gputrace_ebpf::{
     config::{sched, target},
@@ -82,10 +81,7 @@ fn on_fork(ctx: RawTracePointContext) -> u32 {
         if state == 0 {
             // The id may be that of a former target.
             let _ = TARGETS.remove(pid);
-        } else if TARGETS.insert(pid, target::TRACED, 0).is_ok() {
-            debug!(&ctx, "following process {}, a child of {}", pid, parent);
-        } else {
-            warn!(&ctx, "no room to follow process {}", pid);
+        } else if TARGETS.insert(pid, target::TRACED, 0).is_err() {
             output.lose(Class::Processes);
         }
         if state == target::LAUNCHER {

@@ -124,7 +124,7 @@ fn reported_state(preempted: bool, state: u32) -> u16 {
     state as u16
 }
 
-#[btf_tracepoint]
+#[btf_tracepoint(function = "sched_switch")]
 fn on_switch(ctx: BtfTracePointContext) -> u32 {
     let (Some(mut output), Some(cpu)) = (Output::open(Program::Switch), Cpu::this()) else {
         return 0;
@@ -206,7 +206,7 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
 
 /// `netif_rx`, which the loopback and veth devices call as they send. A network card's driver calls
 /// it in an interrupt, if at all.
-#[btf_tracepoint]
+#[btf_tracepoint(function = "netif_rx")]
 fn on_loopback(ctx: BtfTracePointContext) -> u32 {
     if let (Some(_), Some(cpu)) = (Output::open(Program::Loopback), Cpu::this())
         && !cpu.in_interrupt()
@@ -216,13 +216,13 @@ fn on_loopback(ctx: BtfTracePointContext) -> u32 {
     0
 }
 
-#[btf_tracepoint]
+#[btf_tracepoint(function = "sched_waking")]
 fn on_waking(ctx: BtfTracePointContext) -> u32 {
     wake(&ctx, Program::Waking);
     0
 }
 
-#[btf_tracepoint]
+#[btf_tracepoint(function = "sched_wakeup_new")]
 fn on_waking_new(ctx: BtfTracePointContext) -> u32 {
     wake(&ctx, Program::WakingNew);
     0

@@ -126,6 +126,12 @@ impl<'a> Types<'a> {
         !self.named(name).is_empty()
     }
 
+    /// The id of the kernel proper's type of this name and [`kind`].
+    pub(super) fn id(self, name: &str, kind: u32) -> Option<u32> {
+        let is_it = |own: Type| own.kind == kind && self.is_named(own.name, name);
+        (self.base.candidates(name)).find(|&id| self.get(id).is_some_and(is_it))
+    }
+
     /// The offset of a field such as `task_struct.se.cfs_rq`, which must be as large as a `T`.
     pub fn field<T>(self, path: &str) -> Result<u32, Unavailable> {
         let found = self

@@ -1,29 +1,32 @@
 //! Runs a task iterator, which lists the target's threads that are blocked.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
 
+use anyhow::Result;
 use bytemuck::{Zeroable, bytes_of_mut};
+use gputrace_ebpf::program::Program;
 use gputrace_ebpf::record::CensusRecord;
-use nix::errno::Errno;
 
-const BPF_LINK_CREATE: libc::c_long = 28;
-const BPF_ITER_CREATE: libc::c_long = 33;
-const BPF_TRACE_ITER: u32 = 28;
+use super::{object::Object, syscall};
 
-/// A link to the program. aya's own can be read only once.
-pub struct TaskIterator(OwnedFd);
+/// Its program is verified when it is first needed.
+pub struct TaskIterator {
+    pub(super) object: Arc<Object>,
+    pub(super) program: Program,
+}
 
 impl TaskIterator {
-    pub(super) fn new(program: &impl AsRawFd) -> io::Result<Self> {
-        create(BPF_LINK_CREATE, program, BPF_TRACE_ITER).map(Self)
+    pub fn verify(&self) -> Result<()> {
+        self.object.verified(self.program).map(drop)
     }
 
     /// The program visits no further thread until `take` has returned: `bpf_seq_read` stops as soon
     /// as it has the bytes that were asked for.
-    pub fn run(&self, mut take: impl FnMut(CensusRecord)) -> io::Result<()> {
-        let mut file = File::from(create(BPF_ITER_CREATE, &self.0, 0)?);
+    pub fn run(&self, mut take: impl FnMut(CensusRecord)) -> Result<()> {
+        let link = syscall::link_iterator(&self.object.verified(self.program)?.fd)?;
+        let mut file = File::from(syscall::open_iterator(&link)?);
         loop {
             let mut record = CensusRecord::zeroed();
             match file.read_exact(bytes_of_mut(&mut record)) {
@@ -31,18 +34,8 @@ impl TaskIterator {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
                 // The kernel pauses after a million tasks that gave no record.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
     }
-}
-
-/// Both commands take a descriptor in the first word of `bpf_attr`, and a link its type in the third.
-fn create(command: libc::c_long, from: &impl AsRawFd, attach_type: u32) -> io::Result<OwnedFd> {
-    let request = [from.as_raw_fd() as u32, 0, attach_type, 0];
-    let length = size_of_val(&request);
-    // SAFETY: the request is as long as it says, and holds no pointer.
-    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_bpf, command, &request, length) })?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

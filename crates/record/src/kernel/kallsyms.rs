@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 use anyhow::Result;
 use aya::maps::{Array, MapData};
 use gputrace_ebpf::config::SymbolText;
 use gputrace_trace::text::kernel_text;
-use nix::errno::Errno;
+
+use super::{object::Verified, syscall};
 
 const BLOCK_BYTES: u64 = 64 << 10;
 
@@ -110,7 +111,7 @@ impl Kallsyms {
 /// Asks the kernel for one name at a time. That is quicker than its list, knows modules that were
 /// loaded a moment ago, and works where addresses are hidden.
 pub struct KernelNames {
-    pub(super) program: OwnedFd,
+    pub(super) program: Arc<Verified>,
     pub(super) text: Array<MapData, SymbolText>,
 }
 
@@ -122,17 +123,8 @@ impl KernelNames {
         (!name.is_empty() && !name.starts_with("0x")).then(|| name.to_owned())
     }
 
-    fn print(&mut self, address: u64) -> Result<SymbolText> {
-        const BPF_PROG_TEST_RUN: libc::c_long = 10;
-        // `bpf_attr.test` up to `ctx_in`. aya can run only a program that it owns, on its own thread.
-        let program = self.program.as_raw_fd() as u64;
-        let (size, context) = (size_of_val(&address) as u64, (&raw const address) as u64);
-        let mut request = [program, 0, 0, 0, 0, size, context];
-        let length = size_of_val(&request);
-        // SAFETY: the request is as long as it says, and `address` outlives the call.
-        Errno::result(unsafe {
-            libc::syscall(libc::SYS_bpf, BPF_PROG_TEST_RUN, &raw mut request, length)
-        })?;
+    fn print(&mut self, mut address: u64) -> Result<SymbolText> {
+        syscall::run(&self.program.fd, &mut address)?;
         Ok(self.text.get(&0, 0)?)
     }
 }

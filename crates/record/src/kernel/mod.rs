@@ -8,10 +8,11 @@ mod hotplug;
 mod kallsyms;
 mod lanes;
 mod lockup;
+mod object;
 pub mod perf;
-mod pins;
 pub mod privileges;
 mod programs;
+mod syscall;
 mod uprobes;
 
 pub use btf::{Kernel, Types, lacks_types};
@@ -20,9 +21,10 @@ pub use hotplug::Cpus;
 pub use kallsyms::{Kallsyms, KernelNames};
 pub use lanes::Lanes;
 pub use lockup::stack_copies_can_lock_up;
+pub use object::Verified as LoadedProbe;
 pub use privileges::{check_privileges, check_restrictions};
 pub use programs::{Hook, Link, Point, Programs, RingKind, Tallies, Targets};
-pub use uprobes::{LoadedProbe, Place, UserLink, UserProbe, check_uprobes, finish_detaching};
+pub use uprobes::{Place, UserLink, UserProbe, check_uprobes, finish_detaching};
 
 /// Why something cannot be traced here, and what to do about it.
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! Perf events, and the ring that the kernel writes their records to.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
@@ -7,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_DUMMY, PERF_FLAG_FD_CLOEXEC, PERF_TYPE_SOFTWARE, perf_event_attr,
-    perf_event_mmap_page,
+    PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_FLAG_FD_CLOEXEC, PERF_TYPE_SOFTWARE,
+    perf_event_attr, perf_event_mmap_page,
 };
 
 const PAGE: usize = 4096;
@@ -21,6 +22,33 @@ pub fn dummy() -> perf_event_attr {
         config: PERF_COUNT_SW_DUMMY.into(),
         ..perf_event_attr::default()
     }
+}
+
+/// A timer that fires this often. `perf_swevent_init_hrtimer` makes that a fixed period.
+pub fn timer(hz: u64) -> perf_event_attr {
+    let mut attributes = perf_event_attr {
+        config: PERF_COUNT_SW_CPU_CLOCK.into(),
+        ..dummy()
+    };
+    attributes.sample_freq = hz;
+    attributes.set_freq(1);
+    attributes
+}
+
+/// A program that is linked to it runs on every CPU.
+pub fn open_kprobe(function: &str, at_return: bool) -> io::Result<File> {
+    const PMU: &str = "/sys/bus/event_source/devices/kprobe/type";
+    let pmu = std::fs::read_to_string(PMU)
+        .map_err(|error| io::Error::new(error.kind(), format!("{PMU}: {error}")))?;
+    let name = CString::new(function)?;
+    let mut attributes = perf_event_attr {
+        type_: pmu.trim().parse().map_err(io::Error::other)?,
+        // PERF_PROBE_CONFIG_IS_RETPROBE in kernel/events/core.c.
+        config: at_return.into(),
+        ..perf_event_attr::default()
+    };
+    attributes.__bindgen_anon_3.kprobe_func = name.as_ptr() as u64;
+    open_on_cpu(attributes, 0)
 }
 
 /// Opens an event for every process on one CPU.

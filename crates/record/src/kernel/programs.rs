@@ -1,25 +1,26 @@
 //! The eBPF object in the kernel: its programs, their hooks, and the maps that we read and write.
 
-use std::any::Any;
-use std::os::fd::{AsFd, AsRawFd};
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::{Rc, Weak};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy};
-use aya::programs::{Program as Loaded, ProgramError};
-use aya::{Btf, Ebpf, EbpfLoader};
-use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS, call_graph};
+use aya::maps::{HashMap, Map, MapData, PerCpuArray, RingBuf};
+use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS, call_graph, target};
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::python::Interpreter;
 use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
+use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
-use super::{Kallsyms, KernelNames, Lanes, TaskIterator, UserProbe, pins::Pins};
+use super::object::{Kind, Maps, Object};
+use super::{Kallsyms, KernelNames, Lanes, TaskIterator, Types, UserProbe, perf, syscall};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/programs.bpf.o");
+/// More threads than this would hardly shorten the start, which the largest program bounds.
+const MAX_VERIFIERS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Point {
@@ -46,7 +47,7 @@ impl Hook {
 }
 
 /// Keeps a hook attached. Sources that need the same hook share it.
-pub type Link = Rc<dyn Any>;
+pub type Link = Rc<OwnedFd>;
 
 /// In the order in which an overloaded recording gives them up.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,17 +72,20 @@ pub struct Targets(Arc<Mutex<HashMap<MapData, u32, u32>>>);
 
 impl Targets {
     pub fn set(&self, pid: u32, state: u32) -> Result<()> {
-        let mut map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        map.insert(pid, state, 0)
-            .with_context(|| format!("cannot follow process {pid}"))
+        (self.lock().insert(pid, state, 0)).with_context(|| format!("cannot follow process {pid}"))
     }
 
     pub fn state(&self, pid: u32) -> Option<u32> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&pid, 0)
-            .ok()
+        self.lock().get(&pid, 0).ok()
+    }
+
+    pub fn have_all_exited(&self) -> bool {
+        let map = self.lock();
+        (map.iter()).all(|entry| entry.is_ok_and(|(_, state)| state != target::TRACED))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<MapData, u32, u32>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -95,14 +99,12 @@ impl Tallies {
 }
 
 pub struct Programs {
-    ebpf: Ebpf,
+    object: Arc<Object>,
     config: Config,
     /// Objects with an older `config`, whose programs go on running.
-    earlier: Vec<Ebpf>,
-    /// aya's own reading of the kernel's BTF. It is large, so it goes as the recording starts.
-    types: Option<Btf>,
+    earlier: Vec<Arc<Object>>,
     has_user_probes: bool,
-    links: FxHashMap<Hook, Weak<dyn Any>>,
+    links: FxHashMap<Hook, Weak<OwnedFd>>,
     rings: Vec<(RingKind, String)>,
     /// How many lanes there are, and how many records each holds.
     lanes: (u32, u32),
@@ -111,7 +113,7 @@ pub struct Programs {
 
 impl Programs {
     /// `ring_bytes` is a power of two. No program is verified until it is attached.
-    pub fn load(mut config: Config, ring_bytes: u32) -> Result<Self> {
+    pub fn load(mut config: Config, kernel: Types, ring_bytes: u32) -> Result<Self> {
         let possible = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
         let present = std::fs::read_to_string("/sys/devices/system/cpu/present")?;
         let cpus = buffered_cpus(&present, possible);
@@ -144,37 +146,24 @@ impl Programs {
         );
         rings.extend((0..shards).map(|shard| (RingKind::Samples, format!("SAMPLE_RING_{shard}"))));
 
-        let (config, log_level) = (Shared(config), log::max_level() as u8);
-        let mut loader = EbpfLoader::new();
-        loader
-            .btf(None)
-            .override_global("CONFIG", &config, true)
-            .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("TASK_SCRATCH", task_slots)
-            .map_max_entries("SAMPLE_SCRATCH", cpus)
-            .map_max_entries("LANE_ENDS", cpus)
-            .map_max_entries("LANE_RECORDS", cpus * lane_records);
-        for (_, name) in &rings {
-            loader.map_max_entries(name, ring_bytes);
-        }
-        let mut ebpf = loader
-            .load(OBJECT)
+        let size = |name: &str| match name {
+            "TASK_SCRATCH" => Some(task_slots),
+            "SAMPLE_SCRATCH" | "LANE_ENDS" => Some(cpus),
+            "LANE_RECORDS" => Some(cpus * lane_records),
+            _ => (rings.iter().any(|ring| ring.1 == name)).then_some(ring_bytes),
+        };
+        let object = Object::new(&config, kernel, &Maps::default(), size)
             .context("cannot load the eBPF object; gputrace needs Linux 6.1 or later")?;
-        let targets = Targets(Arc::new(Mutex::new(duplicate(
-            &mut ebpf,
-            "TARGETS",
-            Map::HashMap,
-        )?)));
+        let targets = duplicate(&object, "TARGETS", Map::HashMap)?;
         Ok(Self {
-            ebpf,
-            config: config.0,
+            object: Arc::new(object),
+            config,
             earlier: Vec::new(),
-            types: None,
             has_user_probes: false,
             links: FxHashMap::default(),
             rings,
             lanes: (cpus, lane_records),
-            targets,
+            targets: Targets(Arc::new(Mutex::new(targets))),
         })
     }
 
@@ -183,19 +172,36 @@ impl Programs {
     }
 
     /// Loads the object again, on the same maps, for the programs that are attached from now on.
-    pub fn reconfigure(&mut self, config: Config) -> Result<()> {
-        let pins = Pins::new().context("a driver that is loaded late needs CAP_SYS_ADMIN")?;
-        let (constants, mut loader) = (Shared(config), EbpfLoader::new());
-        loader.btf(None).override_global("CONFIG", &constants, true);
-        // The other maps are sections of constants.
-        for (name, map) in self.ebpf.maps().filter(|(name, _)| !name.starts_with('.')) {
-            map.pin(pins.path(name))?;
-            loader.map_pin_path(name, pins.path(name));
-        }
-        let ebpf = loader.load(OBJECT)?;
-        self.earlier.push(std::mem::replace(&mut self.ebpf, ebpf));
+    pub fn reconfigure(&mut self, config: Config, kernel: Types) -> Result<()> {
+        let object = Arc::new(Object::new(&config, kernel, &self.object.maps, |_| None)?);
+        (self.earlier).push(std::mem::replace(&mut self.object, object));
         self.config = config;
         Ok(())
+    }
+
+    /// Has other threads verify these, in order. Whoever needs one meanwhile waits for it, and
+    /// meets any error itself. The recording may begin before `later` are done, so those give way.
+    pub fn verify_ahead(&self, soon: Vec<Program>, later: Vec<Program>) {
+        const NICENESS: i32 = 19;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let (hurried, queue) = (soon.len(), [soon, later].concat());
+        let shared = Arc::new((self.object.clone(), queue, AtomicUsize::new(0)));
+        for shared in std::iter::repeat_n(shared, threads.min(MAX_VERIFIERS)) {
+            let verify = move || {
+                let (object, queue, next) = &*shared;
+                while let index = next.fetch_add(1, Relaxed)
+                    && let Some(&program) = queue.get(index)
+                {
+                    if index >= hurried {
+                        crate::process::set_niceness(NICENESS);
+                    }
+                    let _ = object.verified(program);
+                }
+            };
+            let _ = std::thread::Builder::new()
+                .name("verifier".into())
+                .spawn(verify);
+        }
     }
 
     pub fn has_user_probes(&self) -> bool {
@@ -206,31 +212,25 @@ impl Programs {
         if let Some(link) = self.links.get(hook).and_then(Weak::upgrade) {
             return Ok(link);
         }
-        let link: Result<Link, ProgramError> =
-            match (self.verified(hook.program, hook.name())?, &hook.point) {
-                (Loaded::RawTracePoint(program), Point::Tracepoint(name)) => program
-                    .attach(name)
-                    .and_then(|id| program.take_link(id))
-                    .map(|link| Rc::new(link) as Link),
-                (Loaded::BtfTracePoint(program), Point::Tracepoint(_)) => program
-                    .attach()
-                    .and_then(|id| program.take_link(id))
-                    .map(|link| Rc::new(link) as Link),
-                (Loaded::FEntry(program), Point::Function(_)) => program
-                    .attach()
-                    .and_then(|id| program.take_link(id))
-                    .map(|link| Rc::new(link) as Link),
-                (Loaded::KProbe(program), Point::Function(name) | Point::AnyCopy(name)) => program
-                    .attach(name, 0)
-                    .or_else(|error| {
-                        let any_copy = matches!(hook.point, Point::AnyCopy(_));
-                        program.attach(Kallsyms::open().renamed(name, any_copy).ok_or(error)?, 0)
-                    })
-                    .and_then(|id| program.take_link(id))
-                    .map(|link| Rc::new(link) as Link),
-                _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
-            };
-        let link = link.with_context(|| format!("cannot attach to {}", hook.name()))?;
+        let program = self.object.verified(hook.program)?;
+        let link = match (program.kind, &hook.point) {
+            (Kind::RawTracepoint, &Point::Tracepoint(name)) => {
+                syscall::link_tracepoint(&program.fd, Some(&CString::new(name)?))
+            }
+            (Kind::Typed(..), Point::Tracepoint(_) | Point::Function(_)) => {
+                syscall::link_tracepoint(&program.fd, None)
+            }
+            (Kind::Kprobe { at_return }, Point::Function(name) | Point::AnyCopy(name)) => {
+                let event = perf::open_kprobe(name, at_return).or_else(|error| {
+                    let any_copy = matches!(hook.point, Point::AnyCopy(_));
+                    let name = Kallsyms::open().renamed(name, any_copy).ok_or(error)?;
+                    perf::open_kprobe(&name, at_return)
+                });
+                event.and_then(|event| syscall::link_event(&program.fd, &event, 0))
+            }
+            _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
+        };
+        let link = Rc::new(link.with_context(|| format!("cannot attach to {}", hook.name()))?);
         log::debug!("attached {} to {}", hook.program.name(), hook.name());
         self.links.insert(hook.clone(), Rc::downgrade(&link));
         Ok(link)
@@ -238,59 +238,36 @@ impl Programs {
 
     /// Runs a program at each sample of an event on one CPU.
     pub fn attach_sampler(
-        &mut self,
+        &self,
         program: Program,
-        event: PerfEventConfig,
+        event: perf_event_attr,
         cpu: u32,
-        policy: SamplePolicy,
     ) -> Result<Link> {
-        let Loaded::PerfEvent(sampler) = self.verified(program, "")? else {
-            bail!("{} is not written for a perf event", program.name());
-        };
-        let id = sampler.attach(
-            event,
-            PerfEventScope::AllProcessesOneCpu { cpu },
-            policy,
-            false,
-        )?;
-        Ok(Rc::new(sampler.take_link(id)?))
+        let program = self.object.verified(program)?;
+        let event = perf::open_on_cpu(event, cpu)?;
+        Ok(Rc::new(syscall::link_event(&program.fd, &event, 0)?))
     }
 
     /// A handle with which any thread can attach a program to user code.
-    pub fn user_probe(&mut self, program: Program) -> Result<UserProbe> {
+    pub fn user_probe(&mut self, program: Program) -> UserProbe {
         self.has_user_probes = true;
-        let mut maps = FxHashMap::default();
-        for (name, map) in self.ebpf.maps() {
-            if let Map::Array(data)
-            | Map::HashMap(data)
-            | Map::LruHashMap(data)
-            | Map::PerCpuArray(data)
-            | Map::RingBuf(data) = map
-            {
-                maps.insert(name.into(), data.fd().as_fd().try_clone_to_owned()?);
-            }
-        }
-        Ok(UserProbe::new(OBJECT, program, maps))
+        UserProbe::new(self.object.clone(), program)
     }
 
     /// Tells the programs which Python interpreter a process runs.
-    pub fn interpreters(&mut self) -> Result<impl FnMut(u32, Interpreter) -> Result<()> + use<>> {
-        let mut map: HashMap<_, u32, Shared<Interpreter>> =
-            duplicate(&mut self.ebpf, "INTERPRETERS", Map::HashMap)?;
-        Ok(move |pid: u32, python| Ok(map.insert(pid, Shared(python), 0)?))
+    pub fn interpreters(&self) -> impl Fn(u32, Interpreter) -> Result<()> + use<> {
+        let object = self.object.clone();
+        move |pid, python| object.set("INTERPRETERS", &pid, &python)
     }
 
     /// A ring that its source drains itself.
-    pub fn ring(&mut self, name: &str) -> Result<RingBuf<MapData>> {
-        duplicate(&mut self.ebpf, name, Map::RingBuf)
+    pub fn ring(&self, name: &str) -> Result<RingBuf<MapData>> {
+        duplicate(&self.object, name, Map::RingBuf)
     }
 
     /// Gives the programs that count by thread the perf event to read for one slot on one CPU.
-    pub fn set_cpu_event(&mut self, slot: usize, cpu: u32, event: &impl AsRawFd) -> Result<()> {
-        // aya's own type for this map can hold only the output buffers that it opens.
-        let mut events: Array<_, i32> =
-            duplicate(&mut self.ebpf, &format!("CPU_EVENTS_{slot}"), Map::Array)?;
-        Ok(events.set(cpu, event.as_raw_fd(), 0)?)
+    pub fn set_cpu_event(&self, slot: usize, cpu: u32, event: &impl AsRawFd) -> Result<()> {
+        (self.object).set(&format!("CPU_EVENTS_{slot}"), &cpu, &event.as_raw_fd())
     }
 
     /// The hooks that are attached.
@@ -301,33 +278,17 @@ impl Programs {
             .map(|(hook, _)| hook)
     }
 
-    /// Frees what only loading needs, which takes some milliseconds.
-    pub fn forget_types(&mut self) {
-        if self.types.take().is_some() {
-            // Its many small pieces would stay resident.
-            // SAFETY: the call has no preconditions.
-            unsafe { libc::malloc_trim(0) };
-        }
+    pub fn set_recording(&self, recording: bool) -> Result<()> {
+        self.object.set("RECORDING", &0u32, &u32::from(recording))
     }
 
-    pub fn set_recording(&mut self, recording: bool) -> Result<()> {
-        let mut gate: Array<_, u32> = self
-            .ebpf
-            .map_mut("RECORDING")
-            .context(MISSING)?
-            .try_into()?;
-        Ok(gate.set(0, u32::from(recording), 0)?)
-    }
-
-    pub fn rings(&mut self) -> Result<Vec<(RingKind, RingBuf<MapData>)>> {
-        let open = |(kind, name): &(RingKind, String)| {
-            Ok((*kind, duplicate(&mut self.ebpf, name, Map::RingBuf)?))
-        };
+    pub fn rings(&self) -> Result<Vec<(RingKind, RingBuf<MapData>)>> {
+        let open = |(kind, name): &(RingKind, String)| Ok((*kind, self.ring(name)?));
         self.rings.iter().map(open).collect()
     }
 
     pub fn lanes(&self) -> Result<Lanes> {
-        let map = |name| map_data(&self.ebpf, name).map(|data| data.fd().as_fd());
+        let map = |name| self.object.map(name).map(|data| data.fd().as_fd());
         Lanes::open(
             map("LANE_ENDS")?,
             map("LANE_RECORDS")?,
@@ -336,103 +297,42 @@ impl Programs {
         )
     }
 
-    pub fn kernel_names(&mut self) -> Result<KernelNames> {
-        let program = self.verified(Program::NameAddress, "")?.fd()?;
+    pub fn kernel_names(&self) -> Result<KernelNames> {
         Ok(KernelNames {
-            program: program.as_fd().try_clone_to_owned()?,
-            text: duplicate(&mut self.ebpf, "SYMBOL_TEXT", Map::Array)?,
+            program: self.object.verified(Program::NameAddress)?,
+            text: duplicate(&self.object, "SYMBOL_TEXT", Map::Array)?,
         })
     }
 
-    pub fn task_iterator(&mut self, program: Program) -> Result<TaskIterator> {
-        let program = self.verified(program, "task")?.fd()?;
-        Ok(TaskIterator::new(&program.as_fd())?)
+    pub fn task_iterator(&self, program: Program) -> TaskIterator {
+        TaskIterator {
+            object: self.object.clone(),
+            program,
+        }
     }
 
-    pub fn tallies(&mut self) -> Result<Tallies> {
-        duplicate(&mut self.ebpf, "TALLY", Map::PerCpuArray).map(Tallies)
-    }
-
-    /// Forwards the programs' messages to the `log` crate. Must outlive the loading of programs.
-    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
-        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    pub fn tallies(&self) -> Result<Tallies> {
+        duplicate(&self.object, "TALLY", Map::PerCpuArray).map(Tallies)
     }
 
     /// How often the kernel skipped a program because it, or a kprobe's, was already running there.
     pub fn skipped_runs(&self) -> u64 {
-        let skipped = |(_, program): (&str, &Loaded)| {
-            let fd = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            info.lines().find_map(|line| {
-                line.strip_prefix("recursion_misses:")?
-                    .trim()
-                    .parse::<u64>()
-                    .ok()
-            })
-        };
-        let objects = self.earlier.iter().chain([&self.ebpf]);
-        objects.flat_map(Ebpf::programs).filter_map(skipped).sum()
-    }
-
-    /// A program with typed arguments is verified for the one `tracepoint` or function.
-    fn verified(&mut self, name: Program, tracepoint: &str) -> Result<&mut Loaded> {
-        let program = self.ebpf.program_mut(name.name()).context(MISSING)?;
-        let result = match program {
-            _ if program.fd().is_ok() => Ok(()),
-            Loaded::RawTracePoint(program) => program.load(),
-            Loaded::BtfTracePoint(program) => {
-                let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
-                program.load(tracepoint, self.types.insert(types))
-            }
-            Loaded::FEntry(program) => {
-                let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
-                program.load(tracepoint, self.types.insert(types))
-            }
-            Loaded::Iter(program) => {
-                let types = self.types.take().map_or_else(Btf::from_sys_fs, Ok)?;
-                program.load(tracepoint, self.types.insert(types))
-            }
-            Loaded::KProbe(program) => program.load(),
-            Loaded::PerfEvent(program) => program.load(),
-            _ => Err(ProgramError::UnexpectedProgramType),
-        };
-        if let Err(ProgramError::LoadError {
-            io_error,
-            verifier_log,
-        }) = &result
-        {
-            log::debug!("{verifier_log}");
-            bail!(
-                "the kernel refuses the program {} ({io_error}); -v shows why",
-                name.name()
-            );
-        }
-        result?;
-        Ok(program)
+        let objects = self.earlier.iter().chain([&self.object]);
+        let programs = objects.flat_map(|object| object.in_kernel());
+        programs
+            .filter_map(|program| syscall::recursion_misses(&program.fd).ok())
+            .sum()
     }
 }
 
-const MISSING: &str = "the eBPF object does not match the loader; run `cargo xtask ebpf`";
-
-/// A second handle on a map. The object keeps the first, which its programs refer to as they load.
+/// A second handle on a map, as each of aya's typed maps owns one.
 fn duplicate<T: TryFrom<Map, Error = aya::maps::MapError>>(
-    ebpf: &mut Ebpf,
+    object: &Object,
     name: &str,
     kind: fn(MapData) -> Map,
 ) -> Result<T> {
-    let fd = map_data(ebpf, name)?.fd().as_fd().try_clone_to_owned()?;
+    let fd = object.map(name)?.fd().as_fd().try_clone_to_owned()?;
     Ok(kind(MapData::from_fd(fd)?).try_into()?)
-}
-
-fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
-    match ebpf.map(name).context(MISSING)? {
-        Map::Array(data)
-        | Map::HashMap(data)
-        | Map::RingBuf(data)
-        | Map::PerCpuArray(data)
-        | Map::PerfEventArray(data) => Ok(data),
-        _ => bail!(MISSING),
-    }
 }
 
 /// How many CPUs get buffers, from a list such as `0-3,8`. Firmware may declare hundreds of sockets

@@ -14,7 +14,7 @@ use gputrace_trace::{Loss, LossClass};
 
 use super::{Feed, MAX_QUEUED_BYTES};
 use crate::event::Event;
-use crate::kernel::{Programs, TaskIterator, clock};
+use crate::kernel::{Programs, Targets, TaskIterator, clock};
 
 /// Reading a stack takes the lock on its address space, which a hung thread may hold for good.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -22,29 +22,46 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// The default finds nothing, for a recording without blocks.
 #[derive(Clone, Default)]
 pub struct Census {
+    /// `None` if every process is one.
+    targets: Option<Targets>,
     times: Option<Arc<TaskIterator>>,
-    stacks: Option<Arc<Mutex<Stacks>>>,
+    stacks: Option<Arc<Stacks>>,
 }
 
 struct Stacks {
     iterator: TaskIterator,
-    ring: RingBuf<MapData>,
+    ring: Mutex<RingBuf<MapData>>,
 }
 
 impl Census {
-    pub fn load(programs: &mut Programs) -> Result<Self> {
+    pub fn new(programs: &Programs) -> Result<Self> {
         let config = programs.config();
+        if config.blocks == 0 {
+            return Ok(Self::default());
+        }
         let mut census = Self {
-            times: Some(Arc::new(programs.task_iterator(Program::Census)?)),
+            targets: (config.system_wide == 0).then(|| programs.targets.clone()),
+            times: Some(Arc::new(programs.task_iterator(Program::Census))),
             stacks: None,
         };
         if config.blocks != blocks::GPU && config.call_graph != call_graph::NONE {
-            census.stacks = Some(Arc::new(Mutex::new(Stacks {
-                iterator: programs.task_iterator(Program::CensusWithStacks)?,
-                ring: programs.ring("CENSUS_RING")?,
-            })));
+            census.stacks = Some(Arc::new(Stacks {
+                iterator: programs.task_iterator(Program::CensusWithStacks),
+                ring: Mutex::new(programs.ring("CENSUS_RING")?),
+            }));
         }
         Ok(census)
+    }
+
+    pub fn programs(&self) -> Vec<Program> {
+        let times = self.times.as_ref().map(|_| Program::Census);
+        let stacks = self.stacks.as_ref().map(|_| Program::CensusWithStacks);
+        stacks.into_iter().chain(times).collect()
+    }
+
+    /// Then no program need be verified.
+    fn is_needless(&self) -> bool {
+        self.targets.as_ref().is_some_and(Targets::have_all_exited)
     }
 
     /// Takes one on another thread, and then sends [`Event::CensusTaken`].
@@ -59,6 +76,9 @@ impl Census {
     }
 
     pub fn take(&self, feed: &Feed) {
+        if self.is_needless() {
+            return;
+        }
         let start = clock::now();
         let has_stacks = (self.stacks.clone()).map(|stacks| take_stacks(stacks, feed.clone()));
         if has_stacks != Some(true) {
@@ -75,7 +95,7 @@ impl Census {
         let run = |times: &Arc<TaskIterator>| {
             times.run(|record| send(feed, Event::Census(Box::new(record), None)))
         };
-        if let Some(Err(error)) = self.times.as_ref().map(run) {
+        if let Some(Err(error)) = (self.times.as_ref().filter(|_| !self.is_needless())).map(run) {
             log::warn!("cannot list the blocked threads: {error}");
             lose(feed, LossClass::BlockedThreads, start);
         }
@@ -83,12 +103,16 @@ impl Census {
 }
 
 /// Returns whether it got to every thread. If not, the thread that reads is left behind.
-fn take_stacks(stacks: Arc<Mutex<Stacks>>, feed: Feed) -> bool {
+fn take_stacks(stacks: Arc<Stacks>, feed: Feed) -> bool {
+    // This can take longer than a thread's stack is waited for.
+    if let Err(error) = stacks.iterator.verify() {
+        log::warn!("cannot read the stacks of blocked threads: {error}");
+        return false;
+    }
     let (progress, steps) = mpsc::channel();
     let read = move || {
         // An earlier census that is stuck still has the lock.
-        let mut stacks = stacks.try_lock().ok()?;
-        let Stacks { iterator, ring } = &mut *stacks;
+        let mut ring = stacks.ring.try_lock().ok()?;
         let visit = |record| {
             let stack = match ring.next().and_then(|bytes| Event::decode(&bytes)) {
                 Some(Event::Stack(stack)) => Some(stack),
@@ -102,7 +126,7 @@ fn take_stacks(stacks: Arc<Mutex<Stacks>>, feed: Feed) -> bool {
                 thread::sleep(Duration::from_millis(10));
             }
         };
-        iterator.run(visit).ok()
+        stacks.iterator.run(visit).ok()
     };
     let Ok(reader) = thread::Builder::new().name("census".into()).spawn(read) else {
         return false;

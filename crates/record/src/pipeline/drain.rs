@@ -47,7 +47,7 @@ struct Drain {
     last_tick: u64,
 }
 
-pub fn drain(programs: &mut Programs, feed: &Feed) -> Result<Worker<Drained>> {
+pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
     let mut drain = Drain {
         producer: feed.producer(),
         rings: programs.rings()?,

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gputrace_correlate::{Correlators, Setup};
+use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
 use gputrace_trace::{Complete, End, Item, Session, Sink, Unfinished};
 
@@ -206,6 +207,18 @@ impl Pipeline {
         match event {
             Event::Sched(record) => self.correlators.sched(&record),
             Event::Task(task) => {
+                let TaskRecord {
+                    header,
+                    pid,
+                    parent,
+                    ..
+                } = task.0;
+                if header.kind == kind::FORK
+                    && header.flags & flag::TARGET != 0
+                    && header.tid == pid
+                {
+                    log::debug!("following process {pid}, a child of {parent}");
+                }
                 self.unwinder.spaces.task(&task.0);
                 self.correlators.task(&task.0, &task.1);
             }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use aya::programs::perf_event::{HardwareEvent, PerfEventConfig, SamplePolicy, SoftwareEvent};
 use gputrace_ebpf::program::Program;
+use perf_event_open_sys::bindings as sys;
 
 use super::{Probe, Probed, Role, Running, Source, Start};
 use crate::devices::sysfs;
@@ -68,18 +68,17 @@ impl Spacing {
         }
     }
 
-    fn event(self, hz: u64) -> (PerfEventConfig, SamplePolicy) {
-        match self {
-            // The kernel's `perf_swevent_init_hrtimer` turns this frequency into a fixed period.
-            Self::Time => (
-                PerfEventConfig::Software(SoftwareEvent::CpuClock),
-                SamplePolicy::Frequency(hz),
-            ),
-            Self::Cycles(period) => (
-                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
-                SamplePolicy::Period(period),
-            ),
-        }
+    fn event(self, hz: u64) -> sys::perf_event_attr {
+        let Self::Cycles(period) = self else {
+            return perf::timer(hz);
+        };
+        let mut attributes = sys::perf_event_attr {
+            type_: sys::PERF_TYPE_HARDWARE,
+            config: sys::PERF_COUNT_HW_CPU_CYCLES.into(),
+            ..Default::default()
+        };
+        attributes.sample_period = period;
+        attributes
     }
 }
 
@@ -94,6 +93,10 @@ fn top_clock() -> u64 {
 }
 
 impl Running for Sampler {
+    fn programs(&self) -> Vec<Program> {
+        vec![Program::Sample]
+    }
+
     fn start(&mut self, start: &mut Start) -> Result<()> {
         for cpu in perf::online_cpus()? {
             self.cpu_online(start, cpu)?;
@@ -110,16 +113,15 @@ impl Running for Sampler {
     }
 
     fn cpu_online(&mut self, start: &mut Start, cpu: u32) -> Result<()> {
-        let (event, policy) = self.spacing.event(self.hz);
-        let link = (start
-            .programs
-            .attach_sampler(Program::Sample, event, cpu, policy))
-        .with_context(|| match self.spacing {
-            Spacing::Time => format!("cannot sample CPU {cpu}"),
-            Spacing::Cycles(_) => {
-                format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
-            }
-        })?;
+        let event = self.spacing.event(self.hz);
+        let link = (start.programs.attach_sampler(Program::Sample, event, cpu)).with_context(
+            || match self.spacing {
+                Spacing::Time => format!("cannot sample CPU {cpu}"),
+                Spacing::Cycles(_) => {
+                    format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
+                }
+            },
+        )?;
         self.links.insert(cpu, link);
         Ok(())
     }
@@ -149,16 +151,13 @@ mod tests {
                 .unwrap()
                 .event(1000)
         };
-        assert!(matches!(
-            event(None),
-            (PerfEventConfig::Software(SoftwareEvent::CpuClock), _)
-        ));
-        assert!(matches!(
-            event(Some("cycles")),
-            (
-                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
-                SamplePolicy::Period(3_000_000)
-            )
-        ));
+        let (time, cycles) = (event(None), event(Some("cycles")));
+        // SAFETY: both members of the union are integers.
+        let period = unsafe { cycles.__bindgen_anon_1.sample_period };
+        assert_eq!((time.type_, time.config, time.freq()), (1, 0, 1));
+        assert_eq!(
+            (cycles.type_, cycles.config, cycles.freq(), period),
+            (0, 0, 0, 3_000_000)
+        );
     }
 }

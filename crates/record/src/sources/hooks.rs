@@ -83,6 +83,10 @@ impl Hooks {
 }
 
 impl Running for Hooks {
+    fn programs(&self) -> Vec<Program> {
+        self.wanted.iter().map(|(hook, _)| hook.program).collect()
+    }
+
     fn start(&mut self, start: &mut Start) -> Result<()> {
         for group in self.wanted.chunk_by(|a, b| a.1 == b.1) {
             match (

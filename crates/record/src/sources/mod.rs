@@ -20,6 +20,7 @@ mod settings;
 use anyhow::Result;
 use gputrace_counters::Selection;
 use gputrace_ebpf::config::Config;
+use gputrace_ebpf::program::Program;
 use gputrace_stacks::Files;
 use gputrace_trace::SourceName;
 
@@ -108,6 +109,11 @@ pub struct Start<'a> {
 
 /// A source that its probe found available. Dropping it releases whatever it holds.
 pub trait Running {
+    /// The programs that [`Self::start`] will need, so that other threads can verify them first.
+    fn programs(&self) -> Vec<Program> {
+        Vec::new()
+    }
+
     /// Hooks stay silent until the recording begins.
     fn start(&mut self, start: &mut Start) -> Result<()>;
 

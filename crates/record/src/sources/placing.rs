@@ -145,8 +145,7 @@ impl<P: Placer> Placing<P> {
         let (notes, is_abandoned) = (Arc::<Mutex<_>>::default(), Arc::<AtomicBool>::default());
         let (shared_notes, abandoned) = (notes.clone(), is_abandoned.clone());
         let worker = Worker::spawn(name, move |waiter| {
-            // SAFETY: the call takes no pointer. On Linux it affects this thread alone.
-            unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+            crate::process::set_niceness(NICENESS);
             waiter.watch(eventfd.as_fd())?;
             waiter.watch(ring.as_fd())?;
             let (mut forks, mut tick) = (Forks::default(), Duration::ZERO);

@@ -41,7 +41,7 @@ fn probe(probe: &mut Probe) -> Probed {
 
 impl Running for Interpreters {
     fn start(&mut self, start: &mut Start) -> Result<()> {
-        let (mut tell, notes) = (start.programs.interpreters()?, self.notes.clone());
+        let (tell, notes) = (start.programs.interpreters(), self.notes.clone());
         let note = move |text: String| {
             let mut notes = notes.lock().unwrap_or_else(PoisonError::into_inner);
             if notes.len() < MAX_NOTES {

@@ -43,6 +43,9 @@ pub struct Settings {
     /// The target is a command that is started for the recording.
     #[arg(skip)]
     pub launches: bool,
+    /// As a rule, no thread of the target is left when the recording ends.
+    #[arg(skip)]
+    pub ends_with_target: bool,
     #[arg(skip)]
     pub blocks: Blocks,
 }

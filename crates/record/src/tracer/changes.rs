@@ -124,7 +124,7 @@ impl Prepared {
             }
         }
         if !found.is_empty() {
-            self.programs.reconfigure(config)?;
+            self.programs.reconfigure(config, kernel.types())?;
         }
         let mut names = Vec::new();
         for (source, mut probed) in found {

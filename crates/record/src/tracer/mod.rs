@@ -18,7 +18,6 @@ use gputrace_ebpf::tally::Class;
 use gputrace_stacks::LateNames;
 use gputrace_trace::{End, LossClass, Session, Sink, SourceName, UnnamedFiles};
 use nix::time::ClockId;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
 pub use self::adopt::Target;
@@ -61,28 +60,18 @@ pub struct Outcome {
 }
 
 impl Prepared {
-    /// Begins recording. Call it inside a tokio runtime, which forwards the programs' log messages.
+    /// Begins recording.
     pub fn start(
         mut self,
         target: &Target,
         description: String,
         sink: Box<dyn Sink>,
     ) -> Result<Tracer> {
-        // SAFETY: the logger owns its ring's descriptor, and never replaces it.
-        let mut logger =
-            unsafe { AsyncFd::register(self.programs.logger()?) }.map_err(std::io::Error::from)?;
-        tokio::spawn(async move {
-            while let Ok(mut ready) = logger.readable_mut().await {
-                ready.get_inner_mut().flush();
-                ready.clear_ready();
-            }
-        });
         // Holds the order back until the processes that are already there have been described.
         let snapshot = self.feed.producer();
-        let drain = pipeline::drain(&mut self.programs, &self.feed)?;
+        let drain = pipeline::drain(&self.programs, &self.feed)?;
         let machine = changes::Machine::watch()?;
         let system = nix::sys::utsname::uname()?;
-        self.programs.forget_types();
         let session = Session {
             host: system.nodename().to_string_lossy().into(),
             kernel: system.release().to_string_lossy().into(),

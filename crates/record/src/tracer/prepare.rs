@@ -96,9 +96,16 @@ impl Prepared {
                 Err(why) => skip(source, why)?,
             }
         }
+        let mut programs = Programs::load(config, kernel.types(), settings.ring_size)?;
+        let census = Census::new(&programs)?;
+        programs.verify_ahead(
+            probed.iter().flat_map(|(_, own)| own.programs()).collect(),
+            match settings.ends_with_target {
+                true => Vec::new(),
+                false => census.programs(),
+            },
+        );
         drop(kernel);
-
-        let mut programs = Programs::load(config, settings.ring_size)?;
         let mut names = programs.kernel_names()?;
         let files = Arc::new(Files::with_kernel(Box::new(move |at| names.name_at(at))));
         let (feed, inbox) = Feed::new();
@@ -121,14 +128,14 @@ impl Prepared {
             }
         }
         let has_blocks = (running.iter()).any(|(source, _)| source.is(&SourceName::Blocking));
-        let census = match has_blocks {
-            true => Census::load(&mut programs)?,
-            false => Census::default(),
-        };
         process::check_spare_descriptors()?;
         Ok(Self {
             running,
-            census,
+            census: if has_blocks {
+                census
+            } else {
+                Census::default()
+            },
             programs,
             feed,
             inbox: Some(inbox),

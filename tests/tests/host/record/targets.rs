@@ -98,7 +98,7 @@ fn a_name_is_waited_for_whatever_its_case_or_length() -> Result<()> {
 
 #[test]
 #[ignore = "needs root and set-up"]
-fn verbose_shows_the_ebpf_programs_messages() -> Result<()> {
+fn verbose_names_the_processes_that_are_followed() -> Result<()> {
     let place = Place::new();
     let run = |flags: &[&str]| {
         anyhow::Ok(succeeded(

@@ -168,6 +168,8 @@ impl Args {
         self.settings.system_wide = matches!(selection, Selection::All);
         self.settings.launches =
             matches!(selection, Selection::Command(_) | Selection::Launcher(_));
+        self.settings.ends_with_target =
+            self.settings.launches && self.duration.is_none() && !self.flight.is_on();
         let prepared = Prepared::new(&self.settings)?;
         prepared.warnings().iter().for_each(say);
         let target = tokio::select! {

@@ -81,8 +81,12 @@ fn probe(probe: &mut Probe) -> Probed {
 }
 
 impl Running for Calls {
+    fn programs(&self) -> Vec<Program> {
+        Vec::from_iter(self.is_expected.then_some(Program::Call))
+    }
+
     fn start(&mut self, start: &mut Start) -> Result<()> {
-        let mut program = start.programs.user_probe(Program::Call)?;
+        let mut program = start.programs.user_probe(Program::Call);
         if self.is_expected {
             program = program.verified()?;
         }

@@ -6,7 +6,6 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramType;
-use aya::programs::perf_event::{PerfEventConfig, SamplePolicy, SoftwareEvent};
 use aya::sys::{BpfHelper, is_helper_supported};
 use bytemuck::Zeroable;
 use gputrace_counters::cpu::Event;
@@ -96,13 +95,8 @@ impl Running for Threads {
             start.programs.set_cpu_event(slot, cpu, &file)?;
             files.push(file);
         }
-        let timer = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-        let tick = (start.programs).attach_sampler(
-            Program::CounterTick,
-            timer,
-            cpu,
-            SamplePolicy::Frequency(self.tick_hz),
-        );
+        let timer = perf::timer(self.tick_hz);
+        let tick = (start.programs).attach_sampler(Program::CounterTick, timer, cpu);
         self.cpus.insert(cpu, (files, tick?));
         Ok(())
     }

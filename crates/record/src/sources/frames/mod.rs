@@ -60,6 +60,11 @@ fn probe(probe: &mut Probe) -> Probed {
 }
 
 impl Running for Frames {
+    fn programs(&self) -> Vec<Program> {
+        let probes = vec![Program::Present, Program::VulkanQueue];
+        [self.hooks.programs(), probes].concat()
+    }
+
     fn start(&mut self, start: &mut Start) -> Result<()> {
         self.hooks.start(start)?;
         if !self.hooks.is_whole() {
@@ -67,12 +72,9 @@ impl Running for Frames {
             self.hooks.start(start)?;
         }
         let programs = Programs {
-            present: start.programs.user_probe(Program::Present)?.verified()?,
-            present_return: start.programs.user_probe(Program::PresentReturn)?,
-            queue: start
-                .programs
-                .user_probe(Program::VulkanQueue)?
-                .verified()?,
+            present: start.programs.user_probe(Program::Present).verified()?,
+            present_return: start.programs.user_probe(Program::PresentReturn),
+            queue: start.programs.user_probe(Program::VulkanQueue).verified()?,
         };
         let probes = Probes::new(
             programs,

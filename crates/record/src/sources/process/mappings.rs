@@ -48,8 +48,7 @@ pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Res
         start.programs.targets.clone(),
     );
     Worker::spawn("mappings", move |waiter| {
-        // SAFETY: the call takes no pointer. On Linux it affects this thread alone.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+        crate::process::set_niceness(NICENESS);
         let mut previous = clock::now();
         loop {
             let rings = rings.current(waiter)?;

@@ -113,6 +113,10 @@ fn task_layout(types: Types) -> Result<TaskLayout, Unavailable> {
 }
 
 impl Running for Processes {
+    fn programs(&self) -> Vec<Program> {
+        self.hooks.programs()
+    }
+
     fn start(&mut self, start: &mut Start) -> Result<()> {
         self.hooks.start(start)?;
         let (sender, rings) = PerfRings::new();

@@ -1,0 +1,239 @@
+//! The eBPF object, bound to its maps and constants. Any thread can have a program verified.
+//!
+//! aya reads the file and makes the maps. Its loader is not used: that parses the kernel's BTF twice
+//! more, verifies on one thread, and has no links of many uprobes.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::MapData;
+use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_cmd, bpf_func_info, bpf_prog_type};
+use aya_obj::{EbpfSectionKind, Function};
+use bytemuck::{Pod, bytes_of};
+use gputrace_ebpf::config::Config;
+use gputrace_ebpf::program::Program;
+use object::{Object as _, ObjectSection, SectionIndex};
+use rustc_hash::FxHashMap;
+
+use super::btf_section::kind;
+use super::{Types, syscall, uprobes};
+
+static FILE: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/programs.bpf.o");
+
+const MISSING: &str = "the eBPF object does not match the loader; run `cargo xtask ebpf`";
+const LOG_BYTES: usize = 1 << 20;
+
+pub type Maps = FxHashMap<String, Arc<MapData>>;
+
+/// What a program is written for. The name of its section tells, as with libbpf.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    RawTracepoint,
+    /// A tracepoint, a function or an iterator with typed arguments, and the id of its type.
+    Typed(bpf_attach_type, Option<u32>),
+    Kprobe {
+        at_return: bool,
+    },
+    Uprobe,
+    PerfEvent,
+}
+
+struct Code {
+    function: Function,
+    kind: Kind,
+    is_sleepable: bool,
+    verified: Mutex<Option<Arc<Verified>>>,
+}
+
+/// A program in the kernel.
+pub struct Verified {
+    pub fd: OwnedFd,
+    pub kind: Kind,
+    /// For a uprobe: whether it is for links of many probes. Otherwise each probe is a perf event.
+    pub multi: bool,
+}
+
+pub struct Object {
+    pub maps: Maps,
+    programs: FxHashMap<Program, Code>,
+    /// The object's own BTF.
+    types: OwnedFd,
+}
+
+impl Object {
+    /// Uses the maps in `shared` and makes the others, with as many entries as `size` says.
+    pub fn new(
+        config: &Config,
+        kernel: Types,
+        shared: &Maps,
+        size: impl Fn(&str) -> Option<u32>,
+    ) -> Result<Self> {
+        let mut object = aya_obj::Object::parse(FILE)?;
+        let constants = (bytes_of(config), true);
+        object.patch_map_data(HashMap::from([("CONFIG", constants)]))?;
+        let features = aya::features().btf().context("the kernel takes no BTF")?;
+        let types = object.fixup_and_sanitize_btf(features)?;
+        let types = types.context(MISSING)?.to_bytes();
+        let types = syscall::create(bpf_cmd::BPF_BTF_LOAD, |attributes| {
+            attributes.__bindgen_anon_7.btf = types.as_ptr() as u64;
+            attributes.__bindgen_anon_7.btf_size = types.len() as u32;
+        })?;
+
+        let (mut definitions, mut maps) = (std::mem::take(&mut object.maps), Maps::default());
+        for (name, definition) in &mut definitions {
+            let is_constant = definition.section_kind() == EbpfSectionKind::Rodata;
+            if let Some(map) = shared.get(name).filter(|_| !is_constant) {
+                maps.insert(name.clone(), map.clone());
+                continue;
+            }
+            definition.set_max_entries(size(name).unwrap_or(definition.max_entries()));
+            let map = MapData::create(definition.clone(), name, None)?;
+            if is_constant {
+                syscall::update(&map.fd().as_fd(), &[0; 4], definition.data())?;
+                syscall::freeze(&map.fd().as_fd())?;
+            }
+            maps.insert(name.clone(), Arc::new(map));
+        }
+        let fd = |name: &str| maps[name].fd().as_fd().as_raw_fd();
+        let fds = (definitions.iter()).map(|(name, map)| (name.as_str(), fd(name), map));
+        let code = object.functions.keys().map(|key| key.0).collect();
+        object.relocate_maps(fds, &code)?;
+        object.relocate_calls(&code)?;
+
+        let (file, mut programs) = (object::File::parse(FILE)?, FxHashMap::default());
+        for &program in Program::ALL {
+            let key = object.programs.get(program.name()).context(MISSING)?;
+            let key = key.function_key();
+            let section = file.section_by_index(SectionIndex(key.0))?.name()?;
+            let (kind, is_sleepable) = Kind::of(section, kernel).context(MISSING)?;
+            let code = Code {
+                function: object.functions.remove(&key).context(MISSING)?,
+                kind,
+                is_sleepable,
+                verified: Mutex::default(),
+            };
+            programs.insert(program, code);
+        }
+        Ok(Self {
+            maps,
+            programs,
+            types,
+        })
+    }
+
+    pub fn map(&self, name: &str) -> Result<&MapData> {
+        Ok(self.maps.get(name).context(MISSING)?)
+    }
+
+    /// Sets an entry of a map, whose key and value must be of these sizes.
+    pub fn set<K: Pod, V: Pod>(&self, map: &str, key: &K, value: &V) -> Result<()> {
+        let map = self.map(map)?.fd().as_fd();
+        Ok(syscall::update(&map, bytes_of(key), bytes_of(value))?)
+    }
+
+    /// Has the kernel verify the program, or waits for the thread that is doing so.
+    pub fn verified(&self, program: Program) -> Result<Arc<Verified>> {
+        let code = &self.programs[&program];
+        let mut verified = (code.verified.lock()).unwrap_or_else(PoisonError::into_inner);
+        if let Some(verified) = &*verified {
+            return Ok(verified.clone());
+        }
+        let load = |attach_type| self.load(program, attach_type);
+        let (fd, multi) = match code.kind {
+            Kind::Uprobe => uprobes::load(load)?,
+            Kind::Typed(_, None) => bail!("the kernel has no hook for {}", program.name()),
+            Kind::Typed(attach_type, _) => (load(attach_type as u32)?, false),
+            _ => (load(0)?, false),
+        };
+        let kind = code.kind;
+        Ok(verified
+            .insert(Arc::new(Verified { fd, kind, multi }))
+            .clone())
+    }
+
+    /// Those that have been verified. It does not wait for one that is being.
+    pub fn in_kernel(&self) -> impl Iterator<Item = Arc<Verified>> {
+        (self.programs.values()).filter_map(|code| code.verified.try_lock().ok()?.clone())
+    }
+
+    fn load(&self, program: Program, attach_type: u32) -> Result<OwnedFd> {
+        self.try_load(program, attach_type, &mut [])
+            .map_err(|error| {
+                if log::log_enabled!(log::Level::Debug) {
+                    let mut log = vec![0; LOG_BYTES];
+                    let _ = self.try_load(program, attach_type, &mut log);
+                    log::debug!("{}", gputrace_trace::text::kernel_text(&log));
+                }
+                let name = program.name();
+                anyhow!("the kernel refuses the program {name} ({error}); -v shows why")
+            })
+    }
+
+    fn try_load(&self, program: Program, attach_type: u32, log: &mut [u8]) -> io::Result<OwnedFd> {
+        let code = &self.programs[&program];
+        let (instructions, functions) = (
+            &code.function.instructions,
+            &code.function.func_info.func_info,
+        );
+        let (program_type, target) = match code.kind {
+            Kind::RawTracepoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, None),
+            Kind::Typed(_, target) => (bpf_prog_type::BPF_PROG_TYPE_TRACING, target),
+            Kind::Kprobe { .. } | Kind::Uprobe => (bpf_prog_type::BPF_PROG_TYPE_KPROBE, None),
+            Kind::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, None),
+        };
+        loop {
+            let result = syscall::create(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+                // SAFETY: all zeros are valid for each member of the union.
+                let load = unsafe { &mut attributes.__bindgen_anon_3 };
+                load.prog_type = program_type as u32;
+                load.expected_attach_type = attach_type;
+                load.attach_btf_id = target.unwrap_or(0);
+                load.prog_flags = u32::from(code.is_sleepable) * BPF_F_SLEEPABLE;
+                (load.insns, load.insn_cnt) =
+                    (instructions.as_ptr() as u64, instructions.len() as u32);
+                // The kernel takes a callback only if it is told the type of each function.
+                load.prog_btf_fd = self.types.as_raw_fd() as u32;
+                (load.func_info, load.func_info_cnt) =
+                    (functions.as_ptr() as u64, functions.len() as u32);
+                load.func_info_rec_size = size_of::<bpf_func_info>() as u32;
+                load.license = c"Dual MIT/GPL".as_ptr() as u64;
+                let name = program.name().bytes().take(15);
+                (load.prog_name.iter_mut().zip(name)).for_each(|(to, from)| *to = from as _);
+                if !log.is_empty() {
+                    (load.log_level, load.log_size) = (1, log.len() as u32);
+                    load.log_buf = log.as_mut_ptr() as u64;
+                }
+            });
+            // The verifier's `do_check` gives up when a signal comes.
+            if !matches!(&result, Err(error) if error.kind() == io::ErrorKind::WouldBlock) {
+                return result;
+            }
+        }
+    }
+}
+
+impl Kind {
+    /// With whether the program may sleep.
+    fn of(section: &str, kernel: Types) -> Option<(Self, bool)> {
+        use bpf_attach_type::{BPF_TRACE_FENTRY, BPF_TRACE_ITER, BPF_TRACE_RAW_TP};
+        let (family, target) = section.split_once('/').unwrap_or((section, ""));
+        let typed = |attach_type, prefix, kind| {
+            Self::Typed(attach_type, kernel.id(&format!("{prefix}{target}"), kind))
+        };
+        let kind = match family.trim_end_matches(".s") {
+            "raw_tp" => Self::RawTracepoint,
+            "tp_btf" => typed(BPF_TRACE_RAW_TP, "btf_trace_", kind::TYPEDEF),
+            "fentry" => typed(BPF_TRACE_FENTRY, "", kind::FUNCTION),
+            "iter" => typed(BPF_TRACE_ITER, "bpf_iter_", kind::FUNCTION),
+            "kprobe" => Self::Kprobe { at_return: false },
+            "kretprobe" => Self::Kprobe { at_return: true },
+            "uprobe" => Self::Uprobe,
+            "perf_event" => Self::PerfEvent,
+            _ => return None,
+        };
+        Some((kind, family.ends_with(".s")))
+    }
+}
