@@ -193,21 +193,15 @@ impl Spaces {
         if header.flags & flag::TARGET == 0 {
             return;
         }
-        if header.kind == kind::FORK && header.tid == pid {
-            self.targets.insert(
-                pid,
-                Target {
-                    space: self.get(parent),
-                    parent,
-                    exited: false,
-                },
-            );
-        }
-        let target = self.targets.entry(pid).or_insert_with(|| Target {
-            space: Space::default(),
+        let new = |space| Target {
+            space,
             parent,
             exited: false,
-        });
+        };
+        if header.kind == kind::FORK && header.tid == pid {
+            self.targets.insert(pid, new(self.get(parent)));
+        }
+        let target = (self.targets.entry(pid)).or_insert_with(|| new(Space::default()));
         if header.flags & flag::LAST_THREAD != 0 {
             target.exited = true;
             self.exits.push_back((header.time, pid));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Category, Frame, Module, Symbol, Text};
+use gputrace_trace::{Category, Frame, Module, Text};
 
 /// The module of a GPU runtime's calls. Lists of stacks skip one in brackets, as they do libc.
 const RUNTIME: &str = "[runtime]";
@@ -85,13 +85,7 @@ pub fn frame(category: &Category, group: &str, name: &Text) -> Arc<Frame> {
     let function = python
         .map(|(.., function)| function)
         .or(name.strip_prefix("enumerate(DataLoader)#"));
-    Arc::new(Frame {
-        module: Module::pseudo(module),
-        symbol: Ok(Symbol {
-            function: function.map_or(name.clone(), Into::into),
-            source: python.map(|(file, line, _)| (file.into(), line)),
-            inlined: false,
-        }),
-        ..Frame::remark("")
-    })
+    let function = function.map_or(name.clone(), Into::into);
+    let source = python.map(|(file, line, _)| (file.into(), line));
+    Arc::new(Frame::named(Module::pseudo(module), function, source))
 }

@@ -95,17 +95,13 @@ fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64
         WorkKind::Kernel => format!("queue {}", work.queue).into(),
         WorkKind::Copy => "copies".into(),
     };
+    let engine = Arc::new(Engine { device, name });
+    let fence = Fence {
+        context: work.queue,
+        seqno: work.dispatch,
+    };
     Job {
-        id: JobId(0),
-        engine: Arc::new(Engine { device, name }),
-        name: work.name.clone(),
-        fence: Fence {
-            context: work.queue,
-            seqno: work.dispatch,
-        },
         submitted: launch.map(|call| (call.thread, call.time.start)),
-        handed: None,
-        ready: None,
         start: time.start,
         end: time.end,
         timing: Timing::Measured,
@@ -113,12 +109,6 @@ fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64
             start: work.time.is_none(),
             end: work.time.is_none(),
         },
-        internal: false,
-        error: 0,
-        depends_on: None,
-        behind: None,
-        waiters: 0,
-        frame: None,
         imported: Some(Box::new(Imported {
             kind: work.kind,
             thread: Some(work.thread).filter(|thread| thread.pid != 0),
@@ -126,6 +116,7 @@ fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64
                 .map(|(name, value)| (name.into(), Value::Integer(value)))
                 .collect(),
         })),
+        ..Job::new(JobId(0), engine, work.name.clone(), fence)
     }
 }
 

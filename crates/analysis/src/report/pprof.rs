@@ -143,12 +143,8 @@ impl<'a> Tables<'a> {
     }
 
     fn add_location(&mut self, frame: &'a Frame) {
-        let source = frame
-            .symbol
-            .as_ref()
-            .ok()
-            .and_then(|symbol| symbol.source.as_ref());
-        let (file, line) = source.map_or(("", 0), |(file, line)| (file, u64::from(*line)));
+        let (file, line) = frame.source().unwrap_or_default();
+        let line = u64::from(line);
         let (name, filename) = (self.string(&frame.name()), self.string(file));
         let next = self.functions.len() as u64 + 1;
         let function_id = *self.functions.entry((name, filename)).or_insert(next);

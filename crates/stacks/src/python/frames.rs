@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_ebpf::python::{DESCRIBE_EVERY_NS, Entry, entry};
 use gputrace_ebpf::record::StackRecord;
-use gputrace_trace::{Frame, Module, Symbol, Text};
+use gputrace_trace::{Frame, Module, Text};
 use rustc_hash::FxHashMap;
 
 use super::lines;
@@ -150,16 +150,8 @@ impl PythonCode {
                 _ => lines::in_locations(table, *first_line, offset),
             };
             self.bytes += ITEM_BYTES;
-            Arc::new(Frame {
-                module: code.module.clone(),
-                address: 0,
-                symbol: Ok(Symbol {
-                    function: code.name.clone(),
-                    source: Some((code.module.path.clone(), line.unwrap_or(0))),
-                    inlined: false,
-                }),
-                instruction: None,
-            })
+            let source = Some((code.module.path.clone(), line.unwrap_or(0)));
+            Arc::new(Frame::named(code.module.clone(), code.name.clone(), source))
         });
         Some(frame.clone())
     }

@@ -18,6 +18,7 @@ use self::packet::{CHROME_EVENTS, Mover, Shared};
 use self::plan::{Input, Plan};
 use crate::perfetto::container::{CLOSING, PART, Part};
 use crate::perfetto::framing::{self, COMPRESSED_PACKETS};
+use crate::perfetto::metadata::{number, text};
 use crate::perfetto::wire::{self, Value::Bytes, put};
 use crate::perfetto::{FORMAT_VERSION, metadata};
 
@@ -58,7 +59,7 @@ pub fn merge<R: BufRead>(
     };
     let mut shared = Shared::default();
     shared.last_machine = hosts.len().saturating_sub(1) as u64;
-    let mut closing = vec![number(metadata::FORMAT, FORMAT_VERSION)];
+    let mut closing = vec![number(metadata::FORMAT, FORMAT_VERSION as u64)];
     let (mut all_whole, mut common) = (true, i64::MIN..i64::MAX);
     // Perfetto numbers machines as it meets them.
     let mut order: Vec<_> = inputs.iter().zip(&machines).enumerate().collect();
@@ -92,12 +93,9 @@ pub fn merge<R: BufRead>(
         );
     }
     for (machine, host) in hosts.iter().enumerate() {
-        closing.push(number(&format!("machine{machine}.shift_ns"), host.shift));
-        closing.push(Metadata {
-            name: Some(format!("machine{machine}.name")),
-            string_value: Some(host.name.clone()),
-            int_value: None,
-        });
+        let key = |name| format!("machine{machine}.{name}");
+        closing.push(number(&key("shift_ns"), host.shift as u64));
+        closing.push(text(&key("name"), &host.name));
     }
     closing.extend(all_whole.then(|| number(metadata::END_MARKER, 1)));
     output.begin(None)?;
@@ -106,14 +104,6 @@ pub fn merge<R: BufRead>(
         &ChromeEventBundle { metadata: closing }.encode_to_vec(),
     )?;
     Ok(notes)
-}
-
-fn number(name: &str, value: i64) -> Metadata {
-    Metadata {
-        name: Some(name.into()),
-        int_value: Some(value),
-        string_value: None,
-    }
 }
 
 fn recorded_time(closing: &[Metadata]) -> Option<Range<i64>> {

@@ -36,6 +36,8 @@ mod category {
 
 /// Names in the `metadata` table, where Perfetto puts `cr-` before them.
 pub(crate) mod metadata {
+    use gputrace_proto::chrome_event_bundle::Metadata;
+
     pub const FORMAT: &str = "gputrace_format";
     pub const VERSION: &str = "gputrace_version";
     pub const START: &str = "gputrace_start";
@@ -56,4 +58,20 @@ pub(crate) mod metadata {
     pub const NOTE_PREFIX: &str = "gputrace_note.";
     /// Present only in a trace that was finished.
     pub const END_MARKER: &str = "tracer_end";
+
+    pub fn number(name: &str, value: u64) -> Metadata {
+        Metadata {
+            name: Some(name.into()),
+            int_value: Some(value as i64),
+            string_value: None,
+        }
+    }
+
+    pub fn text(name: &str, value: &str) -> Metadata {
+        Metadata {
+            name: Some(name.into()),
+            int_value: None,
+            string_value: Some(value.into()),
+        }
+    }
 }

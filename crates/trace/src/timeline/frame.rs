@@ -169,10 +169,6 @@ impl Presented {
 
 impl Fate {
     pub fn timing(&self) -> &'static str {
-        if self.is_measured {
-            "measured"
-        } else {
-            "estimated"
-        }
+        super::Timing::name(self.is_measured)
     }
 }

@@ -60,6 +60,13 @@ pub enum Timing {
     UpperBound,
 }
 
+impl Timing {
+    /// How a trace says whether a time was measured.
+    pub fn name(is_measured: bool) -> &'static str {
+        if is_measured { "measured" } else { "estimated" }
+    }
+}
+
 /// The ends of a job or a block that the recording did not see, because of its limits or of lost events.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cut {
@@ -131,6 +138,30 @@ impl WorkKind {
 }
 
 impl Job {
+    /// A job of which nothing more is known yet.
+    pub fn new(id: JobId, engine: Arc<Engine>, name: Text, fence: Fence) -> Self {
+        Self {
+            id,
+            engine,
+            name,
+            fence,
+            submitted: None,
+            handed: None,
+            ready: None,
+            start: 0,
+            end: 0,
+            timing: Timing::Estimated,
+            cut: Cut::default(),
+            internal: false,
+            error: 0,
+            depends_on: None,
+            behind: None,
+            waiters: 0,
+            frame: None,
+            imported: None,
+        }
+    }
+
     pub fn thread(&self) -> Option<ThreadId> {
         let submitter = self.submitted.map(|(thread, _)| thread);
         submitter.or_else(|| self.imported.as_ref()?.thread)

@@ -83,6 +83,13 @@ impl Span {
         }
     }
 
+    /// For a span of which one end was not seen. It lasts until `end`, if that is after its start.
+    pub fn cut_at(mut self, end: u64) -> Self {
+        self.end = end.max(self.start);
+        self.set_cut(true);
+        self
+    }
+
     pub fn argument(&self, key: impl Into<Key>) -> Option<&Value> {
         let key = key.into();
         let found = self.arguments.iter().find(|(own, _)| *own == key);

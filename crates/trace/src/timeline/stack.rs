@@ -88,19 +88,30 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn remark(text: &str) -> Self {
-        static MODULE: LazyLock<Arc<Module>> = LazyLock::new(|| Module::pseudo(Module::REMARK));
+    /// A frame that has a name and no address, such as an interpreted function's.
+    pub fn named(module: Arc<Module>, function: Text, source: Option<(Text, u32)>) -> Self {
         let symbol = Symbol {
-            function: text.into(),
-            source: None,
+            function,
+            source,
             inlined: false,
         };
         Self {
-            module: MODULE.clone(),
+            module,
             address: 0,
             symbol: Ok(symbol),
             instruction: None,
         }
+    }
+
+    pub fn remark(text: &str) -> Self {
+        static MODULE: LazyLock<Arc<Module>> = LazyLock::new(|| Module::pseudo(Module::REMARK));
+        Self::named(MODULE.clone(), text.into(), None)
+    }
+
+    /// Its source file and line.
+    pub fn source(&self) -> Option<(&str, u32)> {
+        let (file, line) = self.symbol.as_ref().ok()?.source.as_ref()?;
+        Some((file, *line))
     }
 
     /// The function, or else module and offset.

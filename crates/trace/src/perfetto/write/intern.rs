@@ -98,14 +98,9 @@ impl Interner {
             let mut text = String::new();
             for frame in stack.frames().iter().rev() {
                 text += &frame.name();
-                if let Some((file, line)) =
-                    frame.symbol.as_ref().ok().and_then(|s| s.source.as_ref())
-                {
-                    let _ = write!(
-                        text,
-                        " ({}:{line})",
-                        file.rsplit('/').next().unwrap_or(file)
-                    );
+                if let Some((path, line)) = frame.source() {
+                    let file = path.rsplit('/').next().unwrap_or(path);
+                    let _ = write!(text, " ({file}:{line})");
                 }
                 text.push('\n');
             }
@@ -121,14 +116,14 @@ impl Interner {
         }
         let id = self.next_id();
         let symbol = frame.symbol.as_ref().ok();
-        let source = symbol.and_then(|symbol| symbol.source.as_ref());
+        let source = frame.source();
         let interned = proto::Frame {
             iid: Some(id),
             function_name_id: Some(self.string(Table::Function, &*frame.name())),
             mapping_id: Some(self.module(&frame.module)),
             rel_pc: Some(frame.public_address()),
-            source_path_iid: source.map(|(file, _)| self.string(Table::SourcePath, &**file)),
-            line_number: source.map(|&(_, line)| line),
+            source_path_iid: source.map(|(file, _)| self.string(Table::SourcePath, file)),
+            line_number: source.map(|(_, line)| line),
             inlined: symbol.is_some_and(|symbol| symbol.inlined).then_some(true),
             unresolved: frame.symbol.as_ref().err().map(|&reason| reason as u32),
             instruction: frame.instruction,

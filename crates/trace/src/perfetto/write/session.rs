@@ -7,24 +7,9 @@ use gputrace_proto::{
 };
 
 use super::SEQUENCE;
+use crate::perfetto::metadata::{number, text};
 use crate::perfetto::{FORMAT_VERSION, metadata};
 use crate::timeline::{End, Session, SourceName};
-
-fn number(name: &str, value: u64) -> Metadata {
-    Metadata {
-        name: Some(name.into()),
-        int_value: Some(value as i64),
-        string_value: None,
-    }
-}
-
-fn text(name: &str, value: &str) -> Metadata {
-    Metadata {
-        name: Some(name.into()),
-        int_value: None,
-        string_value: Some(value.into()),
-    }
-}
 
 fn describe(session: &Session) -> Vec<Metadata> {
     let sources = Vec::from_iter(session.sources.iter().map(SourceName::name));

@@ -1,6 +1,7 @@
 //! Items that become slices and counter values.
 
 use std::io::Write;
+use std::ops::Range;
 
 use gputrace_proto::{
     DebugAnnotation, TrackEvent, debug_annotation::Value as Stored, trace_packet::Data,
@@ -119,14 +120,7 @@ fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
         .number("frame", job.frame)
         .job_reference(JobKey::DependsOn, "depends_on_pid", job.depends_on)
         .job_reference(JobKey::Behind, "behind_pid", job.behind)
-        .text(
-            "timing",
-            if job.timing == Timing::Measured {
-                "measured"
-            } else {
-                "estimated"
-            },
-        );
+        .text("timing", Timing::name(job.timing == Timing::Measured));
     if let Some(imported) = &job.imported {
         opening = opening.text("kind", imported.kind.name());
         opening = (imported.arguments.iter())
@@ -189,7 +183,7 @@ impl<W: Write> Writer<W> {
         let track = self.lane(row, job.start, job.end);
         let opening = job_opening(&mut self.chunk.interner, job).event;
         let closing = job_closing(&mut self.chunk.interner, job);
-        self.slice(track, (job.start, opening), (job.end, closing));
+        self.slice(track, job.start..job.end, opening, Some(closing));
     }
 
     pub(super) fn submission(&mut self, submission: &Submission) {
@@ -200,11 +194,7 @@ impl<W: Write> Writer<W> {
             .stack("origin_stack", submission.origin.as_ref())
             .event;
         opening.flow_ids.push(flow(submission.job, 0));
-        self.slice(
-            track,
-            (submission.start, opening),
-            (submission.end, TrackEvent::default()),
-        );
+        self.slice(track, submission.start..submission.end, opening, None);
     }
 
     pub(super) fn wait(&mut self, wait: &Wait) {
@@ -252,11 +242,7 @@ impl<W: Write> Writer<W> {
             .cut(block.cut)
             .stack("stack", block.stack.as_ref())
             .event;
-        self.slice(
-            track,
-            (block.start, opening),
-            (block.end, TrackEvent::default()),
-        );
+        self.slice(track, block.start..block.end, opening, None);
     }
 
     /// They have a row of their own, as they lie among the thread's other slices.
@@ -273,11 +259,7 @@ impl<W: Write> Writer<W> {
             .number("blocked_ns", sum.blocked_ns)
             .stack("stack", sum.stack.as_ref())
             .event;
-        self.slice(
-            track,
-            (sum.start, opening),
-            (sum.end, TrackEvent::default()),
-        );
+        self.slice(track, sum.start..sum.end, opening, None);
     }
 
     pub(super) fn span(&mut self, span: &Span) {
@@ -313,7 +295,7 @@ impl<W: Write> Writer<W> {
             Category::Flip => closing.terminating_flow_ids.clone_from(&span.flows),
             _ => opening.flow_ids.clone_from(&span.flows),
         }
-        self.slice(track, (span.start, opening), (span.end, closing));
+        self.slice(track, span.start..span.end, opening, Some(closing));
     }
 
     pub(super) fn loss(&mut self, loss: &Loss) {
@@ -328,11 +310,7 @@ impl<W: Write> Writer<W> {
             .text("class", loss.class.name())
             .number("count", loss.count)
             .event;
-        self.slice(
-            track,
-            (loss.start, opening),
-            (loss.end, TrackEvent::default()),
-        );
+        self.slice(track, loss.start..loss.end, opening, None);
     }
 
     pub(super) fn counter(&mut self, counter: &Counter) {
@@ -357,9 +335,9 @@ impl<W: Write> Writer<W> {
         self.tracks.uuid(&mut self.chunk, Track::Lane(row, lane))
     }
 
-    fn slice(&mut self, track: u64, opening: (u64, TrackEvent), closing: (u64, TrackEvent)) {
-        self.event(track, Type::SliceBegin, opening.0, opening.1);
-        self.event(track, Type::SliceEnd, closing.0, closing.1);
+    fn slice(&mut self, track: u64, time: Range<u64>, begin: TrackEvent, end: Option<TrackEvent>) {
+        self.event(track, Type::SliceBegin, time.start, begin);
+        self.event(track, Type::SliceEnd, time.end, end.unwrap_or_default());
     }
 
     fn event(&mut self, track: u64, kind: Type, time: u64, event: TrackEvent) {
