@@ -2,9 +2,10 @@
 //! the sum of its short ones.
 
 use gputrace_ebpf::record::{BEFORE_RECORDING, BlockSum, CensusRecord, FenceRecord, LONG_BLOCK_NS};
-use gputrace_trace::{Block, Cut, Item, ShortBlocks, Stack, ThreadId, Wait};
+use gputrace_trace::{Block, Cut, Item, JobId, ShortBlocks, Stack, ThreadId, Wait, Waiter};
 
 use super::jobs::Jobs;
+use crate::thread_of;
 
 #[derive(Default)]
 pub struct Blocks {
@@ -73,8 +74,7 @@ impl Blocks {
     ) {
         let mut open = None;
         if let Some((record, stack)) = self.found.as_deref() {
-            let (pid, tid, sum) = (record.pid, record.header.tid, record.short_blocks);
-            let thread = ThreadId { pid, tid };
+            let (thread, sum) = (thread_of(record.pid, record.header), record.short_blocks);
             if sum.ns > 0 && sum.since >= self.summed {
                 items.push(self.short_blocks(thread, sum));
             }
@@ -90,13 +90,10 @@ impl Blocks {
         let wait = (self.wait).filter(|w| w.header.time > lost_until || is_open(w.header.time));
         let (thread, since, end, stack, flags) = if let Some(FenceRecord { header, pid, .. }) = wait
         {
-            let thread = ThreadId {
-                pid,
-                tid: header.tid,
-            };
             let stack = open
                 .filter(|open| open.1 == header.time)
                 .and_then(|open| open.3);
+            let thread = thread_of(pid, header);
             (thread, header.time, time, stack, header.flags)
         } else if let Some((thread, since, end, stack)) = open {
             let flags = self.found.as_ref().map_or(0, |found| found.0.header.flags);
@@ -105,38 +102,23 @@ impl Blocks {
             return;
         };
         let (start, is_cut) = self.start(since, recording_start);
-        let (end, cut) = (
-            end.max(start),
-            Cut {
+        let holder = self.found.as_ref().map(|found| found.0.holder);
+        let block = Block {
+            thread,
+            start,
+            end: end.max(start),
+            waker: None,
+            holder: holder.filter(|&tid| tid != 0),
+            cut: Cut {
                 start: is_cut,
                 end: true,
             },
-        );
-        let job = wait
-            .and_then(|wait| jobs.find(wait.fence))
-            .map(|job| job.id);
-        items.push(if job.is_some() || jobs.is_awaited(flags, thread.pid) {
-            Item::Wait(Box::new(Wait {
-                thread,
-                start,
-                end,
-                job,
-                waiter: None,
-                cut,
-                stack,
-            }))
-        } else {
-            Item::Block(Box::new(Block {
-                thread,
-                start,
-                end,
-                waker: None,
-                holder: (self.found.as_ref())
-                    .map(|found| found.0.holder)
-                    .filter(|&tid| tid != 0),
-                cut,
-                stack,
-            }))
+            stack,
+        };
+        let job = wait.and_then(|wait| Some(jobs.find(wait.fence)?.id));
+        items.push(match job.is_some() || jobs.is_awaited(flags, thread.pid) {
+            true => as_wait(block, job, None),
+            false => Item::Block(Box::new(block)),
         });
     }
 
@@ -149,4 +131,17 @@ impl Blocks {
             stack: self.short_stack.clone(),
         }))
     }
+}
+
+/// A block that has turned out to be a wait for the GPU.
+pub fn as_wait(block: Block, job: Option<JobId>, waiter: Option<Waiter>) -> Item {
+    Item::Wait(Box::new(Wait {
+        thread: block.thread,
+        start: block.start,
+        end: block.end,
+        job,
+        waiter,
+        cut: block.cut,
+        stack: block.stack,
+    }))
 }

@@ -59,7 +59,7 @@ impl Incidents {
     pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
         self.advance(u64::MAX, items);
         for (_, reset) in self.resets.drain(..) {
-            items.push(cut(reset, time).into());
+            items.push(reset.cut_at(time).into());
         }
     }
 
@@ -140,7 +140,7 @@ impl Incidents {
         // Resets do not nest, so the end of one that is open here was lost.
         let stale = (self.resets.iter()).position(|open| open.0 == context(record));
         if let Some(index) = stale.or((self.resets.len() >= MAX_WAITING).then_some(0)) {
-            items.push(cut(self.resets.remove(index).1, 0).into());
+            items.push(self.resets.remove(index).1.cut_at(0).into());
         }
         self.resets.push((context(record), reset));
     }
@@ -190,13 +190,9 @@ fn span(
     let (owner, time) = (Owner::Device(device.clone()), record.header.time);
     let mut span = Span::new(owner, category, name, time..time);
     let submitter = job.and_then(|job| job.submitted).map(|(thread, _)| thread);
-    let pid = submitter.map_or(record.pid, |thread| thread.pid);
+    let (pid, tid) = submitter.map_or((record.pid, 0), |thread| (thread.pid, thread.tid));
     add_id(&mut span, Key::Pid, pid);
-    add_id(
-        &mut span,
-        Key::Tid,
-        submitter.map_or(0, |thread| thread.tid),
-    );
+    add_id(&mut span, Key::Tid, tid);
     match job {
         _ if pid != 0 && pid == record.pid => {
             add_text(&mut span, "process", &kernel_text(&record.process_name));
@@ -213,12 +209,6 @@ fn span(
     if record.bytes != 0 {
         span.set_integer(Key::Bytes, record.bytes as i64);
     }
-    span
-}
-
-fn cut(mut span: Span, time: u64) -> Span {
-    span.end = time.max(span.start);
-    span.set_cut(true);
     span
 }
 

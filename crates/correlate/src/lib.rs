@@ -20,7 +20,7 @@ use std::sync::Arc;
 use gputrace_counters::{SampleType, Selection, ibs};
 use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{
-    BlockRecord, CensusRecord, CommitRecord, CountsRecord, DisplayRecord, FenceRecord,
+    BlockRecord, CensusRecord, CommitRecord, CountsRecord, DisplayRecord, FenceRecord, Header,
     IncidentRecord, IoctlRecord, JobRecord, MarkerRecord, PresentRecord, SchedRecord,
     ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
@@ -149,35 +149,29 @@ impl Correlators {
 
     pub fn task(&mut self, record: &TaskRecord, arguments: &[u8]) {
         let header = record.header;
-        if header.kind == kind::EXIT {
-            let thread = ThreadId {
-                pid: record.pid,
-                tid: header.tid,
-            };
-            let last = header.flags & flag::LAST_THREAD != 0;
-            self.markers
-                .exit(thread, last, header.time, &mut self.items);
+        let (thread, time) = (thread_of(record.pid, header), header.time);
+        let is_last = header.flags & flag::LAST_THREAD != 0;
+        match header.kind {
+            kind::EXIT => {
+                self.markers.exit(thread, is_last, time, &mut self.items);
+                self.scopes.exit(thread, is_last, time, &mut self.items);
+                self.calls.exit(thread, is_last, time, &mut self.items);
+                self.threads.forget(thread.tid);
+            }
+            kind::EXEC => {
+                self.scopes.exit(thread, true, time, &mut self.items);
+                self.calls.exit(thread, true, time, &mut self.items);
+            }
+            kind::SEEN if header.flags & flag::TARGET != 0 => self.threads.adopt(thread.tid, time),
+            _ => {}
         }
-        if let kind::EXIT | kind::EXEC = header.kind {
-            let (pid, tid) = (record.pid, header.tid);
-            let last = header.kind == kind::EXEC || header.flags & flag::LAST_THREAD != 0;
-            (self.scopes).exit(ThreadId { pid, tid }, last, header.time, &mut self.items);
-        }
-        if header.kind == kind::SEEN && header.flags & flag::TARGET != 0 {
-            self.threads.adopt(header.tid, header.time);
-        }
-        self.calls.task(record, &mut self.items);
         self.tasks.record(record, arguments, &mut self.items);
         self.instructions.task(record);
-        if record.header.kind == kind::EXIT {
-            self.threads.forget(record.header.tid);
-        }
-        if record.header.flags & flag::LAST_THREAD != 0 {
+        if is_last {
             for decoder in &mut self.ioctls {
                 decoder.exit(record.pid);
             }
-            self.frames
-                .exit(record.pid, record.header.time, &mut self.items);
+            self.frames.exit(record.pid, time, &mut self.items);
         }
     }
 
@@ -194,14 +188,10 @@ impl Correlators {
         if let Some(sched) = &mut self.sched {
             sched.observe(header.time, header.cpu, header.tid, &mut self.items);
         }
-        let thread = ThreadId {
-            pid: record.pid,
-            tid: header.tid,
-        };
         self.items.push(Item::Sample(Sample {
             time: header.time,
             cpu: header.cpu,
-            thread,
+            thread: thread_of(record.pid, header),
             stack,
         }));
     }
@@ -440,5 +430,13 @@ impl Correlators {
             ("evicted_jobs".into(), self.jobs.evicted),
             ("unseen_switches".into(), unseen_switches),
         ]
+    }
+}
+
+/// The thread that a record is from.
+fn thread_of(pid: u32, header: Header) -> ThreadId {
+    ThreadId {
+        pid,
+        tid: header.tid,
     }
 }

@@ -6,6 +6,7 @@ use gputrace_trace::{Item, Switch, Waker, Wakeup};
 const DEFAULT_PRIORITY: i16 = 120;
 const DEAD_OR_ZOMBIE: u16 = 0x30;
 
+#[derive(Default)]
 pub struct Sched {
     start: u64,
     lost_until: u64,
@@ -58,9 +59,7 @@ impl Sched {
     pub fn new(start: u64) -> Self {
         Self {
             start,
-            lost_until: 0,
-            cpus: Vec::new(),
-            unseen_switches: 0,
+            ..Self::default()
         }
     }
 
@@ -130,17 +129,11 @@ impl Sched {
     pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
         for (index, cpu) in (0..).zip(&mut self.cpus) {
             // No later record has said whether that loss was on this CPU.
-            if cpu.known_until < self.lost_until {
-                cpu.assume(cpu.known_until + 1, index, 0, Switch::UNKNOWN, items);
-            } else {
-                cpu.assume(
-                    time.max(cpu.known_until + 1),
-                    index,
-                    0,
-                    Switch::PREEMPTED,
-                    items,
-                );
-            }
+            let (end, state) = match cpu.known_until < self.lost_until {
+                true => (cpu.known_until + 1, Switch::UNKNOWN),
+                false => (time.max(cpu.known_until + 1), Switch::PREEMPTED),
+            };
+            cpu.assume(end, index, 0, state, items);
         }
     }
 

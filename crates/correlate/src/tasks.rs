@@ -5,6 +5,8 @@ use gputrace_trace::text::kernel_text;
 use gputrace_trace::{Exit, Item, Process, Text, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
+use crate::thread_of;
+
 /// A bystander's exit may go unseen. Past this many threads, names are forgotten and learnt anew.
 const MAX_THREADS: usize = 1 << 18;
 
@@ -40,10 +42,7 @@ impl Tasks {
 
     pub fn record(&mut self, record: &TaskRecord, arguments: &[u8], items: &mut Vec<Item>) {
         let header = record.header;
-        let id = ThreadId {
-            pid: record.pid,
-            tid: header.tid,
-        };
+        let id = thread_of(record.pid, header);
         if header.kind == kind::EXIT {
             // It may have been there from before the start, and gone before /proc was read.
             if !self.has_thread(id) {

@@ -3,16 +3,18 @@
 use gputrace_ebpf::record::{
     BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, kind,
 };
-use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId, Wait};
+use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId};
 use rustc_hash::FxHashMap;
 
-use super::blocks::Blocks;
+use super::blocks::{Blocks, as_wait};
 use super::jobs::{Jobs, fence_of};
 use super::tasks::Tasks;
+use crate::thread_of;
 
 /// A bystander's exit may go unseen. Past this many threads, those that are not blocked are dropped.
 const MAX_THREADS: usize = 1 << 16;
 
+#[derive(Default)]
 pub struct Threads {
     start: u64,
     lost_until: u64,
@@ -56,10 +58,8 @@ impl Threads {
     pub fn new(start: u64, marking_drivers: Vec<&'static str>) -> Self {
         Self {
             start,
-            lost_until: 0,
-            ends_lost_until: 0,
             marking_drivers: marking_drivers.into_iter().map(str::to_owned).collect(),
-            threads: FxHashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -142,10 +142,7 @@ impl Threads {
     }
 
     pub fn resume(&mut self, record: &BlockRecord, jobs: &mut Jobs, items: &mut Vec<Item>) {
-        let thread = ThreadId {
-            pid: record.pid,
-            tid: record.header.tid,
-        };
+        let thread = thread_of(record.pid, record.header);
         let (recording_start, end) = (self.start, record.until);
         let pending = self.thread(thread.tid);
         let (start, is_cut) = pending.blocks.start(record.since, recording_start);
@@ -163,32 +160,22 @@ impl Threads {
                 .filter(|handoff| handoff.0 >= start)
                 .map(|handoff| handoff.1);
         }
+        let block = Block {
+            thread,
+            start,
+            end,
+            waker: Some(record.waker).filter(|&tid| tid != 0),
+            holder: None,
+            cut,
+            stack,
+        };
         let (job, waiter) = jobs.claim_waiter(record.fence, end, items);
         // A fence that is no job's, such as a display's, makes a wait only of a call that is one.
-        items.push(
-            if job.is_some() || jobs.is_awaited(record.header.flags, record.pid) {
-                Item::Wait(Box::new(Wait {
-                    thread,
-                    start,
-                    end,
-                    job,
-                    waiter,
-                    cut,
-                    stack,
-                }))
-            } else {
-                let waker = Some(record.waker).filter(|&tid| tid != 0);
-                Item::Block(Box::new(Block {
-                    thread,
-                    start,
-                    end,
-                    waker,
-                    holder: None,
-                    cut,
-                    stack,
-                }))
-            },
-        );
+        let is_wait = job.is_some() || jobs.is_awaited(record.header.flags, record.pid);
+        items.push(match is_wait {
+            true => as_wait(block, job, waiter),
+            false => Item::Block(Box::new(block)),
+        });
     }
 
     pub fn short_blocks(&mut self, record: &ShortBlocksRecord) -> Item {

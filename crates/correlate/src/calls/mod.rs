@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_ebpf::record::{StackRecord, TaskRecord, flag, kind};
+use gputrace_ebpf::record::{StackRecord, flag, kind};
 use gputrace_trace::text::kernel_text;
 use gputrace_trace::{
     Category, Item, Key, Loss, LossClass, Owner, Span, Stack, Text, ThreadId, Value,
@@ -22,6 +22,7 @@ use rustc_hash::FxHashMap;
 use self::ranges::Ranges;
 use self::rocm::{Api, Kernels, Role};
 use self::suspended::Suspended;
+use crate::thread_of;
 
 /// Deeper calls are counted, and cut to no length.
 const MAX_DEPTH: usize = 1 << 15;
@@ -99,7 +100,7 @@ impl Calls {
         let Some(function) = self.functions.get(&record.function).cloned() else {
             return;
         };
-        let (thread, time) = (thread_of(record), record.header.time);
+        let (thread, time) = (thread_of(record.pid, record.header), record.header.time);
         match record.header.kind {
             kind::CALL_ENTERED => {
                 self.suspend_below(thread, record.sp, items);
@@ -118,8 +119,7 @@ impl Calls {
     /// Any stack that is taken shows which calls are over.
     #[inline]
     pub fn observe(&mut self, record: &StackRecord, items: &mut Vec<Item>) {
-        let (pid, tid, sp) = (record.pid, record.header.tid, record.sp);
-        let thread = ThreadId { pid, tid };
+        let (thread, sp) = (thread_of(record.pid, record.header), record.sp);
         let innermost = self.threads.get(&thread).and_then(|open| open.last());
         if record.ip != 0 && innermost.is_some_and(|call| sp.wrapping_sub(call.sp) < STACK_BYTES) {
             // One word higher, it may be about to meet the probe on its return address.
@@ -147,22 +147,12 @@ impl Calls {
     /// The returns of the calls that are open may be what was lost.
     pub fn lost(&mut self, until: u64, items: &mut Vec<Item>) {
         self.lost_until = until;
-        for thread in self.threads.keys().copied().collect::<Vec<_>>() {
-            self.close_below(thread, u64::MAX, None, items);
-        }
-        self.suspended.cut(|_| true, items);
+        self.close_all(None, items);
         self.ranges.lost(until);
     }
 
-    pub fn task(&mut self, record: &TaskRecord, items: &mut Vec<Item>) {
-        let (header, pid) = (record.header, record.pid);
-        let last = match header.kind {
-            kind::EXIT => header.flags & flag::LAST_THREAD != 0,
-            kind::EXEC => true,
-            _ => return,
-        };
-        let (tid, time) = (header.tid, header.time);
-        let thread = ThreadId { pid, tid };
+    /// `last` is for the end of its program too.
+    pub fn exit(&mut self, thread: ThreadId, last: bool, time: u64, items: &mut Vec<Item>) {
         self.close_below(thread, u64::MAX, Some(time), items);
         self.suspended.cut(|own| own == thread, items);
         self.ranges.exit(thread, last, time, items);
@@ -172,11 +162,15 @@ impl Calls {
     }
 
     pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+        self.close_all(Some(time), items);
+        self.ranges.close(|_| true, time, items);
+    }
+
+    fn close_all(&mut self, time: Option<u64>, items: &mut Vec<Item>) {
         for thread in self.threads.keys().copied().collect::<Vec<_>>() {
-            self.close_below(thread, u64::MAX, Some(time), items);
+            self.close_below(thread, u64::MAX, time, items);
         }
         self.suspended.cut(|_| true, items);
-        self.ranges.close(|_| true, time, items);
     }
 
     fn enter(
@@ -188,7 +182,7 @@ impl Calls {
         kernel_at: impl FnOnce(u64) -> Option<Text>,
         items: &mut Vec<Item>,
     ) {
-        let (thread, time) = (thread_of(record), record.header.time);
+        let (thread, time) = (thread_of(record.pid, record.header), record.header.time);
         let (owner, name) = (Owner::Thread(thread), function.name.clone());
         let mut span = Box::new(Span::new(owner, Category::Function, name, time..time));
         span.set_text(Key::Group, function.group.clone());
@@ -240,7 +234,7 @@ impl Calls {
     }
 
     fn leave(&mut self, record: &CallRecord, items: &mut Vec<Item>) {
-        let (thread, time) = (thread_of(record), record.header.time);
+        let (thread, time) = (thread_of(record.pid, record.header), record.header.time);
         self.suspend_below(thread, record.sp, items);
         self.suspended.returned(record, items);
         let Some(open) = self.threads.get_mut(&thread) else {
@@ -350,13 +344,6 @@ fn close_innermost(open: &mut Vec<Open>, time: Option<u64>, items: &mut Vec<Item
 fn extend_caller(open: &mut [Open], end: u64) {
     if let Some(caller) = open.last_mut().filter(|caller| caller.end_probed) {
         caller.span.end = caller.span.end.max(end);
-    }
-}
-
-fn thread_of(record: &CallRecord) -> ThreadId {
-    ThreadId {
-        pid: record.pid,
-        tid: record.header.tid,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use gputrace_counters::ibs::{self, Sample};
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
-use gputrace_trace::{Category, Item, Owner, Span, Stack, ThreadId, Value};
+use gputrace_trace::{Category, Item, Owner, Span, Stack, ThreadId};
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
@@ -22,32 +22,16 @@ impl Instructions {
 
     /// A target's sample as an instant on its thread, with the events that it meets as arguments.
     pub fn item(&self, sample: &Sample, locate: impl FnOnce(u32, u64) -> Stack) -> Option<Item> {
-        let Sample {
-            pid,
-            tid,
-            time_ns,
-            registers,
-            ..
-        } = *sample;
-        let address = registers
-            .address()
-            .filter(|_| self.targets.contains(&pid))?;
-        // Perfetto would read a dot in an argument's name as nesting.
-        let argument = |(name, amount): (&str, u64)| {
-            (
-                ibs::short_name(name).replace('.', "_").into(),
-                Value::Integer(amount as i64),
-            )
-        };
-        Some(Item::Span(Box::new(Span {
-            owner: Owner::Thread(ThreadId { pid, tid }),
-            category: Category::Ibs,
-            name: registers.unit.name().into(),
-            start: time_ns,
-            end: time_ns,
-            arguments: registers.events().map(argument).collect(),
-            stack: Some(locate(pid, address)),
-            flows: Vec::new(),
-        })))
+        let (pid, tid, time) = (sample.pid, sample.tid, sample.time_ns);
+        let registers = sample.registers;
+        let address = (registers.address()).filter(|_| self.targets.contains(&pid))?;
+        let owner = Owner::Thread(ThreadId { pid, tid });
+        let mut span = Span::new(owner, Category::Ibs, registers.unit.name(), time..time);
+        for (name, amount) in registers.events() {
+            // Perfetto would read a dot in an argument's name as nesting.
+            span.set_integer(ibs::short_name(name).replace('.', "_"), amount as i64);
+        }
+        span.stack = Some(locate(pid, address));
+        Some(span.into())
     }
 }

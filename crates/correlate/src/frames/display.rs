@@ -41,6 +41,7 @@ struct Flipper {
     flipped: FxHashMap<u32, u64>,
 }
 
+#[derive(Default)]
 pub struct Display {
     devices: Vec<Arc<Device>>,
     /// By the address of the kernel's event.
@@ -54,9 +55,7 @@ impl Display {
     pub fn new(devices: Vec<Arc<Device>>) -> Self {
         Self {
             devices,
-            pending: FxHashMap::default(),
-            flippers: FxHashMap::default(),
-            crtcs: FxHashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -114,14 +113,8 @@ impl Display {
             request: self.pending.remove(&record.key),
             has_new_picture: true,
         };
-        if let Some(Request {
-            time: start,
-            thread,
-            crtc,
-            ..
-        }) = flip.request
-        {
-            flip.span.start = start.min(time);
+        if let Some(request @ Request { thread, crtc, .. }) = flip.request {
+            flip.span.start = request.time.min(time);
             flip.span.set_integer(Key::Pid, thread.pid);
             flip.span.set_integer(Key::Tid, thread.tid);
             let flipper = self.flipper(thread.pid);

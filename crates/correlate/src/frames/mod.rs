@@ -20,11 +20,13 @@ use self::held::{Held, MAX_HOLD_NS};
 use self::screen::{Screen, Window};
 use self::series::{Layer, Present, RECREATION_NS, Windows};
 use crate::jobs::HOLD_NS;
+use crate::thread_of;
 
 /// How long a frame waits for the end of its call, and for a flip, if its window has had neither yet.
 const FIRST_END_NS: u64 = 100_000_000;
 const FIRST_FATE_NS: u64 = 600_000_000;
 
+#[derive(Default)]
 pub struct Frames {
     every: Option<u64>,
     lost_until: u64,
@@ -49,24 +51,13 @@ struct Process {
     has_exited: bool,
 }
 
-fn thread_of(pid: u32, header: Header) -> ThreadId {
-    ThreadId {
-        pid,
-        tid: header.tid,
-    }
-}
-
 impl Frames {
     /// With `every`, a target that presents nothing gets frames of that many nanoseconds.
     pub fn new(devices: Vec<Arc<Device>>, every: Option<u64>) -> Self {
         Self {
             every,
-            lost_until: 0,
-            has_begun: false,
-            processes: FxHashMap::default(),
             display: Display::new(devices),
-            flips: VecDeque::new(),
-            screen: Screen::default(),
+            ..Self::default()
         }
     }
 

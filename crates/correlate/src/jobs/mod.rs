@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
-use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, ThreadId, Timing, Waiter};
+use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, Timing, Waiter};
 use rustc_hash::FxHashMap;
 
 use self::queues::Queues;
@@ -23,6 +23,7 @@ pub use self::recent::Recent;
 use self::trouble::{as_begun, drop_time_if_cancelled};
 use crate::QuirkTable;
 use crate::counters::Life;
+use crate::thread_of;
 
 /// A finished job is held this long, for the threads that it woke to resume and claim their flows.
 pub const HOLD_NS: u64 = 250_000_000;
@@ -58,6 +59,7 @@ struct Open {
     begun: bool,
 }
 
+#[derive(Default)]
 pub struct Jobs {
     start: u64,
     /// Records before this time may be missing.
@@ -81,17 +83,8 @@ impl Jobs {
     pub fn new(start: u64, devices: Vec<Arc<Device>>, quirks: QuirkTable) -> Self {
         Self {
             start,
-            lost_until: 0,
-            disturbed_at: 0,
-            last_id: JobId::default(),
             queues: Queues::new(devices, quirks),
-            open: FxHashMap::default(),
-            dependencies: Recent::default(),
-            simultaneous: Vec::new(),
-            held: VecDeque::new(),
-            ended: Recent::default(),
-            signals: Recent::default(),
-            evicted: 0,
+            ..Self::default()
         }
     }
 
@@ -102,13 +95,7 @@ impl Jobs {
 
     pub fn queued(&mut self, record: &JobRecord, items: &mut Vec<Item>) -> &mut Job {
         let job = &mut self.entry(record, items).job;
-        job.submitted = Some((
-            ThreadId {
-                pid: record.pid,
-                tid: record.header.tid,
-            },
-            record.header.time,
-        ));
+        job.submitted = Some((thread_of(record.pid, record.header), record.header.time));
         job
     }
 
@@ -335,31 +322,11 @@ impl Jobs {
         }
         let open = self.open.entry(record.fence).or_insert_with(|| {
             self.last_id.0 += 1;
-            let job = Box::new(Job {
-                id: self.last_id,
-                engine: self.queues.get(&record.name, items).engine.clone(),
-                name: "job".into(),
-                fence: gputrace_trace::Fence {
-                    context: record.fence.context,
-                    seqno: record.fence.seqno,
-                },
-                submitted: None,
-                handed: None,
-                ready: None,
-                start: 0,
-                end: 0,
-                timing: Timing::Estimated,
-                cut: Cut::default(),
-                internal: false,
-                error: 0,
-                depends_on: None,
-                behind: None,
-                waiters: 0,
-                frame: None,
-                imported: None,
-            });
+            let engine = self.queues.get(&record.name, items).engine.clone();
+            let Fence { context, seqno } = record.fence;
+            let fence = gputrace_trace::Fence { context, seqno };
             Open {
-                job,
+                job: Box::new(Job::new(self.last_id, engine, "job".into(), fence)),
                 queue: record.name,
                 last_seen: 0,
                 begun: false,

@@ -122,6 +122,7 @@ impl Queue {
     }
 }
 
+#[derive(Default)]
 pub struct Queues {
     pub quirks: QuirkTable,
     devices: Vec<Arc<Device>>,

@@ -14,6 +14,7 @@ use gputrace_trace::{Category, Counter, CounterTrack, Item, Key, Owner, Span, Te
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::parse::{Meaning, Pairing, parse};
+use crate::thread_of;
 
 const ROW: &str = "markers";
 /// Past these, a thread's oldest open marker, or every one, is closed as cut.
@@ -57,10 +58,7 @@ impl Markers {
 
     pub fn record(&mut self, record: &MarkerRecord, text: &[u8], items: &mut Vec<Item>) {
         let time = record.header.time;
-        let thread = ThreadId {
-            pid: record.pid,
-            tid: record.header.tid,
-        };
+        let thread = thread_of(record.pid, record.header);
         if self.stacked + self.asynchronous.len() >= MAX_OPEN {
             self.finish(time, items);
         }

@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gputrace_trace::{Category, Counter, Item, Key, Owner, Span, Text, Thread, ThreadId};
+use gputrace_trace::{Category, Counter, Item, Key, Owner, Span, Text, Thread, ThreadId, Timing};
 use rustc_hash::FxHashMap;
 
 pub use self::record::{Batch, GpuScope, SdkEvent, Site};
@@ -71,10 +71,7 @@ impl Scopes {
         let pid = thread.pid;
         let stack = self.stacks.entry((thread, region)).or_default();
         let process = self.processes.entry(pid).or_default();
-        let close = |open: Open, end, cut| {
-            let span = open.into_span(thread, end, cut);
-            Item::Span(if is_own { span } else { aside(span, thread) })
-        };
+        let close = |open: Open, end, cut| open.close(thread, is_own, end, cut);
         for (time, event) in batch.records {
             match event {
                 SdkEvent::Enter { site, depth } => {
@@ -144,9 +141,7 @@ impl Scopes {
         let stacks = self.stacks.range_mut(key(0, 0)..=key(u32::MAX, u64::MAX));
         for (&(thread, _), stack) in stacks.filter(|(key, _)| key.1 == region) {
             while let Some(open) = stack.open.pop() {
-                let span = open.into_span(thread, stack.tick(time), true);
-                let is_own = tasks.has_thread(thread);
-                items.push(Item::Span(if is_own { span } else { aside(span, thread) }));
+                items.push(open.close(thread, tasks.has_thread(thread), stack.tick(time), true));
             }
         }
         if let Some(process) = self.processes.get_mut(&pid) {
@@ -167,9 +162,7 @@ impl Scopes {
         let keys = key(tids[0], 0)..=key(tids[1], u64::MAX);
         for ((owner, _), mut stack) in self.stacks.extract_if(keys, |_, _| true) {
             while let Some(open) = stack.open.pop() {
-                let span = open.into_span(owner, stack.tick(time), true);
-                let is_own = owner == thread;
-                items.push(Item::Span(if is_own { span } else { aside(span, owner) }));
+                items.push(open.close(owner, owner == thread, stack.tick(time), true));
             }
         }
         if last && let Some(process) = self.processes.remove(&thread.pid) {
@@ -215,7 +208,8 @@ impl Open {
         }
     }
 
-    fn into_span(self, thread: ThreadId, end: u64, cut: bool) -> Box<Span> {
+    /// Unless it is to go `on_thread`, its span goes on a row of the process.
+    fn close(self, thread: ThreadId, on_thread: bool, end: u64, cut: bool) -> Item {
         let mut span = self
             .site
             .span(Owner::Thread(thread), Category::Scope, self.start..end);
@@ -223,22 +217,17 @@ impl Open {
             span.set_integer(format!("{}{name}", Span::COUNT_PREFIX), amount);
         }
         span.set_cut(cut);
-        Box::new(span)
+        if !on_thread {
+            span.owner = Owner::Process(thread.pid);
+            span.set_integer(Key::Tid, thread.tid);
+            span.set_text(Key::Row, SPAN_ROW);
+        }
+        span.into()
     }
 }
 
-/// Moves a span from its thread to a row of the process.
-fn aside(mut span: Box<Span>, thread: ThreadId) -> Box<Span> {
-    span.owner = Owner::Process(thread.pid);
-    span.set_integer(Key::Tid, thread.tid);
-    span.set_text(Key::Row, SPAN_ROW);
-    span
-}
-
 fn end_span(pid: u32, (tid, open): (u32, Open), end: u64, cut: bool) -> Item {
-    let thread = ThreadId { pid, tid };
-    let span = open.into_span(thread, end, cut);
-    Item::Span(aside(span, thread))
+    open.close(ThreadId { pid, tid }, false, end, cut)
 }
 
 /// Nested scopes often share a timestamp. A nanosecond for each level keeps them in order.
@@ -246,13 +235,6 @@ fn gpu_span(pid: u32, gpu: GpuScope) -> Item {
     let time = gpu.start + u64::from(gpu.depth)..gpu.end;
     let mut span = gpu.site.span(Owner::Process(pid), Category::GpuScope, time);
     span.set_text(Key::Row, format!("GPU queue {}", gpu.queue));
-    span.set_text(
-        "timing",
-        if gpu.measured {
-            "measured"
-        } else {
-            "estimated"
-        },
-    );
+    span.set_text("timing", Timing::name(gpu.measured));
     span.into()
 }
