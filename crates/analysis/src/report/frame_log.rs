@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::ops::Range;
 
 use gputrace_trace::text::printable;
 use gputrace_trace::{Device, FrameApi, Item, Owner, Presented, ProcessKey, Tasks};
 use serde_json::{Value, json};
 
 use super::csv::write_rows;
-use crate::summary::{Options, Snapshot};
+use crate::summary::{Options, Snapshot, name_or_unknown};
 
 const PRESENTMON_COLUMNS: &str = "Application ProcessID SwapChainAddress PresentRuntime TimeInQPC \
     MsBetweenPresents MsBetweenDisplayChange MsInPresentAPI MsRenderPresentLatency MsUntilDisplayed \
@@ -36,7 +35,7 @@ type Readings = [BTreeMap<u64, f64>; 6];
 #[derive(Default)]
 pub struct FrameLog {
     options: Options,
-    time: Range<u64>,
+    origin: u64,
     tasks: Tasks,
     names: BTreeMap<ProcessKey, String>,
     frames: Vec<(ProcessKey, Presented)>,
@@ -47,7 +46,6 @@ impl FrameLog {
     pub fn new(options: &Options) -> Self {
         Self {
             options: options.clone(),
-            time: 0..u64::MAX,
             ..Self::default()
         }
     }
@@ -59,21 +57,14 @@ impl FrameLog {
     pub fn add(&mut self, item: &Item) {
         self.tasks.add(item);
         if let Item::Session(session) = item {
-            self.time = self.options.chosen_time(session.start);
+            self.origin = session.start;
         } else if let Item::Span(span) = item
             && let Some(frame) = Presented::of(span)
             && frame.api != FrameApi::Timer
-            && self.time.contains(&frame.end)
-            && (self.options.pids.is_empty() || self.options.pids.contains(&frame.thread.pid))
+            && self.options.wants_frame(&frame, self.origin)
         {
             let key = self.tasks.key(frame.thread.pid, frame.end);
-            self.names.entry(key).or_insert_with(|| {
-                self.tasks
-                    .name_of(key)
-                    .as_deref()
-                    .unwrap_or("[unknown]")
-                    .into()
-            });
+            (self.names.entry(key)).or_insert_with(|| name_or_unknown(self.tasks.name_of(key)));
             self.frames.push((key, frame));
         } else if let Item::Counter(counter) = item
             && let Owner::Device(device) = &counter.track.owner

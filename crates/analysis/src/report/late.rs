@@ -35,7 +35,7 @@ impl LateFrames {
         } else if let Item::Span(span) = item
             && let Some(frame) = Presented::of(span)
         {
-            self.tally.frames += u64::from(self.is_chosen(&frame));
+            self.tally.frames += u64::from(self.options.wants_frame(&frame, self.origin));
         }
         self.explainer.add(item);
         self.take()
@@ -47,16 +47,10 @@ impl LateFrames {
         self.take()
     }
 
-    fn is_chosen(&self, frame: &Presented) -> bool {
-        let pids = &self.options.pids;
-        self.options.chosen_time(self.origin).contains(&frame.end)
-            && (pids.is_empty() || pids.contains(&frame.thread.pid))
-    }
-
     #[inline]
     fn take(&mut self) -> Vec<Explanation> {
         let mut frames = std::mem::take(&mut self.explainer.explained);
-        frames.retain(|explained| self.is_chosen(&explained.frame));
+        frames.retain(|explained| self.options.wants_frame(&explained.frame, self.origin));
         frames.iter().for_each(|frame| self.tally.add(frame));
         frames
     }

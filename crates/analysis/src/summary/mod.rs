@@ -284,7 +284,7 @@ impl Summary {
         for item in &unfinished {
             if let Item::Span(span) = item
                 && span.start < time
-                && self.wants(series::span_pid(span))
+                && self.options.wants(series::span_pid(span))
             {
                 let ns = window.overlap(&(span.start..span.end));
                 window.spans.add(span, ns, false, tasks);
@@ -292,7 +292,11 @@ impl Summary {
             }
         }
         let ends_here = is_last && window.range.contains(&time);
-        for job in self.begun.values().filter(|job| self.wants(job.pid())) {
+        for job in self
+            .begun
+            .values()
+            .filter(|job| self.options.wants(job.pid()))
+        {
             let job = Job {
                 end: time.max(job.start),
                 cut: Cut {
@@ -308,7 +312,7 @@ impl Summary {
             }
         }
         for (pid, span) in self.submissions.jobs.values() {
-            if self.wants(Some(*pid)) {
+            if self.options.wants(Some(*pid)) {
                 window.gpu_time(*pid, &CallPath::default(), span, tasks);
             }
         }
@@ -348,7 +352,7 @@ impl Summary {
         if span.category == Category::Vblank {
             return self.latest = self.latest.max(span.end);
         }
-        if self.wants(series::span_pid(span)) {
+        if self.options.wants(series::span_pid(span)) {
             self.scopes.span(span, &self.known.tasks);
         }
         self.during(series::span_pid(span), &time, |window, ends_here, tasks| {
@@ -364,7 +368,7 @@ impl Summary {
     }
 
     fn counter(&mut self, counter: &Counter) {
-        if series::owner_pid(&counter.track.owner).is_none_or(|pid| self.wants(Some(pid))) {
+        if series::owner_pid(&counter.track.owner).is_none_or(|pid| self.options.wants(Some(pid))) {
             self.each(&(counter.time..counter.time), |window, ends_here, tasks| {
                 if ends_here {
                     window.counters.add(counter, tasks);
@@ -432,10 +436,6 @@ impl Summary {
         }
     }
 
-    fn wants(&self, pid: Option<u32>) -> bool {
-        self.options.pids.is_empty() || pid.is_some_and(|pid| self.options.pids.contains(&pid))
-    }
-
     fn at(&mut self, pid: Option<u32>, time: u64, mut tally: impl FnMut(&mut Window, &Tasks)) {
         self.during(pid, &(time..time), |window, ends_here, tasks| {
             if ends_here {
@@ -451,7 +451,7 @@ impl Summary {
         tally: impl FnMut(&mut Window, bool, &Tasks),
     ) {
         self.latest = self.latest.max(span.end);
-        if self.wants(pid) {
+        if self.options.wants(pid) {
             self.each(span, tally);
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use gputrace_trace::Presented;
+
 use super::profile::Weight;
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,15 @@ impl Options {
     pub fn chosen_time(&self, start: u64) -> Range<u64> {
         let offset = |ns| start.saturating_add(ns);
         self.from_ns.map_or(0, offset)..self.to_ns.map_or(u64::MAX, offset)
+    }
+
+    pub fn wants(&self, pid: Option<u32>) -> bool {
+        self.pids.is_empty() || pid.is_some_and(|pid| self.pids.contains(&pid))
+    }
+
+    /// Whether it is a chosen process's, and ends in the window.
+    pub fn wants_frame(&self, frame: &Presented, start: u64) -> bool {
+        self.chosen_time(start).contains(&frame.end) && self.wants(Some(frame.thread.pid))
     }
 }
 

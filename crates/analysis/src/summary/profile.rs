@@ -56,6 +56,7 @@ impl From<Option<Stack>> for CallPath {
 /// An index into [`Profile::nodes`].
 pub type NodeId = u32;
 
+#[derive(Default)]
 pub struct Node {
     /// Comes before its children. `None` for a process's root, which has no frame.
     pub parent: Option<NodeId>,
@@ -106,11 +107,8 @@ impl Profile {
         let mut node = *self.roots.entry(pid).or_insert(self.nodes.len() as NodeId);
         if node as usize == self.nodes.len() {
             self.nodes.push(Node {
-                parent: None,
-                frame: 0,
                 pid,
-                weight: 0,
-                count: 0,
+                ..Node::default()
             });
         }
         // The origin's kernel frames only show how it woke the helper.
@@ -180,8 +178,7 @@ impl Profile {
                 parent: Some(parent),
                 frame,
                 pid,
-                weight: 0,
-                count: 0,
+                ..Node::default()
             });
             self.nodes.len() as NodeId - 1
         })

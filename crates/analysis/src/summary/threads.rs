@@ -61,7 +61,7 @@ impl Summary {
     /// Gives a window that is being closed its part of what threads are still doing at `time`.
     pub(super) fn close_threads(&self, window: &mut Window, time: u64, unfinished: &[Item]) {
         let tasks = &self.known.tasks;
-        let wanted = |tid| Some(tasks.thread_id(tid)).filter(|id| self.wants(Some(id.pid)));
+        let wanted = |tid| Some(tasks.thread_id(tid)).filter(|id| self.options.wants(Some(id.pid)));
         // The end of an earlier run may be what was lost.
         for run in (self.runs.open(time)).filter(|run| run.time.start >= self.switches_lost_until) {
             wanted(run.tid).inspect(|&thread| window.running(thread, &run.time, tasks));
@@ -71,11 +71,11 @@ impl Summary {
         }
         for item in unfinished {
             if let Item::ShortBlocks(sum) = item
-                && self.wants(Some(sum.thread.pid))
+                && self.options.wants(Some(sum.thread.pid))
             {
                 window.short_blocks(sum, tasks);
             } else if let Some(pause) = Pause::of(item)
-                && self.wants(Some(pause.thread.pid))
+                && self.options.wants(Some(pause.thread.pid))
             {
                 window.blocked(&pause, tasks);
             }

@@ -62,6 +62,7 @@ impl<'a> Pause<'a> {
     }
 }
 
+#[derive(Default)]
 pub struct Window {
     pub range: Range<u64>,
     pub processes: Processes,
@@ -87,18 +88,8 @@ impl Window {
         };
         Self {
             range,
-            processes: Processes::default(),
-            counters: Counters::default(),
-            spans: Spans::default(),
-            instructions: Instructions::default(),
-            lost: BTreeMap::new(),
-            engines: FxHashMap::default(),
-            devices: FxHashMap::default(),
-            roles: Roles::default(),
-            ranks: Ranks::default(),
-            longest: Longest::default(),
-            kernels: Kernels::default(),
             profiles: Weight::ALL.map(profile),
+            ..Self::default()
         }
     }
 
@@ -141,13 +132,8 @@ impl Window {
 
     pub fn sample(&mut self, thread: ThreadId, stack: &Stack, tasks: &Tasks) {
         self.processes.thread(thread, tasks).samples += 1;
-        self.charge(
-            Weight::Cpu,
-            thread.pid,
-            || Some(stack.clone()).into(),
-            1,
-            tasks,
-        );
+        let path = || Some(stack.clone()).into();
+        self.charge(Weight::Cpu, thread.pid, path, 1, tasks);
     }
 
     pub fn blocked(&mut self, pause: &Pause, tasks: &Tasks) {
@@ -170,15 +156,10 @@ impl Window {
             &mut tally.blocked_ns
         };
         *total = total.saturating_add(ns);
-        self.charge(
-            Weight::OffCpu,
-            thread.pid,
-            || stack.clone().into(),
-            ns,
-            tasks,
-        );
+        let path = || stack.clone().into();
+        self.charge(Weight::OffCpu, thread.pid, path, ns, tasks);
         if on_gpu {
-            self.charge(Weight::Wait, thread.pid, || stack.clone().into(), ns, tasks);
+            self.charge(Weight::Wait, thread.pid, path, ns, tasks);
         }
     }
 
