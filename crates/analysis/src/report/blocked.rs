@@ -50,14 +50,9 @@ pub(super) fn table(snapshot: &Snapshot, rows: usize) -> Table {
         .flat_map(|process| (places(process).into_iter()).map(move |place| (process, place)))
         .collect();
     all.sort_by_key(|(_, place)| Reverse(place.ns));
-    let lines = all.into_iter().map(|(process, place)| {
-        [
-            format!("≥ {}", duration(place.ns)),
-            place.threads,
-            format!("{} ({})", process.name, process.pid),
-            place.call,
-        ]
-    });
-    let headings = [">for", "thread", "process", "function < caller"];
-    Table::new("Still blocked at the end", &headings).rows(rows, lines)
+    Table::of("Still blocked at the end", rows, &all)
+        .column(">for", |(_, place)| format!("≥ {}", duration(place.ns)))
+        .column("thread", |(_, place)| place.threads.clone())
+        .column("process", |(process, _)| super::label(process))
+        .last_column("function < caller", |(_, place)| place.call.clone())
 }

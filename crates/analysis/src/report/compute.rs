@@ -3,7 +3,7 @@
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::{count, duration, percent};
 
-use super::table::Table;
+use super::table::{Table, shown_if};
 use crate::compute::idle::{IdleGap, SHORT_NS};
 use crate::compute::ranks::{Rank, Verdict};
 use crate::summary::Snapshot;
@@ -17,72 +17,39 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> [Table; 3] {
     ]
 }
 
+fn with_kernels(snapshot: &Snapshot) -> impl Iterator<Item = &Device> {
+    (snapshot.devices.iter()).filter(|device| device.short_gaps.is_some())
+}
+
 fn split(snapshot: &Snapshot) -> Table {
     let share = |ns: Option<u64>| percent(ns.map(|ns| snapshot.percent(ns)));
-    let row = |device: &Device| {
-        let split = device.split;
-        [
-            device.bus_id.clone(),
-            share(split.compute_ns),
-            share(split.communication_ns),
-            share(split.copy_ns),
-            share(split.idle_ns),
-            share(device.short_gaps.map(|gaps| gaps.ns)),
-            count(device.short_gaps.map(|gaps| gaps.count)),
-        ]
-    };
+    let title = "Each GPU's time (communication and copies count where nothing hides them)";
     let short = format!(">in gaps under {} ms", SHORT_NS / 1_000_000);
-    let headings = [
-        "GPU",
-        ">computing",
-        ">communication",
-        ">copies",
-        ">idle",
-        &short,
-        ">such gaps",
-    ];
-    let devices = snapshot
-        .devices
-        .iter()
-        .filter(|device| device.short_gaps.is_some());
-    Table::new(
-        "Each GPU's time (communication and copies count where nothing hides them)",
-        &headings,
-    )
-    .rows(usize::MAX, devices.map(row))
+    Table::of(title, usize::MAX, with_kernels(snapshot))
+        .column("GPU", |gpu| gpu.bus_id.clone())
+        .column(">computing", |gpu| share(gpu.split.compute_ns))
+        .column(">communication", |gpu| share(gpu.split.communication_ns))
+        .column(">copies", |gpu| share(gpu.split.copy_ns))
+        .column(">idle", |gpu| share(gpu.split.idle_ns))
+        .column(&short, |gpu| share(gpu.short_gaps.map(|gaps| gaps.ns)))
+        .last_column(">such gaps", |gpu| {
+            count(gpu.short_gaps.map(|gaps| gaps.count))
+        })
 }
 
 fn gaps(snapshot: &Snapshot, rows: usize) -> Table {
-    let mut used = snapshot
-        .devices
-        .iter()
-        .filter(|device| device.short_gaps.is_some());
-    let several = used.nth(1).is_some();
-    let row = |gap: &IdleGap| {
-        [
-            duration(gap.ns),
-            duration(gap.start_ns),
-            if several {
-                gap.device.clone()
-            } else {
-                String::new()
-            },
-            count(gap.tid.map(u64::from)),
-            match (&gap.explanation, &gap.next) {
-                (Some(explanation), _) => explanation.clone(),
-                (None, Some(next)) => format!("unknown; next came {}", shorten(next, 80)),
-                (None, None) => "unknown".into(),
-            },
-        ]
+    let several = with_kernels(snapshot).count() > 1;
+    let doing = |gap: &IdleGap| match (&gap.explanation, &gap.next) {
+        (Some(explanation), _) => explanation.clone(),
+        (None, Some(next)) => format!("unknown; next came {}", shorten(next, 80)),
+        (None, None) => "unknown".into(),
     };
-    let headings = [
-        ">idle",
-        ">at",
-        "GPU",
-        ">thread",
-        "what the launching thread was doing",
-    ];
-    Table::new("Longest idle gaps", &headings).rows(rows, snapshot.idle_gaps.iter().map(row))
+    Table::of("Longest idle gaps", rows, &snapshot.idle_gaps)
+        .column(">idle", |gap| duration(gap.ns))
+        .column(">at", |gap| duration(gap.start_ns))
+        .column("GPU", |gap| shown_if(several, &gap.device))
+        .column(">thread", |gap| count(gap.tid.map(u64::from)))
+        .last_column("what the launching thread was doing", doing)
 }
 
 /// Empty unless two ranks have a kernel in common.
@@ -91,37 +58,23 @@ pub fn ranks(ranks: &[Rank], rows: usize) -> Table {
         .iter()
         .any(|rank| rank.slowness.is_some() || rank.verdict.is_some());
     let several_hosts = ranks.iter().any(|rank| rank.host != ranks[0].host);
-    let row = |rank: &Rank| {
-        [
-            if several_hosts {
-                rank.host.clone()
-            } else {
-                String::new()
-            },
-            rank.device.clone(),
-            rank.pid.to_string(),
-            (rank.slowness).map_or("-".into(), |slowness| format!("{slowness:.2}×")),
-            duration(rank.compute_ns),
-            duration(rank.collective_ns),
-            match rank.verdict {
-                Some(Verdict::Slow) => "slow",
-                Some(Verdict::Late) => "late",
-                None => "",
-            }
-            .into(),
-        ]
-    };
-    let headings = [
-        "host",
-        "GPU",
-        ">pid",
-        ">slowness",
-        ">computing",
-        ">collectives",
-        "verdict",
-    ];
-    Table::new("Ranks, slowest first", &headings)
-        .rows(rows, ranks.iter().filter(|_| is_compared).map(row))
+    let compared = ranks.iter().filter(|_| is_compared);
+    Table::of("Ranks, slowest first", rows, compared)
+        .column("host", |rank| shown_if(several_hosts, &rank.host))
+        .column("GPU", |rank| rank.device.clone())
+        .column(">pid", |rank| rank.pid.to_string())
+        .column(">slowness", |rank| factor(rank.slowness))
+        .column(">computing", |rank| duration(rank.compute_ns))
+        .column(">collectives", |rank| duration(rank.collective_ns))
+        .last_column("verdict", |rank| match rank.verdict {
+            Some(Verdict::Slow) => "slow".into(),
+            Some(Verdict::Late) => "late".into(),
+            None => String::new(),
+        })
+}
+
+pub fn factor(slowness: Option<f64>) -> String {
+    slowness.map_or("-".into(), |slowness| format!("{slowness:.2}×"))
 }
 
 /// Names the first rank, if it holds the others up.

@@ -55,29 +55,30 @@ fn of_hosts(fleet: &Fleet) -> String {
     }
 }
 
-fn row(host: &Totals) -> [String; 12] {
-    let share =
-        |ns: Option<u64>| percent(ns.map(|ns| 100.0 * ns as f64 / host.duration_ns.max(1) as f64));
-    let counter = |name: &str| host.counters.get(name).copied();
-    let reading = |name, unit| counter(name).map_or("-".into(), |mean| format!("{mean:.0} {unit}"));
-    [
-        host.host.clone(),
-        host.slowness
-            .map_or("-".into(), |slowness| format!("{slowness:.2}×")),
-        duration(host.duration_ns),
-        share(host.cpu_ns),
-        share(host.gpu_ns),
-        count(host.gpu_jobs),
-        share(
-            host.gpu_wait_ns
-                .filter(|&ns| ns > 0 || host.gpu_ns.is_some()),
-        ),
-        share(host.collective_ns),
-        reading("gpu.clock", "MHz"),
-        reading("gpu.power", "W"),
-        reading("gpu.temperature", "°C"),
-        percent(counter("gpu.throttled").map(|mean| 100.0 * mean)),
-    ]
+fn totals(fleet: &Fleet, rows: usize) -> Table {
+    let share = |host: &Totals, ns: Option<u64>| {
+        percent(ns.map(|ns| 100.0 * ns as f64 / host.duration_ns.max(1) as f64))
+    };
+    let waited = |host: &Totals| (host.gpu_wait_ns).filter(|&ns| ns > 0 || host.gpu_ns.is_some());
+    let reading = |host: &Totals, name: &str, unit: &str| {
+        (host.counters.get(name)).map_or("-".into(), |mean| format!("{mean:.0} {unit}"))
+    };
+    let title = "Hosts, slowest first (100 % is one CPU, one engine or one thread)";
+    Table::of(title, rows, &fleet.totals)
+        .column("host", |host| host.host.clone())
+        .column(">slowness", |host| super::compute::factor(host.slowness))
+        .column(">recorded", |host| duration(host.duration_ns))
+        .column(">CPU", |host| share(host, host.cpu_ns))
+        .column(">GPU", |host| share(host, host.gpu_ns))
+        .column(">jobs", |host| count(host.gpu_jobs))
+        .column(">GPU wait", |host| share(host, waited(host)))
+        .column(">collectives", |host| share(host, host.collective_ns))
+        .column(">clock", |host| reading(host, "gpu.clock", "MHz"))
+        .column(">power", |host| reading(host, "gpu.power", "W"))
+        .column(">temp", |host| reading(host, "gpu.temperature", "°C"))
+        .last_column(">throttled", |host| {
+            percent(host.counters.get("gpu.throttled").map(|mean| 100.0 * mean))
+        })
 }
 
 pub fn write(fleet: &Fleet, rows: usize, look: Look, output: &mut dyn Write) -> io::Result<()> {
@@ -88,44 +89,17 @@ pub fn write(fleet: &Fleet, rows: usize, look: Look, output: &mut dyn Write) -> 
         fleet.hosts.len()
     )?;
     writeln!(output, "{}", verdict(fleet))?;
-    let headings = [
-        "host",
-        ">slowness",
-        ">recorded",
-        ">CPU",
-        ">GPU",
-        ">jobs",
-        ">GPU wait",
-        ">collectives",
-        ">clock",
-        ">power",
-        ">temp",
-        ">throttled",
-    ];
-    Table::new(
-        "Hosts, slowest first (100 % is one CPU, one engine or one thread)",
-        &headings,
-    )
-    .rows(rows, fleet.totals.iter().map(row))
-    .write(look, output)?;
+    totals(fleet, rows).write(look, output)?;
     super::compute::ranks(&fleet.ranks, rows).write(look, output)?;
-    let work = fleet.work.iter().map(|work| {
-        [
-            duration(work.excess_ns),
-            work.slowest.clone(),
-            duration(work.slowest_ns),
-            duration(work.median_ns),
-            format!("{:?}", work.kind).to_lowercase(),
-            work.name.clone(),
-        ]
-    });
-    let headings = [">lost", "slowest", ">its mean", ">median", "kind", "name"];
-    Table::new(
-        "Work that the hosts share, by the time that the slowest lost",
-        &headings,
-    )
-    .rows(rows, work)
-    .write(look, output)?;
+    let title = "Work that the hosts share, by the time that the slowest lost";
+    Table::of(title, rows, &fleet.work)
+        .column(">lost", |work| duration(work.excess_ns))
+        .column("slowest", |work| work.slowest.clone())
+        .column(">its mean", |work| duration(work.slowest_ns))
+        .column(">median", |work| duration(work.median_ns))
+        .column("kind", |work| format!("{:?}", work.kind).to_lowercase())
+        .last_column("name", |work| work.name.clone())
+        .write(look, output)?;
     if !fleet.complete {
         writeln!(
             output,

@@ -31,6 +31,10 @@ fn processes(snapshot: &Snapshot) -> FxHashMap<u32, &Process> {
         .collect()
 }
 
+fn label(process: &Process) -> String {
+    format!("{} ({})", process.name, process.pid)
+}
+
 /// All that a view has to say of a snapshot's gaps. Each format carries these lines, and one that
 /// has no place for them has them printed beside it.
 pub fn gaps(snapshot: &Snapshot) -> Vec<String> {

@@ -41,110 +41,56 @@ pub fn thread_counts(snapshot: &Snapshot, limit: usize) -> Table {
         std::cmp::Reverse(totals.map(|total| total.map(|total| total as u64)))
     });
     let name = |pid, tid| {
-        let process = snapshot
-            .processes
-            .iter()
-            .find(|process| process.pid == pid)?;
-        Some(
-            process
-                .threads
-                .iter()
-                .find(|thread| thread.tid == tid)?
-                .name
-                .clone(),
-        )
+        let process = snapshot.processes.iter().find(|own| own.pid == pid)?;
+        let thread = process.threads.iter().find(|own| own.tid == tid)?;
+        Some(thread.name.clone())
     };
-    let rows = threads.into_iter().map(|((pid, tid), totals)| {
-        std::array::from_fn::<_, { WIDTH + 2 }, _>(|column| match column {
-            0 => tid.to_string(),
-            1..=WIDTH => match totals[column - 1] {
-                Some(ratio) if ratio.fract() != 0.0 => format!("{ratio:.2}"),
-                total => count(total.map(|total| total as u64)),
-            },
-            _ => name(pid, tid).unwrap_or_default(),
-        })
-    });
-    let headings = [
-        &[">tid"][..],
-        &THREAD_COLUMNS.map(|column| column.1),
-        &["thread"],
-    ]
-    .concat();
-    Table::new("CPU counters by thread", &headings).rows(limit, rows)
+    let mut table = Table::of("CPU counters by thread", limit, threads)
+        .column(">tid", |((_, tid), _)| tid.to_string());
+    for (column, (_, heading)) in THREAD_COLUMNS.into_iter().enumerate() {
+        table = table.column(heading, |(_, totals)| match totals[column] {
+            Some(ratio) if ratio.fract() != 0.0 => format!("{ratio:.2}"),
+            total => count(total.map(|total| total as u64)),
+        });
+    }
+    table.last_column("thread", |((pid, tid), _)| {
+        name(pid, tid).unwrap_or_default()
+    })
 }
 
 pub fn operations(snapshot: &Snapshot) -> Table {
-    let rows = snapshot
-        .instructions
-        .iter()
-        .filter(|row| row.unit == "op")
-        .map(|row| {
-            [
-                event(row, "samples"),
-                event(row, "load"),
-                event(row, "store"),
-                event(row, "cache_miss"),
-                event(row, "l2_miss"),
-                event(row, "source_dram"),
-                mean(row, "load_miss_latency", "load_miss"),
-                event(row, "tlb_miss"),
-                event(row, "mispredict"),
-                function(row),
-            ]
-        });
-    let headings = [
-        ">samples",
-        ">loads",
-        ">stores",
-        ">L1 miss",
-        ">L2 miss",
-        ">DRAM",
-        ">cycles a miss",
-        ">TLB miss",
-        ">mispredicted",
-        "function",
-    ];
-    Table::new("IBS operations", &headings).rows(usize::MAX, rows)
+    let rows = snapshot.instructions.iter().filter(|row| row.unit == "op");
+    Table::of("IBS operations", usize::MAX, rows)
+        .column(">samples", event("samples"))
+        .column(">loads", event("load"))
+        .column(">stores", event("store"))
+        .column(">L1 miss", event("cache_miss"))
+        .column(">L2 miss", event("l2_miss"))
+        .column(">DRAM", event("source_dram"))
+        .column(">cycles a miss", mean("load_miss_latency", "load_miss"))
+        .column(">TLB miss", event("tlb_miss"))
+        .column(">mispredicted", event("mispredict"))
+        .last_column("function", function)
 }
 
 pub fn fetches(snapshot: &Snapshot) -> Table {
-    let rows = snapshot
-        .instructions
-        .iter()
-        .filter(|row| row.unit == "fetch")
-        .map(|row| {
-            [
-                event(row, "samples"),
-                mean(row, "latency", "samples"),
-                event(row, "op_cache_miss"),
-                event(row, "cache_miss"),
-                event(row, "l2_miss"),
-                event(row, "tlb_miss"),
-                function(row),
-            ]
-        });
-    let headings = [
-        ">samples",
-        ">cycles a fetch",
-        ">op cache miss",
-        ">L1 miss",
-        ">L2 miss",
-        ">TLB miss",
-        "function",
-    ];
-    Table::new("IBS instruction fetches", &headings).rows(usize::MAX, rows)
+    let rows = (snapshot.instructions.iter()).filter(|row| row.unit == "fetch");
+    Table::of("IBS instruction fetches", usize::MAX, rows)
+        .column(">samples", event("samples"))
+        .column(">cycles a fetch", mean("latency", "samples"))
+        .column(">op cache miss", event("op_cache_miss"))
+        .column(">L1 miss", event("cache_miss"))
+        .column(">L2 miss", event("l2_miss"))
+        .column(">TLB miss", event("tlb_miss"))
+        .last_column("function", function)
 }
 
-fn event(row: &Instructions, name: &str) -> String {
-    count(row.events.get(name).copied())
+fn event(name: &str) -> impl Fn(&Instructions) -> String {
+    move |row| count(row.events.get(name).copied())
 }
 
-fn mean(row: &Instructions, sum: &str, among: &str) -> String {
-    count(
-        row.events
-            .get(sum)
-            .and_then(|sum| sum.checked_div(*row.events.get(among)?)),
-    )
+fn mean(sum: &str, among: &str) -> impl Fn(&Instructions) -> String {
+    move |row| count((row.events.get(sum)).and_then(|sum| sum.checked_div(*row.events.get(among)?)))
 }
 
 fn function(row: &Instructions) -> String {

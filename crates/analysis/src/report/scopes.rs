@@ -33,29 +33,16 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
             // Their totals would list only the functions around the main loop.
             let mut scopes = Vec::from_iter(scopes);
             scopes.sort_by_key(|scope| std::cmp::Reverse(scope.exclusive_ns));
-            tables.push(times(
-                &format!("{title} by exclusive time"),
-                scopes.into_iter(),
-                rows,
-            ));
+            tables.push(times(&format!("{title} by exclusive time"), scopes, rows));
             continue;
         }
-        tables.push(times(&title, scopes.iter(), rows));
+        tables.push(times(&title, scopes.iter().collect(), rows));
         tables.push(states(&title, scopes, rows));
         if groups.len() > 1 {
-            tables.push(times(
-                &format!("{title} by group"),
-                groups.into_iter(),
-                rows,
-            ));
+            tables.push(times(&format!("{title} by group"), groups, rows));
         }
     }
-    let counters = Vec::from_iter(
-        snapshot
-            .counters
-            .iter()
-            .filter(|counter| is_programs(counter)),
-    );
+    let counters = Vec::from_iter(snapshot.counters.iter().filter(|own| is_programs(own)));
     let processes = super::processes(snapshot);
     for counters in counters.chunk_by(|a, b| a.pid == b.pid) {
         let pid = counters[0].pid.unwrap_or(0);
@@ -65,7 +52,7 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
                 .get(&pid)
                 .map_or("[unknown]", |process| &process.name)
         );
-        tables.push(counter_tree(title, counters, rows));
+        tables.push(counter_tree(&title, counters, rows));
     }
     tables
 }
@@ -87,81 +74,55 @@ fn label(scope: &Scope) -> String {
     }
 }
 
-fn times<'a>(title: &str, scopes: impl Iterator<Item = &'a Scope> + Clone, rows: usize) -> Table {
-    let framed = scopes.clone().find_map(|scope| scope.per_frame);
+fn times(title: &str, scopes: Vec<&Scope>, rows: usize) -> Table {
+    let framed = scopes.iter().find_map(|scope| scope.per_frame);
     let title = match framed {
         Some(PerFrame { frames: 1, .. }) => format!("{title}, in 1 frame"),
         Some(PerFrame { frames, .. }) => format!("{title}, per frame over {frames} frames"),
         None => title.into(),
     };
-    let headings = [
-        ">average",
-        ">min",
-        ">max",
-        ">spike",
-        ">exclusive",
-        ">calls",
-        ">per call",
-        ">p99",
-        ">longest",
-        ">total",
-        "name",
-    ];
-    let row = |scope: &Scope| {
-        let each = scope.per_frame;
-        let spike = each.and_then(|each| each.spike_percent);
-        [
-            duration(each.map(|each| each.average_ns)),
-            duration(each.map(|each| each.min_ns)),
-            duration(each.map(|each| each.max_ns)),
-            spike.map_or("-".into(), |spike| format!("{spike:.0} %")),
-            duration(each.map(|each| each.exclusive_ns).or(scope.exclusive_ns)),
-            match (each, framed) {
-                (Some(each), _) => format!("{:.2}", each.calls),
-                (None, Some(_)) => "-".into(),
-                (None, None) => scope.calls.to_string(),
-            },
-            duration(scope.per_call_ns),
-            duration(scope.p99_ns),
-            duration(scope.max_ns),
-            duration(scope.total_ns),
-            label(scope),
-        ]
-    };
-    Table::new(title, &headings).rows(rows, scopes.map(row))
+    let per_frame =
+        |ns: fn(PerFrame) -> u64| move |scope: &Scope| duration(scope.per_frame.map(ns));
+    Table::of(&title, rows, scopes)
+        .column(">average", per_frame(|each| each.average_ns))
+        .column(">min", per_frame(|each| each.min_ns))
+        .column(">max", per_frame(|each| each.max_ns))
+        .column(">spike", |scope| {
+            let spike = scope.per_frame.and_then(|each| each.spike_percent);
+            spike.map_or("-".into(), |spike| format!("{spike:.0} %"))
+        })
+        .column(">exclusive", |scope| {
+            duration((scope.per_frame.map(|each| each.exclusive_ns)).or(scope.exclusive_ns))
+        })
+        .column(">calls", |scope| match (scope.per_frame, framed) {
+            (Some(each), _) => format!("{:.2}", each.calls),
+            (None, Some(_)) => "-".into(),
+            (None, None) => scope.calls.to_string(),
+        })
+        .column(">per call", |scope| duration(scope.per_call_ns))
+        .column(">p99", |scope| duration(scope.p99_ns))
+        .column(">longest", |scope| duration(scope.max_ns))
+        .column(">total", |scope| duration(scope.total_ns))
+        .last_column("name", label)
 }
 
 fn states(title: &str, scopes: &[Scope], rows: usize) -> Table {
-    let headings = [
-        ">on a CPU",
-        ">runnable",
-        ">blocked",
-        ">GPU jobs",
-        "counts",
-        "name",
-    ];
-    let is_known =
-        |scope: &&Scope| scope.cpu_ns.or(scope.gpu_ns).is_some() || !scope.counts.is_empty();
-    let row = |scope: &Scope| {
-        let counts = scope
-            .counts
-            .iter()
-            .map(|(name, sum)| format!("{sum} {name}"));
-        [
-            duration(scope.cpu_ns),
-            duration(scope.runnable_ns),
-            duration(scope.blocked_ns),
-            duration(scope.gpu_ns),
-            Vec::from_iter(counts).join(", "),
-            label(scope),
-        ]
-    };
-    Table::new(format!("{title}, in all"), &headings)
-        .rows(rows, scopes.iter().filter(is_known).map(row))
+    let known = (scopes.iter())
+        .filter(|scope| scope.cpu_ns.or(scope.gpu_ns).is_some() || !scope.counts.is_empty());
+    Table::of(&format!("{title}, in all"), rows, known)
+        .column(">on a CPU", |scope| duration(scope.cpu_ns))
+        .column(">runnable", |scope| duration(scope.runnable_ns))
+        .column(">blocked", |scope| duration(scope.blocked_ns))
+        .column(">GPU jobs", |scope| duration(scope.gpu_ns))
+        .column("counts", |scope| {
+            let counts = scope.counts.iter();
+            Vec::from_iter(counts.map(|(name, sum)| format!("{sum} {name}"))).join(", ")
+        })
+        .last_column("name", label)
 }
 
 /// `a/b/c` is indented under `a` and `b`.
-fn counter_tree(title: String, counters: &[&Counter], rows: usize) -> Table {
+fn counter_tree(title: &str, counters: &[&Counter], rows: usize) -> Table {
     let mut sorted = counters.to_vec();
     sorted.sort_by(|a, b| a.name.split('/').cmp(b.name.split('/')));
     let (mut lines, mut shown) = (Vec::new(), Vec::new());
@@ -169,36 +130,38 @@ fn counter_tree(title: String, counters: &[&Counter], rows: usize) -> Table {
         let path = Vec::from_iter(counter.name.splitn(8, '/'));
         let shared = path.iter().zip(&shown).take_while(|(a, b)| a == b).count();
         for (depth, part) in path.iter().enumerate().skip(shared.min(path.len() - 1)) {
-            let mut line: [String; 8] = Default::default();
-            if depth + 1 == path.len() {
-                line = counter_row(counter);
-            }
-            line[0] = format!("{}{part}", "  ".repeat(depth));
-            lines.push(line);
+            lines.push((depth, *part, (depth + 1 == path.len()).then_some(counter)));
         }
         shown = path;
     }
-    let headings = [
-        "name", ">last", ">mean", ">min", ">max", ">limit", ">used", "history",
-    ];
-    Table::new(title, &headings).rows(rows.saturating_mul(2), lines)
+    let leaf = |cell: fn(&Counter) -> String| {
+        move |(.., counter): (_, _, Option<_>)| counter.map_or(String::new(), cell)
+    };
+    Table::of(title, rows.saturating_mul(2), lines)
+        .column("name", |(depth, part, _)| "  ".repeat(depth) + part)
+        .column(">last", leaf(|counter| reading(counter, counter.last)))
+        .column(">mean", leaf(|counter| reading(counter, counter.mean)))
+        .column(">min", leaf(|counter| reading(counter, counter.min)))
+        .column(">max", leaf(|counter| reading(counter, counter.max)))
+        .column(">limit", leaf(limit))
+        .column(">used", leaf(used))
+        .last_column("history", leaf(history))
 }
 
-fn counter_row(counter: &Counter) -> [String; 8] {
+fn limit(counter: &Counter) -> String {
+    (counter.limit).map_or("-".into(), |limit| reading(counter, limit))
+}
+
+fn used(counter: &Counter) -> String {
+    percent(counter.limit.map(|limit| 100.0 * counter.last / limit))
+}
+
+fn history(counter: &Counter) -> String {
     let (low, high) = (counter.min.min(0.0), counter.max);
     let spark = |points: &[(u64, f64)]| {
         let peak = points.iter().map(|point| point.1).fold(low, f64::max);
         SPARKS[(((peak - low) / (high - low) * 8.0) as usize).min(7)]
     };
     let step = counter.history.len().div_ceil(SPARK_WIDTH);
-    [
-        String::new(),
-        reading(counter, counter.last),
-        reading(counter, counter.mean),
-        reading(counter, counter.min),
-        reading(counter, counter.max),
-        (counter.limit).map_or("-".into(), |limit| reading(counter, limit)),
-        percent(counter.limit.map(|limit| 100.0 * counter.last / limit)),
-        counter.history.chunks(step).map(spark).collect(),
-    ]
+    counter.history.chunks(step).map(spark).collect()
 }

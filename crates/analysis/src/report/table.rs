@@ -5,9 +5,11 @@ use std::io::{self, Write};
 use gputrace_trace::labels;
 use gputrace_trace::text::printable;
 use gputrace_trace::text::shorten;
+use gputrace_trace::units::duration;
 use unicode_width::UnicodeWidthStr;
 
 use super::look::{FAINT, Look, PLAIN, TITLE};
+use crate::summary::snapshot::Percentiles;
 
 /// The last column may be longer, as it pushes nothing aside.
 const MAX_WIDTH: usize = 40;
@@ -29,61 +31,88 @@ pub struct Table {
     left_out: usize,
 }
 
-impl Table {
-    /// A heading that starts with `>` is of a column aligned to the right.
-    pub fn new(title: impl Into<String>, headings: &[&str]) -> Self {
-        Self {
-            title: title.into(),
-            is_number: headings
-                .iter()
-                .map(|heading| heading.starts_with('>'))
-                .collect(),
-            rows: vec![
-                headings
-                    .iter()
-                    .map(|heading| heading.trim_start_matches('>').into())
-                    .collect(),
-            ],
-            left_out: 0,
-        }
-    }
+/// A table that is being given its columns, with the item of each row.
+pub struct Columns<T> {
+    table: Table,
+    items: Vec<T>,
+}
 
-    /// Adds the first `limit` rows, and counts the rest.
-    pub fn rows<const N: usize>(
-        mut self,
-        limit: usize,
-        rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Self {
-        let mut rows = rows.into_iter();
-        let shown = Vec::from_iter(rows.by_ref().take(limit));
-        let last = Vec::from_iter(shown.iter().map(|row| printable(&row[N - 1])));
-        let last = self.last_column(&Vec::from_iter(last.iter().map(|cell| &**cell)));
-        for (row, last) in shown.iter().zip(last) {
-            let cells = row[..N - 1].iter();
-            let cells = cells.map(|cell| shorten(&printable(cell), MAX_WIDTH).into_owned());
-            self.rows.push(cells.chain([last]).collect());
-        }
-        self.left_out += rows.count();
+impl<T: Copy> Columns<T> {
+    /// A heading that starts with `>` is of a column aligned to the right.
+    pub fn column(mut self, heading: &str, cell: impl FnMut(T) -> String) -> Self {
+        let cells = self.items.iter().copied().map(cell);
+        let cells = cells.map(|cell| shorten(&printable(&cell), MAX_WIDTH).into());
+        self.table.push_column(heading, cells);
         self
     }
 
+    /// Two columns: the median under `heading`, and the 99th percentile.
+    pub fn spread(self, heading: &str, times: impl Fn(T) -> Option<Percentiles>) -> Self {
+        self.column(heading, |item| p50(times(item)))
+            .column(">p99", |item| p99(times(item)))
+    }
+
     /// Functions and stacks are shortened as such, and so that different ones stay different.
-    fn last_column(&self, cells: &[&str]) -> Vec<String> {
-        match self.rows[0].last().map(String::as_str) {
-            Some("function" | "kernel") => labels::functions(cells, MAX_LAST_WIDTH),
-            Some("function < caller") => labels::stacks(cells, MAX_LAST_WIDTH / 2),
+    pub fn last_column(mut self, heading: &str, cell: impl Fn(T) -> String) -> Table {
+        let cells = self.items.into_iter().map(cell);
+        let cells = Vec::from_iter(cells.map(|cell| printable(&cell).into_owned()));
+        let cells = Vec::from_iter(cells.iter().map(String::as_str));
+        let labels = match heading {
+            "function" | "kernel" => labels::functions(&cells, MAX_LAST_WIDTH),
+            "function < caller" => labels::stacks(&cells, MAX_LAST_WIDTH / 2),
             // A probed function or a scope may have a C++ or Rust name too.
             _ => {
-                let labelled = cells.iter().zip(labels::functions(cells, MAX_LAST_WIDTH));
-                let cell = |(cell, label): (&&str, String)| match cell.width() > MAX_LAST_WIDTH
-                    && cell.contains("::")
-                {
+                let is_function = |cell: &str| cell.width() > MAX_LAST_WIDTH && cell.contains("::");
+                let labelled = cells.iter().zip(labels::functions(&cells, MAX_LAST_WIDTH));
+                Vec::from_iter(labelled.map(|(cell, label)| match is_function(cell) {
                     true => label,
                     false => shorten(cell, MAX_LAST_WIDTH).into(),
-                };
-                labelled.map(cell).collect()
+                }))
             }
-        }
+        };
+        self.table.push_column(heading, labels.into_iter());
+        self.table
+    }
+}
+
+pub fn p50(times: Option<Percentiles>) -> String {
+    duration(times.map(|times| times.p50_ns))
+}
+
+pub fn p99(times: Option<Percentiles>) -> String {
+    duration(times.map(|times| times.p99_ns))
+}
+
+/// The text, or else an empty cell.
+pub fn shown_if(is_shown: bool, text: &str) -> String {
+    if is_shown { text } else { "" }.into()
+}
+
+impl Table {
+    /// Begins a table with a row for each of the first `limit` items, and counts the rest.
+    pub fn of<T>(title: &str, limit: usize, items: impl IntoIterator<Item = T>) -> Columns<T> {
+        let mut rest = items.into_iter();
+        let items = Vec::from_iter(rest.by_ref().take(limit));
+        let table = Self {
+            title: title.into(),
+            is_number: Vec::new(),
+            rows: vec![Vec::new(); 1 + items.len()],
+            left_out: rest.count(),
+        };
+        Columns { table, items }
+    }
+
+    fn push_column(&mut self, heading: &str, cells: impl Iterator<Item = String>) {
+        self.is_number.push(heading.starts_with('>'));
+        let cells = std::iter::once(heading.trim_start_matches('>').into()).chain(cells);
+        (self.rows.iter_mut().zip(cells)).for_each(|(row, cell)| row.push(cell));
+    }
+
+    /// Adds the rows of a table with the same columns.
+    pub fn join(mut self, other: Self) -> Self {
+        self.rows.extend(other.rows.into_iter().skip(1));
+        self.left_out += other.left_out;
+        self
     }
 
     pub fn is_empty(&self) -> bool {

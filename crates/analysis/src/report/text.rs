@@ -9,11 +9,9 @@ use gputrace_trace::units::{bytes, count, duration, percent};
 
 use super::look::{FINDING, Look, PLAIN, TITLE, WARNING};
 use super::processor;
-use super::table::Table;
+use super::table::{Table, p50, p99, shown_if};
 use crate::summary::Snapshot;
-use crate::summary::snapshot::{
-    Cause, CostlyStack, Counter, Device, Function, Percentiles, Process,
-};
+use crate::summary::snapshot::{Cause, CostlyStack, Counter, Device, Function, Process, Spans};
 use crate::why::Tally;
 
 const MAX_TARGET_WIDTH: usize = 50;
@@ -32,7 +30,6 @@ pub fn write(
         writeln!(output)?;
     }
     (findings.iter()).try_for_each(|finding| look.paragraph(FINDING, finding, output))?;
-    let view = View { snapshot, rows };
     (super::compute::tables(snapshot, rows).iter())
         .try_for_each(|table| table.write(look, output))?;
     let unused = |device: &&Device| {
@@ -53,11 +50,7 @@ pub fn write(
         writeln!(output)?;
         look.paragraph(TITLE, &format!("{unused}: no jobs recorded"), output)?;
     }
-    let devices = snapshot
-        .devices
-        .iter()
-        .flat_map(|device| view.device(device));
-    (devices.chain(lists(&view))).try_for_each(|table| table.write(look, output))?;
+    lists(snapshot, rows).try_for_each(|table| table.write(look, output))?;
     writeln!(output)?;
     (remarks(snapshot).iter()).try_for_each(|note| look.paragraph(PLAIN, note, output))?;
     (super::warnings(snapshot).iter())
@@ -65,21 +58,17 @@ pub fn write(
 }
 
 pub(super) fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
-    let view = View { snapshot, rows };
-    let devices = snapshot
-        .devices
-        .iter()
-        .flat_map(|device| view.device(device));
     let compute = super::compute::tables(snapshot, rows).into_iter();
-    compute.chain(devices).chain(lists(&view)).collect()
+    compute.chain(lists(snapshot, rows)).collect()
 }
 
 fn device_title(device: &Device) -> String {
     format!("GPU {}: {} ({})", device.bus_id, device.name, device.driver)
 }
 
-fn lists(view: &View) -> Vec<Table> {
-    let View { snapshot, rows } = *view;
+fn lists(snapshot: &Snapshot, rows: usize) -> impl Iterator<Item = Table> {
+    let view = View { snapshot, rows };
+    let devices = Vec::from_iter(snapshot.devices.iter().flat_map(|gpu| view.device(gpu)));
     let [frame_rates, frame_stages] = super::frames::tables(snapshot, rows);
     let tables = [
         view.processes(),
@@ -105,10 +94,10 @@ fn lists(view: &View) -> Vec<Table> {
         processor::operations(snapshot),
         processor::fetches(snapshot),
         view.spans(),
-        view.counters("Counters".into(), None, rows),
+        view.counters("Counters", None, rows),
     ];
     let scopes = super::scopes::tables(snapshot, rows);
-    tables.into_iter().chain(scopes).collect()
+    devices.into_iter().chain(tables).chain(scopes)
 }
 
 pub fn heading(snapshot: &Snapshot) -> String {
@@ -138,14 +127,6 @@ struct View<'a> {
     rows: usize,
 }
 
-fn p50(times: Option<Percentiles>) -> String {
-    duration(times.map(|times| times.p50_ns))
-}
-
-fn p99(times: Option<Percentiles>) -> String {
-    duration(times.map(|times| times.p99_ns))
-}
-
 fn label(name: &str, pid: Option<u32>) -> String {
     pid.map_or(name.into(), |pid| format!("{name} ({pid})"))
 }
@@ -171,84 +152,44 @@ impl View<'_> {
     }
 
     fn device(&self, device: &Device) -> [Table; 2] {
-        let engines: Vec<_> = (self.snapshot.engines.iter())
-            .filter(|engine| engine.device == device.bus_id)
-            .map(|engine| {
-                [
-                    engine.name.clone(),
-                    self.share(engine.busy_ns),
-                    count(engine.jobs),
-                    count(engine.failed_jobs.filter(|&failed| failed > 0)),
-                    p50(engine.queue),
-                    p99(engine.queue),
-                    p50(engine.run),
-                    p99(engine.run),
-                ]
+        let busy = (device.busy_ns).map(|ns| format!(", busy {}", self.share(Some(ns))));
+        let title = device_title(device) + &busy.unwrap_or_default();
+        let own = (self.snapshot.engines.iter()).filter(|engine| engine.device == device.bus_id);
+        let engines = Table::of(&title, usize::MAX, own)
+            .column("engine", |engine| engine.name.clone())
+            .column(">busy", |engine| self.share(engine.busy_ns))
+            .column(">jobs", |engine| count(engine.jobs))
+            .column(">failed", |engine| {
+                count(engine.failed_jobs.filter(|&failed| failed > 0))
             })
-            .collect();
-        let busy = device
-            .busy_ns
-            .map(|ns| format!(", busy {}", self.share(Some(ns))))
-            .unwrap_or_default();
-        let headings = [
-            "engine",
-            ">busy",
-            ">jobs",
-            ">failed",
-            ">queue p50",
-            ">p99",
-            ">run p50",
-            ">p99",
-        ];
-        [
-            Table::new(device_title(device) + &busy, &headings).rows(usize::MAX, engines),
-            self.counters(
-                format!("Counters of {}", device.bus_id),
-                Some(&device.bus_id),
-                usize::MAX,
-            ),
-        ]
+            .spread(">queue p50", |engine| engine.queue)
+            .column(">run p50", |engine| p50(engine.run))
+            .last_column(">p99", |engine| p99(engine.run));
+        let title = format!("Counters of {}", device.bus_id);
+        let counters = self.counters(&title, Some(&device.bus_id), usize::MAX);
+        [engines, counters]
     }
 
     fn processes(&self) -> Table {
-        let headings = [
-            ">pid",
-            "name",
-            ">CPU",
-            ">samples",
-            ">GPU",
-            ">jobs",
-            ">GPU wait",
-            ">queue p50",
-            ">p99",
-            ">run p50",
-            ">p99",
-        ];
         // A bystander that barely ran must not push a target off the list.
         let mut processes: Vec<_> = self.snapshot.processes.iter().collect();
         processes.sort_by_key(|process| process.engines.is_empty() && !process.is_target());
-        let rows = processes.into_iter().map(|process| {
-            let has_gpu = !self.snapshot.engines.is_empty();
-            let of_gpu = |figure: Option<u64>| figure.filter(|&figure| has_gpu || figure > 0);
-            [
-                process.pid.to_string(),
-                process.name.clone(),
-                self.share(process.cpu_ns),
-                count(process.samples),
-                self.share(of_gpu(process.gpu_ns)),
-                count(of_gpu(process.gpu_jobs)),
-                self.share(of_gpu(process.gpu_wait_ns)),
-                p50(process.queue),
-                p99(process.queue),
-                p50(process.run),
-                p99(process.run),
-            ]
-        });
-        Table::new(
-            "Processes (100 % is one CPU, one engine or one thread)",
-            &headings,
-        )
-        .rows(self.rows, rows)
+        let has_gpu = !self.snapshot.engines.is_empty();
+        let of_gpu = |figure: Option<u64>| figure.filter(|&figure| has_gpu || figure > 0);
+        let title = "Processes (100 % is one CPU, one engine or one thread)";
+        Table::of(title, self.rows, processes)
+            .column(">pid", |process| process.pid.to_string())
+            .column("name", |process| process.name.clone())
+            .column(">CPU", |process| self.share(process.cpu_ns))
+            .column(">samples", |process| count(process.samples))
+            .column(">GPU", |process| self.share(of_gpu(process.gpu_ns)))
+            .column(">jobs", |process| count(of_gpu(process.gpu_jobs)))
+            .column(">GPU wait", |process| {
+                self.share(of_gpu(process.gpu_wait_ns))
+            })
+            .spread(">queue p50", |process| process.queue)
+            .column(">run p50", |process| p50(process.run))
+            .last_column(">p99", |process| p99(process.run))
     }
 
     fn queueing(&self) -> Table {
@@ -256,72 +197,42 @@ impl View<'_> {
             Some(cause) => label(&cause.name, cause.pid),
             None => "-".into(),
         };
-        let rows = self.snapshot.processes.iter().filter_map(|process| {
-            let queueing = process.queueing.as_ref()?;
-            Some([
-                label(&process.name, Some(process.pid)),
-                duration(queueing.engine_ns),
-                chief(&queueing.behind),
-                duration(queueing.dependency_ns),
-                chief(&queueing.depended_on),
-            ])
-        });
-        let headings = [
-            "process",
-            ">for the engine",
-            "most behind",
-            ">for a dependency",
-            "most on",
-        ];
-        Table::new("Time that jobs queued, in all", &headings).rows(self.rows, rows)
+        let queued = (self.snapshot.processes.iter())
+            .filter_map(|process| Some((process, process.queueing.as_ref()?)));
+        Table::of("Time that jobs queued, in all", self.rows, queued)
+            .column("process", |(process, _)| super::label(process))
+            .column(">for the engine", |(_, why)| duration(why.engine_ns))
+            .column("most behind", |(_, why)| chief(&why.behind))
+            .column(">for a dependency", |(_, why)| duration(why.dependency_ns))
+            .last_column("most on", |(_, why)| chief(&why.depended_on))
     }
 
     fn longest_jobs(&self) -> Table {
-        let rows = self.snapshot.longest_jobs.iter().map(|job| {
-            let several = self.snapshot.devices.len() > 1;
-            [
-                format!(
-                    "{}{}",
-                    if job.cut { "≥ " } else { "" },
-                    duration(job.run_ns)
-                ),
-                duration(job.queue_ns),
-                format!("{:.3} s", job.start_ns as f64 / 1e9),
-                job.id.to_string(),
-                if several {
-                    job.device.clone()
-                } else {
-                    String::new()
-                },
-                job.engine.clone(),
-                label(&job.name, job.pid),
-                match job.error {
-                    0 => String::new(),
-                    error => gputrace_trace::errno::name(error),
-                },
-            ]
-        });
-        let headings = [
-            ">ran", ">queued", ">at", ">job", "GPU", "engine", "process", "error",
-        ];
-        Table::new("Longest jobs", &headings).rows(self.rows, rows)
+        let several = self.snapshot.devices.len() > 1;
+        Table::of("Longest jobs", self.rows, &self.snapshot.longest_jobs)
+            .column(">ran", |job| {
+                shown_if(job.cut, "≥ ") + &duration(job.run_ns)
+            })
+            .column(">queued", |job| duration(job.queue_ns))
+            .column(">at", |job| format!("{:.3} s", job.start_ns as f64 / 1e9))
+            .column(">job", |job| job.id.to_string())
+            .column("GPU", |job| shown_if(several, &job.device))
+            .column("engine", |job| job.engine.clone())
+            .column("process", |job| label(&job.name, job.pid))
+            .last_column("error", |job| match job.error {
+                0 => String::new(),
+                error => gputrace_trace::errno::name(error),
+            })
     }
 
     fn stacks(&self, title: &str, counted: &str, stacks: fn(&Process) -> &[CostlyStack]) -> Table {
-        let rows = self
-            .ranked(stacks, |stack| {
-                stack.ns * u64::from(self.snapshot.stack_frames.total > 0)
-            })
-            .into_iter()
-            .map(|(process, stack)| {
-                [
-                    duration(stack.ns),
-                    stack.count.to_string(),
-                    label(&process.name, Some(process.pid)),
-                    stack.brief.clone(),
-                ]
-            });
-        Table::new(title, &[">time", counted, "process", "function < caller"]).rows(self.rows, rows)
+        let has_frames = self.snapshot.stack_frames.total > 0;
+        let stacks = self.ranked(stacks, |stack| stack.ns * u64::from(has_frames));
+        Table::of(title, self.rows, stacks)
+            .column(">time", |(_, stack)| duration(stack.ns))
+            .column(counted, |(_, stack)| stack.count.to_string())
+            .column("process", |(process, _)| super::label(process))
+            .last_column("function < caller", |(_, stack)| stack.brief.clone())
     }
 
     fn threads(&self) -> Table {
@@ -335,104 +246,68 @@ impl View<'_> {
                     .saturating_add(thread.gpu_wait_ns.unwrap_or(0))
             },
         );
-        let rows = threads.into_iter().map(|(process, thread)| {
-            let of_gpu = |figure: Option<u64>| {
-                figure.filter(|&figure| figure > 0 || !process.engines.is_empty())
-            };
-            [
-                thread.tid.to_string(),
-                thread.name.clone(),
-                self.share(thread.cpu_ns),
-                count(thread.samples),
-                count(of_gpu(thread.gpu_jobs)),
-                self.share(of_gpu(thread.gpu_wait_ns)),
-                self.share(thread.blocked_ns),
-                label(&process.name, Some(process.pid)),
-            ]
-        });
-        let headings = [
-            ">tid",
-            "name",
-            ">CPU",
-            ">samples",
-            ">jobs",
-            ">GPU wait",
-            ">other blocks",
-            "process",
-        ];
-        Table::new("Busiest threads", &headings).rows(self.rows, rows)
+        let of_gpu = |process: &Process, figure: Option<u64>| {
+            figure.filter(|&figure| figure > 0 || !process.engines.is_empty())
+        };
+        Table::of("Busiest threads", self.rows, threads)
+            .column(">tid", |(_, thread)| thread.tid.to_string())
+            .column("name", |(_, thread)| thread.name.clone())
+            .column(">CPU", |(_, thread)| self.share(thread.cpu_ns))
+            .column(">samples", |(_, thread)| count(thread.samples))
+            .column(">jobs", |(process, thread)| {
+                count(of_gpu(process, thread.gpu_jobs))
+            })
+            .column(">GPU wait", |(process, thread)| {
+                self.share(of_gpu(process, thread.gpu_wait_ns))
+            })
+            .column(">other blocks", |(_, thread)| self.share(thread.blocked_ns))
+            .last_column("process", |(process, _)| super::label(process))
     }
 
     fn functions(&self, title: &str, rank: fn(&Function) -> u64) -> Table {
-        let all: u64 = self
-            .snapshot
-            .processes
-            .iter()
-            .filter_map(|process| process.samples)
-            .sum();
+        let processes = self.snapshot.processes.iter();
+        let all: u64 = processes.filter_map(|process| process.samples).sum();
         let share = |samples: u64| percent(100.0 * samples as f64 / all as f64);
-        let rows = self
-            .ranked(|process| &process.functions, rank)
-            .into_iter()
-            .map(|(process, function)| {
-                [
-                    share(function.self_samples),
-                    share(function.total_samples),
-                    label(&process.name, Some(process.pid)),
-                    function.module.clone(),
-                    function.name.clone(),
-                ]
-            });
-        let headings = [">self", ">total", "process", "module", "function"];
-        Table::new(format!("{title} (of {all} samples)"), &headings).rows(self.rows, rows)
+        let functions = self.ranked(|process| &process.functions, rank);
+        Table::of(&format!("{title} (of {all} samples)"), self.rows, functions)
+            .column(">self", |(_, function)| share(function.self_samples))
+            .column(">total", |(_, function)| share(function.total_samples))
+            .column("process", |(process, _)| super::label(process))
+            .column("module", |(_, function)| function.module.clone())
+            .last_column("function", |(_, function)| function.name.clone())
     }
 
     fn spans(&self) -> Table {
-        let table = Table::new(
-            "Events",
-            &["category", ">count", ">time", ">size", "process", "name"],
-        );
-        let categories = self
-            .snapshot
-            .spans
-            .chunk_by(|a, b| a.category == b.category)
-            .filter(|spans| !Category::from(&*spans[0].category).nests());
-        categories.fold(table, |table, spans| {
-            let rows = spans.iter().map(|span| {
-                [
-                    span.category.clone(),
-                    span.count.to_string(),
-                    duration(Some(span.total_ns).filter(|&ns| ns > 0)),
-                    bytes(span.bytes),
-                    match span.pid {
-                        Some(_) => label(span.process.as_deref().unwrap_or("[unknown]"), span.pid),
-                        None => "-".into(),
-                    },
-                    span.name.clone(),
-                ]
-            });
-            table.rows(self.rows, rows)
-        })
+        let table = |spans: &[Spans]| {
+            Table::of("Events", self.rows, spans)
+                .column("category", |span| span.category.clone())
+                .column(">count", |span| span.count.to_string())
+                .column(">time", |span| {
+                    duration(Some(span.total_ns).filter(|&ns| ns > 0))
+                })
+                .column(">size", |span| bytes(span.bytes))
+                .column("process", |span| match span.pid {
+                    Some(_) => label(span.process.as_deref().unwrap_or("[unknown]"), span.pid),
+                    None => "-".into(),
+                })
+                .last_column("name", |span| span.name.clone())
+        };
+        let categories = (self.snapshot.spans).chunk_by(|a, b| a.category == b.category);
+        let shown = categories.filter(|spans| !Category::from(&*spans[0].category).nests());
+        shown.map(table).fold(table(&[]), Table::join)
     }
 
-    fn counters(&self, title: String, device: Option<&str>, limit: usize) -> Table {
-        let counters = self
-            .snapshot
-            .counters
-            .iter()
+    fn counters(&self, title: &str, device: Option<&str>, limit: usize) -> Table {
+        let counters = (self.snapshot.counters.iter())
             .filter(|counter| counter.device.as_deref() == device && counter.total.is_none())
             .filter(|counter| !super::scopes::is_programs(counter));
-        let rows = counters.map(|counter| {
-            [
-                counter.name.clone(),
-                count(counter.pid.map(u64::from)),
-                count(counter.tid.map(u64::from)),
-                reading(counter, counter.mean),
-                reading(counter, counter.min),
-                reading(counter, counter.max),
-            ]
-        });
-        Table::new(title, &["name", ">pid", ">tid", ">mean", ">min", ">max"]).rows(limit, rows)
+        Table::of(title, limit, counters)
+            .column("name", |counter| counter.name.clone())
+            .column(">pid", |counter| count(counter.pid.map(u64::from)))
+            .column(">tid", |counter| count(counter.tid.map(u64::from)))
+            .column(">mean", |counter| reading(counter, counter.mean))
+            .column(">min", |counter| reading(counter, counter.min))
+            .last_column(">max", |counter| reading(counter, counter.max))
     }
 }
 

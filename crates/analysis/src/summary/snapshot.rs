@@ -156,6 +156,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// The figures of each of its windows, the main one first.
+    pub fn surfaces(&self) -> impl Iterator<Item = &Frames> {
+        (self.frames.iter()).flat_map(|main| std::iter::once(main).chain(&main.other_surfaces))
+    }
+
     /// Whether more than its jobs and its switches was recorded.
     pub fn is_target(&self) -> bool {
         self.samples

@@ -13,7 +13,7 @@ use gputrace_trace::units;
 use serde::Serialize;
 
 use super::look::Look;
-use super::table::Table;
+use super::table::{Columns, Table, shown_if};
 use crate::summary::Snapshot;
 use crate::summary::snapshot::{Percentiles, Process, VERSION};
 
@@ -79,24 +79,25 @@ impl Change {
         }
     }
 
-    /// The figure's name, its old and new values, and the change.
-    fn cells(&self) -> [String; 4] {
-        let show = |value| match self.figure.ends_with("_ns") {
+    fn figure_name(&self) -> String {
+        let name = self.figure.trim_end_matches("_ns").replace('_', " ");
+        name.replace("gpu", "GPU").replace("cpu", "CPU")
+    }
+
+    fn show(&self, value: Option<u64>) -> String {
+        match self.figure.ends_with("_ns") {
             true => units::duration(value),
             false => units::count(value),
-        };
-        let name = self.figure.trim_end_matches("_ns").replace('_', " ");
-        [
-            name.replace("gpu", "GPU").replace("cpu", "CPU"),
-            show(self.old),
-            show(self.new),
-            self.change_percent
-                .map_or("-".into(), |percent| format!("{percent:+.1} %")),
-        ]
+        }
+    }
+
+    fn percent(&self) -> String {
+        (self.change_percent).map_or("-".into(), |percent| format!("{percent:+.1} %"))
     }
 
     pub fn describe(&self) -> String {
-        let [figure, old, new, change] = self.cells();
+        let (figure, change) = (self.figure_name(), self.percent());
+        let (old, new) = (self.show(self.old), self.show(self.new));
         format!(
             "{}: {figure} rose from {old} to {new} ({change})",
             shorten(&self.subject, 200)
@@ -200,27 +201,19 @@ impl Comparison {
                     .iter()
                     .find(|engine| (&engine.device, &engine.name) == key)
             });
+            let (run, queue) = (pair.map(|own| own?.run), pair.map(|own| own?.queue));
             let figures = [
                 ("jobs", pair.map(|engine| engine?.jobs)),
                 ("busy_ns", pair.map(|engine| engine?.busy_ns)),
-                ("run_p50_ns", pair.map(|engine| Some(engine?.run?.p50_ns))),
-                ("run_p99_ns", pair.map(|engine| Some(engine?.run?.p99_ns))),
-                (
-                    "queue_p50_ns",
-                    pair.map(|engine| Some(engine?.queue?.p50_ns)),
-                ),
-                (
-                    "queue_p99_ns",
-                    pair.map(|engine| Some(engine?.queue?.p99_ns)),
-                ),
+                ("run_p50_ns", run.map(|times| Some(times?.p50_ns))),
+                ("run_p99_ns", run.map(|times| Some(times?.p99_ns))),
+                ("queue_p50_ns", queue.map(|times| Some(times?.p50_ns))),
+                ("queue_p99_ns", queue.map(|times| Some(times?.p99_ns))),
             ];
             let subject = format!("{} {}", key.0, key.1);
-            let known = figures
-                .into_iter()
-                .filter(|(_, values)| *values != [None; 2]);
-            self.changes.extend(
-                known.map(|(figure, values)| Change::new(Kind::Engine, &subject, figure, values)),
-            );
+            for (figure, values) in figures.into_iter().filter(|figure| figure.1 != [None; 2]) {
+                (self.changes).push(Change::new(Kind::Engine, &subject, figure, values));
+            }
         }
     }
 
@@ -230,46 +223,24 @@ impl Comparison {
         let gpu = both(&|group| group.jobs().and(group.sum(|process| process.gpu_ns)));
         let jobs = both(&|group| group.jobs());
         let per_job = jobs[0].and(jobs[1]);
+        let frames = groups.each_ref().map(Group::frames);
+        let frame = |ns: fn(Percentiles) -> u64| frames.map(|times| times.map(ns));
+        let run = both(&|group| group.mean(|process| process.run));
+        let queue = both(&|group| group.mean(|process| process.queue));
+        let wait = both(&|group| group.per_job(group.sum(|process| process.gpu_wait_ns)));
+        let cpu_per_job = [0, 1].map(|side| groups[side].per_job(cpu[side]));
         // The last column is how many times a gated figure is paid.
         let figures = [
             ("cpu_time_ns", cpu, per_job.is_none().then_some(1)),
-            (
-                "frame_p50_ns",
-                both(&|group| Some(group.frames()?.p50_ns)),
-                None,
-            ),
-            (
-                "frame_p99_ns",
-                both(&|group| Some(group.frames()?.p99_ns)),
-                None,
-            ),
-            (
-                "longest_frame_ns",
-                both(&|group| Some(group.frames()?.max_ns)),
-                None,
-            ),
+            ("frame_p50_ns", frame(|times| times.p50_ns), None),
+            ("frame_p99_ns", frame(|times| times.p99_ns), None),
+            ("longest_frame_ns", frame(|times| times.max_ns), None),
             ("gpu_time_ns", gpu, None),
             ("jobs", jobs, None),
-            (
-                "run_per_job_ns",
-                both(&|group| group.mean(|process| process.run)),
-                per_job,
-            ),
-            (
-                "queue_per_job_ns",
-                both(&|group| group.mean(|process| process.queue)),
-                per_job,
-            ),
-            (
-                "gpu_wait_per_job_ns",
-                both(&|group| group.per_job(group.sum(|process| process.gpu_wait_ns))),
-                per_job,
-            ),
-            (
-                "cpu_per_job_ns",
-                [0, 1].map(|side| groups[side].per_job(cpu[side])),
-                per_job,
-            ),
+            ("run_per_job_ns", run, per_job),
+            ("queue_per_job_ns", queue, per_job),
+            ("gpu_wait_per_job_ns", wait, per_job),
+            ("cpu_per_job_ns", cpu_per_job, per_job),
         ];
         let is_judged = groups[1].is_target() || !sides[1].processes.iter().any(Process::is_target);
         let work = cpu[1].unwrap_or(0) as f64 + gpu[1].unwrap_or(0) as f64;
@@ -306,16 +277,10 @@ impl Comparison {
             .filter(|(_, times)| difference(times) > 0)
             .collect();
         functions.sort_by_key(|(_, times)| std::cmp::Reverse(difference(times)));
-        self.changes.extend(functions.into_iter().take(rows).map(
-            |((process, function), times)| {
-                Change::new(
-                    Kind::Function,
-                    &format!("{process}: {function}"),
-                    "self_ns",
-                    times,
-                )
-            },
-        ));
+        for ((process, function), times) in functions.into_iter().take(rows) {
+            let subject = format!("{process}: {function}");
+            (self.changes).push(Change::new(Kind::Function, &subject, "self_ns", times));
+        }
     }
 
     fn verdict(&self, change: &Change) -> &'static str {
@@ -342,61 +307,42 @@ impl Comparison {
                 writeln!(output, "  Note: {}.", printable(&gap))?;
             }
         }
-        let of = |kind| {
-            self.changes
-                .iter()
-                .filter(move |change| change.kind == kind)
+        let table = |title: &str, kind| {
+            let changes = self.changes.iter().filter(|change| change.kind == kind);
+            Table::of(title, usize::MAX, changes)
         };
         for (title, kind) in [("Engines", Kind::Engine), ("Processes", Kind::Process)] {
             let mut previous = None;
-            let rows = of(kind).map(|change| {
-                let repeated = previous.replace(&change.subject) == Some(&change.subject);
-                let [figure, old, new, percent] = change.cells();
-                [
-                    if repeated { "" } else { &change.subject }.into(),
-                    figure,
-                    old,
-                    new,
-                    percent,
-                    self.verdict(change).into(),
-                ]
-            });
-            Table::new(
-                title,
-                &["name", "figure", ">old", ">new", ">change", "gate"],
-            )
-            .rows(usize::MAX, rows)
-            .write(look, output)?;
+            let named = table(title, kind)
+                .column("name", |Change { subject, .. }| {
+                    shown_if(previous.replace(subject) != Some(subject), subject)
+                })
+                .column("figure", Change::figure_name);
+            with_values(named)
+                .last_column("gate", |change| self.verdict(change).into())
+                .write(look, output)?;
         }
         for (title, kind) in [
             ("Kernels", Kind::Kernel),
             ("Collectives", Kind::Collective),
             ("Copies", Kind::Copy),
         ] {
-            let rows = of(kind).map(|change| {
-                let [_, old, new, percent] = change.cells();
-                [
-                    old,
-                    new,
-                    percent,
-                    self.verdict(change).into(),
-                    change.subject.clone(),
-                ]
-            });
             let title = format!("{title} whose time changed most, by the mean of a run");
-            Table::new(title, &[">old", ">new", ">change", "gate", "kernel"])
-                .rows(usize::MAX, rows)
+            with_values(table(&title, kind))
+                .column("gate", |change| self.verdict(change).into())
+                .last_column("kernel", |change| change.subject.clone())
                 .write(look, output)?;
         }
-        let rows = of(Kind::Function).map(|change| {
-            let [_, old, new, percent] = change.cells();
-            [old, new, percent, change.subject.clone()]
-        });
-        Table::new(
-            "Functions whose own time changed most",
-            &[">old", ">new", ">change", "function"],
-        )
-        .rows(usize::MAX, rows)
-        .write(look, output)
+        let title = "Functions whose own time changed most";
+        with_values(table(title, Kind::Function))
+            .last_column("function", |change| change.subject.clone())
+            .write(look, output)
     }
+}
+
+fn with_values(table: Columns<&Change>) -> Columns<&Change> {
+    table
+        .column(">old", |change| change.show(change.old))
+        .column(">new", |change| change.show(change.new))
+        .column(">change", Change::percent)
 }

@@ -168,12 +168,9 @@ impl FrameLog {
     pub(super) fn series(&self, snapshot: &Snapshot, origin: u64) -> Vec<Series> {
         let least_ns = self.late().get(MAX_STACKS).map(|frame| frame.lost_ns());
         let series = |(&(pid, surface), window): (&(u32, u32), &Window)| {
-            let of_pid = snapshot
-                .processes
-                .iter()
-                .filter(|process| process.pid == pid);
-            let figures = (of_pid.flat_map(|process| &process.frames))
-                .flat_map(|main| std::iter::once(main).chain(&main.other_surfaces))
+            let figures = (snapshot.processes.iter())
+                .filter(|process| process.pid == pid)
+                .flat_map(|process| process.surfaces())
                 .find(|figures| figures.surface == surface);
             let causes = window.tally.causes().into_iter();
             let pack = |frame| pack(frame, origin, Some(frame.lost_ns()) > least_ns);
@@ -226,13 +223,15 @@ fn percentiles(figures: &Frames) -> Table {
         ("present to screen", figures.latency),
         ("between shown frames", figures.display_interval),
     ];
-    let rows = rows.into_iter().filter_map(|(name, times)| {
-        let times = times?;
-        let [p50, p90, p99, max] =
-            [times.p50_ns, times.p90_ns, times.p99_ns, times.max_ns].map(duration);
-        Some([name.into(), p50, p90, p99, max])
-    });
-    Table::new("", &["", ">p50", ">p90", ">p99", ">longest"]).rows(usize::MAX, rows)
+    let known = rows
+        .into_iter()
+        .filter_map(|(name, times)| Some((name, times?)));
+    Table::of("", usize::MAX, known)
+        .column("", |(name, _)| name.into())
+        .column(">p50", |(_, times)| duration(times.p50_ns))
+        .column(">p90", |(_, times)| duration(times.p90_ns))
+        .column(">p99", |(_, times)| duration(times.p99_ns))
+        .last_column(">longest", |(_, times)| duration(times.max_ns))
 }
 
 fn parts(parts: &BTreeMap<Cause, u64>) -> Parts {
