@@ -148,6 +148,10 @@ impl Counter {
         }
     }
 
+    pub fn oa_set(&self) -> Option<&Arc<oa::MetricSet>> {
+        self.derivation()?.oa_set.as_ref()
+    }
+
     /// The counters that its formula names.
     pub fn inputs(&self) -> &[String] {
         self.derivation().map_or(&[], |d| d.formula.inputs())

@@ -42,6 +42,10 @@ impl Scope {
         self.device.as_ref().map_or("cpu", |device| &device.card)
     }
 
+    pub fn counters(&self) -> impl Iterator<Item = &Counter> {
+        self.entries.iter().map(|entry| &entry.counter)
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.positions.get(&name.to_ascii_lowercase()).copied()
     }
@@ -65,7 +69,7 @@ impl Scope {
         let inputs = counter.inputs().iter().map(|name| self.position(name));
         let inputs: Vec<_> = inputs.collect::<Option<_>>()?;
         let mut sample_type = counter.origin.sample_type();
-        let mut oa_set = counter.derivation().and_then(|d| d.oa_set.clone());
+        let mut oa_set = counter.oa_set().cloned();
         let mut spans_interval = counter
             .derivation()
             .is_some_and(|d| d.formula.spans_interval());

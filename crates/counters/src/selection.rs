@@ -28,13 +28,10 @@ impl Selection {
 
     /// The CPU events that it needs, in the order of the slots that count them.
     pub fn cpu_events(&self) -> impl Iterator<Item = (&str, cpu::Event)> {
-        self.scope
-            .entries
-            .iter()
-            .filter_map(|entry| match entry.counter.origin {
-                Origin::Cpu(event) => Some((&*entry.counter.name, event)),
-                _ => None,
-            })
+        (self.scope.counters()).filter_map(|counter| match counter.origin {
+            Origin::Cpu(event) => Some((&*counter.name, event)),
+            _ => None,
+        })
     }
 
     pub fn new(whole: &Scope, chosen: &[usize]) -> Self {

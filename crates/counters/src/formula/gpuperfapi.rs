@@ -158,11 +158,7 @@ impl Machine {
     }
 
     fn choose(&mut self, test: Slot, then: Slot, otherwise: Slot) -> Result<Slot> {
-        self.formula.push(Step::If {
-            test,
-            then,
-            otherwise,
-        })
+        self.formula.push(Step::If(test, then, otherwise))
     }
 
     fn constant(&mut self, number: f64) -> Result<Slot> {

@@ -132,11 +132,7 @@ impl<'a> Parser<'a> {
                 let then = self.expression(0)?;
                 self.require(",")?;
                 let otherwise = self.expression(0)?;
-                self.formula.push(Step::If {
-                    test,
-                    then,
-                    otherwise,
-                })?
+                self.formula.push(Step::If(test, then, otherwise))?
             }
             _ => bail!("unknown function `{function}`; there are min, max, if, delta and rate"),
         };

@@ -14,12 +14,9 @@ impl Formula {
         let mut formula = Self::starting(equation);
         formula.result = formula.push_intel(equation, resolve)?;
         if let Some(availability) = availability {
-            let step = Step::If {
-                test: formula.push_intel(availability, resolve)?,
-                then: formula.result,
-                otherwise: formula.push(Step::Unknown)?,
-            };
-            formula.result = formula.push(step)?;
+            let test = formula.push_intel(availability, resolve)?;
+            let unknown = formula.push(Step::Unknown)?;
+            formula.result = formula.push(Step::If(test, formula.result, unknown))?;
         }
         Ok(formula)
     }

@@ -53,11 +53,8 @@ enum Step {
     Interval(Option<usize>),
     Float(Operator, Slot, Slot),
     Unsigned(Operator, Slot, Slot),
-    If {
-        test: Slot,
-        then: Slot,
-        otherwise: Slot,
-    },
+    /// The second if the first is not zero, and else the third.
+    If(Slot, Slot, Slot),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -153,11 +150,7 @@ impl Step {
             Self::Unsigned(operator, a, b) => {
                 operator.on_unsigned(slots[a]?, slots[b]?).map(Value::Int)
             }
-            Self::If {
-                test,
-                then,
-                otherwise,
-            } => match slots[test]?.as_f64() != 0.0 {
+            Self::If(test, then, otherwise) => match slots[test]?.as_f64() != 0.0 {
                 true => slots[then],
                 false => slots[otherwise],
             },

@@ -23,10 +23,7 @@ const NAMES: &str = "\
 /// The table's layout, and the fields that it declares as signed. Unknown ids are stepped over.
 pub fn layout(table: &[u8]) -> Result<(Layout, Vec<&'static str>)> {
     let count = little_endian(table, HEADER_SIZE, 4).context("the table has no attribute count")?;
-    let mut layout = Layout {
-        slots: Vec::new(),
-        end: HEADER_SIZE + 4,
-    };
+    let mut layout = Layout::starting_at(HEADER_SIZE + 4);
     let mut signed = Vec::new();
     for number in 1..=count {
         let cut = || format!("the table is truncated in attribute {number} of {count}");
@@ -49,10 +46,7 @@ pub fn layout(table: &[u8]) -> Result<(Layout, Vec<&'static str>)> {
 
 /// One of each attribute, as a scalar and as an array.
 pub fn every_attribute() -> Layout {
-    let mut layout = Layout {
-        slots: Vec::new(),
-        end: 0,
-    };
+    let mut layout = Layout::starting_at(0);
     for field in NAMES.split_whitespace() {
         layout.push(field, 1, 1);
         layout.push(field, 1, 8);

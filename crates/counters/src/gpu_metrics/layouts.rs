@@ -165,11 +165,13 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn starting_at(end: usize) -> Self {
+        let slots = Vec::new();
+        Self { slots, end }
+    }
+
     pub fn of(format: u8, content: u8) -> Option<Self> {
-        let mut layout = Self {
-            slots: Vec::new(),
-            end: super::HEADER_SIZE,
-        };
+        let mut layout = Self::starting_at(super::HEADER_SIZE);
         match (format, content) {
             (1, 0) => layout.add(V1_0),
             (1, 1) => layout.add(V1_1),

@@ -56,21 +56,15 @@ impl Catalogue {
         scopes.push(cpu_scope(sysfs_root));
 
         let portable = portable_counters();
-        let here = scopes
-            .iter()
-            .flat_map(|scope| &scope.entries)
-            .map(|entry| &entry.counter);
+        let here = scopes.iter().flat_map(Scope::counters);
         let known = here.chain(&portable).map(|counter| counter.name.clone());
         let definitions = Definitions::load(files, known)?;
         for scope in &mut scopes {
             add_derived(scope, &definitions);
         }
 
-        let from_files = definitions
-            .0
-            .iter()
-            .filter(|definition| definition.from_file);
-        let from_files = from_files
+        let from_files = (definitions.0.iter())
+            .filter(|definition| definition.from_file)
             .map(|definition| definition.name().to_owned())
             .collect();
         let defined = definitions
@@ -93,37 +87,30 @@ impl Catalogue {
         self.from_files.contains(&counter.name)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        let entries = self.scopes.iter().flat_map(|scope| &scope.entries);
-        let counters = entries.map(|entry| &entry.counter).chain(&self.unsourced);
-        counters.map(|counter| &*counter.name)
+    pub fn gpus(&self) -> impl Iterator<Item = &Device> {
+        self.scopes.iter().filter_map(|scope| scope.device.as_ref())
     }
 
-    /// The inputs of `counter` that no device here has.
-    fn missing_inputs<'a>(&self, counter: &'a Counter) -> Vec<&'a str> {
-        let missing = |name: &&str| {
-            self.scopes
-                .iter()
-                .all(|scope| scope.position(name).is_none())
-        };
-        counter
-            .inputs()
-            .iter()
-            .map(String::as_str)
-            .filter(missing)
-            .collect()
+    /// Those of every device.
+    pub fn counters(&self) -> impl Iterator<Item = &Counter> {
+        self.scopes.iter().flat_map(Scope::counters)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        (self.counters().chain(&self.unsourced)).map(|counter| &*counter.name)
     }
 
     /// Why an unsourced counter has no value here.
     pub fn why_unsourced(&self, counter: &Counter) -> String {
-        let missing = self.missing_inputs(counter);
-        let set = counter.derivation().and_then(|d| d.oa_set.as_ref());
-        match (&counter.origin, set, &missing[..]) {
+        let is_missing =
+            |name: &&String| self.scopes.iter().all(|own| own.position(name).is_none());
+        let missing = Vec::from_iter(counter.inputs().iter().filter(is_missing));
+        match (&counter.origin, counter.oa_set(), &missing[..]) {
             (Origin::Cpu(_), ..) => {
                 "this CPU's PMU does not count it, or there is none, as in most VMs".into()
             }
             (Origin::Dispatch, ..) => dispatch::HOW.into(),
-            (_, _, [input, ..]) if dispatch::counters().any(|own| own.name == *input) => {
+            (_, _, [input, ..]) if dispatch::counters().any(|own| own.name == **input) => {
                 dispatch::HOW.into()
             }
             (Origin::Vendor(library, _), ..) => format!(
@@ -146,13 +133,7 @@ impl Catalogue {
     }
 
     fn runs(&self, chipset: &str) -> bool {
-        let platforms = self
-            .scopes
-            .iter()
-            .filter_map(|s| platform(s.device.as_ref()?));
-        platforms
-            .into_iter()
-            .any(|platform| chipset.starts_with(platform.chipset))
+        (self.gpus().filter_map(platform)).any(|platform| chipset.starts_with(platform.chipset))
     }
 }
 
@@ -192,9 +173,7 @@ fn add_derived(scope: &mut Scope, definitions: &Definitions) {
     let driver = scope.device.as_ref().map(|device| device.driver.clone());
     let tags = [driver.as_deref(), platform.map(|p| p.generation.tag())];
     let applies = |definition: &&Definition| {
-        let set = definition.alternatives[0]
-            .derivation()
-            .and_then(|d| d.oa_set.as_ref());
+        let set = definition.alternatives[0].oa_set();
         definition
             .only
             .as_deref()

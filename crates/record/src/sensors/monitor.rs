@@ -43,11 +43,7 @@ impl Monitor {
         interval_ns: u64,
     ) -> Result<Self> {
         let mut selections = catalogue.select(patterns, SampleType::without_tracing)?;
-        let devices: Vec<_> = catalogue
-            .scopes
-            .iter()
-            .filter_map(|s| s.device.clone())
-            .collect();
+        let devices = Vec::from_iter(catalogue.gpus().cloned());
         let with_sampler = |device: &Device| {
             let own = selections
                 .iter()

@@ -96,11 +96,12 @@ impl Sampler {
             end_ns: now_ns,
             ..Frame::default()
         };
-        let mut failures = self.read_pmu(&mut frame);
-        failures.extend(self.read_files(&mut frame.values));
+        let mut failures = Vec::new();
+        self.read_pmu(&mut frame, &mut failures);
+        self.read_files(&mut frame.values, &mut failures);
         failures.extend(self.read_table(&mut frame.values).err());
         if self.power == Power::Awake {
-            failures.extend(self.read_libraries(&mut frame.values));
+            self.read_libraries(&mut frame.values, &mut failures);
         }
         let mut readings = self.evaluator.update(SampleType::Polled, &frame);
 
@@ -126,8 +127,7 @@ impl Sampler {
         readings
     }
 
-    fn read_pmu(&mut self, frame: &mut Frame) -> Vec<anyhow::Error> {
-        let mut failures = Vec::new();
+    fn read_pmu(&mut self, frame: &mut Frame, failures: &mut Vec<anyhow::Error>) {
         for (position, entry) in self.evaluator.selection.scope.entries.iter().enumerate() {
             if let Origin::Pmu(event) = &entry.counter.origin {
                 let handle = self.pmu_events.entry(position).or_insert(Handle::Unopened);
@@ -144,11 +144,9 @@ impl Sampler {
                 }
             }
         }
-        failures
     }
 
-    fn read_files(&self, values: &mut Values) -> Vec<anyhow::Error> {
-        let mut failures = Vec::new();
+    fn read_files(&self, values: &mut Values, failures: &mut Vec<anyhow::Error>) {
         for entry in &self.evaluator.selection.scope.entries {
             let value = match &entry.counter.origin {
                 Origin::File(file) if !file.wakes || self.power == Power::Awake => {
@@ -162,19 +160,11 @@ impl Sampler {
                 Err(error) => failures.push(error),
             }
         }
-        failures
     }
 
-    fn read_libraries(&mut self, values: &mut Values) -> Vec<anyhow::Error> {
-        let mut failures = Vec::new();
+    fn read_libraries(&mut self, values: &mut Values, failures: &mut Vec<anyhow::Error>) {
         for (library, helper) in std::mem::take(&mut self.helpers) {
-            let counters = self
-                .evaluator
-                .selection
-                .scope
-                .entries
-                .iter()
-                .map(|entry| &entry.counter);
+            let counters = self.evaluator.selection.scope.counters();
             let (counters, quantities): (Vec<_>, _) = counters
                 .filter_map(|counter| match counter.origin {
                     Origin::Vendor(own, quantity) if own == library => Some((counter, quantity)),
@@ -191,18 +181,16 @@ impl Sampler {
                 Vec::new()
             });
             for (counter, reading) in counters.into_iter().zip(readings) {
-                match (reading, counter.data_type) {
-                    (Ok(value), DataType::Uint64) => {
-                        _ = values.insert(counter.name.clone(), Value::Int(value as u64))
-                    }
-                    (Ok(value), DataType::Float64) => {
-                        _ = values.insert(counter.name.clone(), Value::Float(value))
-                    }
-                    (Err(why), _) => failures.push(anyhow!("{}: {why}", counter.name)),
+                let value = reading.map(|value| match counter.data_type {
+                    DataType::Uint64 => Value::Int(value as u64),
+                    DataType::Float64 => Value::Float(value),
+                });
+                match value {
+                    Ok(value) => _ = values.insert(counter.name.clone(), value),
+                    Err(why) => failures.push(anyhow!("{}: {why}", counter.name)),
                 }
             }
         }
-        failures
     }
 
     fn read_table(&self, values: &mut Values) -> Result<()> {
@@ -213,12 +201,9 @@ impl Sampler {
             let path = self.device.parent().join("gpu_metrics");
             let table =
                 Table::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            values.extend(
-                table
-                    .readings()
-                    .into_iter()
-                    .map(|(name, _, value)| (name, value)),
-            );
+            for (name, _, value) in table.readings() {
+                values.insert(name, value);
+            }
         }
         Ok(())
     }

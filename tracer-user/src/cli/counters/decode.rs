@@ -59,19 +59,13 @@ fn read(
     let table = Table::read(file)?;
     let mut values = BTreeMap::new();
     if raw {
-        values.extend(
-            table
-                .raw_fields()
-                .map(|(name, raw)| (name.to_owned(), Value::Int(raw))),
-        );
-        values.insert(
-            "format_revision".to_owned(),
-            Value::Int(table.format.into()),
-        );
-        values.insert(
-            "content_revision".to_owned(),
-            Value::Int(table.content.into()),
-        );
+        let revision = [
+            ("format_revision", table.format.into()),
+            ("content_revision", table.content.into()),
+        ];
+        for (name, raw) in table.raw_fields().chain(revision) {
+            values.insert(name.to_owned(), Value::Int(raw));
+        }
     } else {
         for (name, unit, value) in table.readings() {
             units.insert(name.clone(), unit.to_owned());

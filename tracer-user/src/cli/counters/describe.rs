@@ -30,7 +30,6 @@ struct Description<'a> {
 
 impl<'a> Description<'a> {
     fn new(counter: &'a Counter) -> Self {
-        let derivation = counter.derivation();
         Self {
             name: &counter.name,
             device: None,
@@ -41,9 +40,9 @@ impl<'a> Description<'a> {
             unit: &counter.unit,
             uuid: counter.uuid().to_string(),
             sample_type: counter.origin.sample_type(),
-            formula: derivation.map(|derivation| derivation.formula.text()),
+            formula: counter.derivation().map(|own| own.formula.text()),
             needs: counter.inputs().iter().map(String::as_str).collect(),
-            oa_set: derivation.and_then(|d| Some(&*d.oa_set.as_ref()?.name)),
+            oa_set: counter.oa_set().map(|set| &*set.name),
             no_source: None,
         }
     }
@@ -104,12 +103,7 @@ pub fn list(
         (kinds.is_empty() || kinds.contains(&counter.kind()))
             && (patterns.is_empty() || patterns.iter().any(|p| p.matches(&counter.name)))
     };
-    let supported = |scope: &Scope| {
-        scope
-            .entries
-            .iter()
-            .any(|e| e.counter.kind() == Kind::Hardware)
-    };
+    let supported = |scope: &Scope| scope.counters().any(|own| own.kind() == Kind::Hardware);
     let unsourced = unsourced(catalogue, &|counter| {
         wanted(counter) && (all || catalogue.is_from_a_file(counter) || !patterns.is_empty())
     });
@@ -128,7 +122,7 @@ pub fn list(
             "counters": counters.chain(unsourced).collect::<Vec<_>>(),
         }));
     }
-    if catalogue.scopes.iter().all(|scope| scope.device.is_none()) {
+    if catalogue.gpus().next().is_none() {
         output.line("No GPU found.")?;
     }
     for scope in &catalogue.scopes {

@@ -49,8 +49,7 @@ impl Default for State {
 
 impl Recent {
     pub(in crate::top) fn restart(&self, catalogue: &Catalogue, is_narrowed: bool) {
-        let entries = catalogue.scopes.iter().flat_map(|scope| &scope.entries);
-        let units = entries.map(|entry| (entry.counter.name.clone(), entry.counter.unit.clone()));
+        let units = (catalogue.counters()).map(|own| (own.name.clone(), own.unit.clone()));
         *self.state() = State {
             units: units.collect(),
             stalls: is_narrowed.then(Stalls::default),
