@@ -17,21 +17,18 @@ pub struct Feature {
 
 /// Adds features if a module defines the type or function `loaded_if`, and returns whether one does.
 pub fn add(hooks: &mut Hooks, probe: &mut Probe, loaded_if: &str, features: &[Feature]) -> bool {
-    let types = probe
-        .kernel
-        .defining(loaded_if)
-        .filter(|_| !features.is_empty());
-    for (feature, types) in features
-        .iter()
-        .filter_map(|feature| Some((feature, types?)))
-    {
+    let defining = probe.kernel.defining(loaded_if);
+    let Some(types) = defining.filter(|_| !features.is_empty()) else {
+        return false;
+    };
+    for feature in features {
         hooks.optional(feature.name, |hooks| {
             // Only the offsets are wanted. The sources of jobs hook the fences' signals.
             fence_hooks(probe)?;
             (feature.add)(hooks, probe, types)
         });
     }
-    types.is_some()
+    true
 }
 
 /// Adds the chosen features of each driver that is loaded, and returns whether there was one.

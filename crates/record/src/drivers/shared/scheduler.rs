@@ -45,21 +45,12 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
     if may_preempt_tracepoints(kernel) {
         hooks.tracepoint(kernel, Program::JobQueueAgain, queue, &["drm_sched_job"])?;
     }
-    hooks.tracepoint(
-        kernel,
-        Program::JobDependency,
-        dependency,
-        &["drm_sched_job", "dma_fence"],
-    )?;
+    let awaited = &["drm_sched_job", "dma_fence"];
+    hooks.tracepoint(kernel, Program::JobDependency, dependency, awaited)?;
     // `drm_sched_job_add_dep` lists only the fences that are known as the job is queued. Those that
     // the driver's `prepare_job` returns, such as amdgpu's wait for a VMID, come by here.
     if kernel.has_tracepoint(BLOCKED) {
-        hooks.tracepoint(
-            kernel,
-            Program::JobDependency,
-            BLOCKED,
-            &["drm_sched_job", "dma_fence"],
-        )?;
+        hooks.tracepoint(kernel, Program::JobDependency, BLOCKED, awaited)?;
     }
     follow_containers(&mut hooks, probe);
     hooks.tracepoint(kernel, Program::JobRun, run, &["drm_sched_job"])?;

@@ -93,20 +93,17 @@ impl Events {
         }
         if lost > 0 {
             // The end of any of them may be what was dropped.
-            self.open
-                .drain(..)
-                .for_each(|(_, span)| items.push(cut(span, 0)));
-            items.push(Item::Loss(Loss::new(
-                LossClass::KfdEvents,
-                lost,
-                self.previous_read..now,
-            )));
+            self.finish(0, items);
+            let loss = Loss::new(LossClass::KfdEvents, lost, self.previous_read..now);
+            items.push(Item::Loss(loss));
         }
         self.previous_read = now;
     }
 
     pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
-        items.extend(self.open.drain(..).map(|(_, span)| cut(span, time)));
+        for (_, span) in self.open.drain(..) {
+            items.push(span.cut_at(time).into());
+        }
     }
 
     /// `None` for a line that is not understood.
@@ -206,7 +203,8 @@ impl Events {
 
     fn start(&mut self, key: Pairing, span: Span, items: &mut Vec<Item>) {
         if self.open.len() >= MAX_OPEN {
-            items.extend(self.open.pop_front().map(|(_, oldest)| cut(oldest, 0)));
+            let oldest = self.open.pop_front();
+            items.extend(oldest.map(|(_, span)| span.cut_at(0).into()));
         }
         self.open.push_back((key, span));
     }
@@ -215,7 +213,7 @@ impl Events {
     fn end(&mut self, key: Pairing, end: Span) -> Item {
         let position = self.open.iter().rposition(|open| open.0 == key);
         let Some((_, mut span)) = position.and_then(|position| self.open.remove(position)) else {
-            return cut(end, 0);
+            return end.cut_at(0).into();
         };
         span.end = end.end.max(span.start);
         for argument in end.arguments {
@@ -225,11 +223,4 @@ impl Events {
         }
         Item::Span(Box::new(span))
     }
-}
-
-/// For a span of which one end was not seen.
-fn cut(mut span: Span, end: u64) -> Item {
-    span.end = end.max(span.start);
-    span.set_cut(true);
-    Item::Span(Box::new(span))
 }
