@@ -64,6 +64,10 @@ struct SourceFinding {
 }
 
 impl SourceFinding {
+    fn why_not(&self) -> Option<String> {
+        Some(format!("{}; {}", self.reason.as_ref()?, self.fix.as_ref()?))
+    }
+
     fn of_library(&library: &Library) -> Self {
         let (notes, reason) = match gputrace_record::vendor::find(library) {
             Ok(found) => {
@@ -215,13 +219,8 @@ fn print_list(out: &mut impl Write, sources: &[&SourceFinding]) -> io::Result<()
     for source in sources {
         let mark = if source.available { "yes" } else { "no" };
         writeln!(out, "{mark:4}{:width$}  {}", source.name, source.summary)?;
-        let why = source
-            .reason
-            .iter()
-            .zip(&source.fix)
-            .map(|(reason, fix)| format!("{reason}; {fix}"));
-        for line in why.chain(source.notes.iter().cloned()) {
-            writeln!(out, "{:4}{:width$}    {}", "", "", printable(&line))?;
+        for line in source.why_not().iter().chain(&source.notes) {
+            writeln!(out, "{:4}{:width$}    {}", "", "", printable(line))?;
         }
     }
     Ok(())

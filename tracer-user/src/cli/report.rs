@@ -55,6 +55,11 @@ impl Format {
         }
     }
 
+    /// Whether it suits a comparison, and the report on several hosts.
+    fn shows_figures(self) -> bool {
+        matches!(self, Self::Text | Self::Json | Self::Csv)
+    }
+
     fn shows_stacks(self) -> bool {
         matches!(self, Self::Folded | Self::Svg | Self::Pprof)
     }
@@ -139,7 +144,7 @@ impl Args {
             return self.compare(baseline, format, destination);
         }
         let trace = Opened::new(&self.file)?;
-        let has_fleet_view = matches!(format, Format::Text | Format::Json | Format::Csv);
+        let has_fleet_view = format.shows_figures();
         if trace.has_several_hosts() && self.host.is_none() && self.list.is_none() && has_fleet_view
         {
             let fleet = trace.fleet(&self.options(), &self.frame_scope)?;
@@ -166,8 +171,12 @@ impl Args {
         self.output.as_deref().filter(|path| *path != "-")
     }
 
+    fn is_to_terminal(&self) -> bool {
+        self.output_file().is_none() && io::stdout().is_terminal()
+    }
+
     fn look(&self) -> Look {
-        if self.output_file().is_some() || !io::stdout().is_terminal() {
+        if !self.is_to_terminal() {
             return Look::default();
         }
         let variable = |name| std::env::var_os(name).unwrap_or_default();
@@ -181,42 +190,23 @@ impl Args {
     }
 
     fn misuse(&self, format: Format) -> Option<&'static str> {
-        let to_terminal = self.output_file().is_none() && io::stdout().is_terminal();
-        let problems = [
-            (
-                self.to.is_some_and(|to| to <= self.from.unwrap_or(0)),
-                "--to must be later than --from",
-            ),
-            (
-                self.stacks.is_some() && !format.shows_stacks(),
-                "--stacks needs --format folded, svg or pprof",
-            ),
-            (
-                self.list.is_some() && format != Format::Csv,
-                "--list needs --format csv",
-            ),
-            (
-                self.baseline.is_some()
-                    && !matches!(format, Format::Text | Format::Json | Format::Csv),
-                "--baseline needs --format text, json or csv",
-            ),
-            (
-                format == Format::Pprof && to_terminal,
-                "pprof is binary and standard output is a terminal; use a pipe or -o FILE",
-            ),
-            (
-                format == Format::Html && to_terminal,
-                "html is for a browser and standard output is a terminal; use -o FILE.html",
-            ),
-            (
-                self.file == *"-" && io::stdin().is_terminal(),
-                "standard input is a terminal; pipe a trace in, or name a file",
-            ),
-        ];
-        problems
-            .into_iter()
-            .find(|problem| problem.0)
-            .map(|problem| problem.1)
+        Some(if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
+            "--to must be later than --from"
+        } else if self.stacks.is_some() && !format.shows_stacks() {
+            "--stacks needs --format folded, svg or pprof"
+        } else if self.list.is_some() && format != Format::Csv {
+            "--list needs --format csv"
+        } else if self.baseline.is_some() && !format.shows_figures() {
+            "--baseline needs --format text, json or csv"
+        } else if format == Format::Pprof && self.is_to_terminal() {
+            "pprof is binary and standard output is a terminal; use a pipe or -o FILE"
+        } else if format == Format::Html && self.is_to_terminal() {
+            "html is for a browser and standard output is a terminal; use -o FILE.html"
+        } else if self.file == *"-" && io::stdin().is_terminal() {
+            "standard input is a terminal; pipe a trace in, or name a file"
+        } else {
+            return None;
+        })
     }
 
     /// Opened before the trace is read, so that a bad path costs no wait.
@@ -327,7 +317,7 @@ impl Args {
             Format::Pprof => pprof::write(&snapshot, profile, weight, realtime, output),
         })?;
         // The text ends with the same warnings.
-        if format != Format::Text || self.output_file().is_some() || !io::stdout().is_terminal() {
+        if format != Format::Text || !self.is_to_terminal() {
             warn(&self.file, &snapshot);
         }
         damage.map_or(Ok(ExitCode::SUCCESS), Err)

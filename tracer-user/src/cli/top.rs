@@ -138,7 +138,7 @@ impl Args {
         if can_draw && !self.batch && !self.json && listener.is_none() {
             return screen::run(&mut watch).await;
         }
-        watch.remark().into_iter().for_each(say);
+        watch.remark.iter().for_each(say);
         let Some(listener) = listener else {
             return batch::run(&mut watch, self.json).await;
         };

@@ -12,11 +12,13 @@ use super::view::{Gpu, Process};
 const UNKNOWN: &str = "-";
 const NOT_MEASURABLE: &str = "not measurable (KFD queues)";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Column {
     Pid,
     Name,
     Cpu,
+    /// What the table is sorted by at first.
+    #[default]
     Gpu,
     Fps,
     Latency,

@@ -43,6 +43,7 @@ pub struct Options {
     pub count: Option<u64>,
     /// How many frames the figures of scopes cover, if not the interval's.
     pub frames: Option<usize>,
+    /// Which groups of scopes are switched on.
     pub switches: Switches,
     pub probes: calls::Options,
     pub counters: Vec<String>,
@@ -69,11 +70,13 @@ pub struct Watch {
     start: u64,
     interval_ns: u64,
     remaining: u64,
-    has_exited: bool,
+    /// Whether the processes that `-p` chose have all gone.
+    pub has_exited: bool,
     lost: BTreeMap<String, u64>,
     gpus: Vec<Device>,
-    remark: Option<String>,
-    options: Options,
+    /// Why there is no tracing, or what it lacks.
+    pub remark: Option<String>,
+    pub options: Options,
 }
 
 impl Watch {
@@ -90,7 +93,7 @@ impl Watch {
             .recent
             .iter()
             .for_each(|recent| recent.restart(&catalogue, !pids.is_empty()));
-        let gpus = Vec::from_iter(catalogue.scopes.iter().filter_map(|s| s.device.clone()));
+        let gpus = Vec::from_iter(catalogue.gpus().cloned());
 
         let (prepared, remark) = match prepare(&options) {
             Ok(prepared) => {
@@ -177,20 +180,6 @@ impl Watch {
         })
     }
 
-    /// Why there is no tracing, or what it lacks.
-    pub fn remark(&self) -> Option<&str> {
-        self.remark.as_deref()
-    }
-
-    /// Which groups of scopes are switched on.
-    pub fn switches(&self) -> Switches {
-        self.options.switches.clone()
-    }
-
-    pub fn probes(&self) -> &calls::Options {
-        &self.options.probes
-    }
-
     pub fn host(&self) -> &str {
         &self.blank.host
     }
@@ -202,11 +191,6 @@ impl Watch {
     /// Whether a table of GPU users alone would leave out what was asked for.
     pub fn shows_every_process(&self) -> bool {
         self.scope.narrowed || self.gpus.is_empty()
-    }
-
-    /// Whether the processes that `-p` chose have all gone.
-    pub fn has_exited(&self) -> bool {
-        self.has_exited
     }
 
     /// Takes the hooks out, and waits until the last items have come.

@@ -10,12 +10,8 @@ pub fn refusal(sources: &[SourceFinding]) -> Option<&SourceFinding> {
     (sources.iter()).find(|source| source.name == process::SOURCE.name && !source.available)
 }
 
-fn why_not(source: &SourceFinding) -> String {
-    let parts = source.reason.iter().chain(&source.fix);
-    Vec::from_iter(parts.map(String::as_str)).join("; ")
-}
-
 pub fn of(devices: &[DeviceFinding], sources: &[SourceFinding]) -> Vec<String> {
+    let why_not = |source: &SourceFinding| source.why_not().unwrap_or_default();
     let title = |gpu: &DeviceFinding| format!("GPU {}: {} ({})", gpu.bus_id, gpu.name, gpu.driver);
     if let Some(source) = refusal(sources) {
         let first = format!("Nothing can be traced: {}.", why_not(source));

@@ -31,13 +31,13 @@ pub async fn run(watch: &mut Watch) -> Result<()> {
     let mut screen = Screen {
         state: State::new(
             printable(watch.host()).into(),
-            watch.remark().map(|remark| printable(remark).into()),
+            watch.remark.as_ref().map(|remark| printable(remark).into()),
             watch.shows_every_process(),
         ),
         recorder: None,
         files: Vec::new(),
     };
-    screen.state.scopes.switches = watch.switches();
+    screen.state.scopes.switches = watch.options.switches.clone();
     // A log line would be written across the screen.
     log::set_max_level(log::LevelFilter::Off);
     let outcome = screen.run(watch).await;
@@ -105,7 +105,7 @@ impl Screen {
         match (&self.recorder, self.state.selected_pid()) {
             (Some(recorder), _) => recorder.stop(),
             (None, Some(pid)) if self.state.traced() => {
-                match Recorder::start(pid, watch.is_narrowed(), watch.probes()) {
+                match Recorder::start(pid, watch.is_narrowed(), &watch.options.probes) {
                     Ok(recorder) => self.recorder = Some(recorder),
                     Err(error) => self.tell(Err(error)),
                 }

@@ -21,6 +21,7 @@ pub enum Request {
     Record,
 }
 
+#[derive(Default)]
 pub struct State {
     pub host: String,
     /// `None` until the first interval is over.
@@ -55,24 +56,10 @@ impl State {
     pub fn new(host: String, remark: Option<String>, every_process: bool) -> Self {
         Self {
             host,
-            view: None,
-            held: None,
-            history: BTreeMap::new(),
             remark,
-            message: None,
-            sort: Column::Gpu,
-            reversed: false,
-            filter: String::new(),
-            typing: false,
-            paused: false,
-            help: false,
-            opened: false,
-            scopes: Default::default(),
             every_process,
             width: 80,
-            selected: None,
-            profile: Profile::default(),
-            pinned: false,
+            ..Self::default()
         }
     }
 

@@ -55,8 +55,8 @@ pub async fn serve(listener: TcpListener, recent: Recent, watch: &mut Watch) -> 
     let (address, root) = (listener.local_addr()?, format!("/{}/", token()?));
     let site = Arc::new(Site {
         recent: recent.clone(),
-        switches: watch.switches(),
-        remark: watch.remark().map(String::from),
+        switches: watch.options.switches.clone(),
+        remark: watch.remark.clone(),
         has_exited: AtomicBool::new(false),
         next_number: AtomicU64::new(0),
         kept: Mutex::default(),
@@ -82,7 +82,7 @@ pub async fn serve(listener: TcpListener, recent: Recent, watch: &mut Watch) -> 
     while let Some(interval) = watch.next().await? {
         recent.add(interval);
     }
-    if watch.has_exited() {
+    if watch.has_exited {
         watch.stop_tracing()?;
         site.has_exited.store(true, Relaxed);
         say("the program has exited; the page shows its last seconds until Ctrl-C");
@@ -100,14 +100,10 @@ impl Site {
             return Ok(None);
         };
         model.notes.extend(self.remark.clone());
-        let group = |Switch {
-                         group,
-                         category,
-                         on,
-                     }| Group {
-            group,
-            category,
-            on,
+        let group = |switch: Switch| Group {
+            group: switch.group,
+            category: switch.category,
+            on: switch.on,
         };
         let view = LiveView {
             number: self.next_number.fetch_add(1, Relaxed),
