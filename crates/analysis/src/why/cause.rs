@@ -25,30 +25,6 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 18] = {
-        use Cause::*;
-        [
-            Cpu,
-            CpuSide,
-            Preempted,
-            Interrupts,
-            CpuQuota,
-            Stopped,
-            Memory,
-            Lock,
-            Io,
-            Gpu,
-            GpuContention,
-            GpuDependency,
-            Collective,
-            GpuMemory,
-            Throttled,
-            Compositor,
-            Display,
-            Unknown,
-        ]
-    };
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",

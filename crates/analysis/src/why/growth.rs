@@ -66,6 +66,10 @@ impl<'a> Profile<'a> {
                 normal.iter().map(|own| own.ns_under(root)),
             ))
         };
+        // Sparse samples find a brief call in only some of the frames that make it.
+        let is_habit = |root: &[Call]| {
+            4 * normal.iter().filter(|own| own.ns_under(root) > 0).count() > normal.len()
+        };
         let growth = |root: &[Call]| self.ns_under(root).saturating_sub(usual(root));
         let whole = growth(&[]).max(1);
         let (mut path, mut new_from) = (Vec::new(), None);
@@ -108,7 +112,7 @@ impl<'a> Profile<'a> {
                 .collect(),
             new_from: new_from.unwrap_or(path.len()),
             unseen_from: (0..path.len())
-                .take_while(|&depth| usual(&path[..=depth]) > 0)
+                .take_while(|&depth| is_habit(&path[..=depth]))
                 .count(),
             path,
             parts,

@@ -7,16 +7,36 @@ use gputrace_trace::ThreadId;
 use super::activities::Activities;
 use super::calls::{self, mentions, user_frames};
 use super::growth::Growth;
-use super::path::{self, Hop, Manner, Root};
+use super::path::{self, Hop, Manner, Part, Root};
 use super::series::{Interval, length};
 use super::verdict::{Comparison, Culprit, Measured};
 
 /// The other thread must have lost this share of what the loop grew by.
 const MATCH: f64 = 0.6;
 const MAX_PARTNERS: usize = 16;
+/// A spin before a sleep is looked behind if it took this share of the frame's excess.
+const NOTABLE: f64 = 0.2;
 
-/// Gives `tell` the culprit on the thread that `spinner` was waiting for, if it was.
+/// Gives `tell` the culprit on the thread that a spin was waiting for, if there was one.
 pub fn look_behind<T>(
+    comparison: &Comparison,
+    culprit: &Culprit,
+    activities: &Activities,
+    tell: impl Fn(&Culprit) -> T,
+) -> Option<T> {
+    // A thread may spin for a while and then sleep. The path shows the other only during the sleep.
+    let before_sleep = || {
+        let is_own = |part: &Part| part.chain.len() == 0 && part.root == Root::Running;
+        let whole = comparison.excess(|frame| length(&frame.interval));
+        let has_slept = culprit.part.chain.len() > 0 && culprit.part.server.is_none();
+        let own = has_slept.then(|| comparison.culprit_among(is_own, activities))??;
+        let is_notable = own.excess_ns as f64 >= NOTABLE * whole as f64;
+        is_notable.then(|| behind(comparison, &own, activities, &tell))?
+    };
+    behind(comparison, culprit, activities, &tell).or_else(before_sleep)
+}
+
+fn behind<T>(
     comparison: &Comparison,
     spinner: &Culprit,
     activities: &Activities,

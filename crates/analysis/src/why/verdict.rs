@@ -99,7 +99,11 @@ impl<'a> Comparison<'a> {
                 self.usually(|frame| frame.totals.get(&cause).copied().unwrap_or(0)),
             )
         };
-        Cause::ALL
+        let causes = self
+            .normal
+            .iter()
+            .flat_map(|frame| frame.totals.keys().copied());
+        BTreeSet::from_iter(causes)
             .into_iter()
             .map(part)
             .filter(|part| part.1 > 0)
@@ -145,6 +149,14 @@ impl<'a> Comparison<'a> {
 
     /// `None` if no part took longer than usual.
     pub fn culprit(&self, activities: &Activities) -> Option<Culprit<'a>> {
+        self.culprit_among(|_| true, activities)
+    }
+
+    pub fn culprit_among(
+        &self,
+        is_wanted: impl Fn(&Part) -> bool,
+        activities: &Activities,
+    ) -> Option<Culprit<'a>> {
         let is_slack = self.slack();
         let work = |frame: &Measured| frame.sum(|part| !is_slack(part));
         let most = self.normal.iter().map(work).max();
@@ -154,8 +166,8 @@ impl<'a> Comparison<'a> {
                 && (self.excess(work) >= LEAST_GROWTH_NS || work(self.frame) > self.period_ns)
         });
         let grown = |cause: Cause, slack: bool| {
-            let excess = self
-                .excess(|frame| frame.sum(|part| is_slack(part) == slack && part.cause() == cause));
+            let is_counted = |part: &Part| is_slack(part) == slack && part.cause() == cause;
+            let excess = self.excess(|frame| frame.sum(|part| is_wanted(part) && is_counted(part)));
             let forgiven = if slack && has_missed {
                 self.period_ns
             } else {
@@ -170,8 +182,9 @@ impl<'a> Comparison<'a> {
             .flat_map(|&cause| [grown(cause, false), grown(cause, true)]);
         let (excess_ns, cause, slack) = candidates.max().filter(|found| found.0 > 0)?;
 
-        let is_of_cause =
-            |part: &Part| part.ns > 0 && part.cause() == cause && is_slack(part) == slack;
+        let is_of_cause = |part: &Part| {
+            part.ns > 0 && part.cause() == cause && is_slack(part) == slack && is_wanted(part)
+        };
         let subjects = BTreeSet::from_iter(
             self.frame
                 .parts

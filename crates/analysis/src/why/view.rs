@@ -117,12 +117,11 @@ impl View for Single {
         if !frame.frame.cut {
             writeln!(output, "\n  {:16}{:>9}{:>9}", "part", "ms", "usually")?;
         }
-        for cause in Cause::ALL.into_iter().filter(|_| !frame.frame.cut) {
-            let times = [&frame.parts, &frame.usual_parts].map(|parts| parts.get(&cause).copied());
-            if times != [None; 2] {
-                let [now, usual] = times.map(|ns| milliseconds(ns.unwrap_or(0)));
-                writeln!(output, "  {:16}{now:>9}{usual:>9}", cause.name())?;
-            }
+        let causes = BTreeSet::from_iter(frame.parts.keys().chain(frame.usual_parts.keys()));
+        for cause in causes.into_iter().filter(|_| !frame.frame.cut) {
+            let [now, usual] = [&frame.parts, &frame.usual_parts]
+                .map(|parts| milliseconds(parts.get(cause).copied().unwrap_or(0)));
+            writeln!(output, "  {:16}{now:>9}{usual:>9}", cause.name())?;
         }
         for (depth, name) in stack_names(&frame).iter().rev().enumerate() {
             let heading = if depth == 0 {

@@ -44,7 +44,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Each sample stands for the time since the one before.
+    /// Each sample stands for the time since the one before. A run that is too short to have one
+    /// takes the nearest, or work that is cut into short runs would count for less than it took.
     fn running(&mut self, tid: u32, window: Interval, way: &Way) {
         let log = self
             .history
@@ -59,7 +60,24 @@ impl<'a> Walk<'a> {
             .samples
             .ending_in(&window)
             .map(|(at, stack)| (at.end, Some(stack)));
-        let (mut since, mut last) = (window.start, None);
+        let neighbours = [
+            log.samples.before(window.start).next(),
+            log.samples.after(window.end).next(),
+        ];
+        let nearest = (neighbours.into_iter().flatten())
+            .filter(|(at, _)| self.window.contains(&at.end))
+            .map(|(at, stack)| (at.end.abs_diff(window.start.midpoint(window.end)), stack))
+            .filter(|&(distance, _)| distance <= limit)
+            .min_by_key(|&(distance, _)| distance);
+        // Short blocks in quick succession show the place better than a sample from further away.
+        let distance = nearest.map_or(limit, |(distance, _)| distance);
+        if log.samples.ending_in(&window).next().is_none()
+            && let Some((among, stack)) = log.short_blocks.meeting(&window).next()
+            && length(among) < distance
+        {
+            return self.add(Root::Running, tid, &window, Some(stack), way);
+        }
+        let (mut since, mut last) = (window.start, nearest.map(|(_, stack)| stack));
         for (time, stack) in samples.chain([(window.end, None)]) {
             let piece = std::mem::replace(&mut since, time)..time;
             last = stack.or(last);

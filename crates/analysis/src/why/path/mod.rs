@@ -30,6 +30,8 @@ struct Walk<'a> {
     history: &'a History,
     /// The process whose frame it is.
     pid: u32,
+    /// All that is walked.
+    window: Interval,
     steps: u32,
     parts: Vec<Part>,
 }
@@ -110,6 +112,7 @@ impl<'a> Walk<'a> {
         let mut this = Self {
             history,
             pid: thread.pid,
+            window: window.clone(),
             steps: 0,
             parts: Vec::new(),
         };

@@ -10,10 +10,11 @@ use super::sleeps::is_asleep;
 use super::{Walk, Way};
 use crate::why::calls::{label, user_frames};
 use crate::why::history::Thread;
-use crate::why::series::Interval;
+use crate::why::series::{Interval, length};
 
-/// A thread can see a job's end in memory this long before the interrupt, or after it.
-const SLACK_NS: u64 = 300_000;
+/// A thread can see a result in memory this long before the interrupt or the sleep that shows it,
+/// or after.
+pub const SLACK_NS: u64 = 300_000;
 /// The loop is what this many samples before the job's end have in common.
 const LOOP_SAMPLES: RangeInclusive<usize> = 3..=6;
 const MAX_LOOP_FUNCTIONS: usize = 8;
@@ -122,13 +123,23 @@ impl<'a> Walk<'a> {
             .map(|thread| thread.tid)
             .filter(|&other| other != tid)
         {
-            let runs = history
-                .threads
-                .get(&other)
-                .into_iter()
-                .flat_map(|log| log.runs.ending_in(window));
-            for (run, _) in runs.filter(|(_, run)| is_asleep(run.left_as)) {
-                let next = history.last_sleep(other, &(run.end..run.end.saturating_add(1)));
+            let Some(log) = history.threads.get(&other) else {
+                continue;
+            };
+            for (run, how) in log.runs.ending_in(window) {
+                // The thread that sees its result may take its CPU before it gets to sleep.
+                let mut left = SLACK_NS;
+                let rest = log.runs.after(run.end).take_while(|(later, _)| {
+                    left = left.saturating_sub(length(later));
+                    left > 0 && later.end > window.end
+                });
+                let mut runs = [(run, how)]
+                    .into_iter()
+                    .chain(rest.map(|(run, how)| (run, how)));
+                let Some((last, _)) = runs.find(|(_, how)| is_asleep(how.left_as)) else {
+                    continue;
+                };
+                let next = history.last_sleep(other, &(last.end..last.end.saturating_add(1)));
                 if next.is_none_or(|sleep| !sleep.is_work()) {
                     found.push(Finisher {
                         end: run.end,

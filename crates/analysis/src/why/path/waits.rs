@@ -3,6 +3,7 @@
 use gputrace_trace::{Switch, Waker};
 
 use super::sleeps::{SHORT_NS, Sleep};
+use super::spin::SLACK_NS;
 use super::{Gap, Hop, Manner, Next, Outside, Root, Stop, Walk, Way, place};
 use crate::why::calls;
 use crate::why::history::Awaited;
@@ -162,10 +163,10 @@ impl<'a> Walk<'a> {
 
     /// A thread that sleeps again and again is waiting for whatever ended during its last sleep.
     fn poll(&mut self, tid: u32, last: &Sleep, window: Interval, way: &Way, hop: Hop) {
-        let lately = last
-            .since
-            .saturating_sub(length(&(last.since..last.woken)) / 4)
-            .max(window.start)..last.woken.max(window.end);
+        let lately =
+            last.since
+                .saturating_sub(length(&(last.since..last.woken)) / 4)
+                .max(window.start)..last.woken.max(window.end).saturating_add(SLACK_NS);
         let awaited = self
             .finishers(tid, window.start, &lately)
             .into_iter()

@@ -180,6 +180,72 @@ fn a_switch_that_was_not_seen_costs_only_its_own_wait() {
     assert_eq!((verdict.cause, verdict.excess_ns), (Cause::Cpu, 59 * MS));
 }
 
+fn two_threads() -> Simulation {
+    let server = Server {
+        is_foreign: false,
+        by_futex: false,
+        work_ms: 1,
+    };
+    simulation(vec![server; 2])
+}
+
+fn only_story(simulation: &Simulation) -> (Cause, String) {
+    let late = explain(&simulation.replay.items, Options::default());
+    assert_eq!(late.len(), 1);
+    let verdict = late[0].verdict.as_ref().unwrap();
+    (verdict.cause, verdict.story.clone())
+}
+
+/// Another task cuts the planted work into runs of a millisecond, and one in ten has a sample.
+#[test]
+fn runs_that_are_too_short_for_a_sample_count_for_the_code_around_them() {
+    let mut simulation = two_threads();
+    for frame in 1..=24 {
+        simulation.run(0, 4, "main serve");
+        for run in 0..if frame == 12 { 50 } else { 0 } {
+            simulation.switch(0, Switch::PREEMPTED, HOG);
+            simulation.replay.now += MS / 100;
+            simulation.switch(0, 1, GAME.tid);
+            match run % 10 {
+                5 => simulation.run(0, 1, "main fill k:exc_page_fault"),
+                _ => simulation.replay.now += MS,
+            }
+        }
+        simulation.run(0, 4, "main answer");
+        simulation.replay.present();
+    }
+    let (cause, story) = only_story(&simulation);
+    assert!(cause == Cause::Memory && story.contains("fill"), "{story}");
+}
+
+/// The worker waits 25 ms for a disk and works for 20. The frame's thread spins for 19 of them.
+#[test]
+fn a_spin_that_ends_in_a_sleep_is_one_wait() {
+    let mut simulation = two_threads();
+    simulation.wake(1, None, "work");
+    let both = |simulation: &mut Simulation, ms| {
+        simulation.run(1, ms, "work simulate");
+        simulation.replay.now -= ms * MS;
+        simulation.run(0, ms, "render dequeue");
+    };
+    for frame in 1..=24 {
+        both(&mut simulation, 5);
+        if frame == 12 {
+            simulation.sleep(1, Switch::UNINTERRUPTIBLE);
+            simulation.run(0, 19, "render dequeue");
+            simulation.sleep(0, 1);
+            simulation.replay.now += 6 * MS;
+            simulation.wake(1, None, "work save k:io_schedule");
+            simulation.run(1, 20, "work save");
+            simulation.wake(0, Some(GAME.tid + 1), "render dequeue k:pipe_read");
+        }
+        both(&mut simulation, 5);
+        simulation.replay.present();
+    }
+    let (cause, story) = only_story(&simulation);
+    assert!(cause == Cause::Io && story.contains("save"), "{story}");
+}
+
 fn server() -> impl Strategy<Value = Server> {
     (any::<bool>(), any::<bool>(), 1..4u64).prop_map(|(is_foreign, by_futex, work_ms)| Server {
         is_foreign,
