@@ -313,6 +313,7 @@ impl Correlators {
 
     pub fn gpu(&mut self, arrival: &Arrival) {
         self.jobs.add_device(&arrival.device, &mut self.items);
+        self.frames.add_device(arrival.device.clone());
         self.jobs.lost(arrival.traced_from, &mut self.items);
         self.threads.lost(arrival.traced_from);
         if arrival.marks_jobs {

@@ -43,7 +43,7 @@ struct Flipper {
 
 #[derive(Default)]
 pub struct Display {
-    devices: Vec<Arc<Device>>,
+    pub devices: Vec<Arc<Device>>,
     /// By the address of the kernel's event.
     pending: FxHashMap<u64, Request>,
     flippers: FxHashMap<u32, Flipper>,

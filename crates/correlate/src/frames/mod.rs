@@ -61,6 +61,10 @@ impl Frames {
         }
     }
 
+    pub fn add_device(&mut self, device: Arc<Device>) {
+        self.display.devices.push(device);
+    }
+
     pub fn call(&mut self, record: &PresentRecord, items: &mut Vec<Item>) {
         let (thread, time) = (thread_of(record.pid, record.header), record.header.time);
         if record.header.kind == kind::PRESENT_RETURNED {

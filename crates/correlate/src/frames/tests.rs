@@ -275,3 +275,16 @@ fn the_timer_gives_frames_until_the_program_presents() {
     ];
     assert_eq!(outline(&items), expected);
 }
+
+#[test]
+fn a_gpu_that_comes_later_owns_its_vblanks() {
+    let (mut frames, mut items) = (Frames::new(Vec::new(), None), Vec::new());
+    frames.add_device(Arc::default());
+    let record = DisplayRecord {
+        header: header(kind::VBLANK, MS, 0),
+        ..DisplayRecord::zeroed()
+    };
+    frames.display(&record, &mut items);
+    let is_devices = |item: &Item| matches!(item, Item::Span(span) if matches!(span.owner, gputrace_trace::Owner::Device(_)));
+    assert!(items.iter().any(is_devices), "{items:?}");
+}
