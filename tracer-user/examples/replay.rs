@@ -220,7 +220,7 @@ fn main() -> Result<()> {
         sample_hz: 1000,
         ..Session::default()
     };
-    let (feed, inbox) = Feed::new();
+    let (feed, inbox) = Feed::new(std::time::Duration::ZERO);
     let sink = Box::new(Explaining::new(Writer::new(output)));
     let pipeline = Pipeline::new(
         feed.clone(),

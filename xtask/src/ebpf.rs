@@ -144,6 +144,8 @@ fn cargo(verb: &str) -> Result<Command> {
     let mut flags = vec![
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // Otherwise each struct is zeroed by a loop over its bytes, which the verifier unrolls.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         format!("-Clinker={}", toolchain.linker.display()),
         format!(
             "--remap-path-prefix={}=library",

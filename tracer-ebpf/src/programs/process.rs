@@ -50,7 +50,9 @@ fn describe(output: &Output, kind: u8, task: Task) -> TaskRecord {
 
 #[inline(always)]
 fn is_followed(record: &TaskRecord) -> bool {
-    record.header.flags & flag::TARGET != 0 || config!(sched) == sched::ALL
+    record.header.flags & flag::TARGET != 0
+        || config!(sched) == sched::ALL
+        || (config!(sched) == sched::TARGET && record.pid == config!(tracer_pid))
 }
 
 #[inline(always)]

@@ -18,7 +18,7 @@ use crate::{
     kernel::{now, read},
     output::Output,
     short_blocks::Budget,
-    task::{Task, TypedTask, is_target},
+    task::{Task, TypedTask, is_shown},
     threads::known_thread,
 };
 
@@ -97,7 +97,7 @@ impl Cpu {
 /// The thread's id, or 0 if the recording leaves it out. A known thread is a target's.
 #[inline(always)]
 fn shown_tid(task: impl Fn() -> Task, global: u32, is_known: impl Fn() -> bool) -> u32 {
-    if config!(sched) != sched::ALL && !is_known() && !is_target(task().pid()) {
+    if config!(sched) != sched::ALL && !is_known() && !is_shown(task().pid()) {
         0
     } else if config!(pid_namespace) == 0 {
         global

@@ -66,7 +66,8 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32)
     if slot != Slot::Sample && config!(call_graph) == call_graph::NONE {
         return;
     }
-    let task_slot = || TASK_SCRATCH.get_ptr_mut(cpu() * TASK_SCRATCH_SLOTS + slot as u32);
+    let index = cpu() * TASK_SCRATCH_SLOTS + slot as u32;
+    let task_slot = || TASK_SCRATCH.get_ptr_mut(index);
     let (kind, class, scratch) = match slot {
         Slot::Sample => (
             kind::SAMPLE,
@@ -90,7 +91,12 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32)
     scratch.record.header = output.header(kind, 0, task.tid());
     scratch.record.pid = task.pid();
     scratch.record.woken = woken;
-    fill(ctx.as_ptr(), scratch);
+    if fill(ctx.as_ptr(), scratch) {
+        match slot {
+            Slot::Sample => copy_current(scratch),
+            _ => _ = copy_to_task_scratch(index),
+        }
+    }
     if !output.send_bytes(class, scratch.bytes()) {
         // The descriptions of Python code that it held are lost with it.
         scratch.python.generation += 1;
@@ -163,8 +169,9 @@ fn save_registers(record: &mut StackRecord, registers: UserRegisters) {
     record.header.flags = u8::from(registers.is_32_bit()) * flag::COMPAT;
 }
 
+/// Returns whether the user stack is still to be copied.
 #[inline(always)]
-fn fill(ctx: *mut c_void, scratch: &mut Scratch) {
+fn fill(ctx: *mut c_void, scratch: &mut Scratch) -> bool {
     let mode = config!(call_graph);
     let kernel_limit = if mode == call_graph::NONE {
         8
@@ -180,17 +187,34 @@ fn fill(ctx: *mut c_void, scratch: &mut Scratch) {
     let task = Task::current();
     let mm: u64 = read(at!(task.0, task.mm));
     if mm == 0 || task.is_kernel_thread() {
-        return;
+        return false;
     }
     save_registers(record, UserRegisters::current());
     if mode == call_graph::FRAME_POINTERS {
         // SAFETY: `kernel_bytes` is at most FRAME_BYTES, far inside `data`.
         let frames = unsafe { scratch.data.as_mut_ptr().add(kernel_bytes as usize) };
         scratch.record.user_bytes = walk(ctx, frames, FRAME_BYTES, BPF_F_USER_STACK.into()) as u32;
-    } else if mode == call_graph::COPY {
-        let limit = config!(stack_copy).into();
-        copy(scratch, task, UserMemory::Current, mm, limit);
     }
+    mode == call_graph::COPY
+}
+
+#[inline(always)]
+fn copy_current(scratch: &mut Scratch) {
+    let (task, limit) = (Task::current(), config!(stack_copy).into());
+    let mm = read(at!(task.0, task.mm));
+    copy(scratch, task, UserMemory::Current, mm, limit);
+}
+
+/// Exported, so that the verifier checks it once and not for each way that leads here.
+#[inline(never)]
+#[unsafe(no_mangle)]
+fn copy_to_task_scratch(index: u32) -> u32 {
+    let Some(scratch) = TASK_SCRATCH.get_ptr_mut(index) else {
+        return 1;
+    };
+    // SAFETY: the caller holds the buffer, and does not use it meanwhile.
+    copy_current(unsafe { &mut *scratch });
+    0
 }
 
 #[inline(always)]

@@ -182,6 +182,13 @@ pub fn is_target(pid: u32) -> bool {
     matches!(target_state(pid), target::TRACED | target::EXITED)
 }
 
+/// Whether `--sched target` records its switches. The tracer's are, so that it cannot hide having
+/// taken a target's CPU.
+#[inline(always)]
+pub fn is_shown(pid: u32) -> bool {
+    pid == config!(tracer_pid) || is_target(pid)
+}
+
 /// One of [`target`], or 0.
 #[inline(always)]
 pub fn target_state(pid: u32) -> u32 {

@@ -30,9 +30,12 @@ pub fn wait_flag(registers: UserRegisters) -> u8 {
     const IOCTL_32_BIT: u64 = 54;
     const SYNCOBJ_WAIT: u16 = u16::from_be_bytes([b'd', 0xc3]);
     const SYNCOBJ_TIMELINE_WAIT: u16 = u16::from_be_bytes([b'd', 0xca]);
+    // Both are read, as one load from either place makes the verifier of Linux 7.3 start over.
+    let native = registers.get(offset_of!(pt_regs, rsi));
+    let compatible = registers.get(offset_of!(pt_regs, rcx));
     let command = match registers.get(offset_of!(pt_regs, orig_rax)) {
-        IOCTL if !registers.is_32_bit() => registers.get(offset_of!(pt_regs, rsi)),
-        IOCTL_32_BIT if registers.is_32_bit() => registers.get(offset_of!(pt_regs, rcx)),
+        IOCTL if !registers.is_32_bit() => native,
+        IOCTL_32_BIT if registers.is_32_bit() => compatible,
         _ => return 0,
     };
     match command as u16 {

@@ -321,7 +321,7 @@ fn prepare(options: &Options) -> Result<Prepared, String> {
         }
         None => {
             let settings = Settings {
-                frequency: if narrowed { PROCESS_HZ } else { SYSTEM_HZ },
+                frequency: Some(if narrowed { PROCESS_HZ } else { SYSTEM_HZ }),
                 blocks: match (narrowed, &options.recent) {
                     (false, _) => Blocks::GpuWaits,
                     (true, None) => Blocks::Times,

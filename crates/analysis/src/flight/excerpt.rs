@@ -6,24 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gputrace_trace::perfetto::{Reader, Writer};
+use gputrace_trace::perfetto::Writer;
 use gputrace_trace::{Category, Cut, End, Item, Job, Session, Sink, Span, Switch, Wait};
 
+use super::segment::Segment;
 use super::state::State;
 use crate::why::Explaining;
-
-pub(super) struct Segment {
-    pub trace: Box<[u8]>,
-    pub before: State,
-    /// None of its items ends later.
-    pub latest: u64,
-}
-
-impl Segment {
-    pub fn bytes(&self) -> usize {
-        self.trace.len() + self.before.bytes()
-    }
-}
 
 /// Shares its bytes with the window, which may move on meanwhile.
 pub struct Excerpt {
@@ -116,12 +104,7 @@ impl Excerpt {
 
     fn each(&self, mut take: impl FnMut(Item) -> Result<()>) -> Result<()> {
         for segment in &self.segments {
-            for item in Reader::new(&segment.trace[..])? {
-                match item? {
-                    Item::Session(_) | Item::End(_) => {}
-                    item => take(item)?,
-                }
-            }
+            segment.each(&mut take)?;
         }
         self.unfinished.iter().cloned().try_for_each(take)
     }

@@ -3,6 +3,7 @@
 
 mod excerpt;
 mod schedule;
+mod segment;
 mod spikes;
 mod state;
 #[cfg(test)]

@@ -185,12 +185,36 @@ fn a_dump_restates_what_began_long_before_it() {
 }
 
 #[test]
+fn a_storm_is_compressed_and_gives_the_same_dump() {
+    let run = |max_bytes| {
+        fly(
+            Options {
+                max_bytes,
+                ..OPTIONS
+            },
+            400,
+            |step| {
+                let marks = (0..200).map(|index| instant("marker", "tick", step * 20 * MS + index));
+                let asked = (step == 200).then(|| instant("trigger", "", step * 20 * MS));
+                marks.chain(asked).collect()
+            },
+        )
+    };
+    let [(plain, plain_sizes), (compressed, sizes)] = [1 << 30, 2 << 20].map(run);
+    assert!(plain_sizes.iter().max() > Some(&(8 << 20)));
+    assert!(sizes.iter().max() < Some(&(1 << 20)));
+    assert!(plain[0].1.len() > 40_000 && plain[0].1 == compressed[0].1);
+}
+
+#[test]
 fn the_window_stays_within_its_time_and_its_bytes() {
     let largest = |sizes: &[usize]| *sizes.iter().max().unwrap();
     let (_, sizes) = fly(OPTIONS, 10_000, |_| Vec::new());
     let usual = largest(&sizes[..1000]);
     assert!(largest(&sizes) < usual * 5 / 4, "{usual} at first");
 
+    // Compressed, 17 s take more than this.
+    let usual = 12_000;
     let options = Options {
         keep_ns: 17 * SECOND,
         max_bytes: usual,

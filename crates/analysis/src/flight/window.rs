@@ -1,20 +1,21 @@
-//! The last seconds of a recording, as a ring of small compressed traces.
+//! The last seconds of a recording, as a ring of segments.
 
 use std::collections::VecDeque;
-use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
-use gputrace_trace::perfetto::Writer;
 use gputrace_trace::{Item, Session, Sink, Unfinished};
 
-use super::excerpt::{Excerpt, Segment};
+use super::excerpt::Excerpt;
+use super::segment::{OpenSegment, Segment};
 use super::state::State;
 
-/// Each segment names its stacks anew, so there are few.
+/// A compressed segment names its stacks anew, so there are few.
 const SEGMENTS: u64 = 4;
 const SEGMENT_NS: Range<u64> = 500_000_000..10_000_000_000;
+/// Segments that are not compressed take at most this part of the window's bytes.
+const UNCOMPRESSED_PART: usize = 4;
 /// How far from the pipeline's progress an item's time, and so a trigger's, may be.
 const SLACK_NS: u64 = 2_000_000_000;
 /// How often a window that may be looked at at any moment asks for what is unfinished.
@@ -29,39 +30,12 @@ pub struct Window {
     state: State,
     unfinished: Unfinished,
     closed: VecDeque<Arc<Segment>>,
-    open: Option<Open>,
+    open: Option<OpenSegment>,
     /// Items before this time may have been dropped.
     whole_from: u64,
     time: u64,
     complete_until: u64,
     ended: bool,
-}
-
-struct Open {
-    writer: Writer<Buffer>,
-    buffer: Buffer,
-    before: State,
-    opened: u64,
-    latest: u64,
-}
-
-#[derive(Clone, Default)]
-struct Buffer(Arc<Mutex<Vec<u8>>>);
-
-impl Buffer {
-    fn with<T>(&self, action: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl io::Write for Buffer {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with(|buffer| buffer.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 impl Window {
@@ -126,36 +100,22 @@ impl Window {
     }
 
     fn open_bytes(&self) -> usize {
-        (self.open.as_ref()).map_or(0, |open| open.buffer.with(|bytes| bytes.len()))
+        self.open.as_ref().map_or(0, OpenSegment::bytes)
     }
 
-    fn open(&mut self) -> Result<&mut Open> {
-        if self.open.is_none() {
-            let buffer = Buffer::default();
-            let mut writer = Writer::new(buffer.clone());
-            writer.item(Item::Session(Box::new(Session {
-                start: self.time,
-                ..Session::default()
-            })))?;
-            self.open = Some(Open {
-                writer,
-                buffer,
-                before: self.state.clone(),
-                opened: self.time,
-                latest: 0,
-            });
-        }
-        Ok(self.open.as_mut().expect("it has just been opened"))
+    fn segment_ns(&self) -> u64 {
+        (self.keep_ns / SEGMENTS).clamp(SEGMENT_NS.start, SEGMENT_NS.end)
+    }
+
+    fn new_segment(&self) -> OpenSegment {
+        let segments = (self.keep_ns.saturating_add(SLACK_NS) / self.segment_ns()) as usize + 2;
+        let share = self.max_bytes / UNCOMPRESSED_PART / segments;
+        OpenSegment::new(self.time, self.state.clone(), share)
     }
 
     fn close(&mut self) -> Result<()> {
-        if let Some(mut open) = self.open.take() {
-            open.writer.item(Item::End(Box::default()))?;
-            self.closed.push_back(Arc::new(Segment {
-                trace: open.buffer.with(std::mem::take).into(),
-                before: open.before,
-                latest: open.latest.min(self.time + SLACK_NS),
-            }));
+        if let Some(open) = self.open.take() {
+            (self.closed).push_back(Arc::new(open.close(self.time + SLACK_NS)?));
         }
         Ok(())
     }
@@ -188,11 +148,11 @@ impl Sink for Window {
             }
             Item::Complete(complete) => self.complete_until = complete.time,
             item => {
-                let end = item.extent().end;
-                let open = self.open()?;
-                open.latest = open.latest.max(end);
+                if self.open.is_none() {
+                    self.open = Some(self.new_segment());
+                }
                 self.state.add(&item);
-                self.open()?.writer.item(item)?;
+                return self.open.as_mut().map_or(Ok(()), |open| open.add(item));
             }
         }
         Ok(())
@@ -200,7 +160,7 @@ impl Sink for Window {
 
     fn progress(&mut self, time: u64) -> Result<()> {
         self.time = self.time.max(time);
-        let length = (self.keep_ns / SEGMENTS).clamp(SEGMENT_NS.start, SEGMENT_NS.end);
+        let length = self.segment_ns();
         let is_old = (self.open.as_ref()).is_some_and(|open| self.time - open.opened >= length);
         if is_old || self.open_bytes() > self.max_bytes / 16 {
             self.close()?;

@@ -2,6 +2,7 @@
 
 mod btf;
 mod btf_section;
+mod buffers;
 mod census;
 pub mod clock;
 mod hotplug;
@@ -16,6 +17,7 @@ mod syscall;
 mod uprobes;
 
 pub use btf::{Kernel, Types, lacks_types};
+pub use buffers::{Buffers, RingKind};
 pub use census::TaskIterator;
 pub use hotplug::Cpus;
 pub use kallsyms::{Kallsyms, KernelNames};
@@ -23,7 +25,7 @@ pub use lanes::Lanes;
 pub use lockup::stack_copies_can_lock_up;
 pub use object::Verified as LoadedProbe;
 pub use privileges::{check_privileges, check_restrictions};
-pub use programs::{Hook, Link, Point, Programs, RingKind, Tallies, Targets};
+pub use programs::{Hook, Link, Point, Programs, Tallies, Targets};
 pub use uprobes::{Place, UserLink, UserProbe, check_uprobes, finish_detaching};
 
 /// Why something cannot be traced here, and what to do about it.

@@ -63,17 +63,21 @@ pub struct Object {
     types: OwnedFd,
 }
 
-impl Object {
+/// The part of the work that needs nothing from the kernel's types.
+pub struct Unbound {
+    object: aya_obj::Object,
+    maps: Maps,
+    types: OwnedFd,
+}
+
+fn is_constant(map: &aya_obj::Map) -> bool {
+    map.section_kind() == EbpfSectionKind::Rodata
+}
+
+impl Unbound {
     /// Uses the maps in `shared` and makes the others, with as many entries as `size` says.
-    pub fn new(
-        config: &Config,
-        kernel: Types,
-        shared: &Maps,
-        size: impl Fn(&str) -> Option<u32>,
-    ) -> Result<Self> {
+    pub fn new(shared: &Maps, size: impl Fn(&str) -> Option<u32>) -> Result<Self> {
         let mut object = aya_obj::Object::parse(FILE)?;
-        let constants = (bytes_of(config), true);
-        object.patch_map_data(HashMap::from([("CONFIG", constants)]))?;
         let features = aya::features().btf().context("the kernel takes no BTF")?;
         let types = object.fixup_and_sanitize_btf(features)?;
         let types = types.context(MISSING)?.to_bytes();
@@ -81,21 +85,34 @@ impl Object {
             attributes.__bindgen_anon_7.btf = types.as_ptr() as u64;
             attributes.__bindgen_anon_7.btf_size = types.len() as u32;
         })?;
+        let mut maps = shared.clone();
+        for (name, definition) in &mut object.maps {
+            if is_constant(definition) || !maps.contains_key(name) {
+                definition.set_max_entries(size(name).unwrap_or(definition.max_entries()));
+                let map = MapData::create(definition.clone(), name, None)?;
+                maps.insert(name.clone(), Arc::new(map));
+            }
+        }
+        Ok(Self {
+            object,
+            maps,
+            types,
+        })
+    }
+}
 
-        let (mut definitions, mut maps) = (std::mem::take(&mut object.maps), Maps::default());
-        for (name, definition) in &mut definitions {
-            let is_constant = definition.section_kind() == EbpfSectionKind::Rodata;
-            if let Some(map) = shared.get(name).filter(|_| !is_constant) {
-                maps.insert(name.clone(), map.clone());
-                continue;
-            }
-            definition.set_max_entries(size(name).unwrap_or(definition.max_entries()));
-            let map = MapData::create(definition.clone(), name, None)?;
-            if is_constant {
-                syscall::update(&map.fd().as_fd(), &[0; 4], definition.data())?;
-                syscall::freeze(&map.fd().as_fd())?;
-            }
-            maps.insert(name.clone(), Arc::new(map));
+impl Object {
+    pub fn new(unbound: Unbound, config: &Config, kernel: Types) -> Result<Self> {
+        let Unbound {
+            mut object,
+            maps,
+            types,
+        } = unbound;
+        object.patch_map_data(HashMap::from([("CONFIG", (bytes_of(config), true))]))?;
+        let definitions = std::mem::take(&mut object.maps);
+        for (name, constants) in definitions.iter().filter(|(_, map)| is_constant(map)) {
+            syscall::update(&maps[name].fd().as_fd(), &[0; 4], constants.data())?;
+            syscall::freeze(&maps[name].fd().as_fd())?;
         }
         let fd = |name: &str| maps[name].fd().as_fd().as_raw_fd();
         let fds = (definitions.iter()).map(|(name, map)| (name.as_str(), fd(name), map));
@@ -152,6 +169,10 @@ impl Object {
         Ok(verified
             .insert(Arc::new(Verified { fd, kind, multi }))
             .clone())
+    }
+
+    pub fn instructions(&self, program: Program) -> usize {
+        self.programs[&program].function.instructions.len()
     }
 
     /// Those that have been verified. It does not wait for one that is being.

@@ -1,5 +1,6 @@
 //! The eBPF object in the kernel: its programs, their hooks, and the maps that we read and write.
 
+use std::cmp::Reverse;
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::{Rc, Weak};
@@ -8,15 +9,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{HashMap, Map, MapData, PerCpuArray, RingBuf};
-use gputrace_ebpf::config::{Config, SHARDS, TASK_SCRATCH_SLOTS, call_graph, target};
+use gputrace_ebpf::config::{Config, target};
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::python::Interpreter;
-use gputrace_ebpf::record::SchedRecord;
 use gputrace_ebpf::tally::Tally;
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
-use super::object::{Kind, Maps, Object};
+use super::buffers::{Buffers, RingKind, UNLOADABLE};
+use super::object::{Kind, Object, Unbound};
 use super::{Kallsyms, KernelNames, Lanes, TaskIterator, Types, UserProbe, perf, syscall};
 
 /// More threads than this would hardly shorten the start, which the largest program bounds.
@@ -48,16 +49,6 @@ impl Hook {
 
 /// Keeps a hook attached. Sources that need the same hook share it.
 pub type Link = Rc<OwnedFd>;
-
-/// In the order in which an overloaded recording gives them up.
-#[derive(Clone, Copy, PartialEq)]
-pub enum RingKind {
-    Samples,
-    Stacks,
-    Notes,
-    Counts,
-    Control,
-}
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -112,48 +103,18 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// `ring_bytes` is a power of two. No program is verified until it is attached.
-    pub fn load(mut config: Config, kernel: Types, ring_bytes: u32) -> Result<Self> {
-        let possible = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
-        let present = std::fs::read_to_string("/sys/devices/system/cpu/present")?;
-        let cpus = buffered_cpus(&present, possible);
-        let task_slots = match config.call_graph {
-            call_graph::NONE => 1,
-            _ => cpus * TASK_SCRATCH_SLOTS,
-        };
-        let shards = cpus.next_power_of_two().min(SHARDS);
-        config.shard_mask = shards - 1;
-        config.wake_mark = ring_bytes / 4;
-        // Together the lanes are as large as a set of sharded rings.
-        let lane_bytes = u64::from(ring_bytes) * u64::from(shards) / u64::from(cpus);
-        let lane_records = 1
-            << (lane_bytes / size_of::<SchedRecord>() as u64)
-                .max(64)
-                .ilog2();
-        config.lane_records = lane_records;
-        let mut rings = vec![
-            (RingKind::Control, "CONTROL_RING".to_owned()),
-            (RingKind::Stacks, "STACK_RING".to_owned()),
-            (RingKind::Notes, "NOTE_RING".to_owned()),
-        ];
-        let count_shards = if config.cpu_counters.events > 0 {
-            shards
-        } else {
-            0
-        };
-        rings.extend(
-            (0..count_shards).map(|shard| (RingKind::Counts, format!("COUNT_RING_{shard}"))),
-        );
-        rings.extend((0..shards).map(|shard| (RingKind::Samples, format!("SAMPLE_RING_{shard}"))));
-
-        let size = |name: &str| match name {
-            "TASK_SCRATCH" => Some(task_slots),
-            "SAMPLE_SCRATCH" | "LANE_ENDS" => Some(cpus),
-            "LANE_RECORDS" => Some(cpus * lane_records),
-            _ => (rings.iter().any(|ring| ring.1 == name)).then_some(ring_bytes),
-        };
-        let object = Object::new(&config, kernel, &Maps::default(), size)
-            .context("cannot load the eBPF object; gputrace needs Linux 6.1 or later")?;
+    /// No program is verified until it is needed.
+    pub fn new(buffers: Buffers, mut config: Config, kernel: Types) -> Result<Self> {
+        let Buffers {
+            object,
+            rings,
+            lanes,
+            shards,
+            ring_bytes,
+        } = buffers;
+        (config.shard_mask, config.wake_mark) = (shards - 1, ring_bytes / 4);
+        config.lane_records = lanes.1;
+        let object = Object::new(object, &config, kernel).context(UNLOADABLE)?;
         let targets = duplicate(&object, "TARGETS", Map::HashMap)?;
         Ok(Self {
             object: Arc::new(object),
@@ -162,7 +123,7 @@ impl Programs {
             has_user_probes: false,
             links: FxHashMap::default(),
             rings,
-            lanes: (cpus, lane_records),
+            lanes,
             targets: Targets(Arc::new(Mutex::new(targets))),
         })
     }
@@ -173,28 +134,23 @@ impl Programs {
 
     /// Loads the object again, on the same maps, for the programs that are attached from now on.
     pub fn reconfigure(&mut self, config: Config, kernel: Types) -> Result<()> {
-        let object = Arc::new(Object::new(&config, kernel, &self.object.maps, |_| None)?);
+        let object = Unbound::new(&self.object.maps, |_| None)?;
+        let object = Arc::new(Object::new(object, &config, kernel)?);
         (self.earlier).push(std::mem::replace(&mut self.object, object));
         self.config = config;
         Ok(())
     }
 
-    /// Has other threads verify these, in order. Whoever needs one meanwhile waits for it, and
-    /// meets any error itself. The recording may begin before `later` are done, so those give way.
-    pub fn verify_ahead(&self, soon: Vec<Program>, later: Vec<Program>) {
-        const NICENESS: i32 = 19;
+    /// Has other threads verify these, the largest first. Whoever needs one meanwhile waits for it,
+    /// and meets any error itself.
+    pub fn verify_ahead(&self, mut queue: Vec<Program>) {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let (hurried, queue) = (soon.len(), [soon, later].concat());
+        queue.sort_by_key(|&program| Reverse(self.object.instructions(program)));
         let shared = Arc::new((self.object.clone(), queue, AtomicUsize::new(0)));
         for shared in std::iter::repeat_n(shared, threads.min(MAX_VERIFIERS)) {
             let verify = move || {
                 let (object, queue, next) = &*shared;
-                while let index = next.fetch_add(1, Relaxed)
-                    && let Some(&program) = queue.get(index)
-                {
-                    if index >= hurried {
-                        crate::process::set_niceness(NICENESS);
-                    }
+                while let Some(&program) = queue.get(next.fetch_add(1, Relaxed)) {
                     let _ = object.verified(program);
                 }
             };
@@ -333,28 +289,4 @@ fn duplicate<T: TryFrom<Map, Error = aya::maps::MapError>>(
 ) -> Result<T> {
     let fd = object.map(name)?.fd().as_fd().try_clone_to_owned()?;
     Ok(kind(MapData::from_fd(fd)?).try_into()?)
-}
-
-/// How many CPUs get buffers, from a list such as `0-3,8`. Firmware may declare hundreds of sockets
-/// that stay empty. The events of a CPU that is added beyond the spare ones are counted as lost.
-fn buffered_cpus(present: &str, possible: u32) -> u32 {
-    const SPARE: u32 = 4;
-    let last = present.trim().rsplit(['-', ',']).next();
-    let last = last.and_then(|cpu| cpu.parse::<u32>().ok());
-    last.map_or(possible, |last| possible.min(last + 1 + SPARE))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn buffers_follow_the_cpus_that_are_there() {
-        let lists = [
-            ("0-15\n", 256),
-            ("0-15\n", 16),
-            ("0\n", 2),
-            ("0-3,64\n", 128),
-        ];
-        let cpus = lists.map(|(present, possible)| super::buffered_cpus(present, possible));
-        assert_eq!(cpus, [20, 16, 2, 69]);
-    }
 }

@@ -68,6 +68,8 @@ impl Census {
     pub(super) fn request(&self, feed: &Feed) -> std::io::Result<()> {
         let (census, feed) = (self.clone(), feed.clone());
         let take = move || {
+            // Reading a stack takes a lock that the target needs.
+            super::background::leave_background();
             census.take(&feed);
             send(&feed, Event::CensusTaken { time: clock::now() });
         };

@@ -4,7 +4,6 @@
 //! then count what does not fit, so there is one kind of loss however it comes about.
 
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
@@ -17,7 +16,6 @@ use super::{Feed, Worker};
 use crate::event::Event;
 use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
 
-const TICK: Duration = Duration::from_millis(50);
 const SHED_STACK_BYTES_AT: usize = MAX_QUEUED_BYTES / 2;
 const PAUSE_SCHED_AT: usize = MAX_QUEUED_BYTES * 5 / 6;
 const CLASSES: usize = Class::ALL.len();
@@ -63,7 +61,7 @@ pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
             .rings
             .iter()
             .try_for_each(|(_, ring)| waiter.watch(ring.as_fd()))?;
-        while waiter.wait(TICK) {
+        while waiter.tick(drain.producer.feed().tick()) {
             drain.tick(false)?;
         }
         drain.tick(true)?;
@@ -88,6 +86,10 @@ impl Drain {
                     continue;
                 };
                 self.received[class_of(&event, *kind) as usize] += 1;
+                if let (RingKind::Samples, Event::Stack(sample)) = (*kind, &event) {
+                    let background = self.producer.feed().background();
+                    background.saw_target_on(sample.0.header.cpu);
+                }
                 shed += u64::from(queued > SHED_STACK_BYTES_AT && event.shed_stack_bytes());
                 queued += event.bytes();
                 events.push(event);

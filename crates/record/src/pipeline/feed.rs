@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use gputrace_trace::{End, Item, Loss, LossClass, Unfinished, UnnamedFiles, Unresolved};
 
-use super::Inbox;
+use super::{Background, Inbox};
 use crate::event::Event;
 use crate::kernel::clock;
 
@@ -16,6 +17,8 @@ use crate::kernel::clock;
 const IN_FLIGHT_NS: u64 = 100_000_000;
 /// The most that may wait. Less important events are shed at fractions of it.
 pub const MAX_QUEUED_BYTES: usize = 24 << 20;
+/// When more waits, the pipeline can no longer afford to give way to the target.
+const PRESSING_BYTES: usize = MAX_QUEUED_BYTES / 8;
 
 pub enum Message {
     Events {
@@ -122,17 +125,22 @@ impl Progress {
 pub struct Feed {
     sender: Sender<Message>,
     progress: Arc<Progress>,
+    background: Arc<Background>,
+    tick: Duration,
     /// What this handle has dropped and not yet reported: since when, and how many.
     dropped: Cell<(u64, u64)>,
 }
 
 impl Feed {
-    pub fn new() -> (Self, Inbox) {
+    /// `tick` is how long a producer leaves its events in the kernel, unless many are waiting.
+    pub fn new(tick: Duration) -> (Self, Inbox) {
         let (sender, receiver) = mpsc::channel();
         (
             Self {
                 sender,
                 progress: Arc::default(),
+                background: Arc::default(),
+                tick,
                 dropped: Cell::default(),
             },
             Inbox(receiver),
@@ -141,6 +149,19 @@ impl Feed {
 
     pub fn progress(&self) -> &Arc<Progress> {
         &self.progress
+    }
+
+    pub fn background(&self) -> &Arc<Background> {
+        &self.background
+    }
+
+    pub fn tick(&self) -> Duration {
+        self.tick
+    }
+
+    /// How far behind the present the time order can be, while every producer keeps up.
+    pub(super) fn delay_ns(&self) -> u64 {
+        self.tick.as_nanos() as u64 + IN_FLIGHT_NS
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -221,7 +242,9 @@ impl Producer {
     /// `drained_at` says that all events which had arrived by then are sent.
     pub fn send(&self, events: Vec<Event>, drained_at: Option<u64>) {
         let bytes = events.iter().map(Event::bytes).sum();
-        self.feed.progress.queued_bytes.fetch_add(bytes, Relaxed);
+        if self.feed.progress.queued_bytes.fetch_add(bytes, Relaxed) + bytes > PRESSING_BYTES {
+            self.feed.background.press();
+        }
         self.feed
             .progress
             .events

@@ -1,6 +1,7 @@
 //! From sources to a sink: events are put in time order, unwound and correlated on one thread,
 //! while another names their frames.
 
+mod background;
 mod census;
 mod drain;
 mod feed;
@@ -19,6 +20,7 @@ use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
 use gputrace_trace::{Complete, End, Item, Session, Sink, Unfinished};
 
+pub use self::background::{Background, Duty};
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
@@ -30,6 +32,9 @@ use crate::event::Event;
 
 /// How long the end of a recording waits for names.
 const NAMING_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A pipeline that is further behind than its producers make it is short of CPU time.
+const PATIENCE_NS: u64 = 150_000_000;
 
 /// The least time from one census to the next.
 const CENSUS_GAP_NS: u64 = 100_000_000;
@@ -79,6 +84,8 @@ impl Pipeline {
 
     /// Runs until [`Feed::finish`], or until the sink fails. Returns the last item.
     pub fn run(mut self, session: Session, inbox: Inbox) -> Result<End> {
+        let _membership = self.feed.background().join(Duty::Pipeline);
+        self.reached(session.start);
         self.complete = Complete::until(session.start);
         self.sink.item(Item::Session(Box::new(session)))?;
         self.deliver()?;
@@ -97,10 +104,11 @@ impl Pipeline {
                         self.correlators.advance(time);
                         self.deliver()?;
                         self.unwinder.spaces.advance(time);
-                        self.naming.close_unused(time);
+                        self.naming.progress(time);
                         self.sink.progress(time)?;
                         self.ask_for_census(time)?;
                         self.mark_complete(time)?;
+                        self.reached(time);
                     }
                 }
                 Message::Items { items, bytes } => {
@@ -134,6 +142,11 @@ impl Pipeline {
         end.stats.extend(self.feed.progress().counts());
         self.sink.item(Item::End(Box::new(end.clone())))?;
         Ok(end)
+    }
+
+    fn reached(&self, time: u64) {
+        let due = time.saturating_add(self.feed.delay_ns() + PATIENCE_NS);
+        self.feed.background().set_due(Duty::Pipeline, Some(due));
     }
 
     fn ask_for_census(&mut self, time: u64) -> Result<()> {

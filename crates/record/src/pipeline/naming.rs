@@ -9,11 +9,14 @@ use gputrace_stacks::{Files, Symbolizer};
 use gputrace_trace::{Item, Unfinished};
 
 use super::feed::{Feed, Message};
+use super::{Background, Duty};
 
 /// Past this many, items go on with module and offset, which `symbolize` can name later.
 const MAX_AWAY: usize = 16384;
 /// A symbol file that takes longer holds back no flight dump or explanation any further.
 const MAX_LAG_NS: u64 = 15_000_000_000;
+/// Names that are missing for longer are worth competing for a CPU.
+const PATIENCE_NS: u64 = 2_000_000_000;
 /// DWARF is parsed recursively, as deep as the file says.
 const STACK_BYTES: usize = 256 << 20;
 /// How often the files of ended programs are looked for.
@@ -31,6 +34,7 @@ enum Task {
 pub struct Naming {
     sender: Sender<Task>,
     files: Arc<Files>,
+    background: Arc<Background>,
     closed_at: u64,
     batch: Vec<Item>,
     /// Copies of the batches that are away, in case they never come back. None of a batch's items ends
@@ -44,11 +48,12 @@ pub struct Naming {
 impl Naming {
     pub fn start(files: Arc<Files>, feed: Feed) -> std::io::Result<Self> {
         let (sender, tasks) = mpsc::channel();
-        let shared = files.clone();
+        let (shared, background) = (files.clone(), feed.background().clone());
         std::thread::Builder::new()
             .name("symbols".into())
             .stack_size(STACK_BYTES)
             .spawn(move || {
+                let _membership = feed.background().join(Duty::Symbols);
                 let mut symbolizer = Symbolizer::new(shared);
                 for task in tasks {
                     match task {
@@ -71,6 +76,7 @@ impl Naming {
         Ok(Self {
             sender,
             files,
+            background,
             closed_at: 0,
             batch: Vec::new(),
             sent: VecDeque::new(),
@@ -101,7 +107,12 @@ impl Naming {
     }
 
     /// Call it once every item up to `time` has been sent.
-    pub fn close_unused(&mut self, time: u64) {
+    pub fn progress(&mut self, time: u64) {
+        let due = self.oldest().map(|from| from.saturating_add(PATIENCE_NS));
+        self.background.set_due(Duty::Symbols, due);
+        if self.away > MAX_AWAY / 4 {
+            self.background.press();
+        }
         if time.saturating_sub(self.closed_at) >= CLOSE_EVERY_NS {
             self.closed_at = time;
             self.files.mark_unused(time);
@@ -129,10 +140,13 @@ impl Naming {
 
     /// Up to when all items are back, if the correlators are complete up to `time`.
     pub fn complete_until(&self, time: u64) -> u64 {
+        (self.oldest().map_or(time, |oldest| oldest.min(time))).max(time.saturating_sub(MAX_LAG_NS))
+    }
+
+    /// No item that is away ends before this.
+    fn oldest(&self) -> Option<u64> {
         let oldest = self.sent.front().map(|(from, _)| *from);
-        let away = oldest.into_iter().chain(self.unfinished_from);
-        away.fold(time, u64::min)
-            .max(time.saturating_sub(MAX_LAG_NS))
+        oldest.into_iter().chain(self.unfinished_from).min()
     }
 
     pub fn returned(&mut self, count: usize) {

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
+use crate::kernel::clock;
+
 const STOP: u64 = 1;
 
 pub struct Waiter {
@@ -22,6 +24,15 @@ impl Waiter {
             fd,
             EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0),
         )?)
+    }
+
+    /// As [`Self::wait`], until the clock's next multiple of `period`. Threads that wake together
+    /// share the cost of rousing a CPU, and their events reach the pipeline together.
+    pub fn tick(&self, period: Duration) -> bool {
+        let period = (period.as_millis() as u64).max(1);
+        self.wait(Duration::from_millis(
+            period - clock::now() / 1_000_000 % period,
+        ))
     }
 
     /// Returns false once the worker is to stop.

@@ -43,7 +43,7 @@ pub(super) fn rate_limit() -> Option<u64> {
 }
 
 fn probe(probe: &mut Probe) -> Probed {
-    let asked_hz = probe.settings.frequency;
+    let asked_hz = probe.settings.sample_hz();
     let hz = asked_hz.min(rate_limit().unwrap_or(asked_hz));
     let spacing = Spacing::choose(probe.arguments.first().map(String::as_str), hz, top_clock)?;
     let mut counted = probe.counters.iter().flat_map(|chosen| chosen.cpu_events());

@@ -20,7 +20,6 @@ use crate::event::Event;
 use crate::kernel::{clock, finish_detaching};
 use crate::pipeline::{Feed, Worker};
 
-const IDLE_TICK: Duration = Duration::from_secs(1);
 /// Most children run another program sooner than this, and need none of their parent's probes.
 const FORK_GRACE: Duration = Duration::from_millis(5);
 /// The thread races a program to its first call.
@@ -172,7 +171,7 @@ impl<P: Placer> Placing<P> {
                 }
                 *shared_notes.lock().unwrap_or_else(PoisonError::into_inner) = placer.notes();
                 tick = match forks.0.is_empty() {
-                    true => IDLE_TICK,
+                    true => Duration::MAX,
                     false => FORK_GRACE,
                 };
             }

@@ -1,6 +1,7 @@
 //! What to record, as the command line gives it.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use gputrace_ebpf::config::{MAX_STACK_COPY, call_graph, sched};
 
@@ -10,9 +11,9 @@ const DEFAULT_RING: &str = "4MiB";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
-    /// CPU samples a second, or max for the kernel's limit
-    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 999, value_parser = frequency)]
-    pub frequency: u64,
+    /// CPU samples a second, or max for the kernel's limit [default: 999, or 199 with --keep]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency)]
+    pub frequency: Option<u64>,
     /// Whose context switches and wake-ups to record
     #[arg(long, default_value = "all", value_name = "WHOSE")]
     pub sched: Sched,
@@ -43,6 +44,9 @@ pub struct Settings {
     /// The target is a command that is started for the recording.
     #[arg(skip)]
     pub launches: bool,
+    /// A flight recorder, which runs for hours and keeps little of what it records.
+    #[arg(skip)]
+    pub is_flight: bool,
     /// As a rule, no thread of the target is left when the recording ends.
     #[arg(skip)]
     pub ends_with_target: bool,
@@ -70,6 +74,17 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// A flight recorder's rate still puts four samples into a hitch of 20 ms. Neither default keeps
+    /// step with a usual frame rate.
+    pub fn sample_hz(&self) -> u64 {
+        (self.frequency).unwrap_or(if self.is_flight { 199 } else { 999 })
+    }
+
+    /// How often the kernel's rings are emptied. Waking costs a calm recording more than its events.
+    pub fn tick(&self) -> Duration {
+        Duration::from_millis(if self.is_flight { 400 } else { 50 })
+    }
+
     /// Whether the command line names the source, or something that only it records.
     pub fn asks_for(&self, source: &Source) -> bool {
         self.request(source).is_some()

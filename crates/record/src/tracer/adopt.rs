@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Prepared;
 use crate::pipeline::Producer;
-use crate::sources::process::snapshot;
+use crate::sources::{Sched, process::snapshot};
 
 pub enum Target {
     /// These, and their descendants.
@@ -21,19 +21,24 @@ pub fn is_traced(prepared: &Prepared, pid: u32) -> bool {
     pid == std::process::id() || prepared.programs.targets.state(pid).is_some()
 }
 
-/// Describes the target as of `time`, and with `bystanders` names every other process too.
+/// Describes the target as of `time`, and names the other processes whose switches `sched` records.
 pub fn adopt(
     prepared: &Prepared,
     producer: &Producer,
     target: &Target,
     time: u64,
-    bystanders: bool,
+    sched: Sched,
 ) -> Result<()> {
     if let Target::NextChildOf(launcher) = target {
         prepared.programs.targets.set(*launcher, target::LAUNCHER)?;
     }
     let traced = mark(prepared, target)?;
-    let others = snapshot::pids().filter(|pid| bystanders && !traced.contains(pid));
+    let mut others = match sched {
+        Sched::All => snapshot::pids().collect(),
+        Sched::Target => vec![std::process::id()],
+        Sched::None => Vec::new(),
+    };
+    others.retain(|pid| !traced.contains(pid));
     for pid in traced.iter().copied().chain(others) {
         producer.send(
             snapshot::describe(pid, time, traced.contains(&pid).then_some(&prepared.files)),

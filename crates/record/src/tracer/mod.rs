@@ -39,6 +39,7 @@ pub struct Tracer {
     /// When [`Self::adopt`] was last called.
     adopted_at: u64,
     drain: Worker<Drained>,
+    governor: Option<Worker<()>>,
     pipeline: JoinHandle<Result<End>>,
     pipeline_ended: oneshot::Receiver<()>,
 }
@@ -126,6 +127,7 @@ impl Prepared {
             sink,
         )?;
         pipeline.census = self.census.clone();
+        let governor = Some(self.feed.background().govern()?);
         let inbox = self.inbox.take().expect("a recording starts once");
         let (alive, pipeline_ended) = oneshot::channel();
         let pipeline = thread::Builder::new()
@@ -134,8 +136,11 @@ impl Prepared {
                 let _alive = alive;
                 pipeline.run(session, inbox)
             })?;
-        let bystanders = self.settings.sched == Sched::All && self.is_running(SourceName::Sched);
-        adopt::adopt(&self, &snapshot, target, start, bystanders)?;
+        let sched = match self.is_running(SourceName::Sched) {
+            true => self.settings.sched,
+            false => Sched::None,
+        };
+        adopt::adopt(&self, &snapshot, target, start, sched)?;
         Ok(Tracer {
             prepared: self,
             machine,
@@ -143,6 +148,7 @@ impl Prepared {
             start,
             adopted_at: start,
             drain,
+            governor,
             pipeline,
             pipeline_ended,
         })
@@ -183,7 +189,7 @@ impl Tracer {
             &self.prepared.feed.producer(),
             &Target::Processes(new),
             clock::now(),
-            false,
+            Sched::None,
         )
     }
 
@@ -194,6 +200,7 @@ impl Tracer {
 
     /// Stops recording, and waits until the sink has had every item.
     pub fn finish(mut self) -> Result<Outcome> {
+        self.governor = None;
         let prepared = &mut self.prepared;
         // Stacks are read while the hooks would still tell of a thread that wakes. Once they are
         // shut, each thread's state stays as it was at the end.

@@ -12,6 +12,8 @@ impl Tracer {
         let prepared = &self.prepared;
         // Programs, perf rings and kernel symbols for a CPU or a GPU that comes later.
         let mut needed = vec![CAP_BPF, CAP_PERFMON, CAP_IPC_LOCK, CAP_SYSLOG];
+        // A thread in the background must be able to come back.
+        needed.push(CAP_SYS_NICE);
         // Other users' folders in /proc, and the files that they map.
         needed.extend([CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH]);
         if prepared.sample_hz > 0 || prepared.settings.call_graph.mode != call_graph::NONE {

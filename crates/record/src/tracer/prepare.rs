@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use bytemuck::Zeroable;
 use gputrace_counters::Selection;
 use gputrace_ebpf::config::{Config, call_graph};
@@ -14,8 +14,8 @@ use nix::errno::Errno;
 
 use crate::devices::{self, Device};
 use crate::drivers::DRIVERS;
-use crate::kernel::{self, Kernel, Programs, Unavailable};
-use crate::pipeline::{Census, Feed, Inbox};
+use crate::kernel::{self, Buffers, Kernel, Programs, Unavailable};
+use crate::pipeline::{Background, Census, Feed, Inbox};
 use crate::process;
 use crate::sources::{self, CallGraph, Probe, Role, Running, Settings, Source, Start};
 
@@ -63,8 +63,14 @@ impl Prepared {
         if avoids_copies {
             settings.call_graph = CallGraph::FRAME_POINTERS;
         }
-        let (kernel, devices) = (Kernel::load()?, devices::discover(Path::new("/sys")));
         let counters = settings.counters.select()?;
+        let has_counts = counters.iter().any(|own| own.cpu_events().next().is_some());
+        let has_stacks = settings.call_graph.mode != call_graph::NONE;
+        let ring_size = settings.ring_size;
+        let buffers = std::thread::Builder::new()
+            .name("buffers".into())
+            .spawn(move || Buffers::new(ring_size, has_stacks, has_counts))?;
+        let (kernel, devices) = (Kernel::load()?, devices::discover(Path::new("/sys")));
         let mut skipped = Vec::new();
         let mut skip = |source: &'static Source, why: Unavailable| {
             // The source is not at fault, and its own advice would mislead.
@@ -96,19 +102,20 @@ impl Prepared {
                 Err(why) => skip(source, why)?,
             }
         }
-        let mut programs = Programs::load(config, kernel.types(), settings.ring_size)?;
+        let buffers = buffers.join().map_err(|_| anyhow!("a thread panicked"))??;
+        let mut programs = Programs::new(buffers, config, kernel.types())?;
         let census = Census::new(&programs)?;
-        programs.verify_ahead(
-            probed.iter().flat_map(|(_, own)| own.programs()).collect(),
-            match settings.ends_with_target {
-                true => Vec::new(),
-                false => census.programs(),
-            },
-        );
+        // Verified as the recording ends, they would make it longer than was asked.
+        let for_census = match settings.ends_with_target {
+            true => Vec::new(),
+            false => census.programs(),
+        };
+        let for_sources = probed.iter().flat_map(|(_, own)| own.programs());
+        programs.verify_ahead(for_sources.chain(for_census.clone()).collect());
         drop(kernel);
         let mut names = programs.kernel_names()?;
         let files = Arc::new(Files::with_kernel(Box::new(move |at| names.name_at(at))));
-        let (feed, inbox) = Feed::new();
+        let (feed, inbox) = Feed::new(settings.tick());
         let (mut running, mut sample_hz) = (Vec::new(), 0);
         for (source, mut probed) in probed {
             let mut start = Start {
@@ -128,6 +135,7 @@ impl Prepared {
             }
         }
         let has_blocks = (running.iter()).any(|(source, _)| source.is(&SourceName::Blocking));
+        (for_census.into_iter()).try_for_each(|own| programs.task_iterator(own).verify())?;
         process::check_spare_descriptors()?;
         Ok(Self {
             running,
@@ -147,6 +155,10 @@ impl Prepared {
             devices,
             skipped,
         })
+    }
+
+    pub fn background(&self) -> Arc<Background> {
+        self.feed.background().clone()
     }
 
     pub fn is_running(&self, name: SourceName) -> bool {

@@ -2,7 +2,7 @@
 
 use gputrace_trace::{Loss, LossClass};
 
-/// Each reading opens a file for every program.
+/// Each reading asks about every program.
 const PERIOD_NS: u64 = 1_000_000_000;
 /// Past this many, the last stretch grows.
 const MAX_STRETCHES: usize = 4096;

@@ -201,7 +201,14 @@ struct Hashed {
 impl Stack {
     pub fn new(frames: Vec<Arc<Frame>>) -> Self {
         let mut hasher = FxHasher::default();
-        frames.hash(&mut hasher);
+        // A file's path and a source's are long, and seldom all that tells two frames apart.
+        for frame in &frames {
+            (frame.address, frame.instruction).hash(&mut hasher);
+            if let Ok(symbol) = &frame.symbol {
+                let line = symbol.source.as_ref().map(|source| source.1);
+                (&symbol.function, line).hash(&mut hasher);
+            }
+        }
         Self(Arc::new(Hashed {
             hash: hasher.finish(),
             frames,

@@ -1,6 +1,7 @@
 //! `gputrace record` on processes that the tests start.
 
 mod accuracy;
+mod background;
 mod bad_input;
 mod blocks;
 mod command;

@@ -9,16 +9,18 @@ use super::Scene;
 fn a_map_that_is_written_at_exit_names_every_sample() {
     let scene = Scene::new();
     scene.add("buffered", "generated.c", &["-DAT_EXIT"]);
-    scene.record(
-        "",
-        "unshare --mount sh -c 'mount -t tmpfs none /tmp && exec ./buffered'",
-    );
-    scene.profile("").assert_has(&[
-        "buffered;_start;...;main;run;early function;",
-        "buffered;_start;...;main;run;late function;",
-        "buffered;_start;...;main;run;[anonymous]+0x",
-    ]);
-    assert_clean(scene.path("gputrace.pftrace"));
+    for options in ["", "--keep 1m -F 999"] {
+        scene.record(
+            options,
+            "unshare --mount sh -c 'mount -t tmpfs none /tmp && exec ./buffered'",
+        );
+        scene.profile("").assert_has(&[
+            "buffered;_start;...;main;run;early function;",
+            "buffered;_start;...;main;run;late function;",
+            "buffered;_start;...;main;run;[anonymous]+0x",
+        ]);
+        assert_clean(scene.path("gputrace.pftrace"));
+    }
 }
 
 #[test]

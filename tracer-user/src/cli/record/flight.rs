@@ -1,5 +1,6 @@
 //! `record --keep`: the flight recorder's options, and the thread that writes its traces.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,15 +12,18 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use gputrace_analysis::flight::{Excerpt, Limits, Notice, Options, Recorder, Trigger};
 use gputrace_record::kernel::clock;
+use gputrace_record::pipeline::{Background, Duty};
 use gputrace_trace::units;
 use tokio::sync::Notify;
 
 use super::output::Output;
 use crate::signals::{Interrupts, Set};
 
+/// So many stay open, so that names which a runtime writes as it exits can be added to them.
+const MAX_OPEN_DUMPS: usize = 64;
 const SMALLEST_WINDOW: u64 = 1 << 20;
-/// Writing a trace must not cause the next spike.
-const NICENESS: i32 = 5;
+/// Writing a trace must not cause the next spike, so for this long it waits for an idle CPU.
+const PATIENCE_NS: u64 = 2_000_000_000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -37,7 +41,7 @@ pub struct Args {
     /// The least time between two traces
     #[arg(long, value_name = "TIME", requires = "keep", default_value = "5s", value_parser = super::duration)]
     dump_gap: Duration,
-    /// The most memory for the window, which is compressed
+    /// The most memory for the window
     #[arg(long, value_name = "SIZE", requires = "keep", default_value = "128MiB", value_parser = size)]
     keep_size: usize,
     /// The launcher's -o, as the tracer's own is a pipe to it
@@ -72,7 +76,12 @@ impl Args {
     }
 
     /// `last` gets the window as the recording ends.
-    pub fn start(&self, output: &Path, last: File) -> Result<(Recorder, Flight)> {
+    pub fn start(
+        &self,
+        output: &Path,
+        last: File,
+        background: Arc<Background>,
+    ) -> Result<(Recorder, Flight)> {
         let options = Options {
             keep_ns: self.keep.unwrap_or_default().as_nanos() as u64,
             max_bytes: self.keep_size,
@@ -90,11 +99,12 @@ impl Args {
             written: written.clone(),
             beside: self.dumps_beside.as_deref().unwrap_or(output).into(),
             number: 0,
+            latest: VecDeque::new(),
             tell,
         };
         let writer = thread::Builder::new()
             .name("dumps".into())
-            .spawn(move || files.write_all(notices, last))?;
+            .spawn(move || files.write_all(notices, last, &background))?;
         let flight = Flight {
             written,
             keep_ns: options.keep_ns,
@@ -124,7 +134,7 @@ pub struct Flight {
     keep_ns: u64,
     request: Sender<u64>,
     messages: Receiver<String>,
-    writer: JoinHandle<Result<()>>,
+    writer: JoinHandle<Result<Vec<File>>>,
 }
 
 impl Flight {
@@ -141,8 +151,8 @@ impl Flight {
         self.messages.try_iter()
     }
 
-    /// Call it once the recording has finished.
-    pub fn finish(self) -> Result<()> {
+    /// Call it once the recording has finished. Returns the latest dumps, for names that came late.
+    pub fn finish(self) -> Result<Vec<File>> {
         self.messages.iter().for_each(crate::cli::say);
         (self.writer.join()).map_err(|_| anyhow!("the thread that writes traces panicked"))?
     }
@@ -151,17 +161,23 @@ impl Flight {
 struct Files {
     beside: PathBuf,
     number: u64,
+    latest: VecDeque<File>,
     written: Arc<AtomicU64>,
     tell: Sender<String>,
 }
 
 impl Files {
     /// A dump that fails does not end the recording: the next may find room.
-    fn write_all(mut self, notices: Receiver<Notice>, last: File) -> Result<()> {
-        // SAFETY: the call takes no pointer. On Linux it changes only this thread.
-        unsafe { libc::nice(NICENESS) };
+    fn write_all(
+        mut self,
+        notices: Receiver<Notice>,
+        last: File,
+        background: &Arc<Background>,
+    ) -> Result<Vec<File>> {
+        let _membership = background.join(Duty::Dumps);
         let mut failures = 0;
         for notice in notices {
+            background.set_due(Duty::Dumps, Some(clock::now() + PATIENCE_NS));
             let message = match notice {
                 Notice::Dump(excerpt, trigger) => {
                     self.dump(&excerpt, &trigger).unwrap_or_else(|error| {
@@ -178,10 +194,11 @@ impl Files {
                     format!("wrote the last {}", describe(&excerpt, &self.beside))
                 }
             };
+            background.set_due(Duty::Dumps, None);
             let _ = self.tell.send(message);
         }
         ensure!(failures == 0, "{failures} of the traces were not written");
-        Ok(())
+        Ok(self.latest.into())
     }
 
     fn dump(&mut self, excerpt: &Excerpt, trigger: &Trigger) -> Result<String> {
@@ -189,6 +206,10 @@ impl Files {
         let (mut output, file) = Output::create(&path, &[])?;
         self.write(excerpt, &file, &path)?;
         output.commit()?;
+        if self.latest.len() == MAX_OPEN_DUMPS {
+            self.latest.pop_front();
+        }
+        self.latest.push_back(file);
         Ok(format!(
             "{}; wrote {}",
             trigger.reason,

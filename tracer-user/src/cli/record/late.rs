@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use gputrace_record::tracer::Outcome;
@@ -23,11 +24,24 @@ pub fn rewritable(mut output: &File) -> Option<File> {
         .then(|| output.try_clone().ok())?
 }
 
-/// Returns the trace's new size. It is changed in place, as the tracer may no longer make files in
-/// its folder; but only once the new one is complete and has room.
-pub fn add_names(trace: Option<File>, outcome: &mut Outcome) -> Result<u64> {
-    let mut trace =
-        trace.context("a pipe or a flight dump cannot take them; record it all, with -o FILE")?;
+/// `None` stands for a trace that cannot be rewritten. `written` is the bytes of them all.
+pub fn add_names(
+    mut traces: impl Iterator<Item = Option<File>>,
+    outcome: &mut Outcome,
+    written: &AtomicU64,
+) -> Result<()> {
+    if outcome.late_names.is_empty() {
+        return Ok(());
+    }
+    traces.try_for_each(|trace| {
+        let trace = trace.context("a pipe cannot take them; record with -o FILE")?;
+        add_to(trace, outcome, written)
+    })
+}
+
+/// It is changed in place, as the tracer may no longer make files in its folder; but only once the
+/// new one is complete and has room.
+fn add_to(mut trace: File, outcome: &mut Outcome, written: &AtomicU64) -> Result<()> {
     let mut named = File::from(memfd_create("gputrace", MFdFlags::MFD_CLOEXEC)?);
     let reader = Reader::new(BufReader::new(File::open(descriptor_path(&trace))?))?;
     let tally = rewrite(
@@ -46,5 +60,6 @@ pub fn add_names(trace: Option<File>, outcome: &mut Outcome) -> Result<u64> {
     io::copy(&mut named, &mut trace)?;
     trace.set_len(size)?;
     tally.update(&mut outcome.stats);
-    Ok(size)
+    written.fetch_add(size.wrapping_sub(before), Relaxed);
+    Ok(())
 }

@@ -168,6 +168,7 @@ impl Args {
         self.settings.system_wide = matches!(selection, Selection::All);
         self.settings.launches =
             matches!(selection, Selection::Command(_) | Selection::Launcher(_));
+        self.settings.is_flight = self.flight.is_on();
         self.settings.ends_with_target =
             self.settings.launches && self.duration.is_none() && !self.flight.is_on();
         let prepared = Prepared::new(&self.settings)?;
@@ -182,11 +183,12 @@ impl Args {
             _ = interrupts.next() => bail!(INTERRUPTED),
         }
 
-        let rewritable = late::rewritable(&file).filter(|_| !self.flight.is_on());
+        let rewritable = late::rewritable(&file);
         let is_ending = Arc::new(AtomicBool::new(false));
         let mut tally = Arc::default();
         let (sink, written, flight): (Box<dyn Sink>, _, _) = if self.flight.is_on() {
-            let (recorder, flight) = self.flight.start(&self.output, file)?;
+            let (recorder, flight) =
+                (self.flight).start(&self.output, file, prepared.background())?;
             (Box::new(recorder), flight.written.clone(), Some(flight))
         } else {
             let writer = Writer::new(Stream::new(file, is_ending.clone())?);
@@ -220,7 +222,11 @@ impl Args {
             .map(|launcher| launcher.requests.clone());
 
         let deadline = (self.duration).and_then(|duration| Instant::now().checked_add(duration));
-        let mut tick = tokio::time::interval(TICK);
+        // What joins a cgroup is unwatched until the next tick.
+        let mut tick = tokio::time::interval(match selection {
+            Selection::Cgroup(_) => TICK,
+            _ => TICK.max(self.settings.tick()),
+        });
         let follow = async {
             begun?;
             loop {
@@ -247,16 +253,17 @@ impl Args {
         is_ending.store(true, Relaxed);
         let outcome = tracer.finish();
         drop(status);
-        let mut outcome =
-            outcome.and_then(|outcome| flight.map(Flight::finish).transpose().and(Ok(outcome)));
+        let mut dumps = Vec::new();
+        let mut outcome = outcome.and_then(|outcome| {
+            dumps = flight.map(Flight::finish).transpose()?.unwrap_or_default();
+            Ok(outcome)
+        });
         if let Some(outcome) = outcome.as_mut().ok().filter(|_| !output.is_staged()) {
-            if !outcome.late_names.is_empty() {
-                match late::add_names(rewritable, outcome) {
-                    Ok(size) => written.store(size, Relaxed),
-                    Err(error) => say(format!(
-                        "cannot add the names that were written late: {error:#}"
-                    )),
-                }
+            let traces = dumps.into_iter().map(Some).chain([rewritable]);
+            if let Err(error) = late::add_names(traces, outcome, &written) {
+                say(format!(
+                    "cannot add the names that were written late: {error:#}"
+                ));
             }
             let path = self.flight.dumps_beside.as_ref().unwrap_or(&self.output);
             let tally = tally.lock().unwrap_or_else(PoisonError::into_inner);

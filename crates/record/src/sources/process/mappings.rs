@@ -1,8 +1,6 @@
 //! Executable mappings as they are made, from perf's side band. A target's files are opened at
 //! once, on a thread of their own, since a file system can be slow and a process brief.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use gputrace_stacks::{Change, Inode, Mapping};
@@ -15,7 +13,6 @@ use crate::pipeline::{PerfRings, Worker};
 use crate::sources::Start;
 
 const RING_PAGES: usize = 64;
-const IDLE_TICK: Duration = Duration::from_millis(50);
 /// A program that ends and is deleted before the thread has opened it gets no names.
 const NICENESS: i32 = -20;
 
@@ -52,7 +49,7 @@ pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Res
         let mut previous = clock::now();
         loop {
             let rings = rings.current(waiter)?;
-            let running = waiter.wait(IDLE_TICK);
+            let running = waiter.tick(producer.feed().tick());
             let now = clock::now();
             let mut changes = Vec::new();
             let mut events: Vec<_> = (rings.values_mut().flat_map(perf::Ring::drain))

@@ -1,0 +1,227 @@
+//! Keeps the threads whose work can wait out of the target's way. They run only on a CPU that would
+//! be idle, and not on the target's where there are others. Work that is overdue competes as usual,
+//! so that a full machine costs no events.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use caps::Capability::CAP_SYS_NICE;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::{Pid, getpid, gettid};
+
+use super::Worker;
+use crate::kernel::{clock, privileges};
+
+const TICK: Duration = Duration::from_millis(200);
+/// Once they have had to compete, they go on doing so for this long.
+const HURRY_NS: u64 = 1_000_000_000;
+/// Work that is this much overdue gets the target's CPUs too.
+const URGENT_NS: u64 = 2_000_000_000;
+const DUTIES: usize = 3;
+const CPU_WORDS: usize = CpuSet::count() / 64;
+
+#[derive(Clone, Copy)]
+pub enum Duty {
+    Pipeline,
+    Symbols,
+    Dumps,
+}
+
+#[derive(Default)]
+pub struct Background {
+    /// By [`Duty`]: its thread or 0, and when its work is due or 0.
+    threads: [(AtomicI32, AtomicU64); DUTIES],
+    /// A bit for each CPU on which the target was sampled since the last tick.
+    target_cpus: [AtomicU64; CPU_WORDS],
+    is_pressed: AtomicBool,
+    eventfd: std::sync::OnceLock<EventFd>,
+}
+
+/// The thread is in the background until this is dropped.
+pub struct Membership(Arc<Background>, Duty);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.threads[self.1 as usize].0.store(0, Relaxed);
+        self.0.set_due(self.1, None);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Placement {
+    policy: i32,
+    cpus: CpuSet,
+}
+
+impl Placement {
+    /// That of the main thread, which is as the user started us.
+    fn usual() -> Self {
+        Self {
+            // SAFETY: the call takes no pointer.
+            policy: unsafe { libc::sched_getscheduler(getpid().as_raw()) },
+            cpus: sched_getaffinity(getpid()).unwrap_or_default(),
+        }
+    }
+
+    /// What the kernel refuses stays as it was.
+    fn give_to(&self, thread: Pid) {
+        let parameters = libc::sched_param { sched_priority: 0 };
+        // SAFETY: the parameters outlive the call.
+        unsafe { libc::sched_setscheduler(thread.as_raw(), self.policy, &parameters) };
+        let _ = sched_setaffinity(thread, &self.cpus);
+    }
+}
+
+/// For a thread that one in the background has started, and that the target may come to wait for.
+pub fn leave_background() {
+    Placement::usual().give_to(gettid());
+}
+
+impl Background {
+    pub fn join(self: &Arc<Self>, duty: Duty) -> Membership {
+        (self.threads[duty as usize].0).store(gettid().as_raw(), Relaxed);
+        self.wake();
+        Membership(self.clone(), duty)
+    }
+
+    /// By when the thread should have done what it has to do now.
+    pub fn set_due(&self, duty: Duty, time: Option<u64>) {
+        (self.threads[duty as usize].1).store(time.unwrap_or(0), Relaxed);
+    }
+
+    pub(super) fn saw_target_on(&self, cpu: u16) {
+        if let Some(word) = self.target_cpus.get(usize::from(cpu / 64)) {
+            word.fetch_or(1 << (cpu % 64), Relaxed);
+        }
+    }
+
+    /// So much is waiting that a further delay could lose some of it.
+    pub(super) fn press(&self) {
+        if !self.is_pressed.swap(true, Relaxed) {
+            self.wake();
+        }
+    }
+
+    fn wake(&self) {
+        let _ = self.eventfd.get().map(|eventfd| eventfd.write(1));
+    }
+
+    /// Its thread takes no lock, as a starved thread could be holding it. Stopping it puts every
+    /// thread back.
+    pub fn govern(self: &Arc<Self>) -> Result<Worker<()>> {
+        let (shared, flags) = (self.clone(), EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let eventfd = EventFd::from_flags(flags)?;
+        Worker::spawn("background", move |waiter| {
+            waiter.watch(shared.eventfd.get_or_init(|| eventfd).as_fd())?;
+            let mut governor = Governor {
+                // Without it the kernel lets no thread come back.
+                may_idle: privileges::has(CAP_SYS_NICE),
+                ..Governor::default()
+            };
+            let mut given = [None; DUTIES];
+            let mut give = |placement: Placement| {
+                for ((thread, _), given) in shared.threads.iter().zip(&mut given) {
+                    let wanted = (thread.load(Relaxed), placement);
+                    if given.replace(wanted) != Some(wanted) && wanted.0 != 0 {
+                        placement.give_to(Pid::from_raw(wanted.0));
+                    }
+                }
+            };
+            loop {
+                give(governor.place(&shared, Placement::usual(), clock::now()));
+                if !waiter.tick(TICK) {
+                    give(Placement::usual());
+                    return Ok(());
+                }
+            }
+        })
+    }
+}
+
+#[derive(Default)]
+struct Governor {
+    may_idle: bool,
+    hurry_until: u64,
+    urgent_until: u64,
+    /// [`Background::target_cpus`] as of the last tick, since a light thread is not sampled in each.
+    earlier_cpus: [u64; CPU_WORDS],
+}
+
+impl Governor {
+    fn place(&mut self, background: &Background, usual: Placement, now: u64) -> Placement {
+        let times = background.threads.iter().map(|(_, due)| due.load(Relaxed));
+        let overdue = now.saturating_sub(times.filter(|&due| due != 0).min().unwrap_or(now));
+        if background.is_pressed.swap(false, Relaxed) || overdue > URGENT_NS {
+            self.urgent_until = now + HURRY_NS;
+        } else if overdue > 0 {
+            self.hurry_until = now + HURRY_NS;
+        }
+        if usual.policy != libc::SCHED_OTHER || now < self.urgent_until {
+            return usual;
+        }
+        let mut cpus = usual.cpus;
+        for (word, earlier) in self.earlier_cpus.iter_mut().enumerate() {
+            let lately = background.target_cpus[word].swap(0, Relaxed);
+            let mut bits = lately | std::mem::replace(earlier, lately);
+            while bits != 0 {
+                let _ = cpus.unset(64 * word + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
+        Placement {
+            // Neither takes the CPU from another thread as it wakes.
+            policy: match self.may_idle && now >= self.hurry_until {
+                true => libc::SCHED_IDLE,
+                false => libc::SCHED_BATCH,
+            },
+            cpus: if cpus == CpuSet::new() {
+                usual.cpus
+            } else {
+                cpus
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    fn cpus(list: &[usize]) -> CpuSet {
+        let mut set = CpuSet::new();
+        list.iter().for_each(|&cpu| set.set(cpu).unwrap());
+        set
+    }
+
+    #[test]
+    fn work_gives_way_until_it_is_overdue_or_much_of_it_waits() {
+        let background = Background::default();
+        let usual = Placement {
+            policy: libc::SCHED_OTHER,
+            cpus: cpus(&[0, 70]),
+        };
+        let mut governor = Governor {
+            may_idle: true,
+            ..Governor::default()
+        };
+        let mut at = |seconds, target: &[u16]| {
+            target.iter().for_each(|&cpu| background.saw_target_on(cpu));
+            let placed = governor.place(&background, usual, seconds * SECOND);
+            (placed.policy, placed.cpus)
+        };
+        background.set_due(Duty::Symbols, Some(10 * SECOND));
+        assert_eq!(at(5, &[70]), (libc::SCHED_IDLE, cpus(&[0])));
+        assert_eq!(at(11, &[]), (libc::SCHED_BATCH, cpus(&[0])));
+        assert_eq!(at(13, &[]), (libc::SCHED_OTHER, usual.cpus));
+        background.set_due(Duty::Symbols, None);
+        assert_eq!(at(15, &[0, 70]), (libc::SCHED_IDLE, usual.cpus));
+        background.press();
+        assert_eq!(at(16, &[0]), (libc::SCHED_OTHER, usual.cpus));
+    }
+}
