@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Bench;
 use super::figures::{Row, Series};
+use super::{Bench, frames};
 use crate::command::{cargo, output, quote};
 use crate::guest::{Gpu, Guest, Kernel, Outcome};
 use crate::workloads::{compile, gpu_program};
@@ -64,7 +64,7 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             let summary = outcome.read(&format!("summary-stacks-{round}"))?;
             bench.recorded(&summary, "samples")?;
         }
-        for mode in ["plain", "stacked"] {
+        for mode in ["plain", "kept", "stacked"] {
             let count = bench.recorded(
                 &outcome.read(&format!("summary-{mode}-{round}"))?,
                 "GPU jobs",
@@ -103,6 +103,20 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             job("trace-cmd")?,
         ),
         Row::versus(
+            "emulated, a GPU job, beside recording and reporting it",
+            "µs",
+            job("plain")?,
+            "trace-cmd",
+            job("reported")?,
+        ),
+        Row::versus(
+            "emulated, a GPU job, `--keep`",
+            "µs",
+            job("kept")?,
+            "trace-cmd",
+            job("trace-cmd")?,
+        ),
+        Row::versus(
             "emulated, a GPU job with its stacks",
             "µs",
             job("stacked")?,
@@ -117,6 +131,23 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             top("top")?,
         ),
     ])
+}
+
+pub fn defaults(bench: &Bench) -> Result<Vec<Row>> {
+    setup::install_packages(&[setup::Purpose::Boot, setup::Purpose::Guest])?;
+    let guest = Guest::new(Kernel::V6_12).name("bench-defaults");
+    let outcome = guest.gpu(Gpu::MockAmdgpu).gpu(Gpu::Virtio).run(format!(
+        "GPUTRACE={} GAPS={} REPEATS={} GAPS_MS={} bash tests/bench/defaults.sh",
+        quote(bench.gputrace()),
+        quote(frames::gaps_program()),
+        bench.repeats,
+        bench.scaled(3000),
+    ))?;
+    let mut rows = frames::loop_rows("emulated, the loop", pairs(&outcome, "gaps")?.as_chunks().0);
+    let attach = Series::of(&pairs(&outcome, "attach")?, |[from, to]| to - from);
+    let figure = "emulated, `record -p`: time until it records";
+    rows.push(Row::alone(figure, attach.show("s")));
+    Ok(rows)
 }
 
 /// What a tracer added to some work's figure, in each round.

@@ -10,13 +10,13 @@ use super::timed::{Timed, numbers_after, timed};
 use crate::workloads::compile;
 
 /// With `$1` gputrace, `$2` its trace and `$3` perf's file.
-const GPUTRACE: &str = r#""$1" record --sched target -o "$2" --"#;
-const PERF: &str = r#"perf record -o "$3""#;
+pub const GPUTRACE: &str = r#""$1" record --sched target -o "$2" --"#;
+pub const PERF: &str = r#"perf record -o "$3""#;
 /// A run must record at least this share of what its peer does.
 const AS_MUCH: f64 = 0.9;
 
 impl Bench {
-    fn shell(&self, command: &str, program: &dyn AsRef<OsStr>) -> Result<Timed> {
+    pub(super) fn shell(&self, command: &str, program: &dyn AsRef<OsStr>) -> Result<Timed> {
         timed(
             command,
             &[
@@ -142,42 +142,6 @@ pub fn start(bench: &Bench) -> Result<Vec<Row>> {
         "perf",
         wall(0),
     )])
-}
-
-pub fn frames(bench: &Bench) -> Result<Vec<Row>> {
-    // The first scene warms up, and lets the tracer finish with the libraries.
-    let scene = |ms: u64| format!("-b shading:duration={}", bench.scaled(ms) as f64 / 1e3);
-    let work = format!("glmark2-es2 {} {}", scene(1000), scene(3000));
-    let rate = |tracer: &str| {
-        let run = bench.shell(&format!("xvfb-run --auto-servernum {tracer} {work}"), &"")?;
-        if !tracer.is_empty() {
-            bench.recorded(&run.text, "samples")?;
-        }
-        run.number_after("FrameTime:").map(|ms| 1e3 / ms)
-    };
-    // Each order once, which cancels a drift in the machine's speed.
-    let rounds = bench.rounds(|| Ok([rate("")?, rate(GPUTRACE)?, rate(GPUTRACE)?, rate("")?]))?;
-    let (traced, untraced) = (
-        |r: &[f64; 4]| (r[1] + r[2]) / 2.0,
-        |r: &[f64; 4]| (r[0] + r[3]) / 2.0,
-    );
-    let lost = Series::of(&rounds, |round| {
-        100.0 * (1.0 - traced(round) / untraced(round))
-    });
-    let (mean, margin) = lost.mean_and_margin();
-    Ok(vec![
-        Row::versus(
-            "glmark2 on llvmpipe: frames",
-            "a second",
-            Series::of(&rounds, traced),
-            "untraced",
-            Series::of(&rounds, untraced),
-        ),
-        Row::alone(
-            "glmark2 on llvmpipe: frame rate lost",
-            format!("{mean:.1} % ± {margin:.1} (95 % confidence)"),
-        ),
-    ])
 }
 
 /// One long recording of both workloads at once, with a look at its memory every 100 ms.

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: gputrace beside its peers, on the same work in one run.
 
 mod figures;
+mod frames;
 mod guest;
 mod host;
 mod programs;
@@ -29,6 +30,8 @@ pub enum Benchmark {
     Python,
     /// Recording `true`, beside perf
     Start,
+    /// The time taken from a busy loop at 60 fps, beside perf
+    Loop,
     /// glmark2's frame rate, beside no tracer
     Frames,
     /// Anonymous memory over a long recording
@@ -41,6 +44,8 @@ pub enum Benchmark {
     Scopes,
     /// In a guest: samply, trace-cmd and top
     Guest,
+    /// In a guest with two GPUs: the default options on the busy loop, and the time to attach
+    Defaults,
     /// In guests: each eBPF program's run time and size
     Programs,
 }
@@ -119,12 +124,14 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Stacks => host::stacks(&bench),
             Benchmark::Python => python::sample(&bench),
             Benchmark::Start => host::start(&bench),
-            Benchmark::Frames => host::frames(&bench),
+            Benchmark::Loop => frames::busy_loop(&bench),
+            Benchmark::Frames => frames::glmark2(&bench),
             Benchmark::Memory => host::memory(&bench),
             Benchmark::Pipeline => replay::pipeline(&bench),
             Benchmark::Report => replay::report(&bench),
             Benchmark::Scopes => scopes::scopes(&bench),
             Benchmark::Guest => guest::all(&bench),
+            Benchmark::Defaults => guest::defaults(&bench),
             Benchmark::Programs => programs::all(&bench),
         };
         rows?.iter().for_each(|row| println!("{row}"));

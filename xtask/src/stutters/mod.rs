@@ -22,6 +22,12 @@ pub struct Options {
     /// How often each hitch is planted
     #[arg(long, default_value_t = 2)]
     pub rounds: u32,
+    /// The length of a hitch on the host, where the program lets it be chosen
+    #[arg(long, default_value_t = 60, value_name = "MS")]
+    pub hitch_ms: u64,
+    /// Score a dump of the flight recorder
+    #[arg(long)]
+    pub flight: bool,
     /// Score the recordings of the last run again
     #[arg(long)]
     pub again: bool,
@@ -30,14 +36,14 @@ pub struct Options {
 }
 
 /// The time from one hitch to the next and the length of each, in ms. Guests are emulated, and slow.
-fn pace(program: &Program) -> [u64; 2] {
+fn pace(program: &Program, options: &Options) -> [u64; 2] {
     match program.compositor {
         Some(_) => [3500, 700],
-        None => [800, 60],
+        None => [800, options.hitch_ms],
     }
 }
 
-/// The recordings stay in `target/stutters`.
+/// The recordings stay under `target/stutters`.
 pub fn run(options: &Options) -> Result<Score> {
     let is_known = |name: &String| programs::ALL.iter().any(|program| program.name == name);
     ensure!(
@@ -50,20 +56,25 @@ pub fn run(options: &Options) -> Result<Score> {
         {
             continue;
         }
-        let folder = paths::target().join("stutters").join(program.name);
+        let mode = if options.flight { "flight" } else { "whole" };
+        let folder = format!("stutters/{mode}-{}ms/{}", options.hitch_ms, program.name);
+        let folder = paths::target().join(folder);
         if !options.again {
             cache::recreate(&folder)?;
-            record(program, options.rounds, &folder).with_context(|| {
+            record(program, options, &folder).with_context(|| {
                 format!("cannot record {}; see {}", program.name, folder.display())
             })?;
         }
-        judge(program, &folder, &mut score)?;
+        judge(program, options, &folder, &mut score)?;
     }
     Ok(score)
 }
 
-fn record(program: &Program, rounds: u32, folder: &Path) -> Result<()> {
-    let [period, hitch] = pace(program);
+fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
+    let ([period, hitch], rounds) = (pace(program, options), options.rounds);
+    // The window reaches back to two seconds before the first hitch.
+    let window_ms = period * (u64::from(rounds) * program.hitches.len() as u64 + 1) + 2000;
+    let keep = (options.flight).then(|| format!("--keep {window_ms}ms"));
     let kinds = Vec::from_iter(program.hitches.iter().map(|hitch| hitch.kind)).join(",");
     let script = |out: &str| {
         format!(
@@ -83,8 +94,9 @@ fn record(program: &Program, rounds: u32, folder: &Path) -> Result<()> {
     if let Some(compositor) = program.compositor {
         let guest = Guest::new(Kernel::V7).gpu(Gpu::MockAmdgpu).gpu(Gpu::Virtio);
         let outcome = guest.name("stutters").run(format!(
-            ". tests/guest/desktop.sh; {compositor}; export RECORD='-F 250'; mkdir /tmp/run
+            ". tests/guest/desktop.sh; {compositor}; export RECORD='{}'; mkdir /tmp/run
             ({}); cp /tmp/run/{{trace,hitches,output}} /out",
+            keep.as_deref().unwrap_or("-F 250"),
             script("/tmp/run")
         ))?;
         for name in ["trace", "hitches", "output"] {
@@ -101,14 +113,17 @@ fn record(program: &Program, rounds: u32, folder: &Path) -> Result<()> {
         .env("SERVER", server.pid().to_string());
     // One thread draws, so that a core stays free.
     shell.envs([
-        ("RECORD", "--sched target"),
+        (
+            "RECORD",
+            &*format!("--sched target {}", keep.unwrap_or_default()),
+        ),
         ("LP_NUM_THREADS", "1"),
         ("MESA_SHADER_CACHE_DISABLE", "true"),
     ]);
     output(&mut shell).map(drop)
 }
 
-fn judge(program: &Program, folder: &Path, score: &mut Score) -> Result<()> {
+fn judge(program: &Program, options: &Options, folder: &Path, score: &mut Score) -> Result<()> {
     #[derive(serde::Deserialize)]
     struct Why {
         frames: Vec<Late>,
@@ -133,7 +148,7 @@ fn judge(program: &Program, folder: &Path, score: &mut Score) -> Result<()> {
     score.add(
         program,
         &planted,
-        pace(program).map(|ms| ms * 1_000_000),
+        pace(program, options).map(|ms| ms * 1_000_000),
         &why.frames,
         &presents,
     )

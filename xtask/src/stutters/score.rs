@@ -27,6 +27,8 @@ pub struct Score {
     pub innocent: usize,
     pub steady: usize,
     pub steady_late: usize,
+    /// Late frames, planted or not, whose sentence names the tracer.
+    pub by_tracer: usize,
 }
 
 impl Late {
@@ -51,6 +53,10 @@ impl Score {
         late: &[Late],
         presents: &[u64],
     ) -> Result<()> {
+        for late in late.iter().filter(|late| late.mentions(&["gputrace (pid"])) {
+            self.by_tracer += 1;
+            println!("{:9}{}: {}", "TRACER", program.name, late.explanation);
+        }
         for line in planted.lines() {
             let (start, kind) = line.split_once(' ').context("a bad line in `hitches`")?;
             let hitch = (program.hitches.iter().find(|hitch| hitch.kind == kind))
@@ -124,6 +130,11 @@ impl fmt::Display for Score {
         rows.into_iter().try_for_each(|(what, count, all)| {
             let percent = 100.0 * count as f64 / all.max(1) as f64;
             writeln!(formatter, "{percent:5.1} %  {count} of {all} {what}")
-        })
+        })?;
+        writeln!(
+            formatter,
+            "{} late frames put down to gputrace",
+            self.by_tracer
+        )
     }
 }

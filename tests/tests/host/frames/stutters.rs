@@ -13,6 +13,8 @@ use super::{json, record, trace};
 fn hitches_in_other_peoples_programs_get_their_cause_and_their_name() -> Result<()> {
     let score = stutters::run(&Options {
         rounds: 1,
+        hitch_ms: 60,
+        flight: true,
         again: false,
         programs: ["godot", "wine", "jvm", "mpv"].map(String::from).into(),
     })?;
