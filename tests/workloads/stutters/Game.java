@@ -1,4 +1,5 @@
 import java.io.IOException;
+import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -6,9 +7,14 @@ import java.net.Socket;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Executor;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.regex.Pattern;
 import java.util.zip.Deflater;
 import org.lwjgl.opengl.Display;
 import org.lwjgl.opengl.DisplayMode;
@@ -59,6 +65,11 @@ final class Game {
       case "monitor" -> awaitProfile();
       case "socket" -> askServer();
       case "process" -> new ProcessBuilder("sha1sum", "/usr/bin/godot3-runner").start().waitFor();
+      case "regex" -> filterChat();
+      case "exceptions" -> parseSaves();
+      case "futures" -> awaitMesh();
+      case "journal" -> writeJournal();
+      case "queue" -> sendReplay();
       default -> { }
     }
   }
@@ -125,6 +136,48 @@ final class Game {
       new Thread(answer, "server").start();
       state = client.getInputStream().read();
     }
+  }
+
+  private void filterChat() {
+    for (long end = System.nanoTime() + hitchNs; System.nanoTime() < end; ) {
+      state += Pattern.matches("(.*a){6}b", "a".repeat(20)) ? 1 : 0;
+    }
+  }
+
+  private void parseSaves() {
+    for (long end = System.nanoTime() + hitchNs; System.nanoTime() < end; ) {
+      try {
+        state += Integer.parseInt("damaged");
+      } catch (NumberFormatException error) {
+        state += error.getStackTrace().length;
+      }
+    }
+  }
+
+  private void awaitMesh() {
+    Executor loader = task -> new Thread(task, "loader").start();
+    CompletableFuture.runAsync(() -> buildChunk(hitchNs), loader)
+        .thenRunAsync(() -> findPaths(0), loader)
+        .join();
+  }
+
+  private void writeJournal() throws IOException {
+    try (RandomAccessFile journal = new RandomAccessFile("journal", "rws")) {
+      for (long end = System.nanoTime() + hitchNs; System.nanoTime() < end; ) {
+        journal.write(level, 0, 4096);
+      }
+    }
+  }
+
+  private void sendReplay() throws InterruptedException {
+    BlockingQueue<byte[]> replays = new ArrayBlockingQueue<>(1, false, List.of(level));
+    Runnable uploader =
+        () -> {
+          buildChunk(hitchNs);
+          replays.poll();
+        };
+    new Thread(uploader, "uploader").start();
+    replays.put(level);
   }
 
   private void save() {

@@ -15,6 +15,8 @@ static volatile LONG is_done;
 static HANDLE start, finished, level[2];
 static volatile char *arena;
 static CRITICAL_SECTION world;
+static SRWLOCK chunks;
+static CONDITION_VARIABLE streamed;
 static void (*volatile task)(void);
 
 static long long now_ms(void)
@@ -162,16 +164,91 @@ static NAMED void save_game(void)
 	CloseHandle(file);
 }
 
+static NAMED void stream_chunk(void)
+{
+	work(hitch_ms);
+	AcquireSRWLockExclusive(&chunks);
+	is_done = 1;
+	ReleaseSRWLockExclusive(&chunks);
+	WakeConditionVariable(&streamed);
+}
+
+static NAMED void await_chunk(void)
+{
+	AcquireSRWLockExclusive(&chunks);
+	for (give(stream_chunk); !is_done;)
+		SleepConditionVariableSRW(&streamed, &chunks, INFINITE, 0);
+	ReleaseSRWLockExclusive(&chunks);
+}
+
+static NAMED void read_settings(void)
+{
+	HKEY key;
+
+	for (long long end = now_ms() + hitch_ms; now_ms() < end;)
+		if (!RegOpenKeyA(HKEY_LOCAL_MACHINE, "Software\\Microsoft", &key))
+			RegCloseKey(key);
+}
+
+static NAMED void spawn_particles(void)
+{
+	void *particles[1000];
+
+	for (long long end = now_ms() + hitch_ms; now_ms() < end;) {
+		for (size_t index = 0; index < COUNT(particles); index++)
+			particles[index] = HeapAlloc(GetProcessHeap(), 0, 16 + index % 64);
+		for (size_t index = 0; index < COUNT(particles); index++)
+			HeapFree(GetProcessHeap(), 0, particles[index]);
+	}
+}
+
+static DWORD WINAPI brief_job(void *unused)
+{
+	return unused != NULL;
+}
+
+static NAMED void spawn_jobs(void)
+{
+	for (long long end = now_ms() + hitch_ms; now_ms() < end;) {
+		HANDLE thread = CreateThread(NULL, 0, brief_job, NULL, 0, NULL);
+
+		WaitForSingleObject(thread, INFINITE);
+		CloseHandle(thread);
+	}
+}
+
+static NAMED void pack_atlas(void)
+{
+	work(hitch_ms);
+}
+
+static NAMED void await_atlas(void)
+{
+	for (give(pack_atlas); !is_done;)
+		SwitchToThread();
+}
+
 static void plant(const char *kind)
 {
 	static const struct {
 		const char *kind;
 		void (*plant)(void);
 	} hitches[] = {
-		{ "loop", find_paths },	  { "growth", grow_crowd },   { "event", await_event },
-		{ "lock", await_lock },	  { "poll", poll_worker },    { "sleep", await_login },
-		{ "faults", fill_arena }, { "library", load_plugin }, { "pipe", read_level },
+		{ "loop", find_paths },
+		{ "growth", grow_crowd },
+		{ "event", await_event },
+		{ "lock", await_lock },
+		{ "poll", poll_worker },
+		{ "sleep", await_login },
+		{ "faults", fill_arena },
+		{ "library", load_plugin },
+		{ "pipe", read_level },
 		{ "flush", save_game },
+		{ "condition", await_chunk },
+		{ "registry", read_settings },
+		{ "heap", spawn_particles },
+		{ "threads", spawn_jobs },
+		{ "yield", await_atlas },
 	};
 
 	for (size_t index = 0; index < COUNT(hitches); index++)

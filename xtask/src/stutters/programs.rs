@@ -94,6 +94,11 @@ pub const ALL: [Program; 7] = [
             hitch("library", &["cpu"], &["library-loading", "load_plugin"]),
             hitch("pipe", &["cpu"], &["unpack_level"]),
             hitch("flush", &["io"], &["save_game"]),
+            hitch("condition", &["cpu", "lock"], &["stream_chunk"]),
+            hitch("registry", &["cpu"], &["read_settings"]),
+            hitch("heap", &["cpu"], &["spawn_particles"]),
+            hitch("threads", &["cpu", "memory"], &["spawn_jobs"]),
+            hitch("yield", &["cpu"], &["pack_atlas"]),
             SIGNAL,
         ],
         ..PLAIN
@@ -114,6 +119,11 @@ pub const ALL: [Program; 7] = [
             hitch("monitor", &["lock"], &["profiles"]),
             hitch("socket", &["cpu"], &["buildChunk"]),
             hitch("process", &["lock"], &["sha1sum"]),
+            hitch("regex", &["cpu"], &["filterChat", "Pattern"]),
+            hitch("exceptions", &["cpu"], &["parseSaves"]),
+            hitch("futures", &["lock"], &["buildChunk"]),
+            hitch("journal", &["io"], &["writeJournal"]),
+            hitch("queue", &["lock"], &["buildChunk"]),
             X_SERVER,
         ],
         ..PLAIN
