@@ -67,7 +67,8 @@ pub struct Config {
     pub wake_mark: u32,
     /// The records that fit in a [lane](crate::lane), a power of two.
     pub lane_records: u32,
-    pub lane_padding: u32,
+    /// Non-zero when the tracer's own switches are recorded beside a target's.
+    pub shows_tracer: u32,
     /// Non-zero when a thread that wakes a submitting helper thread has its stack taken.
     pub handoffs: u32,
     pub task: TaskLayout,

@@ -20,7 +20,7 @@ use crate::{
     kernel::{at_most, read, read_text},
     output::Output,
     python,
-    task::{TARGETS, Task, is_target, target_state},
+    task::{TARGETS, Task, is_shown_tracer, is_target, target_state},
     threads,
 };
 
@@ -52,7 +52,7 @@ fn describe(output: &Output, kind: u8, task: Task) -> TaskRecord {
 fn is_followed(record: &TaskRecord) -> bool {
     record.header.flags & flag::TARGET != 0
         || config!(sched) == sched::ALL
-        || (config!(sched) == sched::TARGET && record.pid == config!(tracer_pid))
+        || is_shown_tracer(record.pid)
 }
 
 #[inline(always)]

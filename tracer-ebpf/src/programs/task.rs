@@ -182,11 +182,15 @@ pub fn is_target(pid: u32) -> bool {
     matches!(target_state(pid), target::TRACED | target::EXITED)
 }
 
-/// Whether `--sched target` records its switches. The tracer's are, so that it cannot hide having
-/// taken a target's CPU.
+/// Whether `--sched target` records its switches.
 #[inline(always)]
 pub fn is_shown(pid: u32) -> bool {
-    pid == config!(tracer_pid) || is_target(pid)
+    is_shown_tracer(pid) || is_target(pid)
+}
+
+#[inline(always)]
+pub fn is_shown_tracer(pid: u32) -> bool {
+    config!(shows_tracer) != 0 && pid == config!(tracer_pid)
 }
 
 /// One of [`target`], or 0.

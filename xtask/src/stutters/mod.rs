@@ -115,7 +115,7 @@ fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
     shell.envs([
         (
             "RECORD",
-            &*format!("--sched target {}", keep.unwrap_or_default()),
+            &*format!("--sched target -e sched:self {}", keep.unwrap_or_default()),
         ),
         ("LP_NUM_THREADS", "1"),
         ("MESA_SHADER_CACHE_DISABLE", "true"),

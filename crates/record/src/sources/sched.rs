@@ -8,9 +8,9 @@ use crate::kernel::{Types, Unavailable};
 
 pub const SOURCE: Source = Source {
     name: "sched",
-    summary: "context switches and wake-ups, as --sched narrows them",
+    summary: "context switches and wake-ups, as --sched narrows them; sched:self adds gputrace's own",
     role: Role::Default,
-    max_arguments: 0,
+    max_arguments: 1,
     probe,
 };
 
@@ -21,7 +21,12 @@ fn probe(probe: &mut Probe) -> Probed {
             "use --sched all or --sched target",
         ));
     }
+    if let Some(other) = probe.arguments.iter().find(|&word| word != "self") {
+        let reason = format!("it has no argument {other}");
+        return Err(Unavailable::new(reason, "use sched:self"));
+    }
     let hooks = hooks(probe)?;
+    probe.config.shows_tracer = (!probe.arguments.is_empty()).into();
     probe.config.sched = probe.settings.sched as u32;
     hooks.into_source()
 }

@@ -35,8 +35,8 @@ pub fn adopt(
     let traced = mark(prepared, target)?;
     let mut others = match sched {
         Sched::All => snapshot::pids().collect(),
-        Sched::Target => vec![std::process::id()],
-        Sched::None => Vec::new(),
+        Sched::Target if prepared.programs.config().shows_tracer != 0 => vec![std::process::id()],
+        Sched::Target | Sched::None => Vec::new(),
     };
     others.retain(|pid| !traced.contains(pid));
     for pid in traced.iter().copied().chain(others) {

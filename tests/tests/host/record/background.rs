@@ -23,7 +23,7 @@ fn placement(tracer: &str, name: &str) -> Option<(String, bool)> {
 fn work_that_can_wait_keeps_off_the_targets_cpu_and_shows_in_the_trace() -> Result<()> {
     let (place, mut target) = (Place::new(), spinner());
     output(Command::new("taskset").args(["-pc", "0", &target.pid()]))?;
-    let mut tracer = place.start(&["-p", &target.pid()]);
+    let mut tracer = place.start(&["-e", "sched:self", "-p", &target.pid()]);
     let pid = tracer.pid();
     for name in ["pipeline", "symbols"] {
         wait_until(|| placement(&pid, name) == Some(("IDL".into(), false)));
