@@ -51,8 +51,13 @@ jobs_cost() {
     )
     bash "$0" --jobs untraced
     trace-cmd record -o /tmp/trace.dat --compression none "${events[@]/#/-e}" bash "$0" --jobs trace-cmd
-    { time trace-cmd report -i /tmp/trace.dat >/dev/null 2>&1; } 2>/tmp/report
-    tail -1 /out/jobs-trace-cmd | paste - /tmp/report | awk '{ print $1, $2 + $3 + $4 }' >>/out/jobs-reported
+    # Most of a short report is its start, so that of a trace without jobs is taken off.
+    trace-cmd record -o /tmp/empty.dat --compression none "${events[@]/#/-e}" true
+    for file in trace empty; do
+        { time trace-cmd report -i "/tmp/$file.dat" >/dev/null 2>&1; } 2>"/tmp/$file.time"
+    done
+    tail -1 /out/jobs-trace-cmd | paste - /tmp/{trace,empty}.time |
+        awk '{ print $1, $2 + $3 + $4 - $5 - $6 }' >>/out/jobs-reported
     record_jobs plain --call-graph none
     record_jobs kept --call-graph none --keep 10s
     record_jobs stacked

@@ -181,6 +181,8 @@ fn cargo(verb: &str) -> Result<Command> {
         .args(["-Zbuild-std=core", "--target-dir"])
         .arg(paths::target().join("bpf"))
         .current_dir(paths::workspace())
+        // An incremental build gives other code.
+        .env("CARGO_INCREMENTAL", "0")
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", toolchain.library_source)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
