@@ -120,7 +120,7 @@ pub const ALL: [Program; 7] = [
             hitch("socket", &["cpu"], &["buildChunk"]),
             hitch("process", &["lock"], &["sha1sum"]),
             hitch("regex", &["cpu"], &["filterChat", "Pattern"]),
-            hitch("exceptions", &["cpu"], &["parseSaves"]),
+            hitch("exceptions", &["cpu"], &["parseSaves", "exceptions"]),
             hitch("futures", &["lock"], &["buildChunk"]),
             hitch("journal", &["io"], &["writeJournal"]),
             hitch("queue", &["lock"], &["buildChunk"]),

@@ -27,6 +27,9 @@ const GLUE: [&str; 9] = [
     "Builtin",
     "BytecodeHandler",
 ];
+const PRIMITIVES: [&str; 9] = [
+    "void", "boolean", "byte", "char", "short", "int", "long", "float", "double",
+];
 /// Runtimes and drivers, which may be installed beside the program.
 const RUNTIMES: [&str; 24] = [
     "python3",
@@ -128,8 +131,21 @@ fn plain(name: &str) -> String {
     {
         Some((Some(""), place)) => place.rsplit('/').next().unwrap_or(place).into(),
         Some((Some(function), _)) => function.into(),
-        _ => shortened(name).to_string(),
+        _ => java_method(&shortened(name)).into(),
     }
+}
+
+/// The JVM writes a method as its type and its whole name, of which the class and the method will do.
+fn java_method(name: &str) -> &str {
+    let is_word = |letter: char| letter.is_alphanumeric() || ".$_[]<>/".contains(letter);
+    let method = name.split_once(' ').filter(|(result, method)| {
+        let is_type =
+            result.contains('.') || PRIMITIVES.contains(&result.trim_end_matches(['[', ']']));
+        is_type && method.contains('.') && method.chars().all(is_word)
+    });
+    method.map_or(name, |(_, method)| {
+        (method.rmatch_indices('.').nth(1)).map_or(method, |(dot, _)| &method[dot + 1..])
+    })
 }
 
 /// From the root down.
@@ -182,4 +198,23 @@ pub fn join(path: &[Call]) -> String {
 
 pub fn describe(stack: Option<&Stack>) -> String {
     join(&stack.map(path).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_java_method_loses_its_type_and_package_and_no_other_name_changes() {
+        for (whole, short) in [
+            ("void Game.findPaths(long)", "Game.findPaths"),
+            (
+                "java.lang.String[] java.lang.String.split(java.lang.String)",
+                "String.split",
+            ),
+            ("operator new", "operator new"),
+            ("early function", "early function"),
+            ("load.part.0", "load.part.0"),
+        ] {
+            assert_eq!(super::plain(whole), short);
+        }
+    }
 }

@@ -209,7 +209,11 @@ impl<'a> Walk<'a> {
                 );
                 continue;
             }
-            let leading = way.chain.leading_to(waker);
+            // A server that is on the chain already may also have worked for this thread.
+            let is_asked = self.history.process_of(tid) == self.pid
+                && self.history.process_of(waker) != self.pid;
+            let leading =
+                (way.chain.leading_to(waker)).filter(|chain| !is_asked || chain.len() < base);
             if way.server.is_some() {
                 // A display server's work is not for this client alone.
                 self.follow(waker, wait.clone(), self.enter(waker, &way, hop));

@@ -36,9 +36,14 @@ fn shared_depth(root: &[&Frame], stack: &Stack) -> usize {
     pairs.take_while(|(a, b)| same_call(a, b)).count()
 }
 
-pub fn is_small_loop<'a>(stacks: impl Iterator<Item = &'a Stack>) -> bool {
+/// How many different functions are innermost.
+fn leaves<'a>(stacks: impl Iterator<Item = &'a Stack>) -> usize {
     let leaves = stacks.filter_map(|stack| user_frames(stack).next_back());
-    leaves.map(label).collect::<FxHashSet<_>>().len() <= MAX_LOOP_FUNCTIONS
+    leaves.map(label).collect::<FxHashSet<_>>().len()
+}
+
+pub fn is_small_loop<'a>(stacks: impl Iterator<Item = &'a Stack>) -> bool {
+    leaves(stacks) <= MAX_LOOP_FUNCTIONS
 }
 
 struct Loop<'a> {
@@ -248,7 +253,8 @@ impl<'a> Walk<'a> {
         if is_thread && ((end - start) as f64) < AT_WORK * whole as f64 {
             return None;
         }
-        let small = is_small_loop(stacks(start));
+        // A few samples have few functions whatever they are of, so those of a spin must repeat.
+        let small = leaves(stacks(start)) <= ((end - start) / 3).clamp(3, MAX_LOOP_FUNCTIONS);
         let since = if start == first {
             earliest
         } else {

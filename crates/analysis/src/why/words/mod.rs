@@ -380,6 +380,9 @@ fn running(culprit: &Culprit, room: Room) -> String {
     );
     if let Some(library) = library.filter(|_| room.calls > 1) {
         names.push(room.name(library));
+    } else if sharing.len() == 1 && culprit.new_call.is_some() {
+        // No call has most of the growth, but the one that has more than any other is new.
+        names = Vec::from_iter(room.function(culprit.part.stack.as_ref()));
     } else if !sharing.is_empty() && (room.calls > 1 || names.is_empty()) {
         names.push(sharing.join(" and "));
     }
