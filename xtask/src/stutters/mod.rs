@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use self::programs::Program;
 use self::score::Late;
 pub use self::score::Score;
-use crate::command::{output, quote};
+use crate::command::{cargo, output, quote};
 use crate::guest::{Gpu, Guest, Kernel};
 use crate::workloads::gputrace;
 use crate::{cache, paths, x_server::XServer};
@@ -28,6 +28,9 @@ pub struct Options {
     /// Score a dump of the flight recorder
     #[arg(long)]
     pub flight: bool,
+    /// Record with the release build, as users do
+    #[arg(long)]
+    pub release: bool,
     /// Score the recordings of the last run again
     #[arg(long)]
     pub again: bool,
@@ -50,6 +53,11 @@ pub fn run(options: &Options) -> Result<Score> {
         options.programs.iter().all(is_known),
         "no such program; --help lists them"
     );
+    // The dev build gives the answers, whichever records.
+    gputrace();
+    if options.release {
+        output(cargo().args(["build", "--release", "--package", "gputrace"]))?;
+    }
     let mut score = Score::default();
     for program in &programs::ALL {
         if !options.programs.is_empty() && !options.programs.iter().any(|name| name == program.name)
@@ -76,12 +84,14 @@ fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
     let window_ms = period * (u64::from(rounds) * program.hitches.len() as u64 + 1) + 2000;
     let keep = (options.flight).then(|| format!("--keep {window_ms}ms"));
     let kinds = Vec::from_iter(program.hitches.iter().map(|hitch| hitch.kind)).join(",");
+    let profile = if options.release { "release" } else { "debug" };
     let script = |out: &str| {
         format!(
-            "export STUTTERS={period},{hitch},{kinds}; W={}; CACHE={}; cd {out}
+            "PATH={}:$PATH; export STUTTERS={period},{hitch},{kinds}; W={}; CACHE={}; cd {out}
             {}
             trap {} EXIT
             $W/plant.sh . {} {rounds} {}",
+            quote(paths::target().join(profile)),
             quote(paths::workspace().join("tests/workloads/stutters")),
             quote(cache::dir().unwrap_or_default()),
             program.build,
@@ -90,7 +100,6 @@ fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
             program.command,
         )
     };
-    let binaries = gputrace().parent().context("the binary has no folder")?;
     if let Some(compositor) = program.compositor {
         let guest = Guest::new(Kernel::V7).gpu(Gpu::MockAmdgpu).gpu(Gpu::Virtio);
         let outcome = guest.name("stutters").run(format!(
@@ -105,7 +114,7 @@ fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
         return Ok(());
     }
     let server = XServer::start("640x480x24")?;
-    let script = format!("PATH={}:$PATH; {}", quote(binaries), script(&quote(folder)));
+    let script = script(&quote(folder));
     let mut shell = Command::new("bash");
     shell.args(["-ec", &script]).env_remove("SUDO_UID");
     shell

@@ -15,6 +15,7 @@ fn hitches_in_other_peoples_programs_get_their_cause_and_their_name() -> Result<
         rounds: 1,
         hitch_ms: 60,
         flight: true,
+        release: false,
         again: false,
         programs: ["godot", "wine", "jvm", "mpv"].map(String::from).into(),
     })?;
