@@ -19,6 +19,8 @@ use crate::kernel::{clock, privileges};
 const TICK: Duration = Duration::from_millis(200);
 /// Once they have had to compete, they go on doing so for this long.
 const HURRY_NS: u64 = 1_000_000_000;
+/// A thread that is this much overdue may be waiting for a lock that another holds, so all compete.
+const STUCK_NS: u64 = 400_000_000;
 /// Work that is this much overdue gets the target's CPUs too.
 const URGENT_NS: u64 = 2_000_000_000;
 const DUTIES: usize = 3;
@@ -123,8 +125,10 @@ impl Background {
                 ..Governor::default()
             };
             let mut given = [None; DUTIES];
-            let mut give = |placement: Placement| {
-                for ((thread, _), given) in shared.threads.iter().zip(&mut given) {
+            let mut give = |placements: [Placement; DUTIES]| {
+                for (((thread, _), given), placement) in
+                    shared.threads.iter().zip(&mut given).zip(placements)
+                {
                     let wanted = (thread.load(Relaxed), placement);
                     if given.replace(wanted) != Some(wanted) && wanted.0 != 0 {
                         placement.give_to(Pid::from_raw(wanted.0));
@@ -134,7 +138,7 @@ impl Background {
             loop {
                 give(governor.place(&shared, Placement::usual(), clock::now()));
                 if !waiter.tick(TICK) {
-                    give(Placement::usual());
+                    give([Placement::usual(); DUTIES]);
                     return Ok(());
                 }
             }
@@ -145,23 +149,37 @@ impl Background {
 #[derive(Default)]
 struct Governor {
     may_idle: bool,
-    hurry_until: u64,
+    hurry_until: [u64; DUTIES],
     urgent_until: u64,
     /// [`Background::target_cpus`] as of the last tick, since a light thread is not sampled in each.
     earlier_cpus: [u64; CPU_WORDS],
 }
 
 impl Governor {
-    fn place(&mut self, background: &Background, usual: Placement, now: u64) -> Placement {
-        let times = background.threads.iter().map(|(_, due)| due.load(Relaxed));
-        let overdue = now.saturating_sub(times.filter(|&due| due != 0).min().unwrap_or(now));
-        if background.is_pressed.swap(false, Relaxed) || overdue > URGENT_NS {
+    fn place(
+        &mut self,
+        background: &Background,
+        usual: Placement,
+        now: u64,
+    ) -> [Placement; DUTIES] {
+        let overdue = background
+            .threads
+            .each_ref()
+            .map(|(_, due)| match due.load(Relaxed) {
+                0 => 0,
+                due => now.saturating_sub(due),
+            });
+        let worst = overdue.into_iter().fold(0, u64::max);
+        if background.is_pressed.swap(false, Relaxed) || worst > URGENT_NS {
             self.urgent_until = now + HURRY_NS;
-        } else if overdue > 0 {
-            self.hurry_until = now + HURRY_NS;
+        }
+        for (until, overdue) in self.hurry_until.iter_mut().zip(overdue) {
+            if overdue > 0 || worst > STUCK_NS {
+                *until = now + HURRY_NS;
+            }
         }
         if usual.policy != libc::SCHED_OTHER || now < self.urgent_until {
-            return usual;
+            return [usual; DUTIES];
         }
         let mut cpus = usual.cpus;
         for (word, earlier) in self.earlier_cpus.iter_mut().enumerate() {
@@ -172,9 +190,9 @@ impl Governor {
                 bits &= bits - 1;
             }
         }
-        Placement {
+        self.hurry_until.map(|until| Placement {
             // Neither takes the CPU from another thread as it wakes.
-            policy: match self.may_idle && now >= self.hurry_until {
+            policy: match self.may_idle && now >= until {
                 true => libc::SCHED_IDLE,
                 false => libc::SCHED_BATCH,
             },
@@ -183,7 +201,7 @@ impl Governor {
             } else {
                 cpus
             },
-        }
+        })
     }
 }
 
@@ -212,12 +230,17 @@ mod tests {
         };
         let mut at = |seconds, target: &[u16]| {
             target.iter().for_each(|&cpu| background.saw_target_on(cpu));
-            let placed = governor.place(&background, usual, seconds * SECOND);
+            let placed = governor.place(&background, usual, seconds * SECOND + 1);
+            let placed = placed[Duty::Symbols as usize];
             (placed.policy, placed.cpus)
         };
+        background.set_due(Duty::Pipeline, Some(SECOND));
+        assert_eq!(at(1, &[]), (libc::SCHED_IDLE, usual.cpus));
+        assert_eq!(at(2, &[]), (libc::SCHED_BATCH, usual.cpus));
+        background.set_due(Duty::Pipeline, None);
         background.set_due(Duty::Symbols, Some(10 * SECOND));
         assert_eq!(at(5, &[70]), (libc::SCHED_IDLE, cpus(&[0])));
-        assert_eq!(at(11, &[]), (libc::SCHED_BATCH, cpus(&[0])));
+        assert_eq!(at(10, &[]), (libc::SCHED_BATCH, cpus(&[0])));
         assert_eq!(at(13, &[]), (libc::SCHED_OTHER, usual.cpus));
         background.set_due(Duty::Symbols, None);
         assert_eq!(at(15, &[0, 70]), (libc::SCHED_IDLE, usual.cpus));

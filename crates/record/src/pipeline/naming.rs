@@ -16,7 +16,7 @@ const MAX_AWAY: usize = 16384;
 /// A symbol file that takes longer holds back no flight dump or explanation any further.
 const MAX_LAG_NS: u64 = 15_000_000_000;
 /// Names that are missing for longer are worth competing for a CPU.
-const PATIENCE_NS: u64 = 2_000_000_000;
+const PATIENCE_NS: u64 = MAX_LAG_NS / 3;
 /// DWARF is parsed recursively, as deep as the file says.
 const STACK_BYTES: usize = 256 << 20;
 /// How often the files of ended programs are looked for.
