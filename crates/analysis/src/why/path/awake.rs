@@ -17,6 +17,9 @@ const YIELDS: usize = 2;
 /// The other then has a whole turn, unlike one that only wakes often.
 const TURN_NS: u64 = 500_000;
 
+/// So many samples on each side of a wait for a CPU tell whether interrupts had most of it.
+const STORM_SAMPLES: usize = 8;
+
 impl<'a> Walk<'a> {
     pub(super) fn awake(&mut self, tid: u32, window: Interval, way: &Way) {
         if window.is_empty() {
@@ -153,12 +156,28 @@ impl<'a> Walk<'a> {
                 continue;
             }
             let stack = other.and_then(|other| self.sample_in(other.tid, &piece));
+            if let Some(storm) = self.storm_around(tid, &piece).filter(|_| stack.is_none()) {
+                self.add(Root::Interrupts, tid, &piece, Some(storm), way);
+                continue;
+            }
             let by = other.map(|ThreadId { pid, tid }| ThreadId {
                 pid,
                 tid: if pid == self.pid { tid } else { pid },
             });
             self.add(Root::Displaced(by), tid, &piece, stack, way);
         }
+    }
+
+    /// A sample of the interrupts that had most of the thread's CPU before and after `window`. They
+    /// then also held up whichever task had it between, though that one may have needed it only briefly.
+    fn storm_around(&self, tid: u32, window: &Interval) -> Option<&'a Stack> {
+        let samples = &self.history.threads.get(&tid)?.samples;
+        let before = samples.before(window.start).take(STORM_SAMPLES);
+        let around = before.chain(samples.after(window.end).take(STORM_SAMPLES));
+        let storm = around.filter(|(at, stack)| {
+            self.window.contains(&at.end) && place::on_cpu(stack) == Root::Interrupts
+        });
+        storm.map(|(_, stack)| stack).nth(STORM_SAMPLES)
     }
 
     fn sample_in(&self, tid: u32, window: &Interval) -> Option<&'a Stack> {

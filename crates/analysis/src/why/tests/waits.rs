@@ -246,6 +246,25 @@ fn a_spin_that_ends_in_a_sleep_is_one_wait() {
     assert!(cause == Cause::Io && story.contains("save"), "{story}");
 }
 
+#[test]
+fn a_bystander_that_is_caught_in_a_storm_of_interrupts_is_not_blamed() {
+    let cause = |code| {
+        let mut simulation = two_threads();
+        for frame in 1..=24 {
+            simulation.run(0, 10, "main serve");
+            if frame == 12 {
+                simulation.run(0, 10, code);
+                simulation.delay(0, Delay::Hog, 60);
+                simulation.run(0, 10, code);
+            }
+            simulation.replay.present();
+        }
+        only_story(&simulation).0
+    };
+    assert_eq!(cause("main serve k:handle_softirqs"), Cause::Interrupts);
+    assert_eq!(cause("main serve"), Cause::Preempted);
+}
+
 fn server() -> impl Strategy<Value = Server> {
     (any::<bool>(), any::<bool>(), 1..4u64).prop_map(|(is_foreign, by_futex, work_ms)| Server {
         is_foreign,
