@@ -234,20 +234,13 @@ static void plant(const char *kind)
 		const char *kind;
 		void (*plant)(void);
 	} hitches[] = {
-		{ "loop", find_paths },
-		{ "growth", grow_crowd },
-		{ "event", await_event },
-		{ "lock", await_lock },
-		{ "poll", poll_worker },
-		{ "sleep", await_login },
-		{ "faults", fill_arena },
-		{ "library", load_plugin },
-		{ "pipe", read_level },
-		{ "flush", save_game },
-		{ "condition", await_chunk },
-		{ "registry", read_settings },
-		{ "heap", spawn_particles },
-		{ "threads", spawn_jobs },
+		{ "loop", find_paths },	      { "growth", grow_crowd },
+		{ "event", await_event },     { "lock", await_lock },
+		{ "poll", poll_worker },      { "sleep", await_login },
+		{ "faults", fill_arena },     { "library", load_plugin },
+		{ "pipe", read_level },	      { "flush", save_game },
+		{ "condition", await_chunk }, { "registry", read_settings },
+		{ "heap", spawn_particles },  { "threads", spawn_jobs },
 		{ "yield", await_atlas },
 	};
 
