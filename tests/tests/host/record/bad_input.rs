@@ -36,9 +36,9 @@ fn each_mistake_is_named_and_changes_nothing() -> Result<()> {
             "the sources are process, cpu, sched",
         ),
         (
-            &["-e", "sched:fast", "--", "true"],
+            &["-e", "blocking:fast", "--", "true"],
             2,
-            "too many arguments for sched",
+            "too many arguments for blocking",
         ),
         (
             &["-e", "cpu:bogus", "--", "true"],
