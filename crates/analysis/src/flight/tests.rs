@@ -34,27 +34,18 @@ fn frame(step: u64) -> Item {
 
 fn job(id: u64, engine: &str, submitted: u64, run_ns: u64) -> Box<Job> {
     Box::new(Job {
-        id: JobId(id),
-        engine: Arc::new(Engine {
-            device: Arc::default(),
-            name: engine.into(),
-        }),
-        name: "game".into(),
-        imported: None,
-        fence: Default::default(),
         submitted: Some((GAME, submitted)),
-        handed: None,
-        ready: None,
         start: submitted + 1,
         end: submitted + 1 + run_ns,
-        timing: Timing::Estimated,
-        cut: Cut::default(),
-        internal: false,
-        error: 0,
-        depends_on: None,
-        behind: None,
-        waiters: 0,
-        frame: None,
+        ..Job::new(
+            JobId(id),
+            Arc::new(Engine {
+                device: Arc::default(),
+                name: engine.into(),
+            }),
+            "game".into(),
+            Default::default(),
+        )
     })
 }
 

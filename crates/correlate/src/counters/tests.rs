@@ -46,27 +46,19 @@ fn track(items: &[Item], name: &str) -> Vec<(u64, f64)> {
 
 fn job(submitted: u64, start: u64, end: u64) -> Job {
     Job {
-        id: gputrace_trace::JobId(1),
-        engine: Arc::new(Engine {
-            device: Arc::new((&gpu()).into()),
-            name: "gfx".into(),
-        }),
-        name: "job".into(),
-        fence: Default::default(),
         submitted: Some((ThreadId::default(), submitted)),
-        handed: None,
-        ready: None,
         start,
         end,
         timing: Timing::Measured,
-        cut: Default::default(),
-        internal: false,
-        error: 0,
-        depends_on: None,
-        behind: None,
-        waiters: 0,
-        frame: None,
-        imported: None,
+        ..Job::new(
+            gputrace_trace::JobId(1),
+            Arc::new(Engine {
+                device: Arc::new((&gpu()).into()),
+                name: "gfx".into(),
+            }),
+            "job".into(),
+            Default::default(),
+        )
     }
 }
 

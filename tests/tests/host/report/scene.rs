@@ -117,27 +117,19 @@ impl Scene {
     ) -> Job {
         self.jobs += 1;
         let mut job = Job {
-            id: JobId(self.jobs),
-            engine: Arc::new(Engine {
-                device: self.device.clone(),
-                name: format!("ring{engine}").into(),
-            }),
-            name: "job".into(),
-            fence: Default::default(),
             submitted: Some((thread, at(submitted))),
             handed: Some(at(start)),
-            ready: None,
             start: at(start),
             end: at(end),
-            timing: Timing::Estimated,
-            cut: Cut::default(),
-            internal: false,
-            error: 0,
-            depends_on: None,
-            behind: None,
-            waiters: 0,
-            frame: None,
-            imported: None,
+            ..Job::new(
+                JobId(self.jobs),
+                Arc::new(Engine {
+                    device: self.device.clone(),
+                    name: format!("ring{engine}").into(),
+                }),
+                "job".into(),
+                Default::default(),
+            )
         };
         job.fence.context = engine;
         job

@@ -1,7 +1,5 @@
 use gputrace_testing::seeded;
-use gputrace_trace::{
-    Cut, Engine, FrameApi, Item, Job, Submission, Switch, ThreadId, Timing, Waker, Wakeup,
-};
+use gputrace_trace::{Engine, FrameApi, Item, Job, Submission, Switch, ThreadId, Waker, Wakeup};
 use proptest::prelude::*;
 
 use super::*;
@@ -52,27 +50,18 @@ fn wakeup(time: u64, tid: u32, waker: Waker) -> Item {
 
 fn job(id: u64, thread: ThreadId, submitted: u64, ran: Range<u64>) -> Item {
     Item::Job(Box::new(Job {
-        id: gputrace_trace::JobId(id),
-        engine: Arc::new(Engine {
-            device: Arc::default(),
-            name: "gfx".into(),
-        }),
-        name: "game".into(),
-        fence: Default::default(),
         submitted: Some((thread, submitted)),
-        handed: None,
-        ready: None,
         start: ran.start,
         end: ran.end,
-        timing: Timing::Estimated,
-        cut: Cut::default(),
-        internal: false,
-        error: 0,
-        depends_on: None,
-        behind: None,
-        waiters: 0,
-        frame: None,
-        imported: None,
+        ..Job::new(
+            gputrace_trace::JobId(id),
+            Arc::new(Engine {
+                device: Arc::default(),
+                name: "gfx".into(),
+            }),
+            "game".into(),
+            Default::default(),
+        )
     }))
 }
 

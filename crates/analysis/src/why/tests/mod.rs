@@ -12,8 +12,8 @@ use gputrace_testing::seeded;
 use gputrace_trace::perfetto::{Reader, Writer};
 use gputrace_trace::{
     Block, Complete, Counter, CounterTrack, Device, End, Engine, Frame, Job, Loss, Module, Owner,
-    Process, Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Timing,
-    Value, Wait, Waker, Wakeup,
+    Process, Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Value, Wait,
+    Waker, Wakeup,
 };
 use proptest::prelude::*;
 

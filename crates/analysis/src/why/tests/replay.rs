@@ -92,27 +92,18 @@ impl Replay {
             origin: None,
         })));
         let mut job = Job {
-            id: gputrace_trace::JobId(self.jobs),
-            engine: Arc::new(Engine {
-                device: self.device.clone(),
-                name: engine.into(),
-            }),
-            name: "job".into(),
-            fence: Default::default(),
             submitted: Some((thread, self.now)),
-            handed: None,
-            ready: None,
             start: self.now + from * MS,
             end: self.now + to * MS,
-            timing: Timing::Estimated,
-            cut: Default::default(),
-            internal: false,
-            error: 0,
-            depends_on: None,
-            behind: None,
-            waiters: 0,
-            frame: None,
-            imported: None,
+            ..Job::new(
+                gputrace_trace::JobId(self.jobs),
+                Arc::new(Engine {
+                    device: self.device.clone(),
+                    name: engine.into(),
+                }),
+                "job".into(),
+                Default::default(),
+            )
         };
         (job.fence.context, job.fence.seqno) = (pid.into(), self.jobs);
         job
