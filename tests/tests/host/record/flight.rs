@@ -41,7 +41,9 @@ fn fly(keep_ms: i64, spikes: usize, every: usize) -> Result<Vec<i64>> {
             &["-rdynamic"],
         ),
     );
-    let options = format!("--keep {keep_ms}ms --on-spike 500ms --dump-gap 1s --max-dumps 99 --");
+    // It runs for 20 ms in a dump, which the default rate would now and then miss altogether.
+    let options =
+        format!("--keep {keep_ms}ms -F 999 --on-spike 500ms --dump-gap 1s --max-dumps 99 --");
     let mut command = place.record(&Vec::from_iter(options.split(' ')));
     let record = place.folder.path().join("frames.txt");
     command
