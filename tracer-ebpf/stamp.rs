@@ -8,10 +8,15 @@ use sha2::{Digest, Sha256};
 pub const OBJECT: &str = "programs.bpf.o";
 pub const STAMP: &str = "programs.bpf.sha256";
 
-/// A hash of everything under `src`, as the stamp file holds it.
+/// The folders that the programs are built from, relative to their package.
+pub const SOURCES: [&str; 2] = ["src", "../crates/primitives/src"];
+
+/// A hash of the sources, as the stamp file holds it.
 pub fn of_sources(package: &Path) -> io::Result<String> {
     let mut hash = Sha256::new();
-    add(&mut hash, &package.join("src"))?;
+    for folder in SOURCES {
+        add(&mut hash, &package.join(folder))?;
+    }
     Ok(format!("{:x}\n", hash.finalize()))
 }
 

@@ -8,7 +8,7 @@ mod stamp;
 
 fn main() -> io::Result<()> {
     let package = Path::new("../../tracer-ebpf").canonicalize()?;
-    for watched in ["src", stamp::STAMP] {
+    for watched in stamp::SOURCES.into_iter().chain([stamp::STAMP]) {
         println!("cargo::rerun-if-changed=../../tracer-ebpf/{watched}");
     }
     if fs::read_to_string(package.join(stamp::STAMP))? != stamp::of_sources(&package)? {

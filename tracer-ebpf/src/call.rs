@@ -1,6 +1,7 @@
 //! Probes on a target's functions: what each probe is told, and what it sends.
 
 use bytemuck::{Pod, Zeroable};
+use gputrace_primitives::{Nanos, Pid, Tid, Time};
 
 use crate::record::Header;
 
@@ -70,7 +71,7 @@ pub struct Operand {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CallRecord {
     pub header: Header,
-    pub pid: u32,
+    pub pid: Pid,
     pub function: u32,
     /// Where the return address is. After unwinding: the highest place where one was given up.
     pub sp: u64,
@@ -83,7 +84,7 @@ pub struct CallRecord {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Caller {
-    pub pid: u32,
+    pub pid: Pid,
     pub function: u32,
     pub address: u64,
 }
@@ -104,15 +105,15 @@ pub mod request {
 }
 
 /// The longest that a thread with new code waits in the kernel for the tracer to stop it.
-pub const HOLD_PATIENCE_NS: u64 = 50_000_000;
+pub const HOLD_PATIENCE: Nanos = Nanos::millis(50);
 
 /// A thread is returning from a system call that gave its process new code.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct NewCode {
-    pub time: u64,
-    pub pid: u32,
-    pub tid: u32,
+    pub time: Time,
+    pub pid: Pid,
+    pub tid: Tid,
     /// The call's result: the code's address, or 0 if all of the process's code is new.
     pub result: u64,
     /// Where the thread will go on.

@@ -1,6 +1,7 @@
 //! What the programs need to know of a CPython interpreter, and what they send of its stack.
 
 use bytemuck::{Pod, Zeroable};
+use gputrace_primitives::Nanos;
 
 /// Of a frame or a code object, no field past this many bytes is read.
 pub const MAX_OBJECT_BYTES: u32 = 256;
@@ -96,4 +97,4 @@ pub mod entry {
 }
 
 /// Code is described again within this time, so a reader may forget what is older.
-pub const DESCRIBE_EVERY_NS: u64 = 1 << 32;
+pub const DESCRIBE_EVERY: Nanos = Nanos(1 << 32);

@@ -1,6 +1,7 @@
 //! The records in the rings. Each begins with a [`Header`], whose kind says which struct it is.
 
 use bytemuck::{Pod, Zeroable};
+use gputrace_primitives::{Nanos, Pid, Tid, Time};
 
 /// Values of [`Header::kind`].
 pub mod kind {
@@ -127,11 +128,11 @@ pub mod flag {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Header {
     /// CLOCK_BOOTTIME nanoseconds.
-    pub time: u64,
+    pub time: Time,
     pub kind: u8,
     pub flags: u8,
     pub cpu: u16,
-    pub tid: u32,
+    pub tid: Tid,
 }
 
 /// The header names the thread that leaves the CPU, or the waker.
@@ -140,7 +141,7 @@ pub struct Header {
 pub struct SchedRecord {
     pub header: Header,
     /// The thread that gets the CPU, or is woken.
-    pub subject: u32,
+    pub subject: Tid,
     pub priority: i16,
     /// The state of the thread that leaves as ftrace reports it, or the woken thread's CPU.
     pub detail: u16,
@@ -162,7 +163,7 @@ pub struct Count {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CountsRecord {
     pub header: Header,
-    pub pid: u32,
+    pub pid: Pid,
     pub padding: u32,
     pub counts: [Count; MAX_COUNTS],
 }
@@ -179,8 +180,8 @@ pub const MAX_ARGUMENT_BYTES: usize = 256;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct TaskRecord {
     pub header: Header,
-    pub pid: u32,
-    pub parent: u32,
+    pub pid: Pid,
+    pub parent: Pid,
     pub thread_name: [u8; 16],
     pub process_name: [u8; 16],
 }
@@ -212,9 +213,9 @@ pub mod wine_frame {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct StackRecord {
     pub header: Header,
-    pub pid: u32,
+    pub pid: Pid,
     /// For a hand-off, the thread that is woken.
-    pub woken: u32,
+    pub woken: Tid,
     /// Zero for a task with no user side.
     pub ip: u64,
     pub sp: u64,
@@ -252,7 +253,7 @@ pub struct PresentRecord {
     pub handle: u64,
     /// A call and its return have the same stack pointer.
     pub sp: u64,
-    pub pid: u32,
+    pub pid: Pid,
     pub padding: u32,
 }
 
@@ -264,7 +265,7 @@ pub struct CommitRecord {
     /// The address of the client's end of the connection.
     pub socket: u64,
     pub commit: crate::wire::Commit,
-    pub pid: u32,
+    pub pid: Pid,
     pub padding: u32,
 }
 
@@ -275,7 +276,7 @@ pub struct DisplayRecord {
     /// A flip's event, or a vblank's time.
     pub key: u64,
     pub sequence: u64,
-    pub pid: u32,
+    pub pid: Pid,
     /// The CRTC's id in a flip's request, and its index otherwise.
     pub crtc: u32,
     pub device: [u8; 32],
@@ -302,7 +303,7 @@ pub struct EngineName {
 pub struct JobRecord {
     pub header: Header,
     pub fence: Fence,
-    pub pid: u32,
+    pub pid: Pid,
     /// A negative errno from the driver, or 0.
     pub error: i32,
     pub name: EngineName,
@@ -315,7 +316,7 @@ pub struct FenceRecord {
     pub fence: Fence,
     /// For a dependency, the fence that `fence`'s job waits for.
     pub awaited: Fence,
-    pub pid: u32,
+    pub pid: Pid,
     pub error: i32,
 }
 
@@ -331,9 +332,9 @@ pub struct IncidentRecord {
     /// [`NO_ADDRESS`] for a fault at an unknown one, as 0 is a likely place to fault.
     pub address: u64,
     /// The process at fault.
-    pub pid: u32,
+    pub pid: Pid,
     /// The process whose buffer is moved.
-    pub owner: u32,
+    pub owner: Pid,
     /// Memory domains, as the driver numbers them.
     pub from: u32,
     pub to: u32,
@@ -345,9 +346,9 @@ pub struct IncidentRecord {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct IoctlRecord {
     pub header: Header,
-    pub since: u64,
+    pub since: Time,
     pub command: u64,
-    pub pid: u32,
+    pub pid: Pid,
     pub result: i32,
     /// The start of its struct, with what the driver has filled in.
     pub arguments: [u64; 7],
@@ -362,15 +363,15 @@ pub const MAX_MARKER_BYTES: usize = 1024;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct MarkerRecord {
     pub header: Header,
-    pub pid: u32,
+    pub pid: Pid,
     /// The length of the write, which may be more than follows.
     pub written: u32,
 }
 
 /// Stands for the start of a block that began before the thread was watched.
-pub const BEFORE_RECORDING: u64 = 1;
+pub const BEFORE_RECORDING: Time = Time(1);
 /// Blocks of this length and more each have a record and a stack.
-pub const LONG_BLOCK_NS: u64 = 1_000_000;
+pub const LONG_BLOCK: Nanos = Nanos::millis(1);
 
 /// Sent as a target's thread runs again.
 #[repr(C)]
@@ -378,23 +379,23 @@ pub const LONG_BLOCK_NS: u64 = 1_000_000;
 pub struct BlockRecord {
     pub header: Header,
     /// When it left the CPU, or [`BEFORE_RECORDING`].
-    pub since: u64,
+    pub since: Time,
     /// When it got the CPU back, which is just before the header's time.
-    pub until: u64,
+    pub until: Time,
     /// The fence that it waited for or that woke it, or zeros.
     pub fence: Fence,
-    pub pid: u32,
+    pub pid: Pid,
     /// Zero for an interrupt, or a thread that is not recorded.
-    pub waker: u32,
+    pub waker: Tid,
 }
 
 /// The sum of a thread's blocks between two times that have no record of their own.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct BlockSum {
-    pub since: u64,
-    pub until: u64,
-    pub ns: u64,
+    pub since: Time,
+    pub until: Time,
+    pub ns: Nanos,
 }
 
 /// Sent with the stack of the last block in the sum, or without one as the thread exits.
@@ -403,7 +404,7 @@ pub struct BlockSum {
 pub struct ShortBlocksRecord {
     pub header: Header,
     pub sum: BlockSum,
-    pub pid: u32,
+    pub pid: Pid,
     pub padding: u32,
 }
 
@@ -413,9 +414,9 @@ pub struct ShortBlocksRecord {
 pub struct CensusRecord {
     pub header: Header,
     /// As [`BlockRecord::since`], or 0 if the thread is not blocked.
-    pub blocked_since: u64,
+    pub blocked_since: Time,
     pub short_blocks: BlockSum,
-    pub pid: u32,
+    pub pid: Pid,
     /// The thread that the futex which it waits on names as its owner, or 0.
-    pub holder: u32,
+    pub holder: Tid,
 }

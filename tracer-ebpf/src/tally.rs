@@ -1,6 +1,7 @@
 //! Per-CPU counts, which tell the loader what the rings could not.
 
 use bytemuck::{Pod, Zeroable};
+use gputrace_primitives::Time;
 
 use crate::program::Program;
 
@@ -59,7 +60,7 @@ pub struct ClassTally {
     /// Records offered to a ring, whether or not they fitted.
     pub sent: u64,
     pub lost: u64,
-    pub last_loss_time: u64,
+    pub last_loss_time: Time,
 }
 
 #[repr(C)]

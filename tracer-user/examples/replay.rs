@@ -19,7 +19,7 @@ use gputrace_record::pipeline::{Feed, Pipeline};
 use gputrace_stacks::{Backing, Mapping};
 use gputrace_trace::perfetto::Writer;
 use gputrace_trace::text::kernel_buffer;
-use gputrace_trace::{End, Module, Session};
+use gputrace_trace::{End, Module, Pid, Session, Tid, Time};
 
 const START: u64 = 1_000_000_000;
 /// As often as the rings are drained.
@@ -89,11 +89,11 @@ impl Cpu {
 
     fn header(&self, cpu: u16, kind: u8) -> Header {
         Header {
-            time: self.time,
+            time: Time(self.time),
             kind,
             flags: 0,
             cpu,
-            tid: self.running,
+            tid: Tid(self.running),
         }
     }
 }
@@ -106,20 +106,20 @@ impl Machine {
     fn names(&self) -> Vec<Event> {
         let named = |tid| TaskRecord {
             header: Header {
-                time: START,
+                time: Time(START),
                 kind: kind::SEEN,
                 tid,
                 ..Header::zeroed()
             },
-            pid: process_of(tid),
-            parent: 1,
+            pid: Pid(process_of(tid.0)),
+            parent: Pid(1),
             thread_name: kernel_buffer(format!("worker {tid}").as_bytes()),
             process_name: kernel_buffer(b"server"),
         };
         let threads = FIRST_TID..FIRST_TID + self.threads;
         let module = Module::pseudo("server");
         let mapped = |pid| Mapping {
-            time: START,
+            time: Time(START),
             pid,
             range: 0..1 << 20,
             offset: 0,
@@ -128,9 +128,9 @@ impl Machine {
             backing: Some(Backing::Unreadable(module.clone())),
         };
         let processes = threads.clone().step_by(THREADS_PER_PROCESS as usize);
-        let names = threads.filter_map(|tid| Event::decode(bytes_of(&named(tid))));
+        let names = threads.filter_map(|tid| Event::decode(bytes_of(&named(Tid(tid)))));
         names
-            .chain(processes.map(|pid| Event::Mapping(mapped(pid).into())))
+            .chain(processes.map(|pid| Event::Mapping(mapped(Pid(pid)).into())))
             .collect()
     }
 
@@ -145,7 +145,7 @@ impl Machine {
                 cpu.time += 1 + cpu.below(gap);
                 let record = SchedRecord {
                     header: cpu.header(index, kind),
-                    subject,
+                    subject: Tid(subject),
                     priority: 120,
                     detail,
                 };
@@ -165,7 +165,7 @@ impl Machine {
             std::array::from_fn(|depth| 0x1000 * (1 + depth as u64) + (which >> (4 * depth)) % 16);
         let record = StackRecord {
             header: cpu.header(index, kind::SAMPLE),
-            pid: process_of(cpu.running),
+            pid: Pid(process_of(cpu.running)),
             ip: frames[0],
             user_bytes: size_of_val(&frames) as u32,
             ..StackRecord::zeroed()
@@ -192,11 +192,11 @@ impl Machine {
             while feed.queued_bytes() > 0 {
                 std::thread::sleep(Duration::from_millis(1));
             }
-            producer.send(events, Some(time));
+            producer.send(events, Some(Time(time)));
         }
         drop(producer);
         feed.finish(End {
-            time: end + SAMPLE_NS,
+            time: Time(end + SAMPLE_NS),
             ..End::default()
         });
     }
@@ -209,12 +209,12 @@ fn main() -> Result<()> {
         None => Box::new(std::io::sink()),
     };
     let setup = Setup {
-        start: START,
+        start: Time(START),
         sched: true,
         ..Setup::default()
     };
     let session = Session {
-        start: START,
+        start: Time(START),
         cpus: machine.cpus.into(),
         sources: vec!["sched".into()],
         sample_hz: 1000,

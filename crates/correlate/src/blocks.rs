@@ -1,8 +1,10 @@
 //! What is known of a thread's blocks apart from those that have ended: the one that it is in, and
 //! the sum of its short ones.
 
-use gputrace_ebpf::record::{BEFORE_RECORDING, BlockSum, CensusRecord, FenceRecord, LONG_BLOCK_NS};
-use gputrace_trace::{Block, Cut, Item, JobId, ShortBlocks, Stack, ThreadId, Wait, Waiter};
+use gputrace_ebpf::record::{BEFORE_RECORDING, BlockSum, CensusRecord, FenceRecord, LONG_BLOCK};
+use gputrace_trace::{
+    Block, Cut, Item, JobId, Nanos, ShortBlocks, Stack, ThreadId, Tid, Time, Wait, Waiter,
+};
 
 use super::jobs::Jobs;
 use crate::thread_of;
@@ -10,30 +12,30 @@ use crate::thread_of;
 #[derive(Default)]
 pub struct Blocks {
     /// When the thread became a target, if it was there before that.
-    pub adopted: u64,
+    pub adopted: Time,
     /// The start of a wait for the GPU, which is reported at once.
     pub wait: Option<FenceRecord>,
     /// What the last census found, less what has been reported since.
     found: Option<Box<(CensusRecord, Option<Stack>)>>,
     /// The ends of its last block and its last sum. A census may be overtaken by them.
-    resumed: u64,
-    summed: u64,
+    resumed: Time,
+    summed: Time,
     /// That of its last short block, for a sum that comes without one.
     short_stack: Option<Stack>,
 }
 
 impl Blocks {
     /// A block's start, and whether it is only the first time at which the thread was watched.
-    pub fn start(&self, since: u64, recording_start: u64) -> (u64, bool) {
+    pub fn start(&self, since: Time, recording_start: Time) -> (Time, bool) {
         match since {
             BEFORE_RECORDING => (self.adopted.max(recording_start), true),
             _ => (since.max(recording_start), since < recording_start),
         }
     }
 
-    pub fn resume(&mut self, start: u64, end: u64, stack: &Option<Stack>) {
+    pub fn resume(&mut self, start: Time, end: Time, stack: &Option<Stack>) {
         (self.wait, self.resumed) = (None, end);
-        if stack.is_some() && end.saturating_sub(start) < LONG_BLOCK_NS {
+        if stack.is_some() && end - start < LONG_BLOCK {
             self.short_stack.clone_from(stack);
         }
     }
@@ -51,7 +53,7 @@ impl Blocks {
             earlier
                 .as_ref()
                 .filter(|_| stack.is_none())
-                .map_or(0, |earlier| earlier.0.holder),
+                .map_or(Tid::NONE, |earlier| earlier.0.holder),
         );
         let record = CensusRecord { holder, ..*record };
         self.found = Some(Box::new((record, stack.or_else(|| earlier?.1))));
@@ -66,22 +68,22 @@ impl Blocks {
     /// seen before `lost_until` may be what was lost.
     pub fn unfinished(
         &self,
-        time: u64,
-        recording_start: u64,
-        lost_until: u64,
+        time: Time,
+        recording_start: Time,
+        lost_until: Time,
         jobs: &mut Jobs,
         items: &mut Vec<Item>,
     ) {
         let mut open = None;
         if let Some((record, stack)) = self.found.as_deref() {
             let (thread, sum) = (thread_of(record.pid, record.header), record.short_blocks);
-            if sum.ns > 0 && sum.since >= self.summed {
+            if sum.ns > Nanos::ZERO && sum.since >= self.summed {
                 items.push(self.short_blocks(thread, sum));
             }
             let (since, seen) = (record.blocked_since, record.header.time);
             if since > self.resumed.max(self.summed) && seen > lost_until {
                 // A block that was still short may have ended since, in a sum.
-                let is_short = seen.saturating_sub(since) < LONG_BLOCK_NS;
+                let is_short = seen - since < LONG_BLOCK;
                 let end = if is_short { seen.min(time) } else { time };
                 open = Some((thread, since, end, stack.clone()));
             }
@@ -108,7 +110,7 @@ impl Blocks {
             start,
             end: end.max(start),
             waker: None,
-            holder: holder.filter(|&tid| tid != 0),
+            holder: holder.filter(|&tid| tid != Tid::NONE),
             cut: Cut {
                 start: is_cut,
                 end: true,

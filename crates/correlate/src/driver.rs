@@ -1,7 +1,7 @@
 //! What the correlators need to know of a GPU driver. The recorder supplies it.
 
 use gputrace_ebpf::record::IoctlRecord;
-use gputrace_trace::{Item, Stack};
+use gputrace_trace::{Item, Nanos, Pid, Stack};
 
 /// How a driver's records differ from those of the DRM scheduler with a ring for each engine.
 pub struct Quirks {
@@ -10,7 +10,7 @@ pub struct Quirks {
     /// Whether a queue stands for several engines, so that only one context's jobs wait for each other.
     pub is_load_balanced: fn(&str) -> bool,
     /// Finishes on one queue that are no further apart than this came from one interrupt.
-    pub interrupt_ns: u64,
+    pub interrupt_ns: Nanos,
     /// Each job has the DRM scheduler's `scheduled` fence.
     pub has_scheduled_fence: bool,
     /// A preempted job is handed over again for each timeslice.
@@ -30,7 +30,7 @@ impl Quirks {
     pub const NONE: Self = Self {
         engine_name: |queue| queue,
         is_load_balanced: |_| false,
-        interrupt_ns: 20_000,
+        interrupt_ns: Nanos::micros(20),
         has_scheduled_fence: true,
         hands_over_each_timeslice: false,
         finishes_early_without_fence: false,
@@ -56,5 +56,5 @@ pub trait IoctlDecoder: Send {
     fn item(&mut self, record: &IoctlRecord, stack: Option<Stack>) -> Option<Item>;
 
     /// The process has ended, and what it held is gone.
-    fn exit(&mut self, pid: u32);
+    fn exit(&mut self, pid: Pid);
 }

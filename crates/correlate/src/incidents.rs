@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use gputrace_ebpf::record::{Fence, IncidentRecord, NO_ADDRESS, NO_DOMAIN, kind};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Category, Device, Item, Job, Key, Owner, Span, Value};
+use gputrace_trace::{Category, Device, Item, Job, Key, Nanos, Owner, Pid, Span, Tid, Time, Value};
 
 use crate::jobs::Jobs;
 
 /// How long a fault waits for the driver to read its address.
-const ADDRESS_NS: u64 = 100_000_000;
+const ADDRESS: Nanos = Nanos::millis(100);
 /// The most faults, and the most resets, that wait for their second record.
 const MAX_WAITING: usize = 256;
 
@@ -21,11 +21,18 @@ pub struct Incidents {
 }
 
 /// What tells one call of a function from another: its thread, or for an idle task its CPU.
-type Context = (u32, u16);
+type Context = (Tid, u16);
 
 fn context(record: &IncidentRecord) -> Context {
     let header = record.header;
-    (header.tid, if header.tid == 0 { header.cpu } else { 0 })
+    (
+        header.tid,
+        if header.tid == Tid::NONE {
+            header.cpu
+        } else {
+            0
+        },
+    )
 }
 
 impl Incidents {
@@ -49,15 +56,15 @@ impl Incidents {
         }
     }
 
-    pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
-        let is_due = |fault: &mut Span| fault.start + ADDRESS_NS <= time;
+    pub fn advance(&mut self, time: Time, items: &mut Vec<Item>) {
+        let is_due = |fault: &mut Span| fault.start + ADDRESS <= time;
         while let Some(fault) = self.faults.pop_front_if(is_due) {
             items.push(fault.into());
         }
     }
 
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
-        self.advance(u64::MAX, items);
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
+        self.advance(Time::MAX, items);
         for (_, reset) in self.resets.drain(..) {
             items.push(reset.cut_at(time).into());
         }
@@ -140,7 +147,7 @@ impl Incidents {
         // Resets do not nest, so the end of one that is open here was lost.
         let stale = (self.resets.iter()).position(|open| open.0 == context(record));
         if let Some(index) = stale.or((self.resets.len() >= MAX_WAITING).then_some(0)) {
-            items.push(self.resets.remove(index).1.cut_at(0).into());
+            items.push(self.resets.remove(index).1.cut_at(Time::ZERO).into());
         }
         self.resets.push((context(record), reset));
     }
@@ -161,7 +168,7 @@ fn buffer(record: &IncidentRecord, device: &Arc<Device>, jobs: &Jobs) -> Span {
         _ => Span::CREATE,
     };
     let mut buffer = span(Category::GpuMemory, name, record, device, jobs, None);
-    if record.pid != 0 {
+    if record.pid != Pid::NONE {
         add_id(&mut buffer, Key::Tid, record.header.tid);
     }
     add_id(&mut buffer, "owner_pid", record.owner);
@@ -190,14 +197,14 @@ fn span(
     let (owner, time) = (Owner::Device(device.clone()), record.header.time);
     let mut span = Span::new(owner, category, name, time..time);
     let submitter = job.and_then(|job| job.submitted).map(|(thread, _)| thread);
-    let (pid, tid) = submitter.map_or((record.pid, 0), |thread| (thread.pid, thread.tid));
+    let (pid, tid) = submitter.map_or((record.pid, Tid::NONE), |thread| (thread.pid, thread.tid));
     add_id(&mut span, Key::Pid, pid);
     add_id(&mut span, Key::Tid, tid);
     match job {
-        _ if pid != 0 && pid == record.pid => {
+        _ if pid != Pid::NONE && pid == record.pid => {
             add_text(&mut span, "process", &kernel_text(&record.process_name));
         }
-        Some(job) if pid != 0 => add_text(&mut span, "process", &job.name),
+        Some(job) if pid != Pid::NONE => add_text(&mut span, "process", &job.name),
         _ => {}
     }
     if let Some(job) = job {
@@ -212,7 +219,8 @@ fn span(
     span
 }
 
-fn add_id(span: &mut Span, key: impl Into<Key>, id: u32) {
+fn add_id(span: &mut Span, key: impl Into<Key>, id: impl Into<i64>) {
+    let id = id.into();
     if id != 0 {
         span.set_integer(key, id);
     }

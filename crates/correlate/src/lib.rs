@@ -24,7 +24,9 @@ use gputrace_ebpf::record::{
     IncidentRecord, IoctlRecord, JobRecord, MarkerRecord, PresentRecord, SchedRecord,
     ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
-use gputrace_trace::{Device, Item, Loss, LossClass, Sample, Stack, Text, ThreadId};
+use gputrace_trace::{
+    Device, Item, Loss, LossClass, Nanos, Pid, Sample, Stack, Text, ThreadId, Time,
+};
 
 use self::calls::Calls;
 pub use self::calls::{Format, Function, Kind, rocm};
@@ -36,9 +38,9 @@ use self::{jobs::Jobs, quotas::Quotas, sched::Sched, tasks::Tasks, threads::Thre
 
 /// A GPU that appeared during the recording.
 pub struct Arrival {
-    pub time: u64,
+    pub time: Time,
     /// Records of its jobs may be missing until then.
-    pub traced_from: u64,
+    pub traced_from: Time,
     pub device: Arc<Device>,
     /// Whether its source tells a program's jobs from the driver's own.
     pub marks_jobs: bool,
@@ -48,9 +50,9 @@ pub struct Arrival {
 /// recording does.
 pub struct Unwatched {
     pub subject: Subject,
-    pub pid: u32,
-    pub start: u64,
-    pub end: u64,
+    pub pid: Pid,
+    pub start: Time,
+    pub end: Time,
 }
 
 /// What may have gone unseen.
@@ -67,7 +69,7 @@ pub enum Subject {
 
 #[derive(Default)]
 pub struct Setup {
-    pub start: u64,
+    pub start: Time,
     pub devices: Vec<Arc<Device>>,
     pub quirks: QuirkTable,
     pub ioctls: Vec<Box<dyn IoctlDecoder>>,
@@ -76,16 +78,16 @@ pub struct Setup {
     /// Whether processes keep their command-line arguments.
     pub arguments: bool,
     /// The length of the frames that a target gets if it presents none.
-    pub frame_every: Option<u64>,
+    pub frame_every: Option<Nanos>,
     /// The chosen counters of each device, and the nanoseconds between their values.
     pub counters: Vec<Selection>,
-    pub counter_interval: u64,
+    pub counter_interval: Nanos,
     /// Drivers whose source tells a program's jobs from the driver's own.
     pub marking_drivers: Vec<&'static str>,
 }
 
 pub struct Correlators {
-    start: u64,
+    start: Time,
     sched: Option<Sched>,
     quotas: Quotas,
     frames: Frames,
@@ -209,13 +211,13 @@ impl Correlators {
     }
 
     /// Ends a frame of the thread's process. One that began before `lost_until` is cut.
-    pub fn mark_frame(&mut self, thread: ThreadId, time: u64, lost_until: u64) {
+    pub fn mark_frame(&mut self, thread: ThreadId, time: Time, lost_until: Time) {
         let follows = self.frames.last_end(thread.pid) >= lost_until;
         self.frames.mark(thread, time, follows, &mut self.items);
     }
 
     /// Starts the frames of [`Setup::frame_every`] for a process that is never sampled.
-    pub fn start_frame_timer(&mut self, pid: u32, time: u64) {
+    pub fn start_frame_timer(&mut self, pid: Pid, time: Time) {
         self.frames.active(pid, time);
     }
 
@@ -273,7 +275,7 @@ impl Correlators {
     }
 
     /// `locate` gives the stack for a process and an address in it.
-    pub fn instruction(&mut self, sample: &ibs::Sample, locate: impl FnOnce(u32, u64) -> Stack) {
+    pub fn instruction(&mut self, sample: &ibs::Sample, locate: impl FnOnce(Pid, u64) -> Stack) {
         self.items.extend(self.instructions.item(sample, locate));
     }
 
@@ -361,12 +363,12 @@ impl Correlators {
     }
 
     /// No event before `time` is still to come.
-    pub fn advance(&mut self, time: u64) {
+    pub fn advance(&mut self, time: Time) {
         let first = self.items.len();
         self.jobs.advance(time, &mut self.items);
         self.frames.ran(&self.items[first..]);
         self.frames.advance(time, &mut self.items);
-        self.sum_loads(time.saturating_sub(jobs::HOLD_NS), first);
+        self.sum_loads(time - jobs::HOLD, first);
         self.incidents.advance(time, &mut self.items);
         if let Some(threads) = &mut self.thread_counts {
             threads.advance(time, &mut self.items);
@@ -374,12 +376,12 @@ impl Correlators {
     }
 
     /// Up to when all items are out, after an advance to `time`. Only jobs and frames are held for long.
-    pub fn complete_until(&self, time: u64) -> u64 {
+    pub fn complete_until(&self, time: Time) -> Time {
         (self.jobs.complete_until(time)).min(self.frames.complete_until())
     }
 
     /// The jobs that have just come out are among the items from `first` on.
-    fn sum_loads(&mut self, time: u64, first: usize) {
+    fn sum_loads(&mut self, time: Time, first: usize) {
         for load in &mut self.loads {
             let released = self.items[first..].iter().filter_map(|item| {
                 let Item::Job(job) = item else { return None };
@@ -391,7 +393,7 @@ impl Correlators {
     }
 
     /// Closes whatever is open, as cut.
-    pub fn finish(&mut self, time: u64) {
+    pub fn finish(&mut self, time: Time) {
         if let Some(sched) = &mut self.sched {
             sched.finish(time, &mut self.items);
         }
@@ -414,7 +416,7 @@ impl Correlators {
     }
 
     /// The blocks, waits, calls, scopes and markers that [`Self::finish`] would close at `time`.
-    pub fn unfinished(&mut self, time: u64) -> Vec<Item> {
+    pub fn unfinished(&mut self, time: Time) -> Vec<Item> {
         let mut items = Vec::new();
         self.markers.clone().finish(time, &mut items);
         self.scopes.clone().finish(time, &self.tasks, &mut items);
@@ -435,7 +437,7 @@ impl Correlators {
 }
 
 /// The thread that a record is from.
-fn thread_of(pid: u32, header: Header) -> ThreadId {
+fn thread_of(pid: Pid, header: Header) -> ThreadId {
     ThreadId {
         pid,
         tid: header.tid,

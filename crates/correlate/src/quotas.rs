@@ -1,7 +1,7 @@
 //! The stretches in which a thread could have run, but its cgroup had used up its CPU quota.
 
 use gputrace_ebpf::record::{SchedRecord, flag, kind};
-use gputrace_trace::{Category, Item, Key, Owner, Span, Switch};
+use gputrace_trace::{Category, Item, Key, Owner, Span, Switch, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::tasks::Tasks;
@@ -12,7 +12,7 @@ const NAME: &str = "over CPU quota";
 
 /// Since when each throttled thread has been so.
 #[derive(Default)]
-pub struct Quotas(FxHashMap<u32, u64>);
+pub struct Quotas(FxHashMap<Tid, Time>);
 
 impl Quotas {
     #[inline]
@@ -46,7 +46,10 @@ impl Quotas {
                 return;
             }
         };
-        if header.flags & flag::THROTTLED != 0 && throttled != 0 && self.0.len() < MAX_THREADS {
+        if header.flags & flag::THROTTLED != 0
+            && throttled != Tid::NONE
+            && self.0.len() < MAX_THREADS
+        {
             self.0.insert(throttled, header.time);
         } else {
             self.0.remove(&throttled);

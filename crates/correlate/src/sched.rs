@@ -1,15 +1,15 @@
 //! Which thread has each CPU. A thread is shown as running only for time in which it is known to.
 
 use gputrace_ebpf::record::{SchedRecord, flag, kind};
-use gputrace_trace::{Item, Switch, Waker, Wakeup};
+use gputrace_trace::{Item, Nanos, Switch, Tid, Time, Waker, Wakeup};
 
 const DEFAULT_PRIORITY: i16 = 120;
 const DEAD_OR_ZOMBIE: u16 = 0x30;
 
 #[derive(Default)]
 pub struct Sched {
-    start: u64,
-    lost_until: u64,
+    start: Time,
+    lost_until: Time,
     cpus: Vec<Cpu>,
     /// How often a CPU was found with another thread than its last switch gave it, with no loss.
     pub unseen_switches: u64,
@@ -18,9 +18,9 @@ pub struct Sched {
 #[derive(Clone, Copy, Default)]
 struct Cpu {
     /// `None` before the first event, and after a loss.
-    running: Option<u32>,
+    running: Option<Tid>,
     /// The time of the last record, or 0.
-    known_until: u64,
+    known_until: Time,
 }
 
 impl Cpu {
@@ -32,13 +32,13 @@ impl Cpu {
     /// A switch that the kernel did not report, but that is known to have the same effect.
     fn assume(
         &mut self,
-        time: u64,
+        time: Time,
         cpu: u16,
-        next: u32,
+        next: Tid,
         previous_state: u16,
         items: &mut Vec<Item>,
     ) {
-        if self.running.unwrap_or(0) != next {
+        if self.running.unwrap_or(Tid::NONE) != next {
             self.switch(
                 Switch {
                     time,
@@ -56,7 +56,7 @@ impl Cpu {
 }
 
 impl Sched {
-    pub fn new(start: u64) -> Self {
+    pub fn new(start: Time) -> Self {
         Self {
             start,
             ..Self::default()
@@ -74,8 +74,14 @@ impl Sched {
         self.unseen_switches += u64::from(unexpected && !after_loss);
         if after_loss || unexpected {
             let cpu = self.cpu(index);
-            cpu.assume(cpu.known_until + 1, index, 0, Switch::UNKNOWN, items);
-            cpu.assume(time - 1, index, header.tid, Switch::RUNNABLE, items);
+            cpu.assume(
+                cpu.known_until + Nanos(1),
+                index,
+                Tid::NONE,
+                Switch::UNKNOWN,
+                items,
+            );
+            cpu.assume(time - Nanos(1), index, header.tid, Switch::RUNNABLE, items);
         }
         self.observe(time, index, header.tid, items);
         let cpu = self.cpu(index);
@@ -114,26 +120,26 @@ impl Sched {
 
     /// `tid` is on the CPU. If the CPU has not switched yet, it has been since the start.
     #[inline]
-    pub fn observe(&mut self, time: u64, index: u16, tid: u32, items: &mut Vec<Item>) {
-        let since = self.start.max(self.lost_until).min(time - 1);
+    pub fn observe(&mut self, time: Time, index: u16, tid: Tid, items: &mut Vec<Item>) {
+        let since = self.start.max(self.lost_until).min(time - Nanos(1));
         let cpu = self.cpu(index);
         if cpu.running.is_none() {
             cpu.assume(since, index, tid, Switch::RUNNABLE, items);
         }
     }
 
-    pub fn lost(&mut self, until: u64) {
+    pub fn lost(&mut self, until: Time) {
         self.lost_until = until;
     }
 
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
         for (index, cpu) in (0..).zip(&mut self.cpus) {
             // No later record has said whether that loss was on this CPU.
             let (end, state) = match cpu.known_until < self.lost_until {
-                true => (cpu.known_until + 1, Switch::UNKNOWN),
-                false => (time.max(cpu.known_until + 1), Switch::PREEMPTED),
+                true => (cpu.known_until + Nanos(1), Switch::UNKNOWN),
+                false => (time.max(cpu.known_until + Nanos(1)), Switch::PREEMPTED),
             };
-            cpu.assume(end, index, 0, state, items);
+            cpu.assume(end, index, Tid::NONE, state, items);
         }
     }
 
@@ -171,33 +177,33 @@ mod tests {
             .collect();
         let slices = switches
             .windows(2)
-            .map(|pair| (pair[0].time, pair[1].time, pair[0].next));
+            .map(|pair| (pair[0].time.0, pair[1].time.0, pair[0].next.0));
         slices.filter(|slice| slice.2 != 0).collect()
     }
 
     /// Plays `(thread, lost)` turns of 10 ns on one CPU. Returns what is drawn, and the truth.
     fn play(turns: &[(u32, bool)]) -> [Vec<(u64, u64, u32)>; 2] {
-        let (mut sched, mut items) = (Sched::new(START), Vec::new());
+        let (mut sched, mut items) = (Sched::new(Time(START)), Vec::new());
         let mut truth = vec![(START, START + 10, FIRST_THREAD)];
         let mut after_loss = false;
         for &(next, lost) in turns {
             let (_, time, previous) = truth[truth.len() - 1];
             truth.push((time, time + 10, next));
             if lost {
-                sched.lost(time);
+                sched.lost(Time(time));
             } else {
                 let flags = u8::from(after_loss) * flag::AFTER_LOSS;
                 let header = Header {
-                    time,
+                    time: Time(time),
                     kind: kind::SWITCH,
                     flags,
                     cpu: 0,
-                    tid: previous,
+                    tid: Tid(previous),
                 };
                 sched.record(
                     &SchedRecord {
                         header,
-                        subject: next,
+                        subject: Tid(next),
                         priority: 120,
                         detail: 1,
                     },
@@ -206,7 +212,7 @@ mod tests {
             }
             after_loss = lost;
         }
-        sched.finish(truth[truth.len() - 1].1, &mut items);
+        sched.finish(Time(truth[truth.len() - 1].1), &mut items);
         truth.retain(|slice| slice.2 != 0);
         [slices(&items), truth]
     }
@@ -234,20 +240,20 @@ mod tests {
 
     #[test]
     fn a_switch_that_the_kernel_does_not_report_stretches_no_slice() {
-        let (mut sched, mut items) = (Sched::new(START), Vec::new());
+        let (mut sched, mut items) = (Sched::new(Time(START)), Vec::new());
         // Thread 1 gave way to thread 2 somewhere between the two.
         for (time, tid, subject) in [(110, 0, 1), (200, 2, 0)] {
             let header = Header {
-                time,
+                time: Time(time),
                 kind: kind::SWITCH,
                 flags: 0,
                 cpu: 0,
-                tid,
+                tid: Tid(tid),
             };
             sched.record(
                 &SchedRecord {
                     header,
-                    subject,
+                    subject: Tid(subject),
                     priority: 120,
                     detail: 1,
                 },

@@ -2,7 +2,7 @@
 
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Exit, Item, Process, Text, Thread, ThreadId};
+use gputrace_trace::{Exit, Item, Pid, Process, Text, Thread, ThreadId, Tid};
 use rustc_hash::FxHashMap;
 
 use crate::thread_of;
@@ -13,9 +13,9 @@ const MAX_THREADS: usize = 1 << 18;
 #[derive(Default)]
 pub struct Tasks {
     keeps_arguments: bool,
-    processes: FxHashMap<u32, Process>,
+    processes: FxHashMap<Pid, Process>,
     /// Each thread's process and name.
-    threads: FxHashMap<u32, (u32, Text)>,
+    threads: FxHashMap<Tid, (Pid, Text)>,
 }
 
 impl Tasks {
@@ -26,7 +26,7 @@ impl Tasks {
         }
     }
 
-    pub fn process_name(&self, pid: u32) -> Option<&Text> {
+    pub fn process_name(&self, pid: Pid) -> Option<&Text> {
         self.processes.get(&pid).map(|process| &process.name)
     }
 
@@ -34,7 +34,7 @@ impl Tasks {
         self.thread(thread.tid) == Some(thread)
     }
 
-    pub fn thread(&self, tid: u32) -> Option<ThreadId> {
+    pub fn thread(&self, tid: Tid) -> Option<ThreadId> {
         self.threads
             .get(&tid)
             .map(|&(pid, _)| ThreadId { pid, tid })
@@ -91,7 +91,7 @@ impl Tasks {
             name: short_name.as_ref().into(),
             arguments: Vec::new(),
         };
-        if record.header.kind == kind::FORK && record.header.tid == record.pid {
+        if record.header.kind == kind::FORK && record.header.tid == record.pid.main_thread() {
             let parent = self.processes.get(&record.parent);
             let inherit = |parent: &Process| Process {
                 name: parent.name.clone(),
@@ -170,12 +170,12 @@ mod tests {
     #[test]
     fn a_thread_that_is_first_seen_as_it_exits_is_named() {
         let mut exit = TaskRecord {
-            pid: 7,
+            pid: Pid(7),
             thread_name: kernel_buffer(b"sleep"),
             process_name: kernel_buffer(b"sleep"),
             ..TaskRecord::zeroed()
         };
-        (exit.header.kind, exit.header.tid) = (kind::EXIT, 7);
+        (exit.header.kind, exit.header.tid) = (kind::EXIT, Tid(7));
         let mut items = Vec::new();
         Tasks::default().record(&exit, &[], &mut items);
         let [Item::Process(process), Item::Thread(thread), Item::Exit(_)] = &items[..] else {

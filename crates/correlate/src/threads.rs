@@ -3,7 +3,7 @@
 use gputrace_ebpf::record::{
     BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, kind,
 };
-use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId};
+use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::blocks::{Blocks, as_wait};
@@ -16,29 +16,29 @@ const MAX_THREADS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Threads {
-    start: u64,
-    lost_until: u64,
+    start: Time,
+    lost_until: Time,
     /// The same for blocks, or for waits.
-    ends_lost_until: u64,
+    ends_lost_until: Time,
     marking_drivers: Vec<String>,
-    threads: FxHashMap<u32, Pending>,
+    threads: FxHashMap<Tid, Pending>,
 }
 
 /// The parts of an item whose last record is still to come.
 #[derive(Default)]
 struct Pending {
-    stack: Option<(u64, Stack)>,
+    stack: Option<(Time, Stack)>,
     /// The stack of the thread that last woke this one.
     origin: Option<Stack>,
     /// A hand-off whose block has not ended yet.
-    handoff: Option<(u64, Stack)>,
-    submit_call: Option<u64>,
+    handoff: Option<(Time, Stack)>,
+    submit_call: Option<Time>,
     user_job: Fence,
     blocks: Blocks,
 }
 
 impl Pending {
-    fn stack_at(&mut self, time: u64) -> Option<Stack> {
+    fn stack_at(&mut self, time: Time) -> Option<Stack> {
         self.stack
             .take()
             .filter(|stack| stack.0 == time)
@@ -55,7 +55,7 @@ impl Pending {
 }
 
 impl Threads {
-    pub fn new(start: u64, marking_drivers: Vec<&'static str>) -> Self {
+    pub fn new(start: Time, marking_drivers: Vec<&'static str>) -> Self {
         Self {
             start,
             marking_drivers: marking_drivers.into_iter().map(str::to_owned).collect(),
@@ -68,23 +68,23 @@ impl Threads {
     }
 
     /// The thread was there before it became a target at `time`.
-    pub fn adopt(&mut self, tid: u32, time: u64) {
+    pub fn adopt(&mut self, tid: Tid, time: Time) {
         let adopted = &mut self.thread(tid).blocks.adopted;
-        if *adopted == 0 {
+        if *adopted == Time::ZERO {
             *adopted = time;
         }
     }
 
-    pub fn forget(&mut self, tid: u32) {
+    pub fn forget(&mut self, tid: Tid) {
         self.threads.remove(&tid);
     }
 
-    pub fn lost(&mut self, until: u64) {
+    pub fn lost(&mut self, until: Time) {
         self.lost_until = until;
         self.lost_blocks(until);
     }
 
-    pub fn lost_blocks(&mut self, until: u64) {
+    pub fn lost_blocks(&mut self, until: Time) {
         self.ends_lost_until = self.ends_lost_until.max(until);
     }
 
@@ -164,7 +164,7 @@ impl Threads {
             thread,
             start,
             end,
-            waker: Some(record.waker).filter(|&tid| tid != 0),
+            waker: Some(record.waker).filter(|&tid| tid != Tid::NONE),
             holder: None,
             cut,
             stack,
@@ -190,7 +190,7 @@ impl Threads {
     }
 
     /// Adds the blocks and waits that have not ended by `time`, as cut there.
-    pub fn unfinished(&self, time: u64, tasks: &Tasks, jobs: &mut Jobs, items: &mut Vec<Item>) {
+    pub fn unfinished(&self, time: Time, tasks: &Tasks, jobs: &mut Jobs, items: &mut Vec<Item>) {
         for Pending { blocks, .. } in self.threads.values() {
             blocks.unfinished(time, self.start, self.ends_lost_until, jobs, items);
             // The number comes from the process's memory, and must not leave it unless it is an id.
@@ -202,7 +202,7 @@ impl Threads {
         }
     }
 
-    fn thread(&mut self, tid: u32) -> &mut Pending {
+    fn thread(&mut self, tid: Tid) -> &mut Pending {
         if self.threads.len() >= MAX_THREADS {
             self.threads.retain(|_, pending| pending.blocks.is_open());
         }

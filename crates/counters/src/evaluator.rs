@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{CounterTrack, Item, Owner};
+use gputrace_trace::{CounterTrack, Item, Owner, Time};
 
 use super::formula::Inputs;
 use super::{Counter, DataType, SampleType, Selection, Value, Values};
@@ -11,8 +11,8 @@ use super::{Counter, DataType, SampleType, Selection, Value, Values};
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
     /// `None` at a first reading.
-    pub start_ns: Option<u64>,
-    pub end_ns: u64,
+    pub start_ns: Option<Time>,
+    pub end_ns: Time,
     pub values: Values,
     /// The position of each counter that its source times, and the time since its last reading.
     pub exact_intervals: Vec<(usize, u64)>,
@@ -21,7 +21,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
     /// When the value starts to hold: for a mean or a sum, the start of its interval.
-    pub time_ns: u64,
+    pub time_ns: Time,
     /// A position in the selection's scope.
     pub counter: usize,
     pub value: Value,
@@ -131,7 +131,7 @@ impl Inputs for Operands<'_> {
             .find(|exact| Some(exact.0) == position);
         let nanoseconds = match exact {
             Some(&(_, nanoseconds)) => nanoseconds,
-            None => self.frame.end_ns.checked_sub(self.frame.start_ns?)?,
+            None => self.frame.end_ns.0.checked_sub(self.frame.start_ns?.0)?,
         };
         Some(nanoseconds as f64 / 1e9)
     }

@@ -1,5 +1,7 @@
 //! The tracer's own counters, summed from a GPU's jobs and waits.
 
+use gputrace_trace::Nanos;
+
 use super::{Counter, Origin, Value, Values};
 
 const TIME: &str = "gpu.time";
@@ -33,22 +35,22 @@ pub fn counters() -> Vec<Counter> {
 /// What one GPU did in one interval.
 #[derive(Default)]
 pub struct Sums {
-    pub running_ns: u64,
-    pub queued_ns: u64,
-    pub wait_ns: u64,
+    pub running_ns: Nanos,
+    pub queued_ns: Nanos,
+    pub wait_ns: Nanos,
     pub jobs: u64,
 }
 
 impl Sums {
-    pub fn values(&self, interval_ns: u64) -> Values {
+    pub fn values(&self, interval_ns: Nanos) -> Values {
         let values = [
-            (TIME, Value::Int(self.running_ns)),
+            (TIME, Value::Int(self.running_ns.0)),
             (JOBS, Value::Int(self.jobs)),
             (
                 QUEUE_DEPTH,
-                Value::Float(self.queued_ns as f64 / interval_ns as f64),
+                Value::Float(self.queued_ns.as_f64() / interval_ns.as_f64()),
             ),
-            (WAIT_TIME, Value::Int(self.wait_ns)),
+            (WAIT_TIME, Value::Int(self.wait_ns.0)),
         ];
         Values::from_iter(values.map(|(name, value)| (name.to_owned(), value)))
     }

@@ -14,7 +14,7 @@ use gputrace_ebpf::record::{
     ShortBlocksRecord, StackRecord, TaskRecord, kind,
 };
 use gputrace_stacks::Mapping;
-use gputrace_trace::Loss;
+use gputrace_trace::{Loss, Nanos, Pid, Time};
 
 pub enum Event {
     Sched(SchedRecord),
@@ -33,7 +33,7 @@ pub enum Event {
     Census(Box<CensusRecord>, Option<Box<(StackRecord, Vec<u8>)>>),
     /// A census that a sink asked for is complete.
     CensusTaken {
-        time: u64,
+        time: Time,
     },
     Incident(Box<IncidentRecord>),
     Ioctl(Box<IoctlRecord>),
@@ -44,7 +44,7 @@ pub enum Event {
     Call(Box<(CallRecord, Vec<u8>)>),
     /// A function is about to be probed.
     Function {
-        time: u64,
+        time: Time,
         function: Arc<Function>,
     },
     Counts(Box<CountsRecord>),
@@ -52,8 +52,8 @@ pub enum Event {
     Mapping(Box<Mapping>),
     /// A process is about to run another program, so its mappings are gone.
     Unmapped {
-        time: u64,
-        pid: u32,
+        time: Time,
+        pid: Pid,
     },
     Gpu(Box<Arrival>),
     Unwatched(Box<Unwatched>),
@@ -113,7 +113,7 @@ impl Event {
 
     /// Its place in the order. A stack goes just before the record that it belongs to.
     #[inline(always)]
-    pub fn time(&self) -> u64 {
+    pub fn time(&self) -> Time {
         // Most events are these, and a sort should not jump through a table for each comparison.
         match self {
             Self::Sched(record) => record.header.time,
@@ -122,12 +122,12 @@ impl Event {
     }
 
     #[inline(never)]
-    fn time_of_any(&self) -> u64 {
+    fn time_of_any(&self) -> Time {
         match self {
             Self::Sched(record) => record.header.time,
             Self::Task(task) => task.0.header.time,
             Self::Stack(stack) => {
-                stack.0.header.time - 2 * u64::from(stack.0.header.kind == kind::STACK)
+                stack.0.header.time - Nanos(2) * u64::from(stack.0.header.kind == kind::STACK)
             }
             Self::Present(record) => record.header.time,
             Self::Commit(record) => record.header.time,
@@ -136,7 +136,7 @@ impl Event {
             Self::Fence(record) => record.header.time,
             Self::Block(record) => record.header.time,
             // The last sum of a thread has the time of its exit, which forgets its stacks.
-            Self::ShortBlocks(record) => record.header.time - 1,
+            Self::ShortBlocks(record) => record.header.time - Nanos(1),
             Self::Census(record, _) => record.header.time,
             Self::CensusTaken { time } => *time,
             Self::Incident(record) => record.header.time,

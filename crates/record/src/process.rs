@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::io::Write;
 use std::sync::OnceLock;
 
+use gputrace_trace::Pid;
 use gputrace_trace::text::printable;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{self, Gid, Uid};
@@ -64,4 +65,8 @@ pub fn say(message: impl AsRef<str>) {
 pub(crate) fn set_niceness(niceness: i32) {
     // SAFETY: the call takes no pointer.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
+}
+
+pub fn own_pid() -> Pid {
+    Pid(std::process::id())
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use gputrace_trace::Pid;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustc_hash::FxHashMap;
@@ -46,7 +47,7 @@ impl Root {
         Self::at(Path::new("/proc/self"))
     }
 
-    pub fn of(pid: u32) -> Option<Arc<Self>> {
+    pub fn of(pid: Pid) -> Option<Arc<Self>> {
         Self::at(&process_folder(pid))
     }
 
@@ -104,11 +105,11 @@ pub struct Rights {
     pub group: u32,
     groups: Vec<u32>,
     /// The process's id as it sees it.
-    pub own_pid: u32,
+    pub own_pid: Pid,
 }
 
 impl Rights {
-    pub fn of(pid: u32) -> Option<Self> {
+    pub fn of(pid: Pid) -> Option<Self> {
         let process = process_folder(pid);
         // The process's name is in there, and need not be UTF-8.
         let status = fs::read(process.join("status")).ok()?;
@@ -125,7 +126,7 @@ impl Rights {
             user: *numbers("Uid:")?.first()?,
             group: *numbers("Gid:")?.first()?,
             groups: numbers("Groups:")?,
-            own_pid: *numbers("NStgid:")?.last()?,
+            own_pid: Pid(*numbers("NStgid:")?.last()?),
         })
     }
 
@@ -136,7 +137,7 @@ impl Rights {
             user: NOBODY,
             group: NOBODY,
             groups: Vec::new(),
-            own_pid: 0,
+            own_pid: Pid::NONE,
         }
     }
 

@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use gputrace_trace::Pid;
+
 use crate::access::Rights;
 use crate::threads::process_folder;
 
@@ -25,7 +27,7 @@ static COPIED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// Whether the first of these processes that is still there has the device mounted through FUSE.
 /// Unlike `statfs`, this asks no server.
-pub fn is_mounted((major, minor): (u32, u32), pids: impl IntoIterator<Item = u32>) -> bool {
+pub fn is_mounted((major, minor): (u32, u32), pids: impl IntoIterator<Item = Pid>) -> bool {
     let read = |pid| fs::read(process_folder(pid).join("mountinfo")).ok();
     // `fuseblk`, which has a real device, is for local disks and is mounted by root.
     let Some(mounts) = (major == 0)

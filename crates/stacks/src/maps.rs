@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use gputrace_ebpf::record::PAGE;
+use gputrace_trace::{Pid, Time};
 
 use crate::binary::Binary;
 use crate::files::{Files, Inode};
@@ -12,7 +13,7 @@ use crate::threads::process_folder;
 
 impl Mapping {
     /// Those of a process, with no file opened.
-    pub fn executable(pid: u32, time: u64) -> Vec<Self> {
+    pub fn executable(pid: Pid, time: Time) -> Vec<Self> {
         let all = all(pid, time).into_iter();
         all.filter_map(|(mapping, is_code)| is_code.then_some(mapping))
             .collect()
@@ -20,7 +21,7 @@ impl Mapping {
 }
 
 /// Each with whether it is executable.
-fn all(pid: u32, time: u64) -> Vec<(Mapping, bool)> {
+fn all(pid: Pid, time: Time) -> Vec<(Mapping, bool)> {
     let maps = fs::read(process_folder(pid).join("maps")).unwrap_or_default();
     maps.split(|&byte| byte == b'\n')
         .filter_map(|line| parse(line, pid, time))
@@ -28,7 +29,7 @@ fn all(pid: u32, time: u64) -> Vec<(Mapping, bool)> {
 }
 
 /// A line of `maps`. Its path is bytes: one that is not UTF-8 must not cost the other mappings.
-fn parse(line: &[u8], pid: u32, time: u64) -> Option<(Mapping, bool)> {
+fn parse(line: &[u8], pid: Pid, time: Time) -> Option<(Mapping, bool)> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
@@ -55,7 +56,7 @@ fn parse(line: &[u8], pid: u32, time: u64) -> Option<(Mapping, bool)> {
 
 impl Files {
     /// A running process's executable mappings, each with its backing.
-    pub fn attach_all(&self, pid: u32, time: u64) -> Vec<Mapping> {
+    pub fn attach_all(&self, pid: Pid, time: Time) -> Vec<Mapping> {
         let (mut attached, mut next_file) = (Vec::new(), None::<Mapping>);
         for (mut mapping, is_code) in all(pid, time).into_iter().rev() {
             let file = (!mapping.is_memory()).then(|| mapping.clone());

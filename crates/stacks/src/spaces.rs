@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
-use gputrace_trace::{Frame, Module, Unresolved};
+use gputrace_trace::{Frame, Module, Nanos, Pid, Time, Unresolved};
 use rustc_hash::FxHashMap;
 
 use super::binary::Binary;
@@ -18,12 +18,12 @@ use super::maps;
 use super::ranges::Ranges;
 
 /// A process can be sampled for a moment after its exit is reported.
-const LINGER_NS: u64 = 100_000_000;
+const LINGER: Nanos = Nanos::millis(100);
 
 #[derive(Clone)]
 pub struct Mapping {
-    pub time: u64,
-    pub pid: u32,
+    pub time: Time,
+    pub pid: Pid,
     pub range: Range<u64>,
     pub offset: u64,
     /// Zeros for memory that is no file's.
@@ -152,14 +152,14 @@ impl Space {
 
 struct Target {
     space: Space,
-    parent: u32,
+    parent: Pid,
     exited: bool,
 }
 
 pub struct Spaces {
     files: Arc<Files>,
-    targets: FxHashMap<u32, Target>,
-    exits: VecDeque<(u64, u32)>,
+    targets: FxHashMap<Pid, Target>,
+    exits: VecDeque<(Time, Pid)>,
 }
 
 impl Spaces {
@@ -171,7 +171,7 @@ impl Spaces {
         }
     }
 
-    pub fn get(&self, pid: u32) -> Space {
+    pub fn get(&self, pid: Pid) -> Space {
         self.targets
             .get(&pid)
             .map(|target| target.space.clone())
@@ -179,8 +179,8 @@ impl Spaces {
     }
 
     /// Forgets the processes that had gone by `time`.
-    pub fn advance(&mut self, time: u64) {
-        while let Some((_, pid)) = self.exits.pop_front_if(|exit| exit.0 + LINGER_NS < time) {
+    pub fn advance(&mut self, time: Time) {
+        while let Some((_, pid)) = self.exits.pop_front_if(|exit| exit.0 + LINGER < time) {
             if self.targets.get(&pid).is_some_and(|target| target.exited) {
                 self.targets.remove(&pid);
             }
@@ -198,7 +198,7 @@ impl Spaces {
             parent,
             exited: false,
         };
-        if header.kind == kind::FORK && header.tid == pid {
+        if header.kind == kind::FORK && header.tid == pid.main_thread() {
             self.targets.insert(pid, new(self.get(parent)));
         }
         let target = (self.targets.entry(pid)).or_insert_with(|| new(Space::default()));
@@ -208,7 +208,7 @@ impl Spaces {
         }
     }
 
-    pub fn clear(&mut self, pid: u32) {
+    pub fn clear(&mut self, pid: Pid) {
         if let Some(target) = self.targets.get_mut(&pid) {
             target.space = Space::default();
         }

@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use gputrace_trace::{Pid, Tid};
 use procfs::FromRead;
 use procfs::process::Stat;
 
@@ -13,29 +14,33 @@ const DYING: u32 = 0x4 | 0x400;
 const SIGKILL: u64 = 1 << (libc::SIGKILL - 1);
 
 /// The main thread, or else the oldest that is not exiting. `None` if the process is ending.
-pub fn live_thread(pid: u32) -> Option<u32> {
+pub fn live_thread(pid: Pid) -> Option<Tid> {
     live_thread_in(Path::new("/proc"), pid)
 }
 
 /// The folder in `/proc` that shows a process's memory and files.
-pub fn process_folder(pid: u32) -> PathBuf {
+pub fn process_folder(pid: Pid) -> PathBuf {
     process_folder_in(Path::new("/proc"), pid)
 }
 
 /// `/proc/TID` is not listed but can be opened, and unlike `task/TID` it has `map_files`.
-pub fn process_folder_in(procfs: &Path, pid: u32) -> PathBuf {
-    procfs.join(live_thread_in(procfs, pid).unwrap_or(pid).to_string())
+pub fn process_folder_in(procfs: &Path, pid: Pid) -> PathBuf {
+    procfs.join(
+        live_thread_in(procfs, pid)
+            .unwrap_or(pid.main_thread())
+            .to_string(),
+    )
 }
 
-fn live_thread_in(procfs: &Path, pid: u32) -> Option<u32> {
+fn live_thread_in(procfs: &Path, pid: Pid) -> Option<Tid> {
     let threads = procfs.join(format!("{pid}/task"));
-    let is_live = |tid: &u32| {
+    let is_live = |tid: &Tid| {
         let bytes = fs::read(threads.join(format!("{tid}/stat"))).unwrap_or_default();
         // The thread's name is in there, and need not be UTF-8.
         let stat = Stat::from_read(String::from_utf8_lossy(&bytes).as_bytes());
         stat.is_ok_and(|stat| stat.flags & DYING == 0 && stat.signal & SIGKILL == 0)
     };
-    Some(pid).filter(is_live).or_else(|| {
+    Some(pid.main_thread()).filter(is_live).or_else(|| {
         let entries = fs::read_dir(&threads).ok()?.flatten();
         entries
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gputrace_trace::ThreadId;
+use gputrace_trace::{Pid, ThreadId, Time};
 
 use super::binary::Binary;
 use super::files::Inode;
@@ -13,8 +13,8 @@ use super::spaces::Mapping;
 #[derive(Clone)]
 pub struct MappedFile {
     /// When it was mapped, or else when the process became a target.
-    pub time: u64,
-    pub pid: u32,
+    pub time: Time,
+    pub pid: Pid,
     pub inode: Inode,
     pub binary: Arc<Binary>,
     pub range: Range<u64>,
@@ -45,17 +45,17 @@ pub enum Change {
     Mapped(MappedFile),
     /// A target has mapped a page of the SDK's shared memory.
     Rings {
-        time: u64,
-        pid: u32,
+        time: Time,
+        pid: Pid,
         range: Range<u64>,
     },
     Forked {
-        time: u64,
-        parent: u32,
-        child: u32,
+        time: Time,
+        parent: Pid,
+        child: Pid,
     },
     Exited {
-        time: u64,
+        time: Time,
         thread: ThreadId,
     },
     /// A watcher drops it once it has dealt with the changes before it.

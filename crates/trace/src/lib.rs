@@ -14,5 +14,6 @@ mod timeline;
 pub mod units;
 
 pub use demangle::{capped, demangle, shortened};
+pub use gputrace_primitives::{Nanos, Pid, Tid, Time};
 pub use panics::guarded;
 pub use timeline::*;

@@ -1,5 +1,7 @@
 //! Figures as people read them: three significant digits and a unit, or `-` for unknown.
 
+use crate::Nanos;
+
 const UNKNOWN: &str = "-";
 
 /// Divides by `step` until three digits or the last of `count` units are left. Returns the unit too.
@@ -34,11 +36,11 @@ fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[unit])
 }
 
-pub fn duration(ns: impl Into<Option<u64>>) -> String {
+pub fn duration(ns: impl Into<Option<Nanos>>) -> String {
     match ns.into() {
         None => UNKNOWN.into(),
-        Some(0) => "0".into(),
-        Some(ns) => scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"]),
+        Some(Nanos::ZERO) => "0".into(),
+        Some(ns) => scaled(ns.as_f64(), 1000.0, &["ns", "µs", "ms", "s"]),
     }
 }
 
@@ -49,9 +51,11 @@ pub fn bytes(bytes: impl Into<Option<u64>>) -> String {
 }
 
 pub fn count(count: impl Into<Option<u64>>) -> String {
-    count
-        .into()
-        .map_or(UNKNOWN.into(), |count| count.to_string())
+    id(count.into())
+}
+
+pub fn id(id: Option<impl ToString>) -> String {
+    id.map_or(UNKNOWN.into(), |id| id.to_string())
 }
 
 pub fn percent(percent: impl Into<Option<f64>>) -> String {
@@ -60,15 +64,16 @@ pub fn percent(percent: impl Into<Option<f64>>) -> String {
         .map_or(UNKNOWN.into(), |percent| format!("{percent:.1} %"))
 }
 
-pub fn milliseconds(ns: u64) -> String {
-    format!("{:.1}", ns as f64 / 1e6)
+pub fn milliseconds(ns: Nanos) -> String {
+    format!("{:.1}", ns.as_ms())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn rounding_up_moves_to_the_next_unit() {
-        let shown = [0, 999, 1_234, 99_960, 999_600, 7_200_000_000_000].map(super::duration);
+        let shown = [0, 999, 1_234, 99_960, 999_600, 7_200_000_000_000]
+            .map(|ns| super::duration(super::Nanos(ns)));
         assert_eq!(
             shown,
             ["0", "999 ns", "1.23 µs", "100 µs", "1.00 ms", "7200 s"]

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use gputrace_tests::{gputrace, query_clean, quote, shared_data};
 use gputrace_trace::perfetto::Reader;
-use gputrace_trace::{Item, Job, Timing};
+use gputrace_trace::{Item, Job, Nanos, Time, Timing};
 use tempfile::TempDir;
 use xtask::command::output;
 
@@ -72,8 +72,8 @@ fn a_trace_dat_from_amdgpu_has_its_jobs_and_says_where_cpus_are_missing() {
     assert_eq!(handed().count(), 4420);
     let whole = handed().filter(|job| job.submitted.is_some() && !job.cut.end);
     assert_eq!(whole.count(), 2752);
-    for job in jobs.iter().filter(|job| job.start < ALL_BEGUN) {
-        assert!(job.cut.any() && job.run_ns() == 0, "{job:?}");
+    for job in jobs.iter().filter(|job| job.start < Time(ALL_BEGUN)) {
+        assert!(job.cut.any() && job.run_ns() == Nanos::ZERO, "{job:?}");
     }
 
     let why = output(Command::new(gputrace()).arg("why").arg(&trace)).unwrap();

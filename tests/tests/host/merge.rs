@@ -7,7 +7,7 @@ use std::process::Command;
 use gputrace_analysis::import::Import;
 use gputrace_tests::{gputrace, query_clean};
 use gputrace_trace::perfetto::Writer;
-use gputrace_trace::{End, Item, Session, Sink};
+use gputrace_trace::{End, Item, Session, Sink, Time};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use xtask::command::output;
@@ -43,14 +43,14 @@ fn rank(folder: &Path, host: &str, uptime: u64, kernel_ms: u64) {
             .unwrap();
     }
     let session = Session {
-        start: uptime,
-        realtime: NOON,
-        monotonic: uptime,
+        start: Time(uptime),
+        realtime: Time(NOON),
+        monotonic: Time(uptime),
         host: host.into(),
         ..Session::default()
     };
     let end = End {
-        time: uptime + SECOND,
+        time: Time(uptime + SECOND),
         ..End::default()
     };
     let recording = [Item::Session(Box::new(session)), Item::End(Box::new(end))];

@@ -11,11 +11,12 @@ use gputrace_ebpf::{
     config::blocks,
     program::Program,
     record::{
-        BEFORE_RECORDING, BlockRecord, BlockSum, Fence, FenceRecord, LONG_BLOCK_NS,
-        ShortBlocksRecord, flag, kind,
+        BEFORE_RECORDING, BlockRecord, BlockSum, Fence, FenceRecord, LONG_BLOCK, ShortBlocksRecord,
+        flag, kind,
     },
     tally::Class,
 };
+use gputrace_primitives::{Nanos, Tid, Time};
 
 use crate::{
     output::Output,
@@ -116,13 +117,13 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, thread: &mut Thread) {
     }
     let for_gpu = thread.announced != 0 || waits_for_gpu(thread);
     // What a block from before the recording was shows only in the thread's own registers.
-    if !for_gpu && config!(blocks) == blocks::GPU && thread.blocked_since != BEFORE_RECORDING {
+    if !for_gpu && config!(blocks) == blocks::GPU && thread.blocked_since != BEFORE_RECORDING.0 {
         thread.blocked_since = 0;
         return;
     }
     let (since, time) = (thread.blocked_since, output.time);
-    if for_gpu || time - since >= LONG_BLOCK_NS || cpu.short_blocks.spend(time) {
-        (cpu.resumption.time, cpu.resumption.sum.ns) = (time, 0);
+    if for_gpu || time - since >= LONG_BLOCK.0 || cpu.short_blocks.spend(time) {
+        (cpu.resumption.time, cpu.resumption.sum.ns) = (time, Nanos::ZERO);
         return;
     }
     thread.blocked_since = 0;
@@ -156,7 +157,7 @@ pub fn wake(
     waker: Option<u32>,
 ) {
     let global = woken.global_tid();
-    let Some(thread) = thread(output, || woken.untyped(), global, BEFORE_RECORDING) else {
+    let Some(thread) = thread(output, || woken.untyped(), global, BEFORE_RECORDING.0) else {
         return;
     };
     (thread.waker, thread.is_woken_by_thread) = (waker.unwrap_or(0), waker.is_some().into());
@@ -167,7 +168,7 @@ pub fn wake(
         thread.wakes_without_job += 1;
         let woken = woken.untyped();
         let (pid, tid) = (woken.pid(), woken.local_tid(global));
-        if tid != pid && pid == Task::current().pid() && !waits_for_gpu(thread) {
+        if tid != pid.main_thread() && pid == Task::current().pid() && !waits_for_gpu(thread) {
             stack::send(ctx, output, Slot::Handoff, tid);
         }
     }
@@ -177,10 +178,10 @@ pub fn wake(
 #[inline(always)]
 pub fn exit(output: &mut Output, task: Task) {
     if let Some(thread) = known_thread(task.global_tid())
-        && thread.short_blocks.sum.ns != 0
+        && thread.short_blocks.sum.ns != Nanos::ZERO
     {
         send_sum(output, task, thread.short_blocks.sum);
-        thread.short_blocks.sum.ns = 0;
+        thread.short_blocks.sum.ns = Nanos::ZERO;
     }
 }
 
@@ -217,13 +218,13 @@ fn resume(ctx: &impl EbpfContext, program: Program) {
     if until == 0 {
         return;
     }
-    if cpu.resumption.sum.ns != 0 {
+    if cpu.resumption.sum.ns != Nanos::ZERO {
         send_sum(&mut output, Task::current(), cpu.resumption.sum);
     } else {
         send_block(&mut output, thread, until);
     }
     if config!(blocks) == blocks::ALL {
-        stack::send(ctx, &mut output, Slot::Resume, 0);
+        stack::send(ctx, &mut output, Slot::Resume, Tid::NONE);
     }
 }
 
@@ -239,11 +240,11 @@ fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
     };
     let record = BlockRecord {
         header: output.header(kind::BLOCK, flags, task.tid()),
-        since: thread.blocked_since,
-        until,
+        since: Time(thread.blocked_since),
+        until: Time(until),
         fence: thread.fence,
         pid: task.pid(),
-        waker: thread.waker,
+        waker: Tid(thread.waker),
     };
     if in_call != 0 || waits_for_gpu(thread) {
         output.send(Class::Jobs, &record);

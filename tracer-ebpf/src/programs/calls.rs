@@ -20,6 +20,7 @@ use gputrace_ebpf::{
     record::{PAGE, flag, kind},
     tally::Class,
 };
+use gputrace_primitives::Tid;
 
 use crate::{
     kernel::{at_most, read},
@@ -102,7 +103,7 @@ fn call(ctx: &ProbeContext) -> Option<()> {
             record.header.kind = kind::CALL_RETURNED;
             record.sp -= 8 * u64::from(site.role == role::RETURN_ADDRESS);
             record.words[0] = registers.rax;
-            let key = [record.header.tid.into(), record.sp];
+            let key = [record.header.tid.0.into(), record.sp];
             // SAFETY: the value is copied at once, and any `u64` is valid.
             if let Some(place) = unsafe { CALL_OUTPUTS.get(key).copied() } {
                 let _ = CALL_OUTPUTS.remove(key);
@@ -124,7 +125,7 @@ fn call(ctx: &ProbeContext) -> Option<()> {
 /// Returns the number of calls in this second. Past the limit, says so once and admits no more.
 #[inline(always)]
 fn admit(output: &mut Output, site: Site, record: &mut CallRecord) -> Option<u32> {
-    let key = [record.pid, record.function];
+    let key = [record.pid.0, record.function];
     let rate = CALL_RATES.get_ptr_mut(key).or_else(|| {
         let _ = CALL_RATES.insert(key, Rate::default(), BPF_NOEXIST.into());
         CALL_RATES.get_ptr_mut(key)
@@ -178,13 +179,13 @@ fn enter(ctx: &ProbeContext, output: &mut Output, site: Site, calls: u32, record
     // SAFETY: the helper checks the address, and fills exactly the remaining words.
     unsafe { bpf_copy_from_user(on_stack.cast(), size, (record.sp + 8) as _) };
     if site.output != 0 {
-        let key = [record.header.tid.into(), record.sp];
+        let key = [record.header.tid.0.into(), record.sp];
         let _ = CALL_OUTPUTS.insert(key, word(record, site.output), 0);
     }
     send_whole(output, site, record);
     if site.wants & want::STACK != 0 {
         if calls <= STACKS_A_SECOND {
-            stack::send(ctx, output, Slot::Call, 0);
+            stack::send(ctx, output, Slot::Call, Tid::NONE);
         } else if config!(call_graph) != 0 {
             output.lose(Class::Stacks);
         }

@@ -9,6 +9,7 @@ use aya_ebpf::{bindings::pt_regs, helpers::generated::bpf_seq_write, macros::map
 use bytemuck::Zeroable;
 use gputrace_ebpf::config::blocks;
 use gputrace_ebpf::record::{BEFORE_RECORDING, CensusRecord, Header};
+use gputrace_primitives::{Nanos, Tid, Time};
 
 use crate::{
     kernel::{now, read},
@@ -48,7 +49,7 @@ fn blocked_since(task: Task, global: u32) -> u64 {
         {
             0
         }
-        since => since,
+        since => since.0,
     }
 }
 
@@ -92,23 +93,23 @@ fn visit(context: &Context, with_stack: bool) {
         return;
     }
     let mut record = CensusRecord {
-        blocked_since: blocked_since(task, global),
+        blocked_since: Time(blocked_since(task, global)),
         pid,
         ..CensusRecord::zeroed()
     };
     record.header = Header {
-        time: now(),
+        time: Time(now()),
         tid: task.local_tid(global),
         ..Header::zeroed()
     };
     if let Some(thread) = known_thread(global) {
         record.short_blocks = thread.short_blocks.sum;
     }
-    if record.blocked_since == 0 && record.short_blocks.ns == 0 {
+    if record.blocked_since == Time::ZERO && record.short_blocks.ns == Nanos::ZERO {
         return;
     }
-    if with_stack && record.blocked_since != 0 {
-        record.holder = holder(typed);
+    if with_stack && record.blocked_since != Time::ZERO {
+        record.holder = Tid(holder(typed));
     }
     // Any later wait for the GPU was reported as it began.
     if record.blocked_since == BEFORE_RECORDING {

@@ -15,6 +15,7 @@ use gputrace_ebpf::{
     tally::Class,
     wire::{MAX_BYTES, Messages, Step},
 };
+use gputrace_primitives::Pid;
 
 use crate::{
     kernel::{at_most, read},
@@ -50,10 +51,10 @@ static CLIENT_SOCKETS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1024,
 
 /// The processes that have read one. Xwayland passes them on, so their own commits count too.
 #[map]
-static SERVERS: LruHashMap<u32, u32> = LruHashMap::with_max_entries(256, 0);
+static SERVERS: LruHashMap<Pid, u32> = LruHashMap::with_max_entries(256, 0);
 
 #[inline(always)]
-pub fn is_server(pid: u32) -> bool {
+pub fn is_server(pid: Pid) -> bool {
     SERVERS.get_ptr(pid).is_some()
 }
 

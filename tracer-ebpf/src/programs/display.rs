@@ -11,6 +11,7 @@ use gputrace_ebpf::{
     record::{DisplayRecord, flag, kind},
     tally::Class,
 };
+use gputrace_primitives::Tid;
 
 use crate::{
     commits::is_server,
@@ -127,7 +128,7 @@ fn on_flip_done(ctx: RawTracePointContext) -> u32 {
         && let Some(mut output) = Output::open(Program::FlipDone)
     {
         let mut record = DisplayRecord {
-            header: output.header(kind::FLIP_DONE, 0, 0),
+            header: output.header(kind::FLIP_DONE, 0, Tid::NONE),
             key: found,
             crtc,
             sequence: sequence.into(),
@@ -148,7 +149,7 @@ fn on_vblank(ctx: RawTracePointContext) -> u32 {
         // SAFETY: the helper has no preconditions.
         let suspended = output.time.wrapping_sub(unsafe { bpf_ktime_get_ns() });
         let record = DisplayRecord {
-            header: output.header(kind::VBLANK, 0, 0),
+            header: output.header(kind::VBLANK, 0, Tid::NONE),
             key: ctx.arg::<u64>(2).wrapping_add(suspended),
             crtc: ctx.arg::<u64>(0) as u32,
             sequence: ctx.arg::<u64>(1) & u64::from(u32::MAX),

@@ -11,10 +11,11 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 use gputrace_ebpf::{
-    call::{HOLD_PATIENCE_NS, NewCode},
+    call::{HOLD_PATIENCE, NewCode},
     program::Program,
     tally::Class,
 };
+use gputrace_primitives::Time;
 
 use crate::{
     kernel::{now, read},
@@ -62,8 +63,9 @@ fn on_new_code(ctx: RawTracePointContext) -> u32 {
     let (pid, parent) = (task.pid(), Task(read(at!(task.0, task.real_parent))));
     let memory = |task: Task| read::<u64>(at!(task.0, task.mm));
     // Neither a new thread nor the launcher's copy of itself has anything to probe.
-    let is_idle_fork =
-        call != MMAP && call != EXECVE && (task.tid() != pid || !is_target(parent.pid()));
+    let is_idle_fork = call != MMAP
+        && call != EXECVE
+        && (task.tid() != pid.main_thread() || !is_target(parent.pid()));
     if !is_target(pid) || is_idle_fork || memory(task) == memory(parent) {
         return 0;
     }
@@ -73,7 +75,7 @@ fn on_new_code(ctx: RawTracePointContext) -> u32 {
     let is_debugged = read::<u32>(at!(task.0, calls.task_ptrace)) != 0;
     let waits = !is_debugged && NEW_CODE_RING.query(BPF_RB_AVAIL_DATA.into()) < STALLED_BYTES;
     let record = NewCode {
-        time: output.time,
+        time: Time(output.time),
         pid,
         tid: task.tid(),
         result,
@@ -109,7 +111,7 @@ struct Wait {
 extern "C" fn is_wait_over(_index: u64, wait: &Wait) -> u64 {
     let waited = now() - wait.since;
     let is_over = NEW_CODE_RING.query(BPF_RB_CONS_POS.into()) >= wait.position
-        || waited > HOLD_PATIENCE_NS
+        || waited > HOLD_PATIENCE.0
         || (waited > USUAL_WAIT_NS && read::<u64>(wait.flags) & NEED_RESCHED != 0);
     is_over.into()
 }

@@ -11,6 +11,7 @@ use gputrace_ebpf::{
     record::{Header, SchedRecord},
     tally::{Class, Tally},
 };
+use gputrace_primitives::{Tid, Time};
 
 use crate::{
     kernel::{cpu, increment, now},
@@ -108,9 +109,9 @@ impl Output {
     }
 
     #[inline(always)]
-    pub fn header(&self, kind: u8, flags: u8, tid: u32) -> Header {
+    pub fn header(&self, kind: u8, flags: u8, tid: Tid) -> Header {
         Header {
-            time: self.time,
+            time: Time(self.time),
             kind,
             flags,
             cpu: cpu() as u16,
@@ -160,7 +161,7 @@ impl Output {
     #[inline(always)]
     pub fn lose(&mut self, class: Class) {
         let tally = &mut self.tally.classes[class as usize];
-        tally.last_loss_time = self.time;
+        tally.last_loss_time = Time(self.time);
         increment(&mut tally.sent);
         increment(&mut tally.lost);
     }

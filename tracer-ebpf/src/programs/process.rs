@@ -14,6 +14,7 @@ use gputrace_ebpf::{
     record::{MAX_ARGUMENT_BYTES, TaskRecord, flag, kind},
     tally::Class,
 };
+use gputrace_primitives::Pid;
 
 use crate::{
     blocking,
@@ -26,7 +27,7 @@ use crate::{
 
 /// Exited targets by global id, since a freed task has no other.
 #[map]
-static EXITED: HashMap<u32, u32> = HashMap::with_max_entries(16384, BPF_F_NO_PREALLOC);
+static EXITED: HashMap<u32, Pid> = HashMap::with_max_entries(16384, BPF_F_NO_PREALLOC);
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -139,7 +140,7 @@ fn on_rename(ctx: RawTracePointContext) -> u32 {
     let mut record = describe(&output, kind::RENAME, Task(ctx.arg(0)));
     // The tracepoint comes before the change.
     read_text(ctx.arg(1), &mut record.thread_name);
-    if record.pid == record.header.tid {
+    if record.pid.main_thread() == record.header.tid {
         record.process_name = record.thread_name;
     }
     send_if_followed(&mut output, &record);

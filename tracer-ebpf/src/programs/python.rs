@@ -11,9 +11,8 @@ use aya_ebpf::{
     macros::map,
     maps::HashMap,
 };
-use gputrace_ebpf::python::{
-    DESCRIBE_EVERY_NS, Entry, Interpreter, MAX_OBJECT_BYTES, calls, entry,
-};
+use gputrace_ebpf::python::{DESCRIBE_EVERY, Entry, Interpreter, MAX_OBJECT_BYTES, calls, entry};
+use gputrace_primitives::Pid;
 
 use crate::{
     kernel::{at_most, read},
@@ -38,7 +37,7 @@ const OWNED_BY_INTERPRETER: u8 = 3;
 const STOP: i64 = 1;
 
 #[map]
-static INTERPRETERS: HashMap<u32, Interpreter> =
+static INTERPRETERS: HashMap<Pid, Interpreter> =
     HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
 
 /// It lives in the buffer and not on the stack, so that the verifier sees each step as the same.
@@ -82,7 +81,7 @@ impl Object {
 
 /// A forked child runs its parent's interpreter. An entry that outlives an `exec` finds no thread.
 #[inline(always)]
-pub fn inherit(parent: u32, child: u32) {
+pub fn inherit(parent: Pid, child: Pid) {
     // SAFETY: the value is copied at once, and any bytes are valid.
     match unsafe { INTERPRETERS.get(parent) } {
         Some(python) => _ = INTERPRETERS.insert(child, python, 0),
@@ -91,7 +90,7 @@ pub fn inherit(parent: u32, child: u32) {
 }
 
 #[inline(always)]
-pub fn forget(pid: u32) {
+pub fn forget(pid: Pid) {
     if INTERPRETERS.get_ptr(pid).is_some() {
         let _ = INTERPRETERS.remove(pid);
     }
@@ -230,12 +229,12 @@ fn put_frame(scratch: &mut Scratch, memory: UserMemory) {
     };
 
     // Another code object may get the same address, but hardly the same parts too.
-    let mut key = mix(scratch.record.pid.into(), code);
+    let mut key = mix(scratch.record.pid.0.into(), code);
     key = mix(key, walk.object.field(layout.code_name));
     key = mix(key, walk.object.field(layout.code_file));
     key = mix(key, walk.object.field(layout.code_lines));
     key = mix(key, walk.object.field::<u32>(layout.code_first_line).into());
-    let period = scratch.record.header.time / DESCRIBE_EVERY_NS;
+    let period = scratch.record.header.time.0 / DESCRIBE_EVERY.0;
     let tag = mix(mix(key, period), walk.generation) as u32;
     let slot = key as usize % REMEMBERED;
     if walk.described[slot] != tag && walk.end < LAST_DESCRIPTION {

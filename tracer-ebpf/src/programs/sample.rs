@@ -2,6 +2,7 @@
 
 use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
 use gputrace_ebpf::program::Program;
+use gputrace_primitives::Tid;
 
 use crate::{
     output::Output,
@@ -14,7 +15,7 @@ fn on_sample(ctx: PerfEventContext) -> u32 {
     if let Some(mut output) = Output::open(Program::Sample)
         && is_target(Task::current().pid())
     {
-        stack::send(&ctx, &mut output, Slot::Sample, 0);
+        stack::send(&ctx, &mut output, Slot::Sample, Tid::NONE);
     }
     0
 }

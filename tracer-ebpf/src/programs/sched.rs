@@ -12,6 +12,7 @@ use gputrace_ebpf::{
     program::Program,
     record::{Fence, SchedRecord, flag, kind},
 };
+use gputrace_primitives::Tid;
 
 use crate::{
     blocking::{self, Resumption},
@@ -102,7 +103,7 @@ fn shown_tid(task: impl Fn() -> Task, global: u32, is_known: impl Fn() -> bool) 
     } else if config!(pid_namespace) == 0 {
         global
     } else {
-        task().local_tid(global)
+        task().local_tid(global).0
     }
 }
 
@@ -154,10 +155,10 @@ fn on_switch(ctx: BtfTracePointContext) -> u32 {
         );
         if from != 0 || to != 0 || cpu.showing_thread {
             cpu.showing_thread = to != 0;
-            let header = output.header(kind::SWITCH, previous.quota_flag(), from);
+            let header = output.header(kind::SWITCH, previous.quota_flag(), Tid(from));
             let record = SchedRecord {
                 header,
-                subject: to,
+                subject: Tid(to),
                 priority: next.priority(),
                 detail: state,
             };
@@ -191,8 +192,8 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
             flags |= flag::INTERRUPT | (u8::from(cpu.in_timer()) * flag::TIMER);
         }
         let record = SchedRecord {
-            header: output.header(kind::WAKING, flags, running),
-            subject,
+            header: output.header(kind::WAKING, flags, Tid(running)),
+            subject: Tid(subject),
             priority: woken.priority(),
             detail: woken.cpu(),
         };

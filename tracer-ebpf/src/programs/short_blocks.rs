@@ -3,13 +3,14 @@
 //! goes to the stack of the block in which it ends.
 
 use bytemuck::Zeroable;
-use gputrace_ebpf::record::{BlockSum, LONG_BLOCK_NS};
+use gputrace_ebpf::record::{BlockSum, LONG_BLOCK};
+use gputrace_primitives::{Nanos, Time};
 
 const WINDOW_NS: u64 = 100_000_000;
 /// So many short blocks in a CPU's window have a record of their own.
 const RECORDS_PER_WINDOW: u32 = 20;
 /// No short block is this long, so at most one stride ends in each.
-const SHORTEST_STRIDE_NS: u64 = LONG_BLOCK_NS.next_power_of_two();
+const SHORTEST_STRIDE_NS: u64 = LONG_BLOCK.0.next_power_of_two();
 /// Strides double with every so many samples in a CPU's window, but only so often.
 const SAMPLES_PER_DOUBLING: u32 = 16;
 const MAX_DOUBLINGS: u32 = 3;
@@ -58,18 +59,18 @@ impl ShortBlocks {
     /// Adds a block. Returns the stride that ends in it, if one does.
     #[inline(always)]
     pub fn add(&mut self, since: u64, until: u64, budget: &mut Budget) -> Option<BlockSum> {
-        if self.sum.ns == 0 {
-            self.sum.since = since;
+        if self.sum.ns == Nanos::ZERO {
+            self.sum.since = Time(since);
         }
-        self.sum.until = until;
-        self.sum.ns += until - since;
+        self.sum.until = Time(until);
+        self.sum.ns += Nanos(until - since);
         let stride = self.stride.max(SHORTEST_STRIDE_NS);
         // The excess stays for the next stride, or a longer block would weigh more than its share.
-        self.sum.ns = self.sum.ns.checked_sub(stride)?;
+        self.sum.ns = Nanos(self.sum.ns.0.checked_sub(stride)?);
         let ended = BlockSum {
             since: self.sum.since,
-            until: until - self.sum.ns,
-            ns: stride,
+            until: Time(until) - self.sum.ns,
+            ns: Nanos(stride),
         };
         self.sum.since = ended.until;
         self.stride = budget.next_stride(until);

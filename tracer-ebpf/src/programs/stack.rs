@@ -14,6 +14,7 @@ use gputrace_ebpf::{
     record::{Header, MAX_FRAMES, PAGE, StackRecord, flag, kind, wine_frame},
     tally::Class,
 };
+use gputrace_primitives::{Pid, Tid};
 
 use crate::{
     kernel::{at_most, constant, cpu, read},
@@ -62,7 +63,7 @@ static CENSUS_SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
 /// Sends the current thread's stack. `woken` is the other thread of a hand-off.
 #[inline(always)]
-pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: u32) {
+pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: Tid) {
     if slot != Slot::Sample && config!(call_graph) == call_graph::NONE {
         return;
     }
@@ -133,7 +134,7 @@ impl Scratch {
 /// The record of a blocked thread's stack. It always holds a copy, as `bpf_get_task_stack` follows
 /// the user frame pointers of no task but the current one.
 #[inline(always)]
-pub fn of_blocked(typed: TypedTask, header: Header, pid: u32) -> Option<&'static [u8]> {
+pub fn of_blocked(typed: TypedTask, header: Header, pid: Pid) -> Option<&'static [u8]> {
     // SAFETY: the loader runs one census with stacks at a time.
     let scratch = unsafe { &mut *CENSUS_SCRATCH.get_ptr_mut(0)? };
     let (task, frames) = (typed.untyped(), scratch.data.as_mut_ptr().cast());

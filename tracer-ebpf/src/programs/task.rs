@@ -13,6 +13,7 @@ use gputrace_ebpf::{
     config::{OUTSIDE_NAMESPACE, target},
     record::flag,
 };
+use gputrace_primitives::{Pid, Tid};
 
 use crate::kernel::read;
 
@@ -20,7 +21,7 @@ const PF_KTHREAD: u32 = 0x0020_0000;
 const MAX_NAMESPACE_DEPTH: u32 = 8;
 
 #[map]
-pub static TARGETS: HashMap<u32, u32> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
+pub static TARGETS: HashMap<Pid, u32> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
 
 #[derive(Clone, Copy)]
 pub struct Task(pub u64);
@@ -39,26 +40,26 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn tid(self) -> u32 {
+    pub fn tid(self) -> Tid {
         self.local_tid(self.global_tid())
     }
 
     #[inline(always)]
-    pub fn local_tid(self, global: u32) -> u32 {
+    pub fn local_tid(self, global: u32) -> Tid {
         if config!(pid_namespace) == 0 {
-            global
+            Tid(global)
         } else {
-            id_in_namespace(self.0, global)
+            Tid(id_in_namespace(self.0, global))
         }
     }
 
     #[inline(always)]
-    pub fn pid(self) -> u32 {
+    pub fn pid(self) -> Pid {
         let global = read(at!(self.0, task.tgid));
         if config!(pid_namespace) == 0 {
-            global
+            Pid(global)
         } else {
-            id_in_namespace(self.leader().0, global)
+            Pid(id_in_namespace(self.leader().0, global))
         }
     }
 
@@ -175,27 +176,27 @@ impl UserRegisters {
 }
 
 #[inline(always)]
-pub fn is_target(pid: u32) -> bool {
+pub fn is_target(pid: Pid) -> bool {
     if config!(system_wide) != 0 {
-        return pid != 0 && pid != config!(tracer_pid);
+        return pid != Pid::NONE && pid.0 != config!(tracer_pid);
     }
     matches!(target_state(pid), target::TRACED | target::EXITED)
 }
 
 /// Whether `--sched target` records its switches.
 #[inline(always)]
-pub fn is_shown(pid: u32) -> bool {
+pub fn is_shown(pid: Pid) -> bool {
     is_shown_tracer(pid) || is_target(pid)
 }
 
 #[inline(always)]
-pub fn is_shown_tracer(pid: u32) -> bool {
-    config!(shows_tracer) != 0 && pid == config!(tracer_pid)
+pub fn is_shown_tracer(pid: Pid) -> bool {
+    config!(shows_tracer) != 0 && pid.0 == config!(tracer_pid)
 }
 
 /// One of [`target`], or 0.
 #[inline(always)]
-pub fn target_state(pid: u32) -> u32 {
+pub fn target_state(pid: Pid) -> u32 {
     // SAFETY: the value is copied at once, and any `u32` is valid.
     unsafe { TARGETS.get(pid).copied().unwrap_or(0) }
 }

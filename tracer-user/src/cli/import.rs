@@ -10,6 +10,7 @@ use gputrace_analysis::import::{Foreign, Import};
 use gputrace_analysis::why::Explaining;
 use gputrace_record::ftrace::{self, Input};
 use gputrace_record::sources::frame_period;
+use gputrace_trace::Nanos;
 use gputrace_trace::perfetto::{Reader, Writer};
 
 use super::record::output::{Output, identity};
@@ -40,7 +41,7 @@ pub struct Args {
     frame_marker: Option<String>,
     /// In a capture, give frames of this length, such as 100ms, to each process that submits jobs
     #[arg(long, value_name = "TIME", value_parser = frame_period, conflicts_with = "frame_marker")]
-    frame_every: Option<u64>,
+    frame_every: Option<Nanos>,
 }
 
 impl Args {

@@ -16,6 +16,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use gputrace_trace::Pid;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -39,7 +40,7 @@ pub struct Args {
     frame: Option<u64>,
     /// Choose the frame among this process's
     #[arg(short, long)]
-    pid: Option<u32>,
+    pid: Option<Pid>,
     /// The Perfetto UI, if you host your own
     #[arg(long, value_name = "URL", default_value = "https://ui.perfetto.dev", value_parser = Ui::parse)]
     ui: Ui,

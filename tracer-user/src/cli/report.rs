@@ -15,8 +15,8 @@ use gputrace_analysis::report::{self, csv, flame, hosts, html, pprof, text};
 use gputrace_analysis::summary::profile::{Profile, Weight};
 use gputrace_analysis::summary::{Options, Snapshot};
 use gputrace_stacks::SymbolFolders;
-use gputrace_trace::Item;
 use gputrace_trace::perfetto::Reader;
+use gputrace_trace::{Item, Nanos, Pid};
 use serde::Serialize;
 
 use self::load::{Loaded, load};
@@ -92,16 +92,16 @@ pub struct Args {
         conflicts_with = "baseline",
         help_heading = "Which part"
     )]
-    pid: Vec<u32>,
+    pid: Vec<Pid>,
     /// Only this host of a merged trace
     #[arg(long, value_name = "NAME", help_heading = "Which part")]
     host: Option<String>,
     /// Start this far into the recording, such as 1.5 or 1500ms
     #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Which part")]
-    from: Option<u64>,
+    from: Option<Nanos>,
     /// End this far into the recording
     #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Which part")]
-    to: Option<u64>,
+    to: Option<Nanos>,
     /// Count scopes only in each process's last frames, so many of them
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000), help_heading = "Which part")]
     frames: Option<u32>,
@@ -121,9 +121,10 @@ pub struct Args {
     fail_above: Option<f64>,
 }
 
-fn offset(text: &str) -> Result<u64, &'static str> {
-    (gputrace_trace::text::time(text).and_then(|duration| duration.as_nanos().try_into().ok()))
-        .ok_or("give a time from the start of the recording, such as 1.5 or 1500ms")
+fn offset(text: &str) -> Result<Nanos, &'static str> {
+    (gputrace_trace::text::time(text)
+        .and_then(|duration| duration.as_nanos().try_into().ok().map(Nanos)))
+    .ok_or("give a time from the start of the recording, such as 1.5 or 1500ms")
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -190,23 +191,28 @@ impl Args {
     }
 
     fn misuse(&self, format: Format) -> Option<&'static str> {
-        Some(if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
-            "--to must be later than --from"
-        } else if self.stacks.is_some() && !format.shows_stacks() {
-            "--stacks needs --format folded, svg or pprof"
-        } else if self.list.is_some() && format != Format::Csv {
-            "--list needs --format csv"
-        } else if self.baseline.is_some() && !format.shows_figures() {
-            "--baseline needs --format text, json or csv"
-        } else if format == Format::Pprof && self.is_to_terminal() {
-            "pprof is binary and standard output is a terminal; use a pipe or -o FILE"
-        } else if format == Format::Html && self.is_to_terminal() {
-            "html is for a browser and standard output is a terminal; use -o FILE.html"
-        } else if self.file == *"-" && io::stdin().is_terminal() {
-            "standard input is a terminal; pipe a trace in, or name a file"
-        } else {
-            return None;
-        })
+        Some(
+            if self
+                .to
+                .is_some_and(|to| to <= self.from.unwrap_or(Nanos::ZERO))
+            {
+                "--to must be later than --from"
+            } else if self.stacks.is_some() && !format.shows_stacks() {
+                "--stacks needs --format folded, svg or pprof"
+            } else if self.list.is_some() && format != Format::Csv {
+                "--list needs --format csv"
+            } else if self.baseline.is_some() && !format.shows_figures() {
+                "--baseline needs --format text, json or csv"
+            } else if format == Format::Pprof && self.is_to_terminal() {
+                "pprof is binary and standard output is a terminal; use a pipe or -o FILE"
+            } else if format == Format::Html && self.is_to_terminal() {
+                "html is for a browser and standard output is a terminal; use -o FILE.html"
+            } else if self.file == *"-" && io::stdin().is_terminal() {
+                "standard input is a terminal; pipe a trace in, or name a file"
+            } else {
+                return None;
+            },
+        )
     }
 
     /// Opened before the trace is read, so that a bad path costs no wait.
@@ -331,7 +337,7 @@ impl Args {
         } else {
             ""
         };
-        let is_listed = |pid: &u32| snapshot.processes.iter().any(|process| process.pid == *pid);
+        let is_listed = |pid: &Pid| snapshot.processes.iter().any(|process| process.pid == *pid);
         for pid in self.pid.iter().filter(|pid| !is_listed(pid)) {
             let problem = format!(
                 "process {pid} did nothing in {part}{file}; leave out --pid to see which did"

@@ -11,7 +11,7 @@ use gputrace_analysis::why::Explaining;
 use gputrace_stacks::{Debuginfod, SymbolFolders};
 use gputrace_trace::perfetto::{Reader, Writer};
 use gputrace_trace::text::printable;
-use gputrace_trace::{Item, Key, Module, Presented, Sink, UnnamedFiles, Unresolved};
+use gputrace_trace::{Item, Key, Module, Presented, Sink, Time, UnnamedFiles, Unresolved};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::record::output::Output;
@@ -235,7 +235,7 @@ pub(super) fn rewrite(
         true => Box::new(Explaining::new(Writer::new(output))),
         false => Box::new(Writer::new(output)),
     };
-    let (mut tally, mut time) = (Tally::default(), 0);
+    let (mut tally, mut time) = (Tally::default(), Time::ZERO);
     for item in reader {
         let mut item = item?;
         name(&mut item);
@@ -253,6 +253,6 @@ pub(super) fn rewrite(
         sink.item(item)?;
         sink.progress(time)?;
     }
-    sink.progress(u64::MAX)?;
+    sink.progress(Time::MAX)?;
     Ok(tally)
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use gputrace_trace::Pid;
 use tokio::net::TcpListener;
 
 use super::{say, sudo};
@@ -19,7 +20,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Args {
     /// Show and trace only these processes and their descendants, until they exit
     #[arg(short, long, value_name = "PID", value_delimiter = ',')]
-    pid: Vec<u32>,
+    pid: Vec<Pid>,
     /// The length of an interval, such as 1s or 250ms
     #[arg(short, long, value_name = "TIME", default_value = "1s", value_parser = interval)]
     interval: Duration,

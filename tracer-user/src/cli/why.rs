@@ -9,7 +9,7 @@ use gputrace_analysis::summary::{Snapshot, lose};
 use gputrace_analysis::why::view::{Groups, Json, Single, Totals, View};
 use gputrace_analysis::why::{Activities, Explainer, Options};
 use gputrace_trace::perfetto::Reader;
-use gputrace_trace::{FrameApi, Item, Presented};
+use gputrace_trace::{FrameApi, Item, Nanos, Pid, Presented};
 
 use super::hosts::Opened;
 use super::say;
@@ -26,12 +26,12 @@ pub struct Args {
     frame: Option<u64>,
     /// A longer frame is late, such as 16.7ms [default: judged from the frames around it]
     #[arg(long, value_name = "TIME", value_parser = budget)]
-    budget: Option<u64>,
+    budget: Option<Nanos>,
     #[command(flatten)]
     frame_scope: FrameScope,
     /// Only this process's frames
     #[arg(short, long)]
-    pid: Option<u32>,
+    pid: Option<Pid>,
     /// Only this host of a merged trace
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
@@ -44,10 +44,10 @@ pub struct Args {
 }
 
 /// A bare number is refused: elsewhere it means seconds, and here people would mean milliseconds.
-pub(super) fn budget(text: &str) -> Result<u64, &'static str> {
+pub(super) fn budget(text: &str) -> Result<Nanos, &'static str> {
     (humantime::parse_duration(text).ok())
-        .and_then(|duration| duration.as_nanos().try_into().ok())
-        .filter(|&ns| ns > 0)
+        .and_then(|duration| duration.as_nanos().try_into().ok().map(Nanos))
+        .filter(|&ns| ns > Nanos::ZERO)
         .ok_or("give a time above zero with its unit, such as 16.7ms")
 }
 
@@ -96,7 +96,7 @@ impl Args {
                 view.frame(frame, &mut output)
             })
         };
-        let mut recording = Snapshot::empty(0);
+        let mut recording = Snapshot::empty(Nanos::ZERO);
         while !totals.complete
             && let Some(item) = reader.next()
         {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gputrace_analysis::summary::snapshot::{Device, Engine, Process, Snapshot};
 use gputrace_record::devices::clients::{Engines, ProcessUsage, busiest};
 use gputrace_record::devices::power::Power;
+use gputrace_trace::{Nanos, Pid, Time};
 use serde::Serialize;
 
 use super::readings::Reading;
@@ -18,19 +19,19 @@ pub struct Interval {
     #[serde(flatten)]
     pub summary: Snapshot,
     /// Its end, on the clock of traces and in milliseconds since 1970.
-    pub boottime_ns: u64,
+    pub boottime_ns: Time,
     pub unix_ms: u64,
     pub traced: bool,
     /// By `bus_id`.
     pub power: BTreeMap<String, Power>,
     /// Processes whose GPU work neither tracing nor fdinfo sees.
-    pub not_measurable: BTreeSet<u32>,
+    pub not_measurable: BTreeSet<Pid>,
     /// How many processes this user may not look into.
     pub hidden_processes: usize,
     /// Why a function that was asked for is not, or no longer, timed.
     pub probe_notes: Vec<String>,
     #[serde(skip)]
-    pub gpu_users: BTreeSet<u32>,
+    pub gpu_users: BTreeSet<Pid>,
     #[serde(skip)]
     pub lost_so_far: BTreeMap<String, u64>,
 }
@@ -74,7 +75,10 @@ impl Interval {
                 summary.engines.extend(engines);
             } else if (counters.get("gpu.busy")).is_none_or(|&b| b == busiest(&status.engines)) {
                 // No sensor gives the load, and traced jobs give it better than fdinfo.
-                counters.insert("gpu.busy".into(), summary.percent(busy_ns.unwrap_or(0)));
+                counters.insert(
+                    "gpu.busy".into(),
+                    summary.percent(busy_ns.unwrap_or(Nanos::ZERO)),
+                );
             }
             self.power.insert(bus_id.clone(), status.power);
             summary.devices.push(Device {
@@ -109,7 +113,7 @@ impl Interval {
                 .extend(usage.uses_kfd.then_some(usage.pid));
         }
         for (&pid, task) in &reading.tasks {
-            if scope.narrowed || task.cpu_ns > Some(0) || processes.contains_key(&pid) {
+            if scope.narrowed || task.cpu_ns > Some(Nanos::ZERO) || processes.contains_key(&pid) {
                 let process = entry(&mut processes, pid, &task.name);
                 if !scope.switches {
                     process.cpu_ns = task.cpu_ns;
@@ -117,8 +121,8 @@ impl Interval {
             }
         }
         for process in processes.values_mut() {
-            process.cpu_ns = process.cpu_ns.or(scope.switches.then_some(0));
-            process.gpu_wait_ns = process.gpu_wait_ns.or(scope.waits.then_some(0));
+            process.cpu_ns = process.cpu_ns.or(scope.switches.then_some(Nanos::ZERO));
+            process.gpu_wait_ns = process.gpu_wait_ns.or(scope.waits.then_some(Nanos::ZERO));
             // Of the whole machine's blocks, only waits for the GPU are traced.
             if !scope.narrowed {
                 process.blocked_ns = None;
@@ -127,7 +131,7 @@ impl Interval {
             // The driver's own jobs on its behalf, which have no run time, are not its work.
             let has_own_jobs = match process.gpu_jobs {
                 Some(1..) => process.run.is_some(),
-                _ => process.gpu_ns > Some(0),
+                _ => process.gpu_ns > Some(Nanos::ZERO),
             };
             if has_own_jobs {
                 self.not_measurable.remove(&process.pid);
@@ -137,11 +141,12 @@ impl Interval {
             }
         }
         self.summary.processes = processes.into_values().chain(replaced).collect();
-        (self.summary.processes).sort_by_key(|p| Reverse((p.gpu_ns.unwrap_or(0), p.cpu_ns)));
+        (self.summary.processes)
+            .sort_by_key(|p| Reverse((p.gpu_ns.unwrap_or(Nanos::ZERO), p.cpu_ns)));
     }
 }
 
-fn entry<'a>(processes: &'a mut BTreeMap<u32, Process>, pid: u32, name: &str) -> &'a mut Process {
+fn entry<'a>(processes: &'a mut BTreeMap<Pid, Process>, pid: Pid, name: &str) -> &'a mut Process {
     processes.entry(pid).or_insert_with(|| Process {
         pid,
         name: name.into(),
@@ -149,27 +154,34 @@ fn entry<'a>(processes: &'a mut BTreeMap<u32, Process>, pid: u32, name: &str) ->
     })
 }
 
-fn add_client(process: &mut Process, usage: &ProcessUsage, is_traced: bool, duration_ns: u64) {
+fn add_client(process: &mut Process, usage: &ProcessUsage, is_traced: bool, duration_ns: Nanos) {
     let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
     process.vram_bytes = sum(process.vram_bytes, usage.vram);
     process.gtt_bytes = sum(process.gtt_bytes, usage.gtt);
     if is_traced {
-        process.gpu_ns.get_or_insert(0);
+        process.gpu_ns.get_or_insert(Nanos::ZERO);
         process.gpu_jobs.get_or_insert(0);
     } else if usage.busy.is_some() {
         let engines = from_fdinfo(&usage.bus_id, &usage.engines, duration_ns);
-        let busy_ns = engines.iter().filter_map(|engine| engine.busy_ns).sum();
-        process.gpu_ns = sum(process.gpu_ns, Some(busy_ns));
-        process.gpu_jobs = process.gpu_jobs.filter(|&jobs| jobs > 0 || busy_ns == 0);
+        let busy_ns = engines
+            .iter()
+            .filter_map(|engine| engine.busy_ns)
+            .sum::<Nanos>();
+        process.gpu_ns = Some(process.gpu_ns.unwrap_or_default() + busy_ns);
+        process.gpu_jobs = process
+            .gpu_jobs
+            .filter(|&jobs| jobs > 0 || busy_ns == Nanos::ZERO);
         process.engines.extend(engines);
     }
 }
 
-fn from_fdinfo(device: &str, shares: &Engines, duration_ns: u64) -> Vec<Engine> {
+fn from_fdinfo(device: &str, shares: &Engines, duration_ns: Nanos) -> Vec<Engine> {
     let engine = |(name, percent): (&String, &f64)| Engine {
         device: device.into(),
         name: name.clone(),
-        busy_ns: Some((percent / 100.0 * duration_ns as f64).round() as u64),
+        busy_ns: Some(Nanos(
+            (percent / 100.0 * duration_ns.as_f64()).round() as u64
+        )),
         ..Engine::default()
     };
     shares.iter().map(engine).collect()

@@ -9,7 +9,7 @@ use anyhow::Result;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use gputrace_analysis::summary;
-use gputrace_trace::Job;
+use gputrace_trace::{Job, Nanos};
 use tokio::net::TcpListener;
 
 use super::Watch;
@@ -51,7 +51,7 @@ struct Totals {
 
 #[derive(Default)]
 struct Engine {
-    busy_ns: u64,
+    busy_ns: Nanos,
     /// `None` without tracing.
     jobs: Option<u64>,
     failed_jobs: Option<u64>,
@@ -86,8 +86,8 @@ impl Metrics {
         let engine = totals.engine(&job.engine.device.bus_id, &job.engine.name);
         for (histogram, ns) in engine.times.iter_mut().zip(summary::queue_and_run_ns(job)) {
             let Some(ns) = ns else { continue };
-            histogram.counts[BUCKETS_US.partition_point(|&us| us * 1000 < ns)] += 1;
-            histogram.seconds += ns as f64 / 1e9;
+            histogram.counts[BUCKETS_US.partition_point(|&us| Nanos::micros(us) < ns)] += 1;
+            histogram.seconds += ns.as_secs();
         }
     }
 
@@ -96,7 +96,7 @@ impl Metrics {
         for part in &interval.summary.engines {
             let engine = totals.engine(&part.device, &part.name);
             let add = |sum: Option<u64>, n: Option<u64>| n.map(|n| n + sum.unwrap_or(0)).or(sum);
-            engine.busy_ns += part.busy_ns.unwrap_or(0);
+            engine.busy_ns += part.busy_ns.unwrap_or(Nanos::ZERO);
             engine.jobs = add(engine.jobs, part.jobs);
             engine.failed_jobs = add(engine.failed_jobs, part.failed_jobs);
         }
@@ -184,7 +184,7 @@ impl Totals {
         counter(
             "engine_busy_seconds_total",
             "Time in which the engine ran a job.",
-            |engine| Some(engine.busy_ns as f64 / 1e9),
+            |engine| Some(engine.busy_ns.as_secs()),
         );
         counter("jobs_total", "Jobs that ended.", |engine| {
             Some(engine.jobs? as f64)
@@ -268,7 +268,7 @@ mod tests {
             let mut interval = Interval::default();
             interval.summary.engines.push(summary::snapshot::Engine {
                 name: format!("queue{queue}"),
-                busy_ns: Some(1_000_000_000),
+                busy_ns: Some(Nanos::secs(1)),
                 ..Default::default()
             });
             metrics.add(interval);

@@ -1,27 +1,27 @@
 //! The thread that reads sysfs and procfs, as a sensor can be slow.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use gputrace_record::kernel::clock;
 use gputrace_record::sensors;
 use gputrace_record::sensors::Monitor;
+use gputrace_trace::{Nanos, Pid, Time};
 use tokio::sync::mpsc;
 
 use super::tasks::{Task, Tasks};
 
 pub struct Reading {
-    pub time: u64,
+    pub time: Time,
     pub gpus: sensors::Snapshot,
     /// Every process, or under `-p` the family. Empty where nothing needs them.
-    pub tasks: BTreeMap<u32, Task>,
+    pub tasks: BTreeMap<Pid, Task>,
 }
 
 /// Reads now, and then at each multiple of the interval from now.
 pub fn start(
     mut monitor: Monitor,
     mut tasks: Option<Tasks>,
-    interval_ns: u64,
+    interval_ns: Nanos,
 ) -> std::io::Result<mpsc::Receiver<Reading>> {
     let (sender, readings) = mpsc::channel(1);
     let origin = clock::now();
@@ -37,7 +37,7 @@ pub fn start(
                 return;
             }
             let late = (clock::now() - origin) % interval_ns;
-            std::thread::sleep(Duration::from_nanos(interval_ns - late));
+            std::thread::sleep((interval_ns - late).into());
         }
     };
     std::thread::Builder::new()

@@ -5,8 +5,9 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use gputrace_record::sources::calls;
+use gputrace_trace::Pid;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd;
 use tokio::task::JoinHandle;
 
 use crate::signals::Dispositions;
@@ -15,16 +16,16 @@ use crate::signals::Dispositions;
 const LIMIT_SECONDS: u64 = 30;
 
 pub struct Recorder {
-    pub pid: u32,
+    pub pid: Pid,
     pub began: Instant,
     file: String,
-    child: Pid,
+    child: unistd::Pid,
     output: JoinHandle<std::io::Result<std::process::Output>>,
 }
 
 impl Recorder {
     /// With `narrow`, other processes' switches are left out, as they are from the screen.
-    pub fn start(pid: u32, narrow: bool, probes: &calls::Options) -> Result<Self> {
+    pub fn start(pid: Pid, narrow: bool, probes: &calls::Options) -> Result<Self> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let file = format!("gputrace-{pid}-{}.pftrace", time.replace(['-', ':'], ""));
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
@@ -45,7 +46,7 @@ impl Recorder {
             pid,
             began: Instant::now(),
             file,
-            child: Pid::from_raw(child.id().context("the recording has gone")? as i32),
+            child: unistd::Pid::from_raw(child.id().context("the recording has gone")? as i32),
             output: tokio::spawn(child.wait_with_output()),
         })
     }

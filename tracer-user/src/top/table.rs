@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use gputrace_record::devices::power::Power;
+use gputrace_trace::Nanos;
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::{compact, short};
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
@@ -53,7 +54,7 @@ impl Column {
     }
 
     pub fn text(self, process: &Process) -> String {
-        let pair = |[p50, p99]: [u64; 2]| format!("{} {:>5}", time(p50), time(p99));
+        let pair = |[p50, p99]: [Nanos; 2]| format!("{} {:>5}", time(p50), time(p99));
         let text = match self {
             Self::Pid => Some(process.pid.to_string()),
             Self::Name => Some(process.name.clone()),
@@ -81,11 +82,11 @@ impl Column {
                 Self::Cpu => process.cpu,
                 Self::Gpu | Self::Engines => process.gpu,
                 Self::Fps => process.fps,
-                Self::Latency => process.latency.map(|ns| ns as f64),
+                Self::Latency => process.latency.map(|ns| ns.as_f64()),
                 Self::Dropped => process.dropped,
                 Self::Jobs => process.jobs,
-                Self::Queue => process.queue.map(|[p50, _]| p50 as f64),
-                Self::Run => process.run.map(|[p50, _]| p50 as f64),
+                Self::Queue => process.queue.map(|[p50, _]| p50.as_f64()),
+                Self::Run => process.run.map(|[p50, _]| p50.as_f64()),
                 Self::Wait => process.wait,
                 Self::Vram => process.vram.map(|bytes| bytes as f64),
                 Self::Gtt => process.gtt.map(|bytes| bytes as f64),
@@ -242,8 +243,8 @@ pub fn number(value: f64) -> String {
 }
 
 /// At most five cells wide.
-pub fn time(ns: u64) -> String {
-    compact(ns, 1000.0, &["ns", "µs", "ms", "s"])
+pub fn time(ns: Nanos) -> String {
+    compact(ns.0, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
 /// At most four cells wide, in powers of 1024.
@@ -262,7 +263,10 @@ mod tests {
     #[test]
     fn figures_keep_their_width_where_they_round_up() {
         let times = [0, 850_000, 999_600, 9_960_000, 1_200_000_000];
-        assert_eq!(times.map(time), ["0", "850µs", "1.0ms", "10ms", "1.2s"]);
+        assert_eq!(
+            times.map(Nanos).map(time),
+            ["0", "850µs", "1.0ms", "10ms", "1.2s"]
+        );
         let sizes = [512, 1023 << 10, 557_494_272, 24 << 30];
         assert_eq!(sizes.map(size), ["512B", "1.0M", "532M", "24G"]);
         let numbers = [0.0, 0.01, 9.96, 9999.6];

@@ -1,11 +1,13 @@
 //! Processes as procfs shows them: names, CPU time, and who descends from whom.
 
+use gputrace_record::process::own_pid;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use gputrace_record::devices::activity::{Activity, CpuClocks};
 use gputrace_record::devices::sysfs;
+use gputrace_trace::{Nanos, Pid};
 use procfs::FromRead;
 use procfs::process::Stat;
 
@@ -13,8 +15,8 @@ use procfs::process::Stat;
 pub struct Task {
     pub name: String,
     /// Since the previous reading.
-    pub cpu_ns: Option<u64>,
-    parent: u32,
+    pub cpu_ns: Option<Nanos>,
+    parent: Pid,
     /// Tells a process from a later one with its id.
     started: u64,
     ticks: Option<u64>,
@@ -25,13 +27,13 @@ pub struct Tasks {
     procfs: PathBuf,
     /// Whether only some processes and their descendants count.
     narrowed: bool,
-    known: BTreeMap<u32, Task>,
+    known: BTreeMap<Pid, Task>,
     clocks: CpuClocks,
 }
 
 impl Tasks {
-    pub fn new(procfs: &Path, roots: &[u32]) -> Self {
-        let task = |&pid: &u32| Some((pid, read(&procfs.join(pid.to_string()))?));
+    pub fn new(procfs: &Path, roots: &[Pid]) -> Self {
+        let task = |&pid: &Pid| Some((pid, read(&procfs.join(pid.to_string()))?));
         Self {
             procfs: procfs.into(),
             clocks: CpuClocks::of(procfs),
@@ -40,9 +42,10 @@ impl Tasks {
         }
     }
 
-    pub fn read(&mut self) -> BTreeMap<u32, Task> {
+    pub fn read(&mut self) -> BTreeMap<Pid, Task> {
         let folders = sysfs::numbered(&self.procfs, "", "").into_iter();
         let mut now: BTreeMap<_, _> = folders
+            .map(|(pid, folder)| (Pid(pid), folder))
             .filter_map(|(pid, folder)| {
                 let (activity, known) = (self.clocks.read(pid), self.known.get(&pid));
                 let idle = known.filter(|known| activity.is_idle_since(known.activity));
@@ -50,15 +53,15 @@ impl Tasks {
                 Some((pid, Task { activity, ..task }))
             })
             .collect();
-        let before = |pid: &u32, task: &Task| {
+        let before = |pid: &Pid, task: &Task| {
             let known = self.known.get(pid);
             known.filter(|known| known.started == task.started)
         };
         for (pid, task) in &mut now {
             let earlier = before(pid, task).map_or(Some(0), |before| before.ticks);
             let ticks = task.ticks.zip(earlier).map(|(a, b)| a.saturating_sub(b));
-            let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
-            task.cpu_ns = ticks.map(|ticks| ticks.saturating_mul(tick_ns));
+            let tick_ns = Nanos::SECOND / procfs::ticks_per_second();
+            task.cpu_ns = ticks.map(|ticks| tick_ns * ticks);
         }
         if self.narrowed {
             // A member stays one when its parent exits.
@@ -69,7 +72,7 @@ impl Tasks {
                 let children = now.extract_if(.., |_, task| family.contains_key(&task.parent));
                 family.extend(Vec::from_iter(children));
             }
-            family.remove(&std::process::id());
+            family.remove(&own_pid());
             now = family;
         }
         self.known = now.clone();
@@ -78,7 +81,7 @@ impl Tasks {
 }
 
 /// The process that `id` names. A thread's id stands for its process.
-pub fn process_of(procfs: &Path, id: u32) -> Result<u32> {
+pub fn process_of(procfs: &Path, id: Pid) -> Result<Pid> {
     let folder = procfs.join(id.to_string());
     read(&folder)
         .with_context(|| format!("there is no process {id}; `pgrep NAME` finds a process's id"))?;
@@ -101,7 +104,7 @@ fn read(folder: &Path) -> Option<Task> {
     (stat.state != 'Z' || stat.num_threads > 1).then(|| Task {
         name: stat.comm,
         cpu_ns: None,
-        parent: stat.ppid as u32,
+        parent: Pid(stat.ppid as u32),
         started: stat.starttime,
         activity: Activity::default(),
         ticks: Some(stat.utime.saturating_add(stat.stime)),

@@ -7,6 +7,7 @@ use gputrace_analysis::report::blocked;
 use gputrace_analysis::summary::snapshot::{self, Percentiles};
 use gputrace_record::devices::power::Power;
 use gputrace_trace::text::printable;
+use gputrace_trace::{Nanos, Pid, Tid};
 
 use super::interval::Interval;
 use super::table::Column;
@@ -43,7 +44,7 @@ pub struct Gpu {
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
-    pub pid: u32,
+    pub pid: Pid,
     pub name: String,
     pub uses_gpu: bool,
     pub not_measurable: bool,
@@ -54,8 +55,8 @@ pub struct Process {
     /// A second.
     pub jobs: Option<f64>,
     /// The median and the 99th percentile.
-    pub queue: Option<[u64; 2]>,
-    pub run: Option<[u64; 2]>,
+    pub queue: Option<[Nanos; 2]>,
+    pub run: Option<[Nanos; 2]>,
     /// The process whose jobs it queued behind for longest, other than itself.
     pub behind: Option<String>,
     pub wait: Option<f64>,
@@ -65,7 +66,7 @@ pub struct Process {
     pub frames: Option<String>,
     pub fps: Option<f64>,
     /// The median time from a present to the screen, and the share of frames that never get there.
-    pub latency: Option<u64>,
+    pub latency: Option<Nanos>,
     pub dropped: Option<f64>,
     pub vram: Option<u64>,
     pub gtt: Option<u64>,
@@ -75,20 +76,20 @@ pub struct Process {
 /// Where a process's time went, in one interval or several.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
-    pub duration_ns: u64,
+    pub duration_ns: Nanos,
     pub samples: u64,
-    pub threads: BTreeMap<u32, Thread>,
+    pub threads: BTreeMap<Tid, Thread>,
     /// Samples in the function itself.
     pub functions: BTreeMap<String, u64>,
     /// GPU time by submitting stack.
-    pub stacks: BTreeMap<String, u64>,
+    pub stacks: BTreeMap<String, Nanos>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Thread {
     pub name: String,
-    pub cpu_ns: u64,
-    pub wait_ns: u64,
+    pub cpu_ns: Nanos,
+    pub wait_ns: Nanos,
 }
 
 fn stuck(process: &snapshot::Process) -> Vec<String> {
@@ -133,7 +134,7 @@ impl View {
         let processes = summary.processes.iter();
         Self {
             time: UNIX_EPOCH + Duration::from_millis(interval.unix_ms),
-            seconds: summary.duration_ns as f64 / 1e9,
+            seconds: summary.duration_ns.as_secs(),
             traced: interval.traced,
             gpus: summary.devices.iter().map(gpu).collect(),
             processes: processes.map(|p| Process::new(p, interval)).collect(),
@@ -170,7 +171,7 @@ impl Gpu {
 impl Process {
     fn new(process: &snapshot::Process, interval: &Interval) -> Self {
         let summary = &interval.summary;
-        let share = |ns: Option<u64>| ns.map(|ns| summary.percent(ns));
+        let share = |ns: Option<Nanos>| ns.map(|ns| summary.percent(ns));
         let spread = |times: Percentiles| [times.p50_ns, times.p99_ns];
         let engine = |engine: &snapshot::Engine| {
             let gpu = summary
@@ -196,7 +197,8 @@ impl Process {
             cpu: share(process.cpu_ns),
             gpu: process.gpu_ns.and(Some(busiest)),
             engines,
-            jobs: (process.gpu_jobs).map(|n| n as f64 * 1e9 / summary.duration_ns.max(1) as f64),
+            jobs: (process.gpu_jobs)
+                .map(|n| n as f64 * 1e9 / summary.duration_ns.max(Nanos(1)).as_f64()),
             queue: process.queue.map(spread),
             run: process.run.map(spread),
             behind: ahead.map(|cause| safe(&cause.name)),
@@ -215,11 +217,11 @@ impl Process {
 }
 
 impl Profile {
-    fn new(process: &snapshot::Process, duration_ns: u64) -> Self {
+    fn new(process: &snapshot::Process, duration_ns: Nanos) -> Self {
         let thread = |thread: &snapshot::Thread| Thread {
             name: safe(&thread.name),
-            cpu_ns: thread.cpu_ns.unwrap_or(0),
-            wait_ns: thread.gpu_wait_ns.unwrap_or(0),
+            cpu_ns: thread.cpu_ns.unwrap_or(Nanos::ZERO),
+            wait_ns: thread.gpu_wait_ns.unwrap_or(Nanos::ZERO),
         };
         let mut profile = Self {
             duration_ns,
@@ -246,19 +248,22 @@ impl Profile {
             thread.wait_ns += later.wait_ns;
         }
         bound(&mut self.threads, |thread| thread.cpu_ns + thread.wait_ns);
-        for (sums, later) in [
-            (&mut self.functions, &later.functions),
-            (&mut self.stacks, &later.stacks),
-        ] {
-            for (name, amount) in later {
-                *sums.entry(name.clone()).or_default() += amount;
-            }
-            bound(sums, |&amount| amount);
-        }
+        add_up(&mut self.functions, &later.functions);
+        add_up(&mut self.stacks, &later.stacks);
     }
 }
 
-fn bound<K: Ord, V>(list: &mut BTreeMap<K, V>, weight: impl Fn(&V) -> u64) {
+fn add_up<V: Copy + Ord + Default + std::ops::AddAssign>(
+    sums: &mut BTreeMap<String, V>,
+    later: &BTreeMap<String, V>,
+) {
+    for (name, &amount) in later {
+        *sums.entry(name.clone()).or_default() += amount;
+    }
+    bound(sums, |&amount| amount);
+}
+
+fn bound<K: Ord, V, W: Ord>(list: &mut BTreeMap<K, V>, weight: impl Fn(&V) -> W) {
     if list.len() > MAX_ENTRIES {
         let mut entries = Vec::from_iter(std::mem::take(list));
         entries.sort_by_key(|(_, value)| std::cmp::Reverse(weight(value)));

@@ -13,7 +13,7 @@ use gputrace_record::kernel::{self, clock, privileges};
 use gputrace_record::sensors::{Catalogue, Monitor};
 use gputrace_record::sources::{Blocks, Role, Sched, Settings, Source, calls, sdk::Switches};
 use gputrace_record::tracer::{Prepared, Target, Tracer};
-use gputrace_trace::{Item, Sink, SourceName, Unfinished};
+use gputrace_trace::{Item, Nanos, Pid, Sink, SourceName, Time, Unfinished};
 use tokio::sync::mpsc;
 
 use super::interval::{Interval, Scope};
@@ -33,12 +33,12 @@ const SYSTEM_HZ: u64 = 49;
 const PROCESS_HZ: u64 = 199;
 /// Readings wait for the trace of their interval, which comes later.
 const MAX_READINGS: usize = 256;
-const STALE_NS: u64 = 10_000_000_000;
+const STALE: Nanos = Nanos::secs(10);
 const WHAT_TRACING_ADDS: &str = "jobs, latencies, waits and stacks";
 
 #[derive(Clone)]
 pub struct Options {
-    pub pids: Vec<u32>,
+    pub pids: Vec<Pid>,
     pub interval: Duration,
     pub count: Option<u64>,
     /// How many frames the figures of scopes cover, if not the interval's.
@@ -67,8 +67,8 @@ pub struct Watch {
     scope: Scope,
     /// An untraced interval before its figures are filled in.
     blank: Snapshot,
-    start: u64,
-    interval_ns: u64,
+    start: Time,
+    interval_ns: Nanos,
     remaining: u64,
     /// Whether the processes that `-p` chose have all gone.
     pub has_exited: bool,
@@ -84,8 +84,8 @@ impl Watch {
         let mut interrupts = Interrupts::listen(Set::stopping())?;
         let pids = options.pids.iter();
         let pids = pids.map(|&id| tasks::process_of(&options.procfs, id));
-        let pids: Vec<u32> = pids.collect::<Result<_>>()?;
-        let interval_ns = options.interval.as_nanos() as u64;
+        let pids: Vec<Pid> = pids.collect::<Result<_>>()?;
+        let interval_ns = Nanos::from(options.interval);
         let catalogue =
             Catalogue::for_names(&options.sysfs, &options.definitions, &options.counters)?;
         let monitor = Monitor::new(&catalogue, &options.counters, &options.procfs, interval_ns)?;
@@ -129,11 +129,11 @@ impl Watch {
         let blank = Snapshot {
             host: system.nodename().to_string_lossy().into(),
             kernel: system.release().to_string_lossy().into(),
-            target: match &Vec::from_iter(pids.iter().map(u32::to_string)).join(",")[..] {
+            target: match &Vec::from_iter(pids.iter().map(Pid::to_string)).join(",")[..] {
                 "" => "every process".into(),
                 pids => format!("pid {pids}"),
             },
-            ..Snapshot::empty(0)
+            ..Snapshot::empty(Nanos::ZERO)
         };
 
         let start = clock::now();
@@ -150,7 +150,7 @@ impl Watch {
             metrics: options.metrics.clone(),
             recent: options.recent.clone(),
             sender,
-            time: 0,
+            time: Time::ZERO,
         });
         let tracer = prepared.map(|prepared| prepared.start(&target, blank.target.clone(), sink));
         let tracer = tracer.transpose()?;
@@ -281,7 +281,7 @@ impl Watch {
         for (class, count) in &summary.lost {
             *self.lost.entry(class.clone()).or_default() += count;
         }
-        let age = Duration::from_nanos(clock::now().saturating_sub(end));
+        let age = Duration::from(clock::now() - end);
         let time = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age);
         Interval {
             boottime_ns: end,
@@ -350,17 +350,20 @@ struct Live {
     recent: Option<Recent>,
     sender: mpsc::Sender<Snapshot>,
     /// The last progress.
-    time: u64,
+    time: Time,
 }
 
 impl Live {
     /// Waits for a slow reader; the pipeline then sheds events, and counts them.
-    fn send_intervals(&mut self, time: u64) {
+    fn send_intervals(&mut self, time: Time) {
         while let Some(summary) = self.summary.next_interval(time) {
             // A machine that was suspended has hours of empty intervals behind it.
             let end = self.summary.session().start + summary.from_ns + summary.duration_ns;
-            let is_idle = summary.engines.iter().all(|e| e.busy_ns == Some(0));
-            if time < end + STALE_NS || !is_idle || !summary.lost.is_empty() {
+            let is_idle = summary
+                .engines
+                .iter()
+                .all(|e| e.busy_ns == Some(Nanos::ZERO));
+            if time < end + STALE || !is_idle || !summary.lost.is_empty() {
                 let _ = self.sender.blocking_send(summary);
             }
         }
@@ -391,7 +394,7 @@ impl Sink for Live {
         self.summary.unfinished(unfinished);
     }
 
-    fn progress(&mut self, time: u64) -> Result<()> {
+    fn progress(&mut self, time: Time) -> Result<()> {
         self.time = time;
         (self.recent.as_ref()).map_or(Ok(()), |recent| recent.trace(|trace| trace.progress(time)))
     }

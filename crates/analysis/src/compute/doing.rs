@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gputrace_trace::{Text, units};
+use gputrace_trace::{Nanos, Text, Time, units};
 use rustc_hash::FxHashMap;
 
 use super::names;
@@ -47,17 +47,17 @@ impl Launching {
 
 impl Doing {
     /// `scopes` are one thread's, of any kind.
-    pub fn of(stretch: &Range<u64>, scopes: Vec<Scope>) -> Self {
+    pub fn of(stretch: &Range<Time>, scopes: Vec<Scope>) -> Self {
         let mut ordered = Vec::from_iter(&scopes);
         ordered.sort_by_key(|scope| scope.time.start);
         // With each name goes the length of its longest call, which orders those that nest.
-        let mut named: FxHashMap<&Text, (Coverage, u64)> = FxHashMap::default();
+        let mut named: FxHashMap<&Text, (Coverage, Nanos)> = FxHashMap::default();
         for Scope { time, name, .. } in ordered {
             let (covered, longest) = named.entry(name).or_default();
             covered.add(time.start.max(stretch.start)..time.end.min(stretch.end));
             *longest = (*longest).max(time.end - time.start);
         }
-        let half = stretch.end.saturating_sub(stretch.start).div_ceil(2).max(1);
+        let half = Nanos((stretch.end - stretch.start).0.div_ceil(2).max(1));
         let open = named.into_iter().filter(|(_, own)| own.0.total() >= half);
         let mut open = Vec::from_iter(open.map(|(name, own)| (own.1, name.clone())));
         open.sort();

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Device, Item, Job, Key, Owner, Session, SourceName, Span, Tasks, Text, ThreadId,
+    Category, Device, Item, Job, Key, Nanos, Owner, Pid, Session, SourceName, Span, Tasks, Text,
+    ThreadId, Tid, Time,
 };
 use serde::Serialize;
 
@@ -21,19 +22,19 @@ const MAX_GPUS: usize = 1 << 12;
 const MAX_RECENT: usize = 1 << 17;
 const MAX_INSIDE: usize = 1 << 13;
 /// A shorter gap is on the scale of a launch and of the code that leads up to it.
-pub const SHORT_NS: u64 = 1_000_000;
+pub const SHORT: Nanos = Nanos::millis(1);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct IdleGap {
     /// A device's `bus_id`.
     pub device: String,
     /// From the start of the recording.
-    pub start_ns: u64,
-    pub ns: u64,
+    pub start_ns: Nanos,
+    pub ns: Nanos,
     /// The job that ended it, unless it lasts until the end.
     pub next: Option<String>,
-    pub pid: Option<u32>,
-    pub tid: Option<u32>,
+    pub pid: Option<Pid>,
+    pub tid: Option<Tid>,
     pub thread: Option<String>,
     pub activity: Option<String>,
     /// Only where the thread was recorded too.
@@ -43,17 +44,17 @@ pub struct IdleGap {
     pub scopes: Vec<String>,
 }
 
-/// A GPU's gaps of under [`SHORT_NS`].
+/// A GPU's gaps of under [`SHORT`].
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct ShortGaps {
     pub count: u64,
-    pub ns: u64,
+    pub ns: Nanos,
 }
 
 #[derive(Clone)]
 struct Seen {
     thread: ThreadId,
-    time: Range<u64>,
+    time: Range<Time>,
     category: Category,
     group: Text,
     name: Text,
@@ -61,18 +62,18 @@ struct Seen {
 
 #[derive(Default)]
 struct Gpu {
-    busy_until: u64,
+    busy_until: Time,
     /// The thread and the length of the job that ended last.
-    last: Option<(Option<ThreadId>, u64)>,
+    last: Option<(Option<ThreadId>, Nanos)>,
     short: ShortGaps,
 }
 
 struct Gap {
     device: Arc<Device>,
-    time: Range<u64>,
+    time: Range<Time>,
     next: Option<Text>,
-    launched: Option<u64>,
-    previous_ns: Option<u64>,
+    launched: Option<Time>,
+    previous_ns: Option<Nanos>,
     /// Those that launched the jobs after and before it, and their process's main thread. A thread
     /// that only takes over for a while, as PyTorch's does for the backward pass, explains little.
     threads: Vec<ThreadId>,
@@ -82,7 +83,7 @@ struct Gap {
 }
 
 pub struct IdleGaps {
-    window: Range<u64>,
+    window: Range<Time>,
     limit: usize,
     gpus: BTreeMap<Arc<Device>, Gpu>,
     /// The longest first.
@@ -92,11 +93,11 @@ pub struct IdleGaps {
     /// Only for a recording with switches.
     stretches: Option<Stretches>,
     /// The items are complete up to this time.
-    complete: u64,
+    complete: Time,
 }
 
-fn length(time: &Range<u64>) -> u64 {
-    time.end.saturating_sub(time.start)
+fn length(time: &Range<Time>) -> Nanos {
+    time.end - time.start
 }
 
 fn drop_shorter_half(scopes: &mut Vec<Seen>) {
@@ -123,7 +124,7 @@ impl Gap {
         let launcher = self.threads.first().copied();
         let stretch = start..self.launched.map_or(end, |time| time.clamp(start, end));
         // A launch takes some microseconds to reach the GPU, so a short gap is still the thread's.
-        let is_short = length(&self.time) < SHORT_NS;
+        let is_short = length(&self.time) < SHORT;
         let is_queued = 2 * length(&stretch) < length(&self.time);
         let of = |thread: ThreadId| {
             self.scopes
@@ -179,7 +180,7 @@ impl Gap {
 
 impl IdleGaps {
     /// `None` for a trace without imported kernels.
-    pub fn new(session: &Session, window: &Range<u64>, rows: usize) -> Option<Self> {
+    pub fn new(session: &Session, window: &Range<Time>, rows: usize) -> Option<Self> {
         session
             .sources
             .iter()
@@ -190,14 +191,14 @@ impl IdleGaps {
                 gpus: BTreeMap::new(),
                 gaps: Vec::new(),
                 recent: Vec::new(),
-                complete: 0,
+                complete: Time::ZERO,
                 stretches: (session.sources.contains(&SourceName::Sched))
                     .then(|| Stretches::new(session)),
             })
     }
 
     /// Only the jobs of `pids` count, or everyone's if there are none.
-    pub fn add(&mut self, item: &Item, pids: &[u32]) {
+    pub fn add(&mut self, item: &Item, pids: &[Pid]) {
         if let Item::Span(span) = item {
             self.span(span);
         } else if let Item::Job(job) = item
@@ -220,7 +221,7 @@ impl IdleGaps {
     }
 
     /// Explains the gaps that have ended by `time`. Too few samples fall into a short one.
-    fn walk_until(&mut self, time: u64) {
+    fn walk_until(&mut self, time: Time) {
         let Some(stretches) = &self.stretches else {
             return;
         };
@@ -229,10 +230,7 @@ impl IdleGaps {
             .iter_mut()
             .filter(|gap| gap.walked.is_none() && gap.time.end <= time)
         {
-            let launcher = gap
-                .threads
-                .first()
-                .filter(|_| length(&gap.time) >= SHORT_NS);
+            let launcher = gap.threads.first().filter(|_| length(&gap.time) >= SHORT);
             gap.walked = Some(launcher.and_then(|&own| stretches.explain(own, gap.time.clone())));
         }
     }
@@ -289,13 +287,13 @@ impl IdleGaps {
         }
     }
 
-    fn end_gap(&mut self, device: &Arc<Device>, end: u64, next: Option<&Job>) {
+    fn end_gap(&mut self, device: &Arc<Device>, end: Time, next: Option<&Job>) {
         let gpu = self.gpus.entry(device.clone()).or_default();
         let time = gpu.busy_until.max(self.window.start)..end.min(self.window.end);
         if time.is_empty() {
             return;
         }
-        if length(&time) < SHORT_NS {
+        if length(&time) < SHORT {
             (gpu.short.count, gpu.short.ns) = (gpu.short.count + 1, gpu.short.ns + length(&time));
         }
         let position = self
@@ -309,9 +307,9 @@ impl IdleGaps {
         threads.extend(
             threads
                 .first()
-                .map(|&ThreadId { pid, .. }| ThreadId { pid, tid: pid }),
+                .map(|&ThreadId { pid, .. }| ThreadId::main(pid)),
         );
-        threads.retain(|thread| thread.tid != 0);
+        threads.retain(|thread| thread.tid != Tid::NONE);
         let mut gap = Gap {
             device: device.clone(),
             next: next.map(|job| job.name.clone()),
@@ -323,8 +321,8 @@ impl IdleGaps {
             time,
         };
         // Recorded scopes stand among the imported ones up to about this far out of order.
-        const DISORDER_NS: u64 = 1_000_000_000;
-        let oldest = gap.time.start.saturating_sub(DISORDER_NS);
+        const DISORDER: Nanos = Nanos::secs(1);
+        let oldest = gap.time.start - DISORDER;
         let recent = self
             .recent
             .iter()
@@ -336,17 +334,17 @@ impl IdleGaps {
     }
 
     /// Gives `snapshot` the longest gaps, and each GPU's short ones. `recording` is its whole time.
-    pub fn finish(mut self, recording: Range<u64>, tasks: &Tasks, snapshot: &mut Snapshot) {
+    pub fn finish(mut self, recording: Range<Time>, tasks: &Tasks, snapshot: &mut Snapshot) {
         for device in Vec::from_iter(self.gpus.keys().cloned()) {
             self.end_gap(&device, recording.end, None);
         }
-        self.walk_until(u64::MAX);
+        self.walk_until(Time::MAX);
         let gaps = self.gaps.iter().map(|gap| {
             let (thread, doing) = gap.explain();
             let name = thread.and_then(|thread| tasks.thread(thread.tid));
             IdleGap {
                 device: gap.device.bus_id.clone(),
-                start_ns: gap.time.start.saturating_sub(recording.start),
+                start_ns: gap.time.start - recording.start,
                 ns: length(&gap.time),
                 next: gap.next.as_deref().map(Into::into),
                 pid: thread.map(|thread| thread.pid),

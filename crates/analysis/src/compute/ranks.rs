@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gputrace_trace::{Device, Job, Tasks, Text};
+use gputrace_trace::{Device, Job, Nanos, Pid, Tasks, Text};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -24,15 +24,15 @@ const LATE: f64 = 0.5;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     pub count: u64,
-    pub ns: u64,
+    pub ns: Nanos,
 }
 
 impl Cost {
-    pub fn add(&mut self, count: u64, ns: u64) {
-        (self.count, self.ns) = (self.count + count, self.ns.saturating_add(ns));
+    pub fn add(&mut self, count: u64, ns: Nanos) {
+        (self.count, self.ns) = (self.count + count, self.ns + ns);
     }
 
-    pub fn mean(self) -> u64 {
+    pub fn mean(self) -> Nanos {
         self.ns / self.count.max(1)
     }
 }
@@ -51,14 +51,14 @@ pub struct Rank {
     pub host: String,
     /// A device's `bus_id`.
     pub device: String,
-    pub pid: u32,
+    pub pid: Pid,
     pub process: String,
     /// Its time for the kernels that ranks share, over what the median rank would have taken.
     pub slowness: Option<f64>,
     pub verdict: Option<Verdict>,
     /// The sums of its kernels' run times.
-    pub compute_ns: u64,
-    pub collective_ns: u64,
+    pub compute_ns: Nanos,
+    pub collective_ns: Nanos,
     /// By kernel, for computing and for collectives.
     #[serde(skip)]
     costs: [FxHashMap<Text, Cost>; 2],
@@ -66,7 +66,7 @@ pub struct Rank {
 
 #[derive(Default)]
 pub struct Ranks {
-    ranks: BTreeMap<(Arc<Device>, u32), Rank>,
+    ranks: BTreeMap<(Arc<Device>, Pid), Rank>,
     costs: usize,
 }
 
@@ -86,7 +86,7 @@ impl Ranks {
             Role::Compute => &mut rank.compute_ns,
             _ => &mut rank.collective_ns,
         };
-        *total = total.saturating_add(job.run_ns());
+        *total += job.run_ns();
         let costs = &mut rank.costs[role as usize];
         if let Some(cost) = costs.get_mut(&job.name) {
             cost.add(1, job.run_ns());
@@ -122,11 +122,11 @@ fn against_median(ranks: &[Rank], role: Role) -> Vec<(f64, f64)> {
     }
     let mut times = vec![(0.0, 0.0); ranks.len()];
     for mut costs in shared.into_values().filter(|costs| costs.len() > 1) {
-        let mean = |cost: Cost| cost.ns as f64 / cost.count as f64;
+        let mean = |cost: Cost| cost.ns.as_f64() / cost.count as f64;
         costs.sort_by(|a, b| mean(a.1).total_cmp(&mean(b.1)));
         let median = mean(costs[(costs.len() - usize::from(role == Role::Compute)) / 2].1);
         for (position, cost) in costs {
-            times[position].0 += cost.ns as f64;
+            times[position].0 += cost.ns.as_f64();
             times[position].1 += cost.count as f64 * median;
         }
     }
@@ -135,7 +135,12 @@ fn against_median(ranks: &[Rank], role: Role) -> Vec<(f64, f64)> {
 
 /// Judges the ranks against each other. Those with a verdict come first, and then the slowest.
 pub fn compare(mut ranks: Vec<Rank>) -> Vec<Rank> {
-    let busiest = ranks.iter().map(|rank| rank.compute_ns).max().unwrap_or(0) as f64;
+    let busiest = ranks
+        .iter()
+        .map(|rank| rank.compute_ns)
+        .max()
+        .unwrap_or(Nanos::ZERO)
+        .as_f64();
     let [compute, collectives] =
         [Role::Compute, Role::Communication].map(|role| against_median(&ranks, role));
     for (rank, (own, median)) in ranks.iter_mut().zip(compute) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gputrace_trace::{Job, Text, WorkKind};
+use gputrace_trace::{Job, Nanos, Text, Time, WorkKind};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -52,24 +52,24 @@ pub struct Busy([Coverage; 3]);
 /// The four add up to the window. They are `None` if no jobs were recorded.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Split {
-    pub compute_ns: Option<u64>,
+    pub compute_ns: Option<Nanos>,
     /// Collectives that no computing hides.
-    pub communication_ns: Option<u64>,
+    pub communication_ns: Option<Nanos>,
     /// Copies that neither hides.
-    pub copy_ns: Option<u64>,
-    pub idle_ns: Option<u64>,
+    pub copy_ns: Option<Nanos>,
+    pub idle_ns: Option<Nanos>,
 }
 
 impl Busy {
-    pub fn add(&mut self, role: Role, ran: Range<u64>) {
+    pub fn add(&mut self, role: Role, ran: Range<Time>) {
         (self.0[role as usize..].iter_mut()).for_each(|coverage| coverage.add(ran.clone()));
     }
 
-    pub fn total(&self) -> u64 {
+    pub fn total(&self) -> Nanos {
         self.0[Role::Copy as usize].total()
     }
 
-    pub fn split(&self, window_ns: u64) -> Split {
+    pub fn split(&self, window_ns: Nanos) -> Split {
         let all = self.total().min(window_ns);
         let kernels = self.0[Role::Communication as usize].total().min(all);
         let compute = self.0[Role::Compute as usize].total().min(kernels);

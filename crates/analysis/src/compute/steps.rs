@@ -2,7 +2,7 @@
 //! frame for each scope or call that stands for a step of the work.
 
 use glob::Pattern;
-use gputrace_trace::{Category, FrameApi, Item, Key, Owner, Presented, Span, ThreadId};
+use gputrace_trace::{Category, FrameApi, Item, Key, Owner, Pid, Presented, Span, ThreadId, Tid};
 use rustc_hash::FxHashMap;
 
 pub const PYTORCH_STEP: &str = "ProfilerStep";
@@ -20,7 +20,7 @@ pub struct Steps {
     /// Its matches replace the trace's own frames. Without it, PyTorch's steps are frames.
     pattern: Option<Pattern>,
     /// The number of each process's steps so far, or `None` if it has frames of its own.
-    counts: FxHashMap<u32, Option<u64>>,
+    counts: FxHashMap<Pid, Option<u64>>,
 }
 
 impl Steps {
@@ -79,7 +79,7 @@ impl Steps {
         ))
     }
 
-    fn count(&mut self, pid: u32) -> &mut Option<u64> {
+    fn count(&mut self, pid: Pid) -> &mut Option<u64> {
         if self.counts.len() >= MAX_PROCESSES {
             self.counts.clear();
         }
@@ -107,7 +107,9 @@ impl Steps {
             Owner::Thread(thread) => thread,
             Owner::Process(pid) => ThreadId {
                 pid,
-                tid: span.integer(Key::Tid).map_or(pid, |tid| tid as u32),
+                tid: span
+                    .integer(Key::Tid)
+                    .map_or(pid.main_thread(), |tid| Tid(tid as u32)),
             },
             Owner::System | Owner::Device(_) => return None,
         };

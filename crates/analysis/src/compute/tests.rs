@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use gputrace_testing::seeded;
 use gputrace_trace::*;
+use gputrace_trace::{Nanos, Pid, Tid, Time};
 use proptest::prelude::*;
 
 use super::ranks::Verdict;
@@ -12,7 +13,10 @@ use crate::summary::hosts::Fleet;
 use crate::summary::{Options, Snapshot, Summary};
 
 const MS: u64 = 1_000_000;
-const MAIN: ThreadId = ThreadId { pid: 7, tid: 7 };
+const MAIN: ThreadId = ThreadId {
+    pid: Pid(7),
+    tid: Tid(7),
+};
 const COLLECTIVE: &str = "ncclDevKernel_Generic_1(ncclDevComm*)";
 
 fn device(gpu: u32) -> Arc<Device> {
@@ -25,8 +29,8 @@ fn device(gpu: u32) -> Arc<Device> {
 /// A copy if its name is `copy`. Each GPU has its own process, and GPU 0 that of [`MAIN`].
 fn kernel(gpu: u32, name: &str, launched: Option<u64>, time: Range<u64>) -> Item {
     let thread = ThreadId {
-        pid: MAIN.pid + gpu,
-        tid: MAIN.tid + gpu,
+        pid: Pid(MAIN.pid.0 + gpu),
+        tid: Tid(MAIN.tid.0 + gpu),
     };
     Item::Job(Box::new(Job {
         id: JobId(time.start),
@@ -36,11 +40,11 @@ fn kernel(gpu: u32, name: &str, launched: Option<u64>, time: Range<u64>) -> Item
         }),
         name: name.into(),
         fence: Fence::default(),
-        submitted: launched.map(|time| (thread, time)),
+        submitted: launched.map(|time| (thread, Time(time))),
         handed: None,
         ready: None,
-        start: time.start,
-        end: time.end,
+        start: Time(time.start),
+        end: Time(time.end),
         timing: Timing::Measured,
         cut: Cut::default(),
         internal: false,
@@ -62,7 +66,13 @@ fn kernel(gpu: u32, name: &str, launched: Option<u64>, time: Range<u64>) -> Item
 }
 
 fn scope(category: Category, name: &str, time: Range<u64>) -> Item {
-    Span::new(Owner::Thread(MAIN), category, name, time).into()
+    Span::new(
+        Owner::Thread(MAIN),
+        category,
+        name,
+        Time(time.start)..Time(time.end),
+    )
+    .into()
 }
 
 fn summarise(host: &str, options: Options, items: impl IntoIterator<Item = Item>) -> Snapshot {
@@ -118,18 +128,18 @@ proptest! {
         jobs.sort_unstable();
         let names = ["gemm<ncclType>", COLLECTIVE, "copy"];
         let items = jobs.iter().map(|&(start, ns, role)| kernel(0, names[role], None, start..start + ns));
-        let end = Item::End(Box::new(End { time: 230, ..End::default() }));
-        let options = Options { from_ns: Some(from), rows: 50, ..Options::default() };
+        let end = Item::End(Box::new(End { time: Time(230), ..End::default() }));
+        let options = Options { from_ns: Some(Nanos(from)), rows: 50, ..Options::default() };
         let snapshot = summarise("", options, items.chain([end]));
 
         let role = |time: u64| jobs.iter().filter(|job| (job.0..job.0 + job.1).contains(&time)).map(|job| job.2).min();
         let roles = Vec::from_iter((from..230).map(role));
         let expected = [Some(0), Some(1), Some(2), None].map(|own| Some(roles.iter().filter(|&&role| role == own).count() as u64));
         let split = snapshot.devices[0].split;
-        prop_assert_eq!([split.compute_ns, split.communication_ns, split.copy_ns, split.idle_ns], expected);
+        prop_assert_eq!([split.compute_ns, split.communication_ns, split.copy_ns, split.idle_ns], expected.map(|ns| ns.map(Nanos)));
         let mut gaps = Vec::from_iter(roles.split(Option::is_some).map(|gap| gap.len() as u64).filter(|&ns| ns > 0));
         gaps.sort_unstable_by(|a, b| b.cmp(a));
-        prop_assert_eq!(Vec::from_iter(snapshot.idle_gaps.iter().map(|gap| gap.ns)), gaps);
+        prop_assert_eq!(Vec::from_iter(snapshot.idle_gaps.iter().map(|gap| gap.ns.0)), gaps);
     }
 }
 
@@ -216,7 +226,7 @@ fn a_rank_that_the_others_wait_for_is_late() {
     let verdicts = Vec::from_iter(
         ranks
             .iter()
-            .filter_map(|rank| Some((rank.pid, rank.verdict?))),
+            .filter_map(|rank| Some((rank.pid.0, rank.verdict?))),
     );
     assert_eq!(verdicts, [(9, Verdict::Late)]);
 }
@@ -279,7 +289,7 @@ fn a_job_counts_in_the_call_that_begins_at_its_launch() {
         snapshot
             .scopes
             .iter()
-            .map(|own| (own.name.as_deref().unwrap(), own.gpu_ns)),
+            .map(|own| (own.name.as_deref().unwrap(), own.gpu_ns.map(|ns| ns.0))),
     );
     assert_eq!(times, [("before", Some(0)), ("launch", Some(100))]);
 }
@@ -295,12 +305,23 @@ fn a_stall_shows_among_calls_without_frames() {
         )
     });
     let row = &snapshot(calls).scopes[0];
-    assert_eq!((row.p99_ns, row.max_ns), (Some(20 * MS), Some(500 * MS)));
+    assert_eq!(
+        (row.p99_ns, row.max_ns),
+        (Some(Nanos::millis(20)), Some(Nanos::millis(500)))
+    );
 }
 
 #[test]
 fn steps_are_the_scopes_that_match_or_else_pytorchs() {
-    let presented = Presented::new(ThreadId { pid: 9, tid: 9 }, 0, 1..2, FrameApi::Egl);
+    let presented = Presented::new(
+        ThreadId {
+            pid: Pid(9),
+            tid: Tid(9),
+        },
+        0,
+        Time(1)..Time(2),
+        FrameApi::Egl,
+    );
     let items = [
         Item::Span(presented.into_span()),
         scope(Category::Scope, "ProfilerStep#4", 10..20),
@@ -315,7 +336,7 @@ fn steps_are_the_scopes_that_match_or_else_pytorchs() {
             .flat_map(|item| steps.adapt(item.clone()))
             .filter_map(|item| match item {
                 Item::Span(span) => {
-                    Presented::of(&span).map(|frame| (frame.index, frame.start..frame.end))
+                    Presented::of(&span).map(|frame| (frame.index, frame.start.0..frame.end.0))
                 }
                 _ => None,
             });

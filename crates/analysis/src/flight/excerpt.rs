@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_trace::perfetto::Writer;
-use gputrace_trace::{Category, Cut, End, Item, Job, Session, Sink, Span, Switch, Wait};
+use gputrace_trace::{
+    Category, Cut, End, Item, Job, Nanos, Session, Sink, Span, Switch, Tid, Time, Wait,
+};
 
 use super::segment::Segment;
 use super::state::State;
@@ -21,7 +23,7 @@ pub struct Excerpt {
     /// What had not ended when the excerpt was taken.
     pub(super) unfinished: Vec<Item>,
     pub(super) gaps: Vec<String>,
-    pub time: Range<u64>,
+    pub time: Range<Time>,
     /// The window's limit on bytes made it begin later than was asked.
     pub shortened: bool,
 }
@@ -36,7 +38,7 @@ impl Excerpt {
     pub fn replay(&self, mut take: impl FnMut(Item) -> Result<()>) -> Result<()> {
         let (state, edges) = self.survey()?;
         let start = edges.first();
-        let passed = start.saturating_sub(self.session.start);
+        let passed = start - self.session.start;
         take(Item::Session(Box::new(Session {
             start,
             realtime: self.session.realtime + passed,
@@ -65,13 +67,13 @@ impl Excerpt {
             take(Item::Switch(Switch {
                 time: end,
                 previous_state: Switch::PREEMPTED,
-                next: 0,
+                next: Tid::NONE,
                 ..*switch
             }))?;
         }
         for job in open.begun_jobs() {
             let unended = Job {
-                end: u64::MAX,
+                end: Time::MAX,
                 ..job.clone()
             };
             take(Item::Job(edges.job(Box::new(unended))))?;
@@ -111,26 +113,26 @@ impl Excerpt {
 }
 
 struct Edges {
-    time: Range<u64>,
+    time: Range<Time>,
     /// Of the slices that cross the start, in order.
-    earlier_starts: Vec<u64>,
+    earlier_starts: Vec<Time>,
 }
 
 impl Edges {
-    fn first(&self) -> u64 {
-        self.start(0)
+    fn first(&self) -> Time {
+        self.start(Time::ZERO)
     }
 
     /// Slices that cross the start stay a nanosecond apart, or Perfetto would nest them wrongly.
-    fn start(&self, start: u64) -> u64 {
+    fn start(&self, start: Time) -> Time {
         if start >= self.time.start {
             return start.min(self.time.end);
         }
         let earlier = self.earlier_starts.partition_point(|&other| other < start);
-        (self.time.start).saturating_sub((self.earlier_starts.len() - earlier) as u64)
+        self.time.start - Nanos((self.earlier_starts.len() - earlier) as u64)
     }
 
-    fn trim(&self, start: &mut u64, end: &mut u64) -> Cut {
+    fn trim(&self, start: &mut Time, end: &mut Time) -> Cut {
         let cut = Cut {
             start: *start < self.time.start,
             end: *end > self.time.end,

@@ -13,7 +13,7 @@ mod window;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
 
 use anyhow::Result;
-use gputrace_trace::{Category, Item, Owner, Sink, Span, Unfinished};
+use gputrace_trace::{Category, Item, Nanos, Owner, Sink, Span, Time, Unfinished};
 
 pub use self::excerpt::Excerpt;
 pub use self::schedule::{Kind, Limits, Trigger};
@@ -22,9 +22,9 @@ use self::{schedule::Schedule, spikes::Spikes};
 
 #[derive(Clone, Copy)]
 pub struct Options {
-    pub keep_ns: u64,
+    pub keep_ns: Nanos,
     pub max_bytes: usize,
-    pub spike_ns: Option<u64>,
+    pub spike_ns: Option<Nanos>,
     pub limits: Limits,
 }
 
@@ -38,18 +38,18 @@ pub enum Notice {
 
 pub struct Recorder {
     window: Window,
-    keep_ns: u64,
+    keep_ns: Nanos,
     spikes: Option<Spikes>,
     schedule: Schedule,
     /// The times at which the user asked for a dump.
-    requests: Receiver<u64>,
+    requests: Receiver<Time>,
     notices: SyncSender<Notice>,
     /// Waits here while the one before it is written.
     unsent: Option<Notice>,
 }
 
 impl Recorder {
-    pub fn new(options: Options, requests: Receiver<u64>, notices: SyncSender<Notice>) -> Self {
+    pub fn new(options: Options, requests: Receiver<Time>, notices: SyncSender<Notice>) -> Self {
         Self {
             window: Window::new(options.keep_ns, options.max_bytes),
             keep_ns: options.keep_ns,
@@ -102,7 +102,7 @@ impl Recorder {
     }
 
     /// The next notice, for a window that is complete up to `time`.
-    fn due(&mut self, time: u64) -> Result<Option<Notice>> {
+    fn due(&mut self, time: Time) -> Result<Option<Notice>> {
         if let Some(notice) = self.unsent.take() {
             return Ok(Some(notice));
         }
@@ -112,12 +112,12 @@ impl Recorder {
         Ok(Some(Notice::Dump(self.window.excerpt(time)?, trigger)))
     }
 
-    fn finish(&mut self, end: u64) -> Result<()> {
+    fn finish(&mut self, end: Time) -> Result<()> {
         self.take_requests()?;
-        while let Some(notice) = self.due(u64::MAX)? {
+        while let Some(notice) = self.due(Time::MAX)? {
             let _ = self.notices.send(notice);
         }
-        let last = self.window.excerpt(end.saturating_sub(self.keep_ns)..end)?;
+        let last = self.window.excerpt(end - self.keep_ns..end)?;
         let _ = self.notices.send(Notice::Last(last));
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Sink for Recorder {
         self.finish(time)
     }
 
-    fn progress(&mut self, time: u64) -> Result<()> {
+    fn progress(&mut self, time: Time) -> Result<()> {
         self.take_requests()?;
         self.window.needed_from = self.schedule.needed_from();
         self.window.progress(time)?;

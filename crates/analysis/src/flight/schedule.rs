@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use gputrace_trace::{Nanos, Time};
+
 /// How far a dump goes on after its trigger.
-pub const AFTER_NS: u64 = 1_000_000_000;
+pub const AFTER: Nanos = Nanos::secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -28,7 +30,7 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trigger {
     pub kind: Kind,
-    pub time: u64,
+    pub time: Time,
     /// Holds text that a traced process chose.
     pub reason: String,
 }
@@ -38,17 +40,17 @@ pub struct Limits {
     /// For each kind of trigger, so that spikes cannot use up the dump for a timeout.
     pub count: u32,
     /// From the end of one dump to the end of the next.
-    pub gap_ns: u64,
+    pub gap_ns: Nanos,
 }
 
 pub struct Schedule {
-    keep_ns: u64,
+    keep_ns: Nanos,
     limits: Limits,
-    pending: VecDeque<(Range<u64>, Trigger)>,
+    pending: VecDeque<(Range<Time>, Trigger)>,
     /// The time of the latest dump, be it pending or taken.
-    last: Option<Range<u64>>,
+    last: Option<Range<Time>>,
     /// Further triggers do not stretch that dump past this.
-    stretch_until: u64,
+    stretch_until: Time,
     /// By kind.
     wanted: [u64; 4],
     /// Kinds that have just passed their limit.
@@ -56,20 +58,20 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(keep_ns: u64, limits: Limits) -> Self {
+    pub fn new(keep_ns: Nanos, limits: Limits) -> Self {
         Self {
             keep_ns,
             limits,
             pending: VecDeque::new(),
             last: None,
-            stretch_until: 0,
+            stretch_until: Time::ZERO,
             wanted: [0; 4],
             exhausted: Vec::new(),
         }
     }
 
     pub fn add(&mut self, trigger: Trigger) {
-        let wished_end = trigger.time.saturating_add(AFTER_NS);
+        let wished_end = trigger.time + AFTER;
         if let Some(last) = self.last.as_mut().filter(|l| l.contains(&trigger.time)) {
             if let Some((time, _)) = self.pending.back_mut() {
                 time.end = time.end.max(wished_end.min(self.stretch_until));
@@ -84,23 +86,23 @@ impl Schedule {
             return self.exhausted.extend(is_first.then_some(trigger.kind));
         }
         // A trigger that comes too soon is not dropped: its dump runs on until one is allowed.
-        let allowed = (self.last.as_ref()).map_or(0, |last| last.end + self.limits.gap_ns);
-        let time = trigger.time.saturating_sub(self.keep_ns)..wished_end.max(allowed);
-        self.stretch_until = time.end + AFTER_NS;
+        let allowed = (self.last.as_ref()).map_or(Time::ZERO, |last| last.end + self.limits.gap_ns);
+        let time = trigger.time - self.keep_ns..wished_end.max(allowed);
+        self.stretch_until = time.end + AFTER;
         self.last = Some(time.clone());
         self.pending.push_back((time, trigger));
     }
 
-    pub fn needed_from(&self) -> Option<u64> {
+    pub fn needed_from(&self) -> Option<Time> {
         self.pending.iter().map(|(time, _)| time.start).min()
     }
 
     /// The end of the next dump.
-    pub fn next_end(&self) -> Option<u64> {
+    pub fn next_end(&self) -> Option<Time> {
         self.pending.front().map(|(time, _)| time.end)
     }
 
-    pub fn take_due(&mut self, settled: u64) -> Option<(Range<u64>, Trigger)> {
+    pub fn take_due(&mut self, settled: Time) -> Option<(Range<Time>, Trigger)> {
         self.pending.pop_front_if(|(time, _)| time.end <= settled)
     }
 }

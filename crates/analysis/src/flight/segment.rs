@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use gputrace_trace::perfetto::{Reader, Writer};
-use gputrace_trace::{Frame, Item, Session, Sink, Value};
+use gputrace_trace::{Frame, Item, Session, Sink, Time, Value};
 
 use super::state::State;
 
@@ -14,7 +14,7 @@ pub(super) struct Segment {
     content: Content,
     pub before: State,
     /// None of its items ends later.
-    pub latest: u64,
+    pub latest: Time,
 }
 
 enum Content {
@@ -51,12 +51,12 @@ pub(super) struct OpenSegment {
     writer: Option<Box<Writer<Buffer>>>,
     buffer: Buffer,
     before: State,
-    pub opened: u64,
-    latest: u64,
+    pub opened: Time,
+    latest: Time,
 }
 
 impl OpenSegment {
-    pub fn new(opened: u64, before: State, max_item_bytes: usize) -> Self {
+    pub fn new(opened: Time, before: State, max_item_bytes: usize) -> Self {
         Self {
             items: Vec::new(),
             item_bytes: 0,
@@ -65,7 +65,7 @@ impl OpenSegment {
             buffer: Buffer::default(),
             before,
             opened,
-            latest: 0,
+            latest: Time::ZERO,
         }
     }
 
@@ -94,7 +94,7 @@ impl OpenSegment {
     }
 
     /// No item is taken to end after `limit`, as a traced process chooses the times of its spans.
-    pub fn close(mut self, limit: u64) -> Result<Segment> {
+    pub fn close(mut self, limit: Time) -> Result<Segment> {
         self.items.shrink_to_fit();
         let content = match self.writer {
             Some(mut writer) => {

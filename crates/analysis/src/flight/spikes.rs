@@ -4,21 +4,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Engine, FrameApi, Item, Job, Presented};
+use gputrace_trace::{Engine, FrameApi, Item, Job, Nanos, Pid, Presented, Time};
 use rustc_hash::FxHashMap;
 
 use super::{Kind, Trigger};
 
 /// A program that presents nothing for this long has frozen, and may never end the frame.
-const FREEZE_NS: u64 = 1_000_000_000;
+const FREEZE: Nanos = Nanos::secs(1);
 const MAX_EARLY_JOBS: usize = 1 << 14;
 /// A job is reported 250 ms after its end. This covers that at 4,000 frames a second.
 const MAX_FRAMES: usize = 1024;
 const MAX_PROCESSES: usize = 1024;
 
 pub struct Spikes {
-    limit_ns: u64,
-    processes: FxHashMap<u32, Process>,
+    limit_ns: Nanos,
+    processes: FxHashMap<Pid, Process>,
 }
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Process {
     frames: VecDeque<Frame>,
     /// The jobs whose frames are still to come.
     early_jobs: Vec<Job>,
-    exited: Option<u64>,
+    exited: Option<Time>,
     has_frozen: bool,
 }
 
@@ -39,8 +39,8 @@ struct Frame {
 /// The run time of the jobs that a frame submitted, by engine.
 #[derive(Default)]
 struct GpuTime {
-    engines: Vec<(Arc<Engine>, u64)>,
-    last_end: u64,
+    engines: Vec<(Arc<Engine>, Nanos)>,
+    last_end: Time,
 }
 
 impl GpuTime {
@@ -54,7 +54,7 @@ impl GpuTime {
 }
 
 impl Spikes {
-    pub fn new(limit_ns: u64) -> Self {
+    pub fn new(limit_ns: Nanos) -> Self {
         Self {
             limit_ns,
             processes: FxHashMap::default(),
@@ -80,12 +80,12 @@ impl Spikes {
     }
 
     /// Every frame that ended before `time` has come.
-    fn frozen(&mut self, time: u64) -> Option<Trigger> {
-        let ns = self.limit_ns.max(FREEZE_NS);
+    fn frozen(&mut self, time: Time) -> Option<Trigger> {
+        let ns = self.limit_ns.max(FREEZE);
         (self.processes).retain(|_, process| process.exited.is_none_or(|exit| exit >= time));
         self.processes.values_mut().find_map(|process| {
             let last = &process.frames.back()?.presented;
-            let is_frozen = last.end.saturating_add(ns) < time
+            let is_frozen = last.end + ns < time
                 && !last.cut
                 && last.api != FrameApi::Timer
                 && process.exited.is_none();
@@ -143,7 +143,7 @@ impl Spikes {
 }
 
 impl Frame {
-    fn judge(&mut self, limit_ns: u64) -> Option<Trigger> {
+    fn judge(&mut self, limit_ns: Nanos) -> Option<Trigger> {
         let frame = &self.presented;
         if frame.cut || self.reported {
             return None;

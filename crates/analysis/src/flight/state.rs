@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use gputrace_trace::{
     Counter, CounterTrack, Device, Item, Job, JobId, Join, Owner, Runs, Submission, Switch, Tasks,
+    Tid, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -72,7 +73,7 @@ impl State {
     }
 
     /// The items that say all this at `time`. Submissions and begun jobs keep their own times.
-    pub fn restate(&self, time: u64) -> Vec<Item> {
+    pub fn restate(&self, time: Time) -> Vec<Item> {
         let mut items: Vec<_> = self.devices.iter().cloned().map(Item::Device).collect();
         items.extend(self.tasks.restate(time));
         items.extend(self.busy_cpus().map(|switch| {
@@ -98,7 +99,9 @@ impl State {
     }
 
     pub fn busy_cpus(&self) -> impl Iterator<Item = &Switch> {
-        self.runs.last_switches().filter(|switch| switch.next != 0)
+        self.runs
+            .last_switches()
+            .filter(|switch| switch.next != Tid::NONE)
     }
 
     pub fn begun_jobs(&self) -> impl Iterator<Item = &Job> {

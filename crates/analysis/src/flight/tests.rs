@@ -4,21 +4,25 @@ use std::sync::{Arc, mpsc};
 
 use gputrace_testing::seeded;
 use gputrace_trace::*;
+use gputrace_trace::{Nanos, Pid, Tid, Time};
 use proptest::prelude::*;
 
-use super::schedule::{AFTER_NS, Schedule};
+use super::schedule::{AFTER, Schedule};
 use super::*;
 
 const MS: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MS;
-const GAME: ThreadId = ThreadId { pid: 5, tid: 5 };
+const GAME: ThreadId = ThreadId {
+    pid: Pid(5),
+    tid: Tid(5),
+};
 const OPTIONS: Options = Options {
-    keep_ns: 3 * SECOND,
+    keep_ns: Nanos(3 * SECOND),
     max_bytes: 1 << 30,
-    spike_ns: Some(30 * MS),
+    spike_ns: Some(Nanos::millis(30)),
     limits: Limits {
         count: 10,
-        gap_ns: SECOND,
+        gap_ns: Nanos(SECOND),
     },
 };
 
@@ -26,7 +30,7 @@ fn frame(step: u64) -> Item {
     let frame = Presented::new(
         GAME,
         step,
-        step * 20 * MS..(step + 1) * 20 * MS,
+        Time(step * 20 * MS)..Time((step + 1) * 20 * MS),
         "egl".into(),
     );
     Item::Span(frame.into_span())
@@ -34,9 +38,9 @@ fn frame(step: u64) -> Item {
 
 fn job(id: u64, engine: &str, submitted: u64, run_ns: u64) -> Box<Job> {
     Box::new(Job {
-        submitted: Some((GAME, submitted)),
-        start: submitted + 1,
-        end: submitted + 1 + run_ns,
+        submitted: Some((GAME, Time(submitted))),
+        start: Time(submitted + 1),
+        end: Time(submitted + 1 + run_ns),
         ..Job::new(
             JobId(id),
             Arc::new(Engine {
@@ -54,8 +58,8 @@ fn instant(category: &str, name: &str, time: u64) -> Item {
         owner: Owner::Thread(GAME),
         category: category.into(),
         name: name.into(),
-        start: time,
-        end: time,
+        start: Time(time),
+        end: Time(time),
         arguments: Vec::new(),
         stack: None,
         flows: Vec::new(),
@@ -76,11 +80,11 @@ fn fly(
         for item in [vec![frame(step)], extras(step)].concat() {
             recorder.item(item).unwrap();
         }
-        recorder.progress((step + 1) * 20 * MS).unwrap();
-        let complete = Complete::until(((step + 1) * 20).saturating_sub(700) * MS);
+        recorder.progress(Time((step + 1) * 20 * MS)).unwrap();
+        let complete = Complete::until(Time(((step + 1) * 20).saturating_sub(700) * MS));
         recorder.item(Item::Complete(complete)).unwrap();
         if recorder.wants_unfinished() {
-            recorder.unfinished(Unfinished::new((step + 1) * 20 * MS, []));
+            recorder.unfinished(Unfinished::new(Time((step + 1) * 20 * MS), []));
         }
         sizes.push(recorder.window.bytes());
     }
@@ -128,8 +132,8 @@ fn a_dump_restates_what_began_long_before_it() {
     let submission = Item::Submission(Box::new(Submission {
         job: JobId(1),
         thread: GAME,
-        start: MS,
-        end: MS,
+        start: Time(MS),
+        end: Time(MS),
         stack: Some(Stack::new(vec![Arc::new(Frame::remark("draw"))])),
         origin: None,
     }));
@@ -148,7 +152,11 @@ fn a_dump_restates_what_began_long_before_it() {
         })
     };
     let (dumps, _) = fly(OPTIONS, 3200, |step| match step {
-        0 => vec![named(0), switch(MS, 1, 5), submission.clone()],
+        0 => vec![
+            named(Time::ZERO),
+            switch(Time(MS), 1, Tid(5)),
+            submission.clone(),
+        ],
         25 => vec![Item::JobBegun(hung.clone())],
         3000 => vec![instant("trigger", "", 60 * SECOND)],
         _ => Vec::new(),
@@ -160,13 +168,13 @@ fn a_dump_restates_what_began_long_before_it() {
     // A frame crosses the start too, and keeps its place after the job.
     let (start, end) = (from - 1, to);
     for expected in [
-        named(from),
+        named(Time(from)),
         submission,
-        switch(from, Switch::RUNNABLE, 5),
-        switch(to, Switch::PREEMPTED, 0),
+        switch(Time(from), Switch::RUNNABLE, Tid(5)),
+        switch(Time(to), Switch::PREEMPTED, Tid::NONE),
         Item::Job(Box::new(Job {
-            start,
-            end,
+            start: Time(start),
+            end: Time(end),
             cut,
             ..*hung
         })),
@@ -207,7 +215,7 @@ fn the_window_stays_within_its_time_and_its_bytes() {
     // Compressed, 17 s take more than this.
     let usual = 12_000;
     let options = Options {
-        keep_ns: 17 * SECOND,
+        keep_ns: Nanos(17 * SECOND),
         max_bytes: usual,
         ..OPTIONS
     };
@@ -233,23 +241,23 @@ proptest! {
     fn dumps_keep_to_their_limits_and_miss_no_trigger_until_then(
         steps in prop::collection::vec(1..3000u64, 1..40), count in 1..30u32, gap in 1..5000u64,
     ) {
-        let mut schedule = Schedule::new(2 * SECOND, Limits { count, gap_ns: gap * MS });
+        let mut schedule = Schedule::new(Nanos(2 * SECOND), Limits { count, gap_ns: Nanos(gap * MS) });
         let (mut time, mut times, mut dumps) = (0, Vec::new(), Vec::new());
         for step in steps {
             time += step * MS;
-            dumps.extend(schedule.take_due(time - MS));
-            schedule.add(Trigger { kind: Kind::Spike, time, reason: String::new() });
+            dumps.extend(schedule.take_due(Time(time - MS)));
+            schedule.add(Trigger { kind: Kind::Spike, time: Time(time), reason: String::new() });
             times.push(time);
         }
-        dumps.extend(std::iter::from_fn(|| schedule.take_due(u64::MAX)));
+        dumps.extend(std::iter::from_fn(|| schedule.take_due(Time::MAX)));
         prop_assert!(dumps.len() <= count as usize);
-        prop_assert!(dumps.windows(2).all(|pair| pair[1].0.end >= pair[0].0.end + gap * MS));
-        prop_assert!(dumps.iter().all(|(time, first)| time.end >= first.time + AFTER_NS));
-        let missed = times.iter().any(|time| !dumps.iter().any(|dump| dump.0.contains(time)));
+        prop_assert!(dumps.windows(2).all(|pair| pair[1].0.end >= pair[0].0.end + Nanos(gap * MS)));
+        prop_assert!(dumps.iter().all(|(time, first)| time.end >= first.time + AFTER));
+        let missed = times.iter().any(|time| !dumps.iter().any(|dump| dump.0.contains(&Time(*time))));
         prop_assert_eq!(missed, schedule.exhausted == [Kind::Spike]);
         prop_assert!(!missed || dumps.len() == count as usize);
 
-        schedule.add(Trigger { kind: Kind::Timeout, time: time + 100 * SECOND, reason: String::new() });
-        prop_assert!(schedule.take_due(u64::MAX).is_some());
+        schedule.add(Trigger { kind: Kind::Timeout, time: Time(time + 100 * SECOND), reason: String::new() });
+        prop_assert!(schedule.take_due(Time::MAX).is_some());
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gputrace_trace::{Item, Session, Sink, Unfinished};
+use gputrace_trace::{Item, Nanos, Session, Sink, Time, Unfinished};
 
 use super::excerpt::Excerpt;
 use super::segment::{OpenSegment, Segment};
@@ -13,33 +13,33 @@ use super::state::State;
 
 /// A compressed segment names its stacks anew, so there are few.
 const SEGMENTS: u64 = 4;
-const SEGMENT_NS: Range<u64> = 500_000_000..10_000_000_000;
+const SEGMENT: Range<Nanos> = Nanos::millis(500)..Nanos::secs(10);
 /// Segments that are not compressed take at most this part of the window's bytes.
 const UNCOMPRESSED_PART: usize = 4;
 /// How far from the pipeline's progress an item's time, and so a trigger's, may be.
-const SLACK_NS: u64 = 2_000_000_000;
+const SLACK: Nanos = Nanos::secs(2);
 /// How often a window that may be looked at at any moment asks for what is unfinished.
-const CENSUS_EVERY_NS: u64 = 350_000_000;
+const CENSUS_EVERY: Nanos = Nanos::millis(350);
 
 pub struct Window {
-    keep_ns: u64,
+    keep_ns: Nanos,
     max_bytes: usize,
     /// Kept even if it is older than the window, as far as the bytes allow.
-    pub needed_from: Option<u64>,
+    pub needed_from: Option<Time>,
     session: Session,
     state: State,
     unfinished: Unfinished,
     closed: VecDeque<Arc<Segment>>,
     open: Option<OpenSegment>,
     /// Items before this time may have been dropped.
-    whole_from: u64,
-    time: u64,
-    complete_until: u64,
+    whole_from: Time,
+    time: Time,
+    complete_until: Time,
     ended: bool,
 }
 
 impl Window {
-    pub fn new(keep_ns: u64, max_bytes: usize) -> Self {
+    pub fn new(keep_ns: Nanos, max_bytes: usize) -> Self {
         Self {
             keep_ns,
             max_bytes,
@@ -49,31 +49,31 @@ impl Window {
             unfinished: Unfinished::default(),
             closed: VecDeque::new(),
             open: None,
-            whole_from: 0,
-            time: 0,
-            complete_until: 0,
+            whole_from: Time::ZERO,
+            time: Time::ZERO,
+            complete_until: Time::ZERO,
             ended: false,
         }
     }
 
     /// What ends before this time has come, and so has what was unfinished then.
-    pub fn complete_until(&self) -> u64 {
+    pub fn complete_until(&self) -> Time {
         self.complete_until
     }
 
     /// When the recording ended, if it has.
-    pub fn end(&self) -> Option<u64> {
+    pub fn end(&self) -> Option<Time> {
         self.ended.then_some(self.time)
     }
 
     /// Whether `time` has passed, and what was unfinished then is not known.
-    pub(super) fn lacks_unfinished(&self, time: u64) -> bool {
+    pub(super) fn lacks_unfinished(&self, time: Time) -> bool {
         self.unfinished.time < time && time <= self.time
     }
 
     /// A traced process chooses the times of its own spans.
-    pub(super) fn plausible(&self, time: u64) -> u64 {
-        time.clamp(self.time.saturating_sub(SLACK_NS), self.time + SLACK_NS)
+    pub(super) fn plausible(&self, time: Time) -> Time {
+        time.clamp(self.time - SLACK, self.time + SLACK)
     }
 
     pub fn bytes(&self) -> usize {
@@ -82,9 +82,9 @@ impl Window {
     }
 
     /// As much of `time` as is held.
-    pub fn excerpt(&mut self, time: Range<u64>) -> Result<Excerpt> {
+    pub fn excerpt(&mut self, time: Range<Time>) -> Result<Excerpt> {
         self.close()?;
-        let end = time.end.min(if self.ended { self.time } else { u64::MAX });
+        let end = time.end.min(if self.ended { self.time } else { Time::MAX });
         let start = time.start.max(self.whole_from).min(end);
         let segments = self.closed.iter().skip_while(|s| s.latest < start);
         let segments: Vec<_> = segments.cloned().collect();
@@ -103,32 +103,32 @@ impl Window {
         self.open.as_ref().map_or(0, OpenSegment::bytes)
     }
 
-    fn segment_ns(&self) -> u64 {
-        (self.keep_ns / SEGMENTS).clamp(SEGMENT_NS.start, SEGMENT_NS.end)
+    fn segment_ns(&self) -> Nanos {
+        (self.keep_ns / SEGMENTS).clamp(SEGMENT.start, SEGMENT.end)
     }
 
     fn new_segment(&self) -> OpenSegment {
-        let segments = (self.keep_ns.saturating_add(SLACK_NS) / self.segment_ns()) as usize + 2;
+        let segments = ((self.keep_ns + SLACK) / self.segment_ns()) as usize + 2;
         let share = self.max_bytes / UNCOMPRESSED_PART / segments;
         OpenSegment::new(self.time, self.state.clone(), share)
     }
 
     fn close(&mut self) -> Result<()> {
         if let Some(open) = self.open.take() {
-            (self.closed).push_back(Arc::new(open.close(self.time + SLACK_NS)?));
+            (self.closed).push_back(Arc::new(open.close(self.time + SLACK)?));
         }
         Ok(())
     }
 
     fn forget(&mut self) {
-        let wanted_from = (self.complete_until.saturating_sub(self.keep_ns + SLACK_NS))
-            .min(self.needed_from.unwrap_or(u64::MAX));
+        let wanted_from = (self.complete_until - (self.keep_ns + SLACK))
+            .min(self.needed_from.unwrap_or(Time::MAX));
         let mut bytes = self.bytes();
         while let Some(oldest) =
             (self.closed).pop_front_if(|s| s.latest < wanted_from || bytes > self.max_bytes)
         {
             bytes -= oldest.bytes();
-            self.whole_from = self.whole_from.max(oldest.latest + 1);
+            self.whole_from = self.whole_from.max(oldest.latest + Nanos(1));
         }
     }
 }
@@ -158,7 +158,7 @@ impl Sink for Window {
         Ok(())
     }
 
-    fn progress(&mut self, time: u64) -> Result<()> {
+    fn progress(&mut self, time: Time) -> Result<()> {
         self.time = self.time.max(time);
         let length = self.segment_ns();
         let is_old = (self.open.as_ref()).is_some_and(|open| self.time - open.opened >= length);
@@ -170,7 +170,7 @@ impl Sink for Window {
     }
 
     fn wants_unfinished(&mut self) -> bool {
-        self.time.saturating_sub(self.unfinished.time) >= CENSUS_EVERY_NS
+        self.time - self.unfinished.time >= CENSUS_EVERY
     }
 
     fn unfinished(&mut self, unfinished: Unfinished) {

@@ -6,6 +6,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gputrace_trace::Pid;
 
 use super::Import;
 use super::kinds::Foreign;
@@ -110,7 +111,7 @@ fn find(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
 
 /// What a run's files have in common, and the pid if that is their prefix. Files that were renamed
 /// are taken as one run for each folder.
-pub fn run_of(path: &Path) -> (PathBuf, Option<u32>) {
+pub fn run_of(path: &Path) -> (PathBuf, Option<Pid>) {
     let path = &*unpacked(path);
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let of_calls = || {
@@ -119,7 +120,10 @@ pub fn run_of(path: &Path) -> (PathBuf, Option<u32>) {
     };
     let prefix = ENDINGS.iter().find_map(|ending| name.strip_suffix(ending));
     let prefix = prefix.or_else(of_calls).unwrap_or("").trim_end_matches('_');
-    let pid = prefix.parse().ok().filter(|&pid| pid <= 1 << 22);
+    let pid = prefix
+        .parse()
+        .ok()
+        .filter(|pid: &Pid| pid.0 <= super::rows::LARGEST_TASK);
     let whole = std::path::absolute(path).unwrap_or(path.into());
     (whole.with_file_name(format!("{prefix}_")), pid)
 }

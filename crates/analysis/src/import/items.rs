@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use gputrace_counters::{self as counters, definitions::Definitions, dispatch};
 use gputrace_trace::{
-    Counter, CounterTrack, Cut, Device, Engine, Imported, Item, Job, JobId, Owner, Sink, Span,
-    Submission, ThreadId, Timing, Value, WorkKind,
+    Counter, CounterTrack, Cut, Device, Engine, Imported, Item, Job, JobId, Nanos, Owner, Pid,
+    Sink, Span, Submission, ThreadId, Tid, Time, Timing, Value, WorkKind,
 };
 use gputrace_trace::{Fence, Key};
 use rustc_hash::FxHashMap;
@@ -19,7 +19,7 @@ use super::run::{Form, Run};
 /// What the trace holds before the imported rows.
 #[derive(Default)]
 pub struct Destination {
-    pub start: u64,
+    pub start: Time,
     pub last_job: JobId,
     pub devices: Vec<Arc<Device>>,
     /// Its threads have slices, which a range that another thread stopped might cross.
@@ -57,7 +57,7 @@ impl Destination {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let (device, launch) = (self.device(run, work.agent), run.launch(work));
-        let mut job = job(work, launch, device.clone(), self.start + position);
+        let mut job = job(work, launch, device.clone(), self.start + Nanos(position));
         job.id = JobId(self.last_job.0 + position + 1);
         for (name, value) in counter_values(work, definitions) {
             let track = Arc::new(CounterTrack {
@@ -87,7 +87,7 @@ impl Destination {
 }
 
 /// A dispatch without times is an instant at `placeholder`, and cut at both ends.
-fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64) -> Job {
+fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: Time) -> Job {
     let time = work.time.clone().unwrap_or(placeholder..placeholder);
     let details = work.details.iter().copied();
     let details = details.chain([("correlation", work.correlation as i64)]);
@@ -111,7 +111,7 @@ fn job(work: &Work, launch: Option<&Call>, device: Arc<Device>, placeholder: u64
         },
         imported: Some(Box::new(Imported {
             kind: work.kind,
-            thread: Some(work.thread).filter(|thread| thread.pid != 0),
+            thread: Some(work.thread).filter(|thread| thread.pid != Pid::NONE),
             arguments: details
                 .map(|(name, value)| (name.into(), Value::Integer(value)))
                 .collect(),
@@ -143,7 +143,9 @@ pub fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
     let mut off = vec![false; run.calls.len()];
     let mut open: FxHashMap<ThreadId, Vec<usize>> = FxHashMap::default();
     for (position, call) in run.calls.iter().enumerate() {
-        if call.thread.tid == 0 || (call.is_marker() && destination.is_recording && !may_cross) {
+        if call.thread.tid == Tid::NONE
+            || (call.is_marker() && destination.is_recording && !may_cross)
+        {
             off[position] = true;
             continue;
         }
@@ -169,7 +171,7 @@ pub fn off_thread(run: &Run, destination: &Destination) -> Vec<bool> {
 
 pub fn span(call: &Call, off_thread: bool) -> Item {
     let owner = match call.thread.tid {
-        0 => Owner::Process(call.thread.pid),
+        Tid::NONE => Owner::Process(call.thread.pid),
         _ => Owner::Thread(call.thread),
     };
     let mut span = Span::new(

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use gputrace_trace::units::duration;
-use gputrace_trace::{Category, Item, Owner, Sink, SourceName, Span, ThreadId};
+use gputrace_trace::{
+    Category, Item, Nanos, Owner, Pid, Sink, SourceName, Span, ThreadId, Tid, Time,
+};
 use rustc_hash::FxHashMap;
 
 use super::Import;
@@ -22,7 +24,7 @@ struct Survey {
     matcher: Matcher,
     launches: Launches,
     destination: Destination,
-    time: Range<u64>,
+    time: Range<Time>,
 }
 
 impl Import {
@@ -36,7 +38,7 @@ impl Import {
         let definitions = self.link(definitions)?;
         if let Some(Item::Session(session)) = open()?.next().transpose()? {
             // PyTorch gives the time of day.
-            let shift = session.start.wrapping_sub(session.realtime) as i64;
+            let shift = session.start.signed_diff(session.realtime);
             let runs = self
                 .runs
                 .values_mut()
@@ -82,17 +84,17 @@ impl Import {
                 rows.write_until(item.extent().end, sink)?;
                 sink.progress(item.extent().end)?;
             } else if let Item::Complete(complete) = &item {
-                rows.write_until(complete.time.saturating_add(rows.longest_queue_ns), sink)?;
+                rows.write_until(complete.time + rows.longest_queue_ns, sink)?;
             } else if let Item::End(end) = &mut item {
-                rows.write_until(u64::MAX, sink)?;
+                rows.write_until(Time::MAX, sink)?;
                 end.notes.extend(self.gaps());
                 return sink.item(item);
             }
             sink.item(item)?;
         }
         // A recording that was cut short stays so.
-        rows.write_until(u64::MAX, sink)?;
-        sink.progress(u64::MAX)
+        rows.write_until(Time::MAX, sink)?;
+        sink.progress(Time::MAX)
     }
 
     fn survey(&self, recording: impl Iterator<Item = Result<Item>>) -> Result<Survey> {
@@ -102,7 +104,7 @@ impl Import {
             matcher: Matcher::new(self.runs.values()),
             launches: Launches::default(),
             destination: Destination::default(),
-            time: 0..0,
+            time: Time::ZERO..Time::ZERO,
         };
         let (destination, time) = (&mut survey.destination, &mut survey.time);
         destination.is_recording = true;
@@ -146,12 +148,12 @@ impl Import {
     }
 
     /// Leaves out the rows that the recording does not cover, which would inflate its shares.
-    fn keep_within(&mut self, recorded: &Range<u64>) -> Result<()> {
+    fn keep_within(&mut self, recorded: &Range<Time>) -> Result<()> {
         let Some(imported) = self.time() else {
             return Ok(());
         };
-        let gap =
-            (imported.start.checked_sub(recorded.end)).or(recorded.start.checked_sub(imported.end));
+        let gap = (imported.start.checked_since(recorded.end))
+            .or(recorded.start.checked_since(imported.end));
         (gap.is_none().then_some(())).with_context(|| {
             format!(
                 "it and the profiler's files are {} apart, so they are not of the same run; \
@@ -159,7 +161,7 @@ impl Import {
                 duration(gap)
             )
         })?;
-        let within = |time: &Range<u64>| recorded.start <= time.start && time.end <= recorded.end;
+        let within = |time: &Range<Time>| recorded.start <= time.start && time.end <= recorded.end;
         let mut left_out = 0;
         for run in self.runs.values_mut() {
             let before = run.works.len() + run.calls.len();
@@ -178,7 +180,7 @@ impl Import {
     }
 
     /// Each process's calls by start: the time, the run's position and the call's.
-    fn calls_by_process(&self) -> FxHashMap<u32, Vec<(u64, usize, usize)>> {
+    fn calls_by_process(&self) -> FxHashMap<Pid, Vec<(Time, usize, usize)>> {
         let mut calls: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for (run, rows) in self.runs.values().enumerate() {
             for (position, call) in rows.calls.iter().enumerate() {
@@ -193,8 +195,11 @@ impl Import {
 
 impl Survey {
     /// Gives the run's threads the recording's ids. Returns those that match no recorded thread.
-    fn adopt_ids(&self, position: usize, run: &mut Run) -> Vec<u32> {
-        let threads: BTreeSet<_> = run.threads().filter(|thread| thread.tid != 0).collect();
+    fn adopt_ids(&self, position: usize, run: &mut Run) -> Vec<Tid> {
+        let threads: BTreeSet<_> = run
+            .threads()
+            .filter(|thread| thread.tid != Tid::NONE)
+            .collect();
         let dispatches = launches::unlaunched(run);
         let by_time = |&thread: &ThreadId| {
             let by_launches = || (self.launches).thread(thread.tid, run, dispatches.get(&thread)?);
@@ -218,7 +223,7 @@ impl Survey {
             let apart = set_apart(thread, position);
             let same_process = || {
                 self.matcher
-                    .by_id(thread.pid, None)
+                    .by_id(thread.pid.main_thread(), None)
                     .filter(|_| threads.is_empty())
             };
             let pid = pids
@@ -236,7 +241,11 @@ impl Survey {
 }
 
 /// Gives the calls inside a recorded slice its stack, and marks the one that is that slice.
-fn recognise(span: &Span, calls: &FxHashMap<u32, Vec<(u64, usize, usize)>>, runs: &mut [&mut Run]) {
+fn recognise(
+    span: &Span,
+    calls: &FxHashMap<Pid, Vec<(Time, usize, usize)>>,
+    runs: &mut [&mut Run],
+) {
     let (pid, tid) = match span.owner {
         Owner::Thread(thread) => (thread.pid, Some(thread.tid)),
         Owner::Process(pid) => (pid, None),
@@ -248,9 +257,9 @@ fn recognise(span: &Span, calls: &FxHashMap<u32, Vec<(u64, usize, usize)>>, runs
         _ => return,
     };
     // A mark is recorded on entry to ROCTX, and rocprofv3 takes its time a little later.
-    const MARK_DELAY_NS: u64 = 1_000_000;
+    const MARK_DELAY: Nanos = Nanos::millis(1);
     let end = match is_marker && span.start == span.end {
-        true => span.end.saturating_add(MARK_DELAY_NS),
+        true => span.end + MARK_DELAY,
         false => span.end,
     };
     let calls = calls.get(&pid).map_or(&[][..], Vec::as_slice);

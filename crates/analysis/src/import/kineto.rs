@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use gputrace_trace::text::shorten;
-use gputrace_trace::{Category, Text, ThreadId, WorkKind};
+use gputrace_trace::{Category, Nanos, Pid, Text, ThreadId, Tid, Time, WorkKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer};
@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::json::{self, Name};
 use super::kinds::Foreign;
-use super::rows::{AgentId, Call, LARGEST_TASK, LATEST_NS, Row, Shape, Shared, Sizes, Work};
+use super::rows::{AgentId, Call, LARGEST_TASK, LATEST, Row, Shape, Shared, Sizes, Work};
 use super::run::{Form, Run};
 
 /// Categories that only repeat what other events say, or that are the profiler's own.
@@ -188,8 +188,8 @@ impl Events {
                 let describe = || (group.into(), category, can_launch);
                 let callee = (self.shared).callee([group, &without_address(&name)], describe);
                 let thread = ThreadId {
-                    pid: self.task(text(&event.pid).context("it has no pid")?)?,
-                    tid: self.task(text(&event.tid).context("it has no tid")?)?,
+                    pid: Pid(self.task(text(&event.pid).context("it has no pid")?)?),
+                    tid: Tid(self.task(text(&event.tid).context("it has no tid")?)?),
                 };
                 let correlation = if can_launch { correlation()? } else { 0 };
                 Row::Call(Call::new(callee, thread, correlation, time))
@@ -263,11 +263,8 @@ impl Events {
             ));
         }
         let base = base.unwrap_or(0);
-        let end = run.time().map_or(0, |time| time.end);
-        ensure!(
-            end.saturating_add(base) <= LATEST_NS,
-            "its times are too large"
-        );
+        let end = run.time().map_or(Time::ZERO, |time| time.end);
+        ensure!(end + Nanos(base) <= LATEST, "its times are too large");
         run.shift(base as i64);
         (run.form, run.rank) = (Form::Pytorch, rank.filter(|&rank| rank >= 0));
 
@@ -276,10 +273,14 @@ impl Events {
             .calls
             .iter()
             .map(|call| call.thread.pid)
-            .find(|&pid| pid != 0);
-        run.named_pid = pid.or(Some(LARGEST_TASK));
-        for call in run.calls.iter_mut().filter(|call| call.thread.pid == 0) {
-            call.thread.pid = pid.unwrap_or(LARGEST_TASK);
+            .find(|&pid| pid != Pid::NONE);
+        run.named_pid = pid.or(Some(Pid(LARGEST_TASK)));
+        for call in run
+            .calls
+            .iter_mut()
+            .filter(|call| call.thread.pid == Pid::NONE)
+        {
+            call.thread.pid = pid.unwrap_or(Pid(LARGEST_TASK));
         }
         let threads: FxHashSet<_> = run.threads().collect();
         let pids: FxHashSet<_> = threads.iter().map(|thread| thread.pid).collect();
@@ -288,9 +289,12 @@ impl Events {
                 .as_ref()
                 .map_or(Some(0), |tid| self.known_task(tid).filter(|&id| id != 0));
             if let Some((pid, tid)) = self.known_task(pid).zip(tid)
-                && let id = (ThreadId { pid, tid })
+                && let id = (ThreadId {
+                    pid: Pid(pid),
+                    tid: Tid(tid),
+                })
                 && pid != 0
-                && (threads.contains(&id) || (tid == 0 && pids.contains(&pid)))
+                && (threads.contains(&id) || (tid == 0 && pids.contains(&id.pid)))
             {
                 run.names.push((id, self.shared.name(name)));
             }
@@ -308,7 +312,7 @@ impl Events {
 }
 
 /// `None` for an event whose times the profiler did not get.
-fn time(event: &Event) -> Result<Option<Range<u64>>> {
+fn time(event: &Event) -> Result<Option<Range<Time>>> {
     let [start, length] = [("ts", &event.ts), ("dur", &event.dur)].map(|(name, value)| {
         let text = text(value).with_context(|| format!("it has no {name}"))?;
         nanoseconds(text).with_context(|| {
@@ -319,7 +323,7 @@ fn time(event: &Event) -> Result<Option<Range<u64>>> {
         })
     });
     let (start, length) = (start?, length?);
-    Ok((start > 0 && length >= 0).then(|| start as u64..start as u64 + length as u64))
+    Ok((start > 0 && length >= 0).then(|| Time(start as u64)..Time(start as u64 + length as u64)))
 }
 
 fn shape(kind: WorkKind, name: Text, event: &Event, arguments: &Arguments) -> Result<Shape> {

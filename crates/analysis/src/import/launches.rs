@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::{Item, Key, Owner, Stack, ThreadId};
+use gputrace_trace::{Item, Key, Owner, Stack, ThreadId, Tid, Time};
 
 use super::rows::{Call, Shared};
 use super::run::Run;
@@ -11,7 +11,7 @@ use super::run::Run;
 type ByKernel<T> = BTreeMap<String, Vec<T>>;
 
 #[derive(Default)]
-pub struct Launches(BTreeMap<ThreadId, ByKernel<(u64, Option<Stack>)>>);
+pub struct Launches(BTreeMap<ThreadId, ByKernel<(Time, Option<Stack>)>>);
 
 /// `ns::f` of `void ns::f<int>(float*)`, as two demanglers agree on no more than that.
 fn bare_name(kernel: &str) -> String {
@@ -54,7 +54,7 @@ impl Launches {
         thread: ThreadId,
         run: &Run,
         dispatches: &ByKernel<usize>,
-    ) -> Vec<(usize, u64, &'a Option<Stack>)> {
+    ) -> Vec<(usize, Time, &'a Option<Stack>)> {
         let start = |position: usize| run.works[position].time.as_ref().map(|time| time.start);
         let mut pairs = Vec::new();
         for (kernel, positions) in dispatches {
@@ -71,7 +71,7 @@ impl Launches {
     }
 
     /// The one thread whose launches explain the most dispatches. A tie goes to the id `tid`.
-    pub fn thread(&self, tid: u32, run: &Run, dispatches: &ByKernel<usize>) -> Option<ThreadId> {
+    pub fn thread(&self, tid: Tid, run: &Run, dispatches: &ByKernel<usize>) -> Option<ThreadId> {
         let rank =
             |thread: ThreadId| (self.pairs(thread, run, dispatches).len(), thread.tid == tid);
         let mut ranked: Vec<_> = self.0.keys().map(|&id| (rank(id), id)).collect();

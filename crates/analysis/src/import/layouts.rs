@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use anyhow::{Result, bail};
-use gputrace_trace::{Text, ThreadId, WorkKind};
+use gputrace_trace::{Pid, Text, ThreadId, Tid, WorkKind};
 
 use super::kinds::Foreign;
 use super::rows::{Agent, AgentId, Call, LARGEST_TASK, Row, Shape, Shared, Work};
@@ -159,8 +159,8 @@ impl Kernels {
             dispatch: table.optional(self.dispatch)?.unwrap_or(0),
             correlation: table.integer(self.correlation)?,
             thread: ThreadId {
-                pid: task(table, self.pid)?,
-                tid: task(table, self.tid)?,
+                pid: Pid(task(table, self.pid)?),
+                tid: Tid(task(table, self.tid)?),
             },
             time: self.times.map(|times| table.time(times)).transpose()?,
             counters: Box::default(),
@@ -208,8 +208,8 @@ fn calls<R: BufRead>(table: &Table<R>) -> Result<Layout<R>> {
     Ok(Box::new(move |table, shared| {
         let domain = name(table, domain, shared)?;
         let thread = ThreadId {
-            pid: task(table, Some(pid))?,
-            tid: task(table, Some(tid))?,
+            pid: Pid(task(table, Some(pid))?),
+            tid: Tid(task(table, Some(tid))?),
         };
         Ok(Row::Call(Call::new(
             shared.function(&domain, &table.text(function)),

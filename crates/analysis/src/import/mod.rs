@@ -30,7 +30,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use gputrace_counters::{definitions::Definitions, portable_counters};
-use gputrace_trace::{Complete, End, Item, Session, Sink, SourceName, ThreadId, WorkKind};
+use gputrace_trace::{
+    Complete, End, Item, Nanos, Session, Sink, SourceName, ThreadId, Time, WorkKind,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::items::Destination;
@@ -45,7 +47,7 @@ pub const PYTHON: &str = "python";
 /// Rows are joined in memory, where each takes under 100 bytes.
 const MAX_ROWS: usize = 20_000_000;
 /// The time between two marks that say how far the trace is complete.
-const MARK_NS: u64 = 100_000_000;
+const MARK: Nanos = Nanos::millis(100);
 
 #[derive(Default)]
 pub struct Import {
@@ -160,17 +162,17 @@ impl Import {
         );
         let mut taken = FxHashSet::default();
         for (position, run) in self.runs.values_mut().enumerate() {
-            let ids = |ThreadId { pid, tid }| [pid, tid];
+            let ids = |ThreadId { pid, tid }| [pid.0, tid.0];
             let own: FxHashSet<_> = run.threads().flat_map(ids).filter(|&id| id != 0).collect();
             match own.is_disjoint(&taken) {
                 true => taken.extend(own),
                 false => run.rename_threads(|thread| run::set_apart(thread, position)),
             }
         }
-        let time = self.time().unwrap_or(0..0);
+        let time = self.time().unwrap_or(Time::ZERO..Time::ZERO);
         let (target, realtime) = match sources == [SourceName::Pytorch] {
             true => ("PyTorch's profile", time.start),
-            false => ("rocprofv3's files", 0),
+            false => ("rocprofv3's files", Time::ZERO),
         };
         sink.item(Item::Session(Box::new(Session {
             start: time.start,
@@ -186,15 +188,15 @@ impl Import {
         let mut rows = Stream::new(self.runs.values().collect(), &destination, &definitions);
         rows.introduce(sink)?;
         while let Some(next) = rows.next_time() {
-            let until = next.max(time.start) + MARK_NS;
+            let until = next.max(time.start) + MARK;
             rows.write_until(until, sink)?;
-            let complete = until.saturating_sub(rows.longest_queue_ns);
+            let complete = until - rows.longest_queue_ns;
             if time.contains(&complete) {
                 sink.item(Item::Complete(Complete::until(complete)))?;
             }
         }
         sink.item(Item::End(Box::new(End {
-            time: time.end.max(time.start + self.untimed() as u64),
+            time: time.end.max(time.start + Nanos(self.untimed() as u64)),
             notes: self.gaps(),
             ..End::default()
         })))
@@ -316,7 +318,7 @@ impl Import {
     }
 
     /// From the first row's start to the last one's end.
-    fn time(&self) -> Option<Range<u64>> {
+    fn time(&self) -> Option<Range<Time>> {
         let times = self.runs.values().filter_map(Run::time);
         times.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }

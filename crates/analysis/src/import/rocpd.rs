@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use gputrace_trace::{Text, ThreadId, WorkKind};
+use gputrace_trace::{Pid, Text, ThreadId, Tid, WorkKind};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags, Row as Cells};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -192,15 +192,20 @@ impl Tables<'_> {
     }
 
     fn into_run(self) -> Result<Run> {
-        let pids = self.lookup("info_process", "pid", |cells| checked_task(cells.get(1)?))?;
-        let mut run = Run::new(Form::Database, pids.1.values().copied().min().unwrap_or(0));
+        let pids = self.lookup("info_process", "pid", |cells| {
+            checked_task(cells.get(1)?).map(Pid)
+        })?;
+        let mut run = Run::new(
+            Form::Database,
+            pids.1.values().copied().min().unwrap_or_default(),
+        );
         let hosts = self.lookup("info_node", "hostname", |cells| text(cells, 1))?;
         run.host = hosts.1.into_values().min();
         let mut reader = Reader {
             threads: self.lookup("info_thread", "pid, tid", |cells| {
                 Ok(ThreadId {
                     pid: *pids.get(cells, 1)?,
-                    tid: checked_task(cells.get(2)?)?,
+                    tid: Tid(checked_task(cells.get(2)?)?),
                 })
             })?,
             strings: self.lookup("string", "string", |cells| text(cells, 1))?,

@@ -2,7 +2,7 @@
 //! which may come before or after them.
 
 use anyhow::{Context, Result};
-use gputrace_trace::{ThreadId, WorkKind};
+use gputrace_trace::{Pid, ThreadId, Tid, Time, WorkKind};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -31,7 +31,7 @@ pub struct Process {
 
 #[derive(Deserialize)]
 struct Metadata {
-    pid: u32,
+    pid: Pid,
     node: Option<Node>,
 }
 
@@ -190,7 +190,7 @@ struct Count {
 
 /// What records refer to.
 struct Tables {
-    pid: u32,
+    pid: Pid,
     agents: FxHashMap<u64, AgentId>,
     symbols: FxHashMap<u64, Symbol>,
     domains: Vec<Domain>,
@@ -201,7 +201,7 @@ struct Tables {
 impl Process {
     pub fn into_run(self) -> Result<Run> {
         let (records, counted) = (self.buffer_records, self.callback_records);
-        let mut run = Run::new(Form::Json, checked_task(self.metadata.pid)?);
+        let mut run = Run::new(Form::Json, Pid(checked_task(self.metadata.pid.0)?));
         run.host = (self.metadata.node).and_then(|node| Some(node.hostname?.0));
         let mut tables = Tables {
             pid: self.metadata.pid,
@@ -315,7 +315,7 @@ impl Tables {
     fn thread(&self, tid: u32) -> Result<ThreadId> {
         Ok(ThreadId {
             pid: self.pid,
-            tid: checked_task(tid)?,
+            tid: Tid(checked_task(tid)?),
         })
     }
 
@@ -352,7 +352,7 @@ impl Tables {
             ..Work::new(
                 self.shared.shape(shape),
                 record.correlation_id.internal,
-                0..0,
+                Time::ZERO..Time::ZERO,
             )
         })
     }

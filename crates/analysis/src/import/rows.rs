@@ -5,13 +5,13 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use gputrace_trace::{Category, Device, Stack, Text, ThreadId, WorkKind, demangle};
+use gputrace_trace::{Category, Device, Stack, Text, ThreadId, Time, WorkKind, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// PID_MAX_LIMIT in include/linux/threads.h.
 pub const LARGEST_TASK: u32 = 1 << 22;
 /// 146 years, which leaves room in Perfetto's signed times.
-pub const LATEST_NS: u64 = 1 << 62;
+pub const LATEST: Time = Time(1 << 62);
 
 pub enum Row {
     Agent(Agent),
@@ -55,7 +55,7 @@ pub struct Work {
     /// 0 where the file does not say.
     pub thread: ThreadId,
     /// Early counter files have none.
-    pub time: Option<Range<u64>>,
+    pub time: Option<Range<Time>>,
     pub counters: Box<[(Text, f64)]>,
     /// A position among the run's calls.
     pub launch: Option<u32>,
@@ -71,7 +71,7 @@ pub struct Shape {
 }
 
 impl Work {
-    pub fn new(shape: Arc<Shape>, correlation: u64, time: Range<u64>) -> Self {
+    pub fn new(shape: Arc<Shape>, correlation: u64, time: Range<Time>) -> Self {
         Self {
             shape,
             dispatch: 0,
@@ -83,7 +83,7 @@ impl Work {
         }
     }
 
-    pub fn start(&self) -> Option<u64> {
+    pub fn start(&self) -> Option<Time> {
         self.time.as_ref().map(|time| time.start)
     }
 }
@@ -101,7 +101,7 @@ pub struct Call {
     pub callee: Arc<Callee>,
     pub thread: ThreadId,
     pub correlation: u64,
-    pub time: Range<u64>,
+    pub time: Range<Time>,
     /// Its place in the file, which tells the outer of two calls with the same times.
     pub order: u32,
     /// The recording has a slice for it already.
@@ -118,7 +118,7 @@ pub struct Callee {
 }
 
 impl Call {
-    pub fn new(callee: Arc<Callee>, thread: ThreadId, correlation: u64, time: Range<u64>) -> Self {
+    pub fn new(callee: Arc<Callee>, thread: ThreadId, correlation: u64, time: Range<Time>) -> Self {
         Self {
             callee,
             thread,
@@ -144,10 +144,10 @@ impl Deref for Call {
 }
 
 /// The times of a record, if they are possible.
-pub fn checked_time(start: u64, end: u64) -> Result<Range<u64>> {
+pub fn checked_time(start: u64, end: u64) -> Result<Range<Time>> {
     ensure!(start <= end, "it ends at {end}, before its start {start}");
-    ensure!(end <= LATEST_NS, "its end {end} is too large");
-    Ok(start..end)
+    ensure!(Time(end) <= LATEST, "its end {end} is too large");
+    Ok(Time(start)..Time(end))
 }
 
 pub fn checked_task(id: u32) -> Result<u32> {

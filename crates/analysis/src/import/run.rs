@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gputrace_trace::{Device, Text, ThreadId};
+use gputrace_trace::{Device, Pid, Text, ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::rows::{Agent, AgentId, Call, Row, Work};
@@ -25,7 +25,7 @@ pub enum Form {
 pub struct Run {
     pub form: Form,
     /// For CSV files it is from their names, which begin with it by default.
-    pub named_pid: Option<u32>,
+    pub named_pid: Option<Pid>,
     pub host: Option<String>,
     pub agents: Vec<Agent>,
     pub works: Vec<Work>,
@@ -44,14 +44,14 @@ pub struct Run {
 }
 
 /// More than the dispatch's id, so that files of different runs do not join by chance.
-type DispatchKey = (u64, u32, Text);
+type DispatchKey = (u64, Tid, Text);
 
 fn key(work: &Work) -> DispatchKey {
     (work.dispatch, work.thread.tid, work.name.clone())
 }
 
 impl Run {
-    pub fn new(form: Form, pid: u32) -> Self {
+    pub fn new(form: Form, pid: Pid) -> Self {
         Self {
             form,
             named_pid: Some(pid),
@@ -120,7 +120,7 @@ impl Run {
             let Some(start) = work.start() else { continue };
             // Kineto converts the GPU's clock, and can put a kernel a little before its launch.
             let latest = if self.form == Form::Pytorch {
-                u64::MAX
+                Time::MAX
             } else {
                 start
             };
@@ -133,7 +133,7 @@ impl Run {
             };
             let call = call(position);
             if call.correlation == work.correlation
-                && [0, call.thread.tid].contains(&work.thread.tid)
+                && [Tid::NONE, call.thread.tid].contains(&work.thread.tid)
             {
                 (work.launch, work.thread) = (Some(position), call.thread);
             }
@@ -145,7 +145,7 @@ impl Run {
     }
 
     /// From the first row's start to the last one's end.
-    pub fn time(&self) -> Option<Range<u64>> {
+    pub fn time(&self) -> Option<Range<Time>> {
         let works = self.works.iter().filter_map(|work| work.time.clone());
         let times = works.chain(self.calls.iter().map(|call| call.time.clone()));
         times.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
@@ -155,12 +155,12 @@ impl Run {
     pub fn shift(&mut self, ns: i64) {
         let works = self.works.iter_mut().filter_map(|work| work.time.as_mut());
         for time in works.chain(self.calls.iter_mut().map(|call| &mut call.time)) {
-            *time = time.start.saturating_add_signed(ns)..time.end.saturating_add_signed(ns);
+            *time = time.start.shifted(ns)..time.end.shifted(ns);
         }
     }
 
     /// What two files of one run have in common, once linked: its first kernel, or else its first call.
-    pub fn fingerprint(&self) -> Option<(Option<i64>, u64, u64, u32)> {
+    pub fn fingerprint(&self) -> Option<(Option<i64>, Time, Time, Tid)> {
         let is_kernel = |work: &&Work| work.kind == gputrace_trace::WorkKind::Kernel;
         let mut kernels = self.works.iter().filter(is_kernel);
         let kernel = kernels.find_map(|work| Some((work.time.clone()?, work.thread)));
@@ -175,15 +175,15 @@ impl Run {
 
     /// The table of kernels names only the thread, and that of copies not even that.
     fn find_processes(&mut self) {
-        let pids: FxHashMap<u32, u32> = (self.threads().filter(|thread| thread.pid != 0))
+        let pids: FxHashMap<Tid, Pid> = (self.threads().filter(|thread| thread.pid != Pid::NONE))
             .map(|thread| (thread.tid, thread.pid))
             .collect();
         let first = pids.values().next().copied();
         let only = first.filter(|first| pids.values().all(|pid| pid == first));
         for thread in self.works.iter_mut().map(|work| &mut work.thread) {
-            if thread.pid == 0 {
+            if thread.pid == Pid::NONE {
                 let known = pids.get(&thread.tid).copied().or(only).or(self.named_pid);
-                thread.pid = known.unwrap_or(thread.tid);
+                thread.pid = known.unwrap_or(thread.tid.as_pid());
             }
         }
     }
@@ -252,7 +252,7 @@ pub fn set_apart(thread: ThreadId, run: usize) -> ThreadId {
     };
     let shift = |id| if id == 0 { 0 } else { id % STEP + step * STEP };
     ThreadId {
-        pid: shift(thread.pid),
-        tid: shift(thread.tid),
+        pid: Pid(shift(thread.pid.0)),
+        tid: Tid(shift(thread.tid.0)),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Stack, ThreadId};
+use gputrace_trace::{Stack, ThreadId, Time};
 use rustc_hash::FxHashMap;
 
 use super::rows::Callee;
@@ -19,7 +19,7 @@ pub fn add(run: &mut Run) {
     for position in run.works.iter().filter_map(|work| work.launch) {
         is_launch[position as usize] = true;
     }
-    let mut open: FxHashMap<ThreadId, Vec<(u64, Arc<Callee>)>> = FxHashMap::default();
+    let mut open: FxHashMap<ThreadId, Vec<(Time, Arc<Callee>)>> = FxHashMap::default();
     let mut frames = FxHashMap::default();
     let mut stacks: FxHashMap<Vec<*const Callee>, Stack> = FxHashMap::default();
     for (call, is_launch) in run.calls.iter_mut().zip(is_launch) {

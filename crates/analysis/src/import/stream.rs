@@ -8,7 +8,7 @@ use std::vec::IntoIter;
 
 use anyhow::Result;
 use gputrace_counters::definitions::Definitions;
-use gputrace_trace::{Item, Process, Sink, Thread};
+use gputrace_trace::{Item, Nanos, Pid, Process, Sink, Thread, Tid, Time};
 
 use super::items::{self, Destination};
 use super::rows::{AgentId, Call};
@@ -24,11 +24,11 @@ pub struct Stream<'a> {
     /// By their ends.
     calls: Peekable<IntoIter<Place>>,
     /// Each run's next job, with its start.
-    works: BinaryHeap<Reverse<(Option<u64>, Place)>>,
+    works: BinaryHeap<Reverse<(Option<Time>, Place)>>,
     off_thread: Vec<Vec<bool>>,
     jobs: u64,
     /// A submission is written with its job, and so up to this long after its own time.
-    pub longest_queue_ns: u64,
+    pub longest_queue_ns: Nanos,
 }
 
 fn call<'a>(runs: &[&'a Run], (run, position): Place) -> &'a Call {
@@ -51,10 +51,10 @@ impl<'a> Stream<'a> {
         calls.sort_unstable_by_key(|&place| (call(&runs, place).time.end, Reverse(place)));
         let queued = runs.iter().flat_map(|run| {
             (run.works.iter())
-                .filter_map(|work| work.start()?.checked_sub(run.launch(work)?.time.start))
+                .filter_map(|work| work.start()?.checked_since(run.launch(work)?.time.start))
         });
         Self {
-            longest_queue_ns: queued.max().unwrap_or(0),
+            longest_queue_ns: queued.max().unwrap_or(Nanos::ZERO),
             off_thread: (runs.iter().map(|run| items::off_thread(run, destination))).collect(),
             calls: calls.into_iter().peekable(),
             works,
@@ -76,10 +76,10 @@ impl<'a> Stream<'a> {
             let names = run.names.iter().filter(|_| !self.destination.is_recording);
             for (id, name) in names.cloned() {
                 sink.item(match id.tid {
-                    0 => Item::Process(Box::new(Process {
+                    Tid::NONE => Item::Process(Box::new(Process {
                         time,
                         pid: id.pid,
-                        parent: 0,
+                        parent: Pid::NONE,
                         name,
                         arguments: Vec::new(),
                     })),
@@ -91,20 +91,20 @@ impl<'a> Stream<'a> {
     }
 
     /// When the next call ends, and when the next job starts.
-    fn ahead(&mut self) -> [Option<u64>; 2] {
+    fn ahead(&mut self) -> [Option<Time>; 2] {
         let runs = &self.runs;
         [
             self.calls.peek().map(|&place| call(runs, place).time.end),
-            (self.works.peek()).map(|Reverse((start, _))| start.unwrap_or(0)),
+            (self.works.peek()).map(|Reverse((start, _))| start.unwrap_or(Time::ZERO)),
         ]
     }
 
     /// The time of the next row.
-    pub fn next_time(&mut self) -> Option<u64> {
+    pub fn next_time(&mut self) -> Option<Time> {
         self.ahead().into_iter().flatten().min()
     }
 
-    pub fn write_until(&mut self, until: u64, sink: &mut dyn Sink) -> Result<()> {
+    pub fn write_until(&mut self, until: Time, sink: &mut dyn Sink) -> Result<()> {
         while let Some(time) = self.next_time().filter(|&time| time <= until) {
             if self.ahead()[0] == Some(time)
                 && let Some(place) = self.calls.next()

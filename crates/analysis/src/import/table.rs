@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
+use gputrace_trace::Time;
 use gputrace_trace::text::shorten;
 
 use super::kinds::Foreign;
-use super::rows::LATEST_NS;
+use super::rows::LATEST;
 
 /// Templates make kernel names long, but not this long.
 const MAX_ROW_BYTES: usize = 1 << 20;
@@ -175,12 +176,12 @@ impl<R: BufRead> Table<R> {
         (self.text(column).parse().ok()).ok_or_else(|| self.bad(column, "which is not a number"))
     }
 
-    pub fn time(&self, [start, end]: [Column; 2]) -> Result<Range<u64>> {
-        let time = self.integer(start)?..self.integer(end)?;
+    pub fn time(&self, [start, end]: [Column; 2]) -> Result<Range<Time>> {
+        let time = Time(self.integer(start)?)..Time(self.integer(end)?);
         if time.end < time.start {
             bail!(self.bad(end, "which is before its start"));
         }
-        if time.end > LATEST_NS {
+        if time.end > LATEST {
             bail!(self.bad(end, "which is too large"));
         }
         Ok(time)

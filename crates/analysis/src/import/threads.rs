@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gputrace_trace::{Category, Item, Owner, Runs, Text, ThreadId};
+use gputrace_trace::{Category, Item, Owner, Pid, Runs, Text, ThreadId, Tid, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::run::Run;
@@ -18,7 +18,7 @@ pub type Foreign = (usize, ThreadId);
 struct Sample {
     thread: Foreign,
     name: Text,
-    time: Range<u64>,
+    time: Range<Time>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,11 +32,11 @@ pub struct Matcher {
     /// By start.
     samples: Vec<Sample>,
     /// By recorded thread id.
-    votes: BTreeMap<Foreign, FxHashMap<u32, Votes>>,
+    votes: BTreeMap<Foreign, FxHashMap<Tid, Votes>>,
     runs: Runs,
-    threads: FxHashMap<u32, ThreadId>,
+    threads: FxHashMap<Tid, ThreadId>,
     /// Threads of which more than their switches was recorded.
-    targets: FxHashSet<u32>,
+    targets: FxHashSet<Tid>,
 }
 
 impl Matcher {
@@ -44,7 +44,7 @@ impl Matcher {
         let mut samples = Vec::new();
         for (position, run) in runs.enumerate() {
             let mut by_thread: FxHashMap<_, Vec<_>> = FxHashMap::default();
-            for call in run.calls.iter().filter(|call| call.thread.tid != 0) {
+            for call in run.calls.iter().filter(|call| call.thread.tid != Tid::NONE) {
                 by_thread.entry(call.thread).or_default().push(call);
             }
             for (thread, calls) in by_thread {
@@ -98,7 +98,7 @@ impl Matcher {
         self.threads.entry(target.tid).or_insert(target);
     }
 
-    fn vote(&mut self, tid: u32, time: Range<u64>, count: impl Fn(&Sample, &mut Votes)) {
+    fn vote(&mut self, tid: Tid, time: Range<Time>, count: impl Fn(&Sample, &mut Votes)) {
         let first = (self.samples).partition_point(|sample| sample.time.start < time.start);
         let inside = self.samples[first..].iter();
         for sample in inside.take_while(|sample| sample.time.start < time.end) {
@@ -108,7 +108,7 @@ impl Matcher {
     }
 
     /// The one thread that fits the calls made during `recorded` best. A tie goes to the same id.
-    pub fn by_calls(&self, foreign: Foreign, recorded: &Range<u64>) -> Option<ThreadId> {
+    pub fn by_calls(&self, foreign: Foreign, recorded: &Range<Time>) -> Option<ThreadId> {
         let is_tried =
             |sample: &&Sample| sample.thread == foreign && recorded.contains(&sample.time.start);
         let tried = self.samples.iter().filter(is_tried).count();
@@ -125,7 +125,7 @@ impl Matcher {
     }
 
     /// The recorded thread with this id, if it is a target's or belongs to the process `pid`.
-    pub fn by_id(&self, tid: u32, pid: Option<u32>) -> Option<ThreadId> {
+    pub fn by_id(&self, tid: Tid, pid: Option<Pid>) -> Option<ThreadId> {
         let thread = self.threads.get(&tid).copied();
         thread.filter(|thread| pid.map_or(self.targets.contains(&tid), |pid| pid == thread.pid))
     }

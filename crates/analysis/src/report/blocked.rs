@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use gputrace_trace::Nanos;
 use gputrace_trace::units::duration;
 
 use super::table::Table;
@@ -12,17 +13,17 @@ use crate::summary::snapshot::{Process, StillBlocked, Thread};
 /// The threads of a process that are in one call, such as a pool's idle workers.
 pub struct Place {
     /// The longest of their blocks.
-    pub ns: u64,
+    pub ns: Nanos,
     pub threads: String,
     pub call: String,
 }
 
 /// The longest comes first.
 pub fn places(process: &Process) -> Vec<Place> {
-    let mut groups: BTreeMap<_, Vec<(u64, &Thread)>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<(Nanos, &Thread)>> = BTreeMap::new();
     for thread in &process.threads {
         let blocked = thread.still_blocked.as_ref();
-        if let Some(blocked) = blocked.filter(|blocked| blocked.ns >= StillBlocked::NOTABLE_NS) {
+        if let Some(blocked) = blocked.filter(|blocked| blocked.ns >= StillBlocked::NOTABLE) {
             let group = groups.entry((&blocked.brief, blocked.on_gpu)).or_default();
             group.push((blocked.ns, thread));
         }

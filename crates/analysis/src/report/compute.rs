@@ -1,10 +1,11 @@
 //! The part of a report on imported kernels: each GPU's time, its idle gaps, and the ranks.
 
+use gputrace_trace::Nanos;
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::{count, duration, percent};
 
 use super::table::{Table, shown_if};
-use crate::compute::idle::{IdleGap, SHORT_NS};
+use crate::compute::idle::{IdleGap, SHORT};
 use crate::compute::ranks::{Rank, Verdict};
 use crate::summary::Snapshot;
 use crate::summary::snapshot::Device;
@@ -22,9 +23,9 @@ fn with_kernels(snapshot: &Snapshot) -> impl Iterator<Item = &Device> {
 }
 
 fn split(snapshot: &Snapshot) -> Table {
-    let share = |ns: Option<u64>| percent(ns.map(|ns| snapshot.percent(ns)));
+    let share = |ns: Option<Nanos>| percent(ns.map(|ns| snapshot.percent(ns)));
     let title = "Each GPU's time (communication and copies count where nothing hides them)";
-    let short = format!(">in gaps under {} ms", SHORT_NS / 1_000_000);
+    let short = format!(">in gaps under {} ms", SHORT.as_ms());
     Table::of(title, usize::MAX, with_kernels(snapshot))
         .column("GPU", |gpu| gpu.bus_id.clone())
         .column(">computing", |gpu| share(gpu.split.compute_ns))
@@ -48,7 +49,7 @@ fn gaps(snapshot: &Snapshot, rows: usize) -> Table {
         .column(">idle", |gap| duration(gap.ns))
         .column(">at", |gap| duration(gap.start_ns))
         .column("GPU", |gap| shown_if(several, &gap.device))
-        .column(">thread", |gap| count(gap.tid.map(u64::from)))
+        .column(">thread", |gap| gputrace_trace::units::id(gap.tid))
         .last_column("what the launching thread was doing", doing)
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use gputrace_trace::Pid;
 use gputrace_trace::text::printable;
 use serde::Serialize;
 use serde_json::Value;
@@ -35,7 +36,7 @@ const SCOPES: &str = "pid process kind category group name calls cut_calls total
 
 #[derive(Serialize)]
 struct OfProcess<'a, T> {
-    pid: u32,
+    pid: Pid,
     process: &'a str,
     #[serde(flatten)]
     part: &'a T,

@@ -1,5 +1,6 @@
 //! The few sentences that a report leads with. They hold names that a traced process chose.
 
+use gputrace_trace::Nanos;
 use gputrace_trace::labels;
 use gputrace_trace::units::percent;
 
@@ -17,12 +18,15 @@ pub fn findings(snapshot: &Snapshot, late: &Tally) -> Vec<String> {
 }
 
 /// The process with the most of something, if any has some.
-fn most(snapshot: &Snapshot, amount: fn(&Process) -> Option<u64>) -> Option<(&Process, u64)> {
+fn most<T: Ord + Default>(
+    snapshot: &Snapshot,
+    amount: fn(&Process) -> Option<T>,
+) -> Option<(&Process, T)> {
     let processes = snapshot.processes.iter().rev();
     let amounts = processes.filter_map(|process| Some((process, amount(process)?)));
     amounts
-        .max_by_key(|found| found.1)
-        .filter(|found| found.1 > 0)
+        .max_by(|a, b| a.1.cmp(&b.1))
+        .filter(|found| found.1 > T::default())
 }
 
 fn name(process: &Process) -> String {
@@ -46,7 +50,7 @@ fn rate(snapshot: &Snapshot) -> Option<String> {
 
 fn gpu(snapshot: &Snapshot) -> Option<String> {
     let device = (snapshot.devices.iter().rev()).max_by_key(|device| device.busy_ns)?;
-    let busy = percent(snapshot.percent(device.busy_ns.filter(|&ns| ns > 0)?));
+    let busy = percent(snapshot.percent(device.busy_ns.filter(|&ns| ns > Nanos::ZERO)?));
     if snapshot.devices.len() > 1 {
         return Some(format!(
             "The busiest GPU, {}, had work {busy} of the time.",

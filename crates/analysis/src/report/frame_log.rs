@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use gputrace_trace::text::printable;
-use gputrace_trace::{Device, FrameApi, Item, Owner, Presented, ProcessKey, Tasks};
+use gputrace_trace::{Device, FrameApi, Item, Nanos, Owner, Presented, ProcessKey, Tasks, Time};
 use serde_json::{Value, json};
 
 use super::csv::write_rows;
@@ -15,7 +15,7 @@ const PRESENTMON_COLUMNS: &str = "Application ProcessID SwapChainAddress Present
     CPUStartQPC MsBetweenAppStart MsCPUBusy MsCPUWait MsGPULatency MsGPUTime MsGPUBusy MsGPUWait \
     MsAnimationError Frame Dropped DisplayTiming";
 /// Windows's performance counter usually runs at 10 MHz.
-const QPC_NS: u64 = 100;
+const QPC: Nanos = Nanos(100);
 
 const MANGOHUD_COLUMNS: &str = "fps,frametime,cpu_load,cpu_power,gpu_load,cpu_temp,gpu_temp,gpu_core_clock,\
     gpu_mem_clock,gpu_vram_used,gpu_power,ram_used,swap_used,process_rss,cpu_mhz,elapsed";
@@ -29,13 +29,13 @@ const SENSORS: [&str; 6] = [
 ];
 
 /// A GPU's readings of each of [`SENSORS`], by time.
-type Readings = [BTreeMap<u64, f64>; 6];
+type Readings = [BTreeMap<Time, f64>; 6];
 
 /// Holds every chosen frame, since late ones come out of order and the main window shows only at the end.
 #[derive(Default)]
 pub struct FrameLog {
     options: Options,
-    origin: u64,
+    origin: Time,
     tasks: Tasks,
     names: BTreeMap<ProcessKey, String>,
     frames: Vec<(ProcessKey, Presented)>,
@@ -120,20 +120,23 @@ impl FrameLog {
             plain(&snapshot.kernel)
         )?;
         writeln!(output, "{MANGOHUD_COLUMNS}")?;
-        let start = frames.first().map_or(0, |(_, frame)| frame.start);
-        for (_, frame) in frames.iter().filter(|(_, frame)| frame.duration() > 0) {
+        let start = frames.first().map_or(Time::ZERO, |(_, frame)| frame.start);
+        for (_, frame) in frames
+            .iter()
+            .filter(|(_, frame)| frame.duration() > Nanos::ZERO)
+        {
             let latest =
-                |values: &BTreeMap<u64, f64>| Some(*values.range(..=frame.end).next_back()?.1);
+                |values: &BTreeMap<Time, f64>| Some(*values.range(..=frame.end).next_back()?.1);
             let sensors = readings.map_or([0.0; 6], |(_, all)| {
                 all.each_ref().map(|values| latest(values).unwrap_or(0.0))
             });
             let [load, temperature, clock, memory_clock, bytes, power] = sensors;
-            let (ms, gibibytes) = (frame.duration() as f64 / 1e6, bytes / f64::from(1 << 30));
+            let (ms, gibibytes) = (frame.duration().as_ms(), bytes / f64::from(1 << 30));
             writeln!(
                 output,
                 "{:.3},{ms:.4},0,0,{load:.0},0,{temperature:.0},{clock:.0},{memory_clock:.0},{gibibytes:.3},{power:.0},0,0,0,0,{}",
                 1e3 / ms,
-                frame.end.saturating_sub(start)
+                frame.end - start
             )?;
         }
         Ok(())
@@ -141,33 +144,33 @@ impl FrameLog {
 }
 
 /// `previous_start` is when work began on the last frame that was shown before it.
-fn presentmon_row(process: &str, frame: &Presented, previous_start: Option<u64>) -> Value {
+fn presentmon_row(process: &str, frame: &Presented, previous_start: Option<Time>) -> Value {
     let known = |value: Option<Value>| value.unwrap_or("NA".into());
     let ms = |ns: Option<i128>| known(ns.map(|ns| ((ns as f64 / 100.0).round() / 1e4).into()));
-    let time = |ns: Option<u64>| ms(ns.map(i128::from));
-    let between = |from: u64, to: u64| i128::from(to) - i128::from(from);
+    let time = |ns: Option<Nanos>| ms(ns.map(|ns| ns.0.into()));
+    let between = |from: Time, to: Time| i128::from(to.0) - i128::from(from.0);
     let (start, gpu) = (frame.work_start(), frame.gpu);
     let animation_error =
-        || Some(between(previous_start?, start?) - i128::from(frame.display_interval_ns()?));
+        || Some(between(previous_start?, start?) - i128::from(frame.display_interval_ns()?.0));
     json!({
         "Application": process,
         "ProcessID": frame.thread.pid,
         "SwapChainAddress": format!("{:#x}", frame.surface),
         "PresentRuntime": frame.api.name(),
-        "TimeInQPC": frame.end / QPC_NS,
+        "TimeInQPC": frame.end.0 / QPC.0,
         "MsBetweenPresents": time((!frame.cut).then(|| frame.duration())),
         "MsBetweenDisplayChange": time(frame.display_interval_ns()),
         "MsInPresentAPI": time(frame.present_ns()),
         "MsRenderPresentLatency": ms(gpu.map(|gpu| between(frame.end, gpu.end))),
         "MsUntilDisplayed": time(frame.latency_ns()),
-        "CPUStartQPC": known(start.map(|start| (start / QPC_NS).into())),
-        "MsBetweenAppStart": time(frame.cpu_ns().zip(frame.present_ns()).map(|(busy, wait)| busy.saturating_add(wait))),
+        "CPUStartQPC": known(start.map(|start| (start.0 / QPC.0).into())),
+        "MsBetweenAppStart": time(frame.cpu_ns().zip(frame.present_ns()).map(|(busy, wait)| busy + wait)),
         "MsCPUBusy": time(frame.cpu_ns()),
         "MsCPUWait": time(frame.present_ns()),
-        "MsGPULatency": time(gpu.zip(start).map(|(gpu, start)| gpu.start.saturating_sub(start))),
-        "MsGPUTime": time(gpu.map(|gpu| gpu.end.saturating_sub(gpu.start))),
+        "MsGPULatency": time(gpu.zip(start).map(|(gpu, start)| gpu.start - start)),
+        "MsGPUTime": time(gpu.map(|gpu| gpu.end - gpu.start)),
         "MsGPUBusy": time(gpu.map(|gpu| gpu.busy_ns)),
-        "MsGPUWait": time(gpu.map(|gpu| gpu.end.saturating_sub(gpu.start).saturating_sub(gpu.busy_ns))),
+        "MsGPUWait": time(gpu.map(|gpu| (gpu.end - gpu.start) - gpu.busy_ns)),
         "MsAnimationError": ms(animation_error()),
         "Frame": frame.index,
         "Dropped": known(frame.fate.map(|_| u8::from(frame.is_dropped()).into())),

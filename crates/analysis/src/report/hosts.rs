@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use gputrace_trace::Nanos;
 use gputrace_trace::text::printable;
 use gputrace_trace::units::{count, duration, percent};
 
@@ -56,10 +57,11 @@ fn of_hosts(fleet: &Fleet) -> String {
 }
 
 fn totals(fleet: &Fleet, rows: usize) -> Table {
-    let share = |host: &Totals, ns: Option<u64>| {
-        percent(ns.map(|ns| 100.0 * ns as f64 / host.duration_ns.max(1) as f64))
+    let share = |host: &Totals, ns: Option<Nanos>| {
+        percent(ns.map(|ns| 100.0 * ns.as_f64() / host.duration_ns.max(Nanos(1)).as_f64()))
     };
-    let waited = |host: &Totals| (host.gpu_wait_ns).filter(|&ns| ns > 0 || host.gpu_ns.is_some());
+    let waited =
+        |host: &Totals| (host.gpu_wait_ns).filter(|&ns| ns > Nanos::ZERO || host.gpu_ns.is_some());
     let reading = |host: &Totals, name: &str, unit: &str| {
         (host.counters.get(name)).map_or("-".into(), |mean| format!("{mean:.0} {unit}"))
     };

@@ -1,6 +1,7 @@
 //! The table of imported kernels.
 
 use gputrace_counters::Value;
+use gputrace_trace::Nanos;
 use gputrace_trace::units::{duration, percent};
 
 use super::table::{Table, p99};
@@ -9,8 +10,8 @@ use crate::summary::snapshot::Kernel;
 
 pub fn ranking(snapshot: &Snapshot, rows: usize) -> Table {
     let times = snapshot.kernels.iter().filter_map(|kernel| kernel.total_ns);
-    let all = times.fold(0, u64::saturating_add).max(1) as f64;
-    let share = |kernel: &Kernel| percent(kernel.total_ns.map(|ns| 100.0 * ns as f64 / all));
+    let all = times.sum::<Nanos>().max(Nanos(1)).as_f64();
+    let share = |kernel: &Kernel| percent(kernel.total_ns.map(|ns| 100.0 * ns.as_f64() / all));
     Table::of("Kernels and copies, by time", rows, &snapshot.kernels)
         .column(">time", |kernel| duration(kernel.total_ns))
         .column(">share", share)

@@ -1,6 +1,6 @@
 //! Runs `why` beside a summary, on the time and the processes that the summary covers.
 
-use gputrace_trace::{Item, Presented};
+use gputrace_trace::{Item, Presented, Time};
 
 use crate::summary::Options;
 use crate::why::{self, Explainer, Explanation, Tally};
@@ -8,7 +8,7 @@ use crate::why::{self, Explainer, Explanation, Tally};
 pub struct LateFrames {
     explainer: Explainer,
     options: Options,
-    origin: u64,
+    origin: Time,
     pub tally: Tally,
 }
 
@@ -22,7 +22,7 @@ impl LateFrames {
                 ..why::Options::default()
             }),
             options: options.clone(),
-            origin: 0,
+            origin: Time::ZERO,
             tally: Tally::default(),
         }
     }

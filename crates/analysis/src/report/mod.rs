@@ -20,12 +20,13 @@ pub mod scopes;
 pub mod table;
 pub mod text;
 
+use gputrace_trace::Pid;
 use rustc_hash::FxHashMap;
 
 use crate::summary::{Snapshot, snapshot::Process};
 
 /// The processes by their key, which is how a profile refers to them.
-fn processes(snapshot: &Snapshot) -> FxHashMap<u32, &Process> {
+fn processes(snapshot: &Snapshot) -> FxHashMap<Pid, &Process> {
     (snapshot.processes.iter())
         .map(|process| (process.key, process))
         .collect()

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use flate2::{Compression, write::GzEncoder};
 use gputrace_trace::text::printable;
-use gputrace_trace::{Frame, Module};
+use gputrace_trace::{Frame, Module, Time};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -169,7 +169,7 @@ pub fn write(
     snapshot: &Snapshot,
     profile: &profile::Profile,
     weight: Weight,
-    realtime: u64,
+    realtime: Time,
     output: &mut dyn Write,
 ) -> io::Result<()> {
     let mut tables = Tables::default();
@@ -232,8 +232,8 @@ pub fn write(
             .map(|warning| tables.string(warning))
             .collect(),
         sample_type: types.into(),
-        time_nanos: realtime.saturating_add(snapshot.from_ns),
-        duration_nanos: snapshot.duration_ns,
+        time_nanos: (realtime + snapshot.from_ns).0,
+        duration_nanos: snapshot.duration_ns.0,
         period_type: Some(types[1]),
         period,
         ..tables.profile

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gputrace_trace::units::count;
+use gputrace_trace::{Pid, Tid};
 
 use super::table::Table;
 use crate::summary::Snapshot;
@@ -27,7 +28,7 @@ const THREAD_COLUMNS: [(&str, &str); 13] = [
 const WIDTH: usize = THREAD_COLUMNS.len();
 
 pub fn thread_counts(snapshot: &Snapshot, limit: usize) -> Table {
-    let mut threads: BTreeMap<(u32, u32), [Option<f64>; WIDTH]> = BTreeMap::new();
+    let mut threads: BTreeMap<(Pid, Tid), [Option<f64>; WIDTH]> = BTreeMap::new();
     for counter in &snapshot.counters {
         let column = THREAD_COLUMNS
             .iter()

@@ -1,6 +1,7 @@
 //! Tables of scopes, their groups and programs' own counters, for `report` and `top`.
 
 use gputrace_trace::units::{duration, percent};
+use gputrace_trace::{Nanos, Pid};
 
 use super::table::Table;
 use super::text::reading;
@@ -45,7 +46,7 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
     let counters = Vec::from_iter(snapshot.counters.iter().filter(|own| is_programs(own)));
     let processes = super::processes(snapshot);
     for counters in counters.chunk_by(|a, b| a.pid == b.pid) {
-        let pid = counters[0].pid.unwrap_or(0);
+        let pid = counters[0].pid.unwrap_or(Pid::NONE);
         let title = format!(
             "Counters of {} ({pid})",
             processes
@@ -82,7 +83,7 @@ fn times(title: &str, scopes: Vec<&Scope>, rows: usize) -> Table {
         None => title.into(),
     };
     let per_frame =
-        |ns: fn(PerFrame) -> u64| move |scope: &Scope| duration(scope.per_frame.map(ns));
+        |ns: fn(PerFrame) -> Nanos| move |scope: &Scope| duration(scope.per_frame.map(ns));
     Table::of(&title, rows, scopes)
         .column(">average", per_frame(|each| each.average_ns))
         .column(">min", per_frame(|each| each.min_ns))
@@ -158,7 +159,7 @@ fn used(counter: &Counter) -> String {
 
 fn history(counter: &Counter) -> String {
     let (low, high) = (counter.min.min(0.0), counter.max);
-    let spark = |points: &[(u64, f64)]| {
+    let spark = |points: &[(Nanos, f64)]| {
         let peak = points.iter().map(|point| point.1).fold(low, f64::max);
         SPARKS[(((peak - low) / (high - low) * 8.0) as usize).min(7)]
     };

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use gputrace_trace::Category;
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::{bytes, count, duration, percent};
+use gputrace_trace::{Category, Nanos, Pid};
 
 use super::look::{FINDING, Look, PLAIN, TITLE, WARNING};
 use super::processor;
@@ -102,7 +102,7 @@ fn lists(snapshot: &Snapshot, rows: usize) -> impl Iterator<Item = Table> {
 
 pub fn heading(snapshot: &Snapshot) -> String {
     let from = match snapshot.from_ns {
-        0 => String::new(),
+        Nanos::ZERO => String::new(),
         ns => format!(" from {}", duration(ns)),
     };
     let Snapshot {
@@ -127,12 +127,12 @@ struct View<'a> {
     rows: usize,
 }
 
-fn label(name: &str, pid: Option<u32>) -> String {
+fn label(name: &str, pid: Option<Pid>) -> String {
     pid.map_or(name.into(), |pid| format!("{name} ({pid})"))
 }
 
 impl View<'_> {
-    fn share(&self, ns: Option<u64>) -> String {
+    fn share(&self, ns: Option<Nanos>) -> String {
         percent(ns.map(|ns| self.snapshot.percent(ns)))
     }
 
@@ -176,16 +176,17 @@ impl View<'_> {
         processes.sort_by_key(|process| process.engines.is_empty() && !process.is_target());
         let has_gpu = !self.snapshot.engines.is_empty();
         let of_gpu = |figure: Option<u64>| figure.filter(|&figure| has_gpu || figure > 0);
+        let gpu_time = |time: Option<Nanos>| time.filter(|&ns| has_gpu || ns > Nanos::ZERO);
         let title = "Processes (100 % is one CPU, one engine or one thread)";
         Table::of(title, self.rows, processes)
             .column(">pid", |process| process.pid.to_string())
             .column("name", |process| process.name.clone())
             .column(">CPU", |process| self.share(process.cpu_ns))
             .column(">samples", |process| count(process.samples))
-            .column(">GPU", |process| self.share(of_gpu(process.gpu_ns)))
+            .column(">GPU", |process| self.share(gpu_time(process.gpu_ns)))
             .column(">jobs", |process| count(of_gpu(process.gpu_jobs)))
             .column(">GPU wait", |process| {
-                self.share(of_gpu(process.gpu_wait_ns))
+                self.share(gpu_time(process.gpu_wait_ns))
             })
             .spread(">queue p50", |process| process.queue)
             .column(">run p50", |process| p50(process.run))
@@ -214,7 +215,7 @@ impl View<'_> {
                 shown_if(job.cut, "≥ ") + &duration(job.run_ns)
             })
             .column(">queued", |job| duration(job.queue_ns))
-            .column(">at", |job| format!("{:.3} s", job.start_ns as f64 / 1e9))
+            .column(">at", |job| format!("{:.3} s", job.start_ns.as_secs()))
             .column(">job", |job| job.id.to_string())
             .column("GPU", |job| shown_if(several, &job.device))
             .column("engine", |job| job.engine.clone())
@@ -227,7 +228,7 @@ impl View<'_> {
 
     fn stacks(&self, title: &str, counted: &str, stacks: fn(&Process) -> &[CostlyStack]) -> Table {
         let has_frames = self.snapshot.stack_frames.total > 0;
-        let stacks = self.ranked(stacks, |stack| stack.ns * u64::from(has_frames));
+        let stacks = self.ranked(stacks, |stack| stack.ns.0 * u64::from(has_frames));
         Table::of(title, self.rows, stacks)
             .column(">time", |(_, stack)| duration(stack.ns))
             .column(counted, |(_, stack)| stack.count.to_string())
@@ -242,8 +243,9 @@ impl View<'_> {
                 false => &[],
             },
             |thread| {
-                (thread.cpu_ns.or(thread.samples).unwrap_or(0))
-                    .saturating_add(thread.gpu_wait_ns.unwrap_or(0))
+                let cpu = thread.cpu_ns.map(|ns| ns.0).or(thread.samples);
+                cpu.unwrap_or(0)
+                    .saturating_add(thread.gpu_wait_ns.map_or(0, |ns| ns.0))
             },
         );
         let of_gpu = |process: &Process, figure: Option<u64>| {
@@ -258,7 +260,7 @@ impl View<'_> {
                 count(of_gpu(process, thread.gpu_jobs))
             })
             .column(">GPU wait", |(process, thread)| {
-                self.share(of_gpu(process, thread.gpu_wait_ns))
+                self.share(of_gpu(process, thread.gpu_wait_ns.map(|ns| ns.0)).map(Nanos))
             })
             .column(">other blocks", |(_, thread)| self.share(thread.blocked_ns))
             .last_column("process", |(process, _)| super::label(process))
@@ -283,7 +285,7 @@ impl View<'_> {
                 .column("category", |span| span.category.clone())
                 .column(">count", |span| span.count.to_string())
                 .column(">time", |span| {
-                    duration(Some(span.total_ns).filter(|&ns| ns > 0))
+                    duration(Some(span.total_ns).filter(|&ns| ns > Nanos::ZERO))
                 })
                 .column(">size", |span| bytes(span.bytes))
                 .column("process", |span| match span.pid {
@@ -303,8 +305,8 @@ impl View<'_> {
             .filter(|counter| !super::scopes::is_programs(counter));
         Table::of(title, limit, counters)
             .column("name", |counter| counter.name.clone())
-            .column(">pid", |counter| count(counter.pid.map(u64::from)))
-            .column(">tid", |counter| count(counter.tid.map(u64::from)))
+            .column(">pid", |counter| gputrace_trace::units::id(counter.pid))
+            .column(">tid", |counter| gputrace_trace::units::id(counter.tid))
             .column(">mean", |counter| reading(counter, counter.mean))
             .column(">min", |counter| reading(counter, counter.min))
             .last_column(">max", |counter| reading(counter, counter.max))
@@ -314,7 +316,7 @@ impl View<'_> {
 pub(super) fn reading(counter: &Counter, value: f64) -> String {
     match &*counter.unit {
         "bytes" if value >= 0.0 => return bytes(value as u64),
-        "ns" if value >= 0.0 => return duration(value as u64),
+        "ns" if value >= 0.0 => return duration(Nanos(value as u64)),
         _ => {}
     }
     let decimals = match value.abs() {

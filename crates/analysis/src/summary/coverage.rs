@@ -6,20 +6,21 @@
 
 use std::ops::Range;
 
+use gputrace_trace::{Nanos, Time};
+
 const MAX_BLOCKS: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Block {
-    start: u64,
-    end: u64,
-    covered: u64,
+    start: Time,
+    end: Time,
+    covered: Nanos,
 }
 
 impl Block {
-    fn part(self, start: u64, end: u64) -> Option<Self> {
+    fn part(self, start: Time, end: Time) -> Option<Self> {
         (start < end).then(|| {
-            let share = u128::from(self.covered) * u128::from(end - start);
-            let covered = (share / u128::from(self.end - self.start)) as u64;
+            let covered = self.covered.share(end - start, self.end - self.start);
             Self {
                 start,
                 end,
@@ -34,7 +35,7 @@ impl Block {
 pub struct Coverage(Vec<Block>);
 
 impl Coverage {
-    pub fn add(&mut self, Range { start, end }: Range<u64>) {
+    pub fn add(&mut self, Range { start, end }: Range<Time>) {
         if start >= end {
             return;
         }
@@ -65,7 +66,7 @@ impl Coverage {
         }
     }
 
-    pub fn total(&self) -> u64 {
+    pub fn total(&self) -> Nanos {
         self.0.iter().map(|block| block.covered).sum()
     }
 }

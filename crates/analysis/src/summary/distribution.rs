@@ -1,5 +1,6 @@
 //! Percentiles of durations: exact for a few, and within 1 % for any number.
 
+use gputrace_trace::Nanos;
 use hdrhistogram::Histogram;
 
 use super::snapshot::Percentiles;
@@ -8,20 +9,20 @@ use super::snapshot::Percentiles;
 const MAX_EXACT: usize = 2048;
 const SIGNIFICANT_DIGITS: u8 = 2;
 /// A histogram cannot grow to hold every `u64`. This is 36 years.
-const LONGEST_NS: u64 = 1 << 60;
+const LONGEST: Nanos = Nanos(1 << 60);
 
 #[derive(Clone, Default)]
 pub struct Distribution {
-    exact: Vec<u64>,
+    exact: Vec<Nanos>,
     histogram: Option<Box<Histogram<u64>>>,
     sum: u128,
-    max: u64,
+    max: Nanos,
 }
 
 impl Distribution {
-    pub fn add(&mut self, ns: u64) {
-        self.exact.push(ns.min(LONGEST_NS));
-        self.sum += u128::from(ns);
+    pub fn add(&mut self, ns: Nanos) {
+        self.exact.push(ns.min(LONGEST));
+        self.sum += u128::from(ns.0);
         self.max = self.max.max(ns);
         if self.exact.len() > MAX_EXACT {
             self.histogram();
@@ -45,16 +46,16 @@ impl Distribution {
             Box::new(Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid"))
         });
         for ns in self.exact.drain(..) {
-            histogram.record(ns).expect("it resizes itself");
+            histogram.record(ns.0).expect("it resizes itself");
         }
         histogram
     }
 
     /// The mean of the longest hundredth, which holds at least one value.
-    pub fn mean_of_longest_percent(&mut self) -> Option<u64> {
-        let counted: Vec<(u64, u64)> = if self.histogram.is_some() {
+    pub fn mean_of_longest_percent(&mut self) -> Option<Nanos> {
+        let counted: Vec<(Nanos, u64)> = if self.histogram.is_some() {
             let histogram = &*self.histogram();
-            let middle = |ns| histogram.median_equivalent(ns);
+            let middle = |ns| Nanos(histogram.median_equivalent(ns));
             let buckets = histogram.iter_recorded();
             buckets
                 .map(|bucket| (middle(bucket.value_iterated_to()), bucket.count_at_value()))
@@ -71,9 +72,9 @@ impl Distribution {
         let values = counted
             .iter()
             .rev()
-            .flat_map(|&(ns, count)| (0..count).map(move |_| u128::from(ns)));
+            .flat_map(|&(ns, count)| (0..count).map(move |_| u128::from(ns.0)));
         let sum: u128 = values.take(wanted as usize).sum();
-        Some(sum.checked_div(wanted.into())? as u64)
+        Some(Nanos(sum.checked_div(wanted.into())? as u64))
     }
 
     /// By nearest rank.
@@ -82,12 +83,12 @@ impl Distribution {
             Some(_) => self.histogram().len(),
             None => self.exact.len() as u64,
         };
-        let mean_ns = self.sum.checked_div(count.into())? as u64;
+        let mean_ns = Nanos(self.sum.checked_div(count.into())? as u64);
         self.exact.sort_unstable();
         let at = |percent: u64| match &self.histogram {
             Some(histogram) => {
                 let highest = histogram.value_at_percentile(percent as f64);
-                histogram.median_equivalent(highest).min(self.max)
+                Nanos(histogram.median_equivalent(highest)).min(self.max)
             }
             None => self.exact[(count * percent).div_ceil(100) as usize - 1],
         };

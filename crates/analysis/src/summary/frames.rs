@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::Presented;
+use gputrace_trace::{Nanos, Presented};
 
 use super::distribution::Distribution;
 use super::snapshot::{Bound, Frames};
@@ -88,7 +88,7 @@ impl FrameTally {
 
 impl SurfaceTally {
     fn finish(mut self, surface: u32) -> Frames {
-        let rate = |ns: u64| (ns > 0).then(|| 1e9 / ns as f64);
+        let rate = |ns: Nanos| (ns > Nanos::ZERO).then(|| 1e9 / ns.as_f64());
         let low_1_percent_fps = self.lengths.mean_of_longest_percent().and_then(rate);
         let (time, has_fates) = (
             self.lengths.percentiles(),
@@ -125,15 +125,18 @@ impl SurfaceTally {
 #[cfg(test)]
 mod tests {
     use gputrace_trace::{
-        Block, Category, Frame, Item, Key, Module, Owner, Span, Stack, Switch, Symbol, ThreadId,
-        Waker, Wakeup,
+        Block, Category, Frame, Item, Key, Module, Owner, Pid, Span, Stack, Switch, Symbol,
+        ThreadId, Tid, Time, Waker, Wakeup,
     };
 
     use super::*;
     use crate::summary::{Options, Summary};
 
     const MS: u64 = 1_000_000;
-    const GAME: ThreadId = ThreadId { pid: 5, tid: 5 };
+    const GAME: ThreadId = ThreadId {
+        pid: Pid(5),
+        tid: Tid(5),
+    };
 
     /// Each frame is milliseconds on the CPU, and then asleep in `call` until `waker` wakes it.
     /// The display refreshes as each frame ends, as a variable rate does.
@@ -152,9 +155,9 @@ mod tests {
         for (index, [cpu, idle]) in (0..).zip(frames) {
             let (start, asleep) = (now, now + cpu * MS);
             now = asleep + idle * MS;
-            for (time, next) in [(start, GAME.tid), (asleep, 0)] {
+            for (time, next) in [(start, GAME.tid), (asleep, Tid::NONE)] {
                 summary.add(&Item::Switch(Switch {
-                    time,
+                    time: Time(time),
                     cpu: 0,
                     previous_state: 1,
                     next,
@@ -162,7 +165,7 @@ mod tests {
                 }));
             }
             summary.add(&Item::Wakeup(Wakeup {
-                time: now,
+                time: Time(now),
                 cpu: 0,
                 tid: GAME.tid,
                 target_cpu: 0,
@@ -171,17 +174,22 @@ mod tests {
             }));
             summary.add(&Item::Block(Box::new(Block {
                 thread: GAME,
-                start: asleep,
-                end: now,
+                start: Time(asleep),
+                end: Time(now),
                 waker: None,
                 holder: None,
                 cut: Default::default(),
                 stack: Some(stack.clone()),
             })));
-            let mut vblank = Span::new(Owner::System, Category::Vblank, "vblank", now..now);
+            let mut vblank = Span::new(
+                Owner::System,
+                Category::Vblank,
+                "vblank",
+                Time(now)..Time(now),
+            );
             vblank.set_integer(Key::Sequence, index as i64);
             summary.add(&vblank.into());
-            let frame = Presented::new(GAME, index, start..now, "egl".into());
+            let frame = Presented::new(GAME, index, Time(start)..Time(now), "egl".into());
             summary.add(&Item::Span(frame.into_span()));
         }
         let mut processes = summary.finish().processes.into_iter();

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gputrace_trace::Category;
+use gputrace_trace::{Category, Nanos};
 use serde::Serialize;
 
 use super::snapshot::{Process, Snapshot, VERSION};
@@ -16,7 +16,7 @@ use crate::compute::ranks::{self, Cost, NOTABLE, Rank};
 pub struct Fleet {
     pub version: u32,
     /// The longest host's.
-    pub duration_ns: u64,
+    pub duration_ns: Nanos,
     pub complete: bool,
     pub lost: BTreeMap<String, u64>,
     /// The slow host, or else that of the rank that holds the others up.
@@ -48,14 +48,14 @@ pub struct Totals {
     pub host: String,
     /// Its time for the shared work, over what the median host would have taken.
     pub slowness: Option<f64>,
-    pub duration_ns: u64,
+    pub duration_ns: Nanos,
     /// The target's.
-    pub cpu_ns: Option<u64>,
-    pub gpu_ns: Option<u64>,
+    pub cpu_ns: Option<Nanos>,
+    pub gpu_ns: Option<Nanos>,
     pub gpu_jobs: Option<u64>,
-    pub gpu_wait_ns: Option<u64>,
+    pub gpu_wait_ns: Option<Nanos>,
     /// In RCCL's kernels, which run until the last rank has arrived.
-    pub collective_ns: Option<u64>,
+    pub collective_ns: Option<Nanos>,
     /// The mean over its GPUs.
     pub counters: BTreeMap<String, f64>,
 }
@@ -64,14 +64,14 @@ pub struct Totals {
 pub struct Work {
     pub kind: Basis,
     pub name: String,
-    pub median_ns: u64,
+    pub median_ns: Nanos,
     pub slowest: String,
-    pub slowest_ns: u64,
+    pub slowest_ns: Nanos,
     /// What the slowest host would have saved at the median.
-    pub excess_ns: u64,
+    pub excess_ns: Nanos,
 }
 
-fn costs(host: &Snapshot) -> impl Iterator<Item = (Basis, &str, u64, u64)> {
+fn costs(host: &Snapshot) -> impl Iterator<Item = (Basis, &str, u64, Nanos)> {
     let kernels = host
         .kernels
         .iter()
@@ -92,7 +92,7 @@ fn costs(host: &Snapshot) -> impl Iterator<Item = (Basis, &str, u64, u64)> {
             Basis::Job,
             &*process.name,
             run.count,
-            run.count.saturating_mul(run.mean_ns),
+            run.mean_ns * run.count,
         ))
     });
     let scopes = host
@@ -109,8 +109,8 @@ fn targets(host: &Snapshot) -> impl Iterator<Item = &Process> {
     host.processes.iter().filter(|process| process.is_target())
 }
 
-fn sum(figures: impl Iterator<Item = Option<u64>>) -> Option<u64> {
-    figures.flatten().reduce(u64::saturating_add)
+fn sum(figures: impl Iterator<Item = Option<Nanos>>) -> Option<Nanos> {
+    figures.flatten().reduce(std::ops::Add::add)
 }
 
 impl Totals {
@@ -129,7 +129,8 @@ impl Totals {
             duration_ns: host.duration_ns,
             cpu_ns: sum(targets(host).map(|process| process.cpu_ns)),
             gpu_ns: sum(host.engines.iter().map(|engine| engine.busy_ns)),
-            gpu_jobs: sum(host.engines.iter().map(|engine| engine.jobs)),
+            gpu_jobs: (host.engines.iter().filter_map(|engine| engine.jobs))
+                .reduce(u64::saturating_add),
             gpu_wait_ns: sum(host.processes.iter().map(|process| process.gpu_wait_ns)),
             collective_ns: sum(collectives.map(|kernel| kernel.total_ns)),
             counters: (counters.into_iter())
@@ -145,7 +146,9 @@ impl Fleet {
         let mut shared: BTreeMap<_, BTreeMap<usize, Cost>> = BTreeMap::new();
         let mut lost: BTreeMap<_, u64> = BTreeMap::new();
         for (position, host) in hosts.iter().enumerate() {
-            for (kind, name, count, ns) in costs(host).filter(|cost| cost.2 > 0 && cost.3 > 0) {
+            for (kind, name, count, ns) in
+                costs(host).filter(|cost| cost.2 > 0 && cost.3 > Nanos::ZERO)
+            {
                 let cost = shared
                     .entry((kind, name))
                     .or_default()
@@ -169,8 +172,8 @@ impl Fleet {
             ranked.sort_by_key(|(_, cost)| cost.mean());
             let median_ns = ranked[(ranked.len() - 1) / 2].1.mean();
             for (position, cost) in ranked.iter().filter(|_| Some(kind) == basis) {
-                times[*position].0 += cost.ns as f64;
-                times[*position].1 += cost.count as f64 * median_ns as f64;
+                times[*position].0 += cost.ns.as_f64();
+                times[*position].1 += cost.count as f64 * median_ns.as_f64();
             }
             let (slowest, cost) = ranked[ranked.len() - 1];
             work.push(Work {
@@ -199,7 +202,11 @@ impl Fleet {
         let rank = ranks.first().filter(|rank| rank.verdict.is_some());
         Self {
             version: VERSION,
-            duration_ns: hosts.iter().map(|host| host.duration_ns).max().unwrap_or(0),
+            duration_ns: hosts
+                .iter()
+                .map(|host| host.duration_ns)
+                .max()
+                .unwrap_or(Nanos::ZERO),
             complete: hosts.len() == expected && hosts.iter().all(|host| host.complete),
             lost,
             slowest: (slowest

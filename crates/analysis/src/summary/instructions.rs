@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gputrace_counters::ibs;
-use gputrace_trace::{Category, Owner, ProcessKey, Span, Tasks, Text, Value};
+use gputrace_trace::{Category, Owner, Pid, ProcessKey, Span, Tasks, Text, Time, Value};
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
@@ -41,7 +41,7 @@ impl Instructions {
                 .find(|unit| unit.name() == &*span.name);
             key = (
                 unit.map_or("", ibs::Unit::name).into(),
-                tasks.key(0, 0),
+                tasks.key(Pid::NONE, Time::ZERO),
                 String::new(),
                 super::OTHERS.into(),
             );

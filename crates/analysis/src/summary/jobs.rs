@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use gputrace_trace::{Engine, Job, JobRef, Tasks, Text, Timing};
+use gputrace_trace::{Engine, Job, JobRef, Nanos, Pid, Tasks, Text, Time, Timing};
 
 use super::coverage::Coverage;
 use super::distribution::Distribution;
@@ -28,11 +28,11 @@ pub struct EngineTally {
 
 /// Whether the job is a program's own, and was seen to queue and then start.
 fn has_queue_time(job: &Job) -> bool {
-    !job.internal && !job.cut.start && (!job.cut.end || job.run_ns() > 0)
+    !job.internal && !job.cut.start && (!job.cut.end || job.run_ns() > Nanos::ZERO)
 }
 
 /// A job's queue time and run time, where each belongs in a distribution.
-pub fn queue_and_run_ns(job: &Job) -> [Option<u64>; 2] {
+pub fn queue_and_run_ns(job: &Job) -> [Option<Nanos>; 2] {
     [
         job.queue_ns().filter(|_| has_queue_time(job)),
         (!job.internal && !job.cut.any()).then(|| job.run_ns()),
@@ -41,7 +41,7 @@ pub fn queue_and_run_ns(job: &Job) -> [Option<u64>; 2] {
 
 impl EngineTally {
     /// `ran` is the job's part of the window.
-    pub fn add(&mut self, job: &Job, ran: Range<u64>, ends_here: bool) {
+    pub fn add(&mut self, job: &Job, ran: Range<Time>, ends_here: bool) {
         self.busy.add(ran);
         self.has_own_jobs |= !job.internal;
         if !ends_here {
@@ -86,8 +86,7 @@ impl Queueing {
         {
             self.dependency
                 .add(dependency.min(queue), job.depends_on, tasks);
-            self.engine
-                .add(queue.saturating_sub(dependency), job.behind, tasks);
+            self.engine.add(queue - dependency, job.behind, tasks);
         }
     }
 
@@ -103,20 +102,20 @@ impl Queueing {
 
 #[derive(Default)]
 struct Delay {
-    ns: u64,
-    causes: Vec<(Option<u32>, Option<Text>, u64)>,
+    ns: Nanos,
+    causes: Vec<(Option<Pid>, Option<Text>, Nanos)>,
 }
 
 impl Delay {
-    fn add(&mut self, ns: u64, cause: Option<JobRef>, tasks: &Tasks) {
-        self.ns = self.ns.saturating_add(ns);
-        let Some(JobRef { pid, .. }) = cause.filter(|_| ns > 0) else {
+    fn add(&mut self, ns: Nanos, cause: Option<JobRef>, tasks: &Tasks) {
+        self.ns += ns;
+        let Some(JobRef { pid, .. }) = cause.filter(|_| ns > Nanos::ZERO) else {
             return;
         };
         let find = |pid| self.causes.iter().position(|cause| cause.0 == pid);
         let pid = pid.filter(|_| self.causes.len() < MAX_CAUSES || find(pid).is_some());
         match find(pid) {
-            Some(index) => self.causes[index].2 = self.causes[index].2.saturating_add(ns),
+            Some(index) => self.causes[index].2 += ns,
             None => self
                 .causes
                 .push((pid, pid.and_then(|pid| tasks.process_name(pid)), ns)),
@@ -144,13 +143,13 @@ impl Longest {
         let rank = self
             .0
             .partition_point(|other| other.run_ns() >= job.run_ns());
-        if rank < limit && job.run_ns() > 0 {
+        if rank < limit && job.run_ns() > Nanos::ZERO {
             self.0.insert(rank, job.clone());
             self.0.truncate(limit);
         }
     }
 
-    pub fn finish(self, recording_start: u64) -> Vec<snapshot::Job> {
+    pub fn finish(self, recording_start: Time) -> Vec<snapshot::Job> {
         (self.0.into_iter())
             .map(|job| snapshot::Job {
                 id: job.id.0,
@@ -158,7 +157,7 @@ impl Longest {
                 engine: job.engine.name.to_string(),
                 pid: job.pid(),
                 name: job.name.to_string(),
-                start_ns: job.start.saturating_sub(recording_start),
+                start_ns: job.start - recording_start,
                 run_ns: job.run_ns(),
                 queue_ns: job.queue_ns().filter(|_| !job.cut.start),
                 cut: job.cut.any(),

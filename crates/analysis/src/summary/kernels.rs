@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gputrace_trace::{Job, Text, Value, WorkKind};
+use gputrace_trace::{Job, Nanos, Text, Value, WorkKind};
 use rustc_hash::FxHashMap;
 
 use super::distribution::Distribution;
@@ -16,7 +16,7 @@ const MAX_COUNTERS: usize = 256;
 #[derive(Default)]
 struct Tally {
     count: u64,
-    total_ns: Option<u64>,
+    total_ns: Option<Nanos>,
     run: Distribution,
     /// The sum of each one's values, and their number.
     counters: BTreeMap<Text, (f64, u64)>,
@@ -27,7 +27,7 @@ pub struct Kernels(FxHashMap<(Text, WorkKind), Tally>);
 
 impl Kernels {
     /// `ns` is the job's part of the window.
-    pub fn add(&mut self, job: &Job, ns: u64, ends_here: bool) {
+    pub fn add(&mut self, job: &Job, ns: Nanos, ends_here: bool) {
         let Some(imported) = &job.imported else {
             return;
         };
@@ -37,7 +37,7 @@ impl Kernels {
         }
         let tally = self.0.entry(key).or_default();
         if !job.cut.any() {
-            tally.total_ns = Some(tally.total_ns.unwrap_or(0).saturating_add(ns));
+            tally.total_ns = Some(tally.total_ns.unwrap_or(Nanos::ZERO) + ns);
             if ends_here {
                 tally.run.add(job.run_ns());
             }

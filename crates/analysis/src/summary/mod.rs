@@ -25,8 +25,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Counter, Cut, Device, End, Engine, Item, Job, JobId, Join, Loss, LossClass,
-    Preemptions, Runs, Session, SourceName, Span, Tasks, Text, ThreadId, Unfinished,
+    Category, Counter, Cut, Device, End, Engine, Item, Job, JobId, Join, Loss, LossClass, Nanos,
+    Pid, Preemptions, Runs, Session, SourceName, Span, Tasks, Text, ThreadId, Time, Unfinished,
 };
 use rustc_hash::FxHashSet;
 
@@ -80,23 +80,23 @@ impl Known {
 
 pub struct Summary {
     options: Options,
-    interval_ns: Option<u64>,
+    interval_ns: Option<Nanos>,
     /// Consecutive, and never empty.
     windows: VecDeque<Window>,
     known: Known,
     runs: Runs,
     preemptions: Preemptions,
     /// The end of the latest loss of switches.
-    switches_lost_until: u64,
+    switches_lost_until: Time,
     begun: BTreeMap<JobId, Job>,
     unfinished: Unfinished,
     /// The stack that submitted a job, and the job's process and time.
-    submissions: Join<CallPath, (u32, Range<u64>), { 1 << 17 }>,
+    submissions: Join<CallPath, (Pid, Range<Time>), { 1 << 17 }>,
     scopes: Scopes,
     /// Only for a file with imported kernels.
     idle: Option<IdleGaps>,
     limits: Limits,
-    latest: u64,
+    latest: Time,
     end: Option<End>,
 }
 
@@ -104,28 +104,28 @@ impl Summary {
     /// One window, which [`Self::finish`] gives.
     pub fn new(options: Options) -> Self {
         Self {
-            windows: [Window::new(0..u64::MAX, &options)].into(),
-            scopes: Scopes::new(&options, Some(0..u64::MAX)),
+            windows: [Window::new(Time::ZERO..Time::MAX, &options)].into(),
+            scopes: Scopes::new(&options, Some(Time::ZERO..Time::MAX)),
             options,
             interval_ns: None,
             known: Known::default(),
             runs: Runs::default(),
             preemptions: Preemptions::default(),
-            switches_lost_until: 0,
+            switches_lost_until: Time::ZERO,
             begun: BTreeMap::new(),
             unfinished: Unfinished::default(),
             submissions: Join::default(),
             idle: None,
             limits: Limits::default(),
-            latest: 0,
+            latest: Time::ZERO,
             end: None,
         }
     }
 
     /// Consecutive windows from the start of the recording, which [`Self::next_interval`] gives.
-    pub fn every(interval_ns: u64, options: Options) -> Self {
+    pub fn every(interval_ns: Nanos, options: Options) -> Self {
         Self {
-            interval_ns: Some(interval_ns.max(1)),
+            interval_ns: Some(interval_ns.max(Nanos(1))),
             ..Self::new(options)
         }
     }
@@ -149,7 +149,7 @@ impl Summary {
                 self.known.tasks.add(item);
                 self.refresh(ThreadId {
                     pid: process.pid,
-                    tid: process.pid,
+                    tid: process.pid.main_thread(),
                 });
             }
             Item::Thread(thread) => {
@@ -204,7 +204,7 @@ impl Summary {
     }
 
     /// The oldest interval, if it has ended by `time`, up to which the items are complete.
-    pub fn next_interval(&mut self, time: u64) -> Option<Snapshot> {
+    pub fn next_interval(&mut self, time: Time) -> Option<Snapshot> {
         self.interval_ns?;
         let end = self.windows[0].range.end;
         if time < end {
@@ -219,12 +219,12 @@ impl Summary {
     }
 
     /// Whether an interval has ended by `time`, and lacks what was unfinished at its end.
-    pub fn wants_unfinished(&self, time: u64) -> bool {
+    pub fn wants_unfinished(&self, time: Time) -> bool {
         let (start, interval) = (
             self.known.session.start,
-            self.interval_ns.unwrap_or(u64::MAX),
+            self.interval_ns.unwrap_or(Nanos::MAX),
         );
-        let ended_by = |time: u64| time.saturating_sub(start) / interval;
+        let ended_by = |time: Time| (time - start) / interval;
         ended_by(self.unfinished.time) < ended_by(time)
     }
 
@@ -238,8 +238,8 @@ impl Summary {
     }
 
     /// How long the recording is, as far as it has been read.
-    pub fn length_ns(&self) -> u64 {
-        self.end_time().saturating_sub(self.known.session.start)
+    pub fn length_ns(&self) -> Nanos {
+        self.end_time() - self.known.session.start
     }
 
     pub fn finish(self) -> Snapshot {
@@ -268,14 +268,14 @@ impl Summary {
         (snapshot, profiles)
     }
 
-    fn end_time(&self) -> u64 {
+    fn end_time(&self) -> Time {
         self.end.as_ref().map_or(self.latest, |end| end.time)
     }
 
     /// Takes the oldest window, with whatever is still running taken to run until `time`.
-    fn close(&mut self, time: u64, is_last: bool) -> Window {
+    fn close(&mut self, time: Time, is_last: bool) -> Window {
         // A file has been read whole by now, and live switches come in order.
-        self.settle_preemptions(u64::MAX);
+        self.settle_preemptions(Time::MAX);
         self.limits.judge_until(time);
         self.tally_bounds();
         let mut window = self.windows.pop_front().expect("there is always a window");
@@ -322,7 +322,7 @@ impl Summary {
 
     fn begin(&mut self, session: &Session) {
         self.windows[0].range = match self.interval_ns {
-            Some(interval) => session.start..session.start.saturating_add(interval),
+            Some(interval) => session.start..session.start + interval,
             None => self.options.chosen_time(session.start),
         };
         let window = (self.interval_ns.is_none()).then(|| self.windows[0].range.clone());
@@ -360,7 +360,7 @@ impl Summary {
             if let Some(pid) = series::compute_pid(span) {
                 window.processes.process(pid, tasks).computes = true;
             }
-            if (ns > 0 || ends_here) && !window.frame(span, ends_here, tasks) {
+            if (ns > Nanos::ZERO || ends_here) && !window.frame(span, ends_here, tasks) {
                 window.spans.add(span, ns, ends_here, tasks);
                 window.instructions.add(span, tasks);
             }
@@ -386,7 +386,7 @@ impl Summary {
             self.switches_lost_until = self.switches_lost_until.max(loss.end);
         }
         self.each(&time, |window, ends_here, _| {
-            if ends_here || (alone && window.overlap(&time) > 0) {
+            if ends_here || (alone && window.overlap(&time) > Nanos::ZERO) {
                 lose(&mut window.lost, loss.class.name(), loss.count);
             }
         });
@@ -415,7 +415,7 @@ impl Summary {
         }
     }
 
-    fn gpu_time(&mut self, path: &CallPath, (pid, span): (u32, Range<u64>)) {
+    fn gpu_time(&mut self, path: &CallPath, (pid, span): (Pid, Range<Time>)) {
         self.during(Some(pid), &span, |window, _, tasks| {
             window.gpu_time(pid, path, &span, tasks)
         });
@@ -436,7 +436,7 @@ impl Summary {
         }
     }
 
-    fn at(&mut self, pid: Option<u32>, time: u64, mut tally: impl FnMut(&mut Window, &Tasks)) {
+    fn at(&mut self, pid: Option<Pid>, time: Time, mut tally: impl FnMut(&mut Window, &Tasks)) {
         self.during(pid, &(time..time), |window, ends_here, tasks| {
             if ends_here {
                 tally(window, tasks);
@@ -446,8 +446,8 @@ impl Summary {
 
     fn during(
         &mut self,
-        pid: Option<u32>,
-        span: &Range<u64>,
+        pid: Option<Pid>,
+        span: &Range<Time>,
         tally: impl FnMut(&mut Window, bool, &Tasks),
     ) {
         self.latest = self.latest.max(span.end);
@@ -457,7 +457,7 @@ impl Summary {
     }
 
     /// Visits each window that `span` may touch, and says whether it ends there.
-    fn each(&mut self, span: &Range<u64>, mut tally: impl FnMut(&mut Window, bool, &Tasks)) {
+    fn each(&mut self, span: &Range<Time>, mut tally: impl FnMut(&mut Window, bool, &Tasks)) {
         self.latest = self.latest.max(span.end);
         self.extend_to(span.end);
         // What comes after its interval was given out still counts, in the next.
@@ -477,16 +477,14 @@ impl Summary {
         }
     }
 
-    fn extend_to(&mut self, time: u64) {
+    fn extend_to(&mut self, time: Time) {
         while let Some(interval) = self.interval_ns
             && let Some(end) = self.windows.back().map(|window| window.range.end)
             && end <= time
-            && end < u64::MAX
+            && end < Time::MAX
         {
-            self.windows.push_back(Window::new(
-                end..end.saturating_add(interval),
-                &self.options,
-            ));
+            self.windows
+                .push_back(Window::new(end..end + interval, &self.options));
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use gputrace_trace::Presented;
+use gputrace_trace::{Nanos, Pid, Presented, Time};
 
 use super::profile::Weight;
 
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The window, from the start of the recording.
-    pub from_ns: Option<u64>,
-    pub to_ns: Option<u64>,
+    pub from_ns: Option<Nanos>,
+    pub to_ns: Option<Nanos>,
     /// Only these processes' jobs, samples and waits count; if empty, everyone's.
-    pub pids: Vec<u32>,
+    pub pids: Vec<Pid>,
     /// The length of each list of longest jobs, functions and stacks.
     pub rows: usize,
     /// Keeps these stacks, and no others.
@@ -27,17 +27,17 @@ pub struct Options {
 
 impl Options {
     /// The window in a recording that began at `start`.
-    pub fn chosen_time(&self, start: u64) -> Range<u64> {
-        let offset = |ns| start.saturating_add(ns);
-        self.from_ns.map_or(0, offset)..self.to_ns.map_or(u64::MAX, offset)
+    pub fn chosen_time(&self, start: Time) -> Range<Time> {
+        let offset = |ns| start + ns;
+        self.from_ns.map_or(Time::ZERO, offset)..self.to_ns.map_or(Time::MAX, offset)
     }
 
-    pub fn wants(&self, pid: Option<u32>) -> bool {
+    pub fn wants(&self, pid: Option<Pid>) -> bool {
         self.pids.is_empty() || pid.is_some_and(|pid| self.pids.contains(&pid))
     }
 
     /// Whether it is a chosen process's, and ends in the window.
-    pub fn wants_frame(&self, frame: &Presented, start: u64) -> bool {
+    pub fn wants_frame(&self, frame: &Presented, start: Time) -> bool {
         self.chosen_time(start).contains(&frame.end) && self.wants(Some(frame.thread.pid))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use gputrace_trace::KnownProcess;
 use gputrace_trace::{Engine, Tasks, Text, ThreadId};
+use gputrace_trace::{KnownProcess, Nanos, Pid, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::distribution::Distribution;
@@ -20,27 +20,27 @@ const MAX_THREADS: usize = 1 << 17;
 #[derive(Default)]
 pub struct ThreadTally {
     name: Option<Text>,
-    pub cpu_ns: u64,
+    pub cpu_ns: Nanos,
     pub samples: u64,
     pub jobs: u64,
-    pub wait_ns: u64,
-    pub blocked_ns: u64,
-    pub short_blocks_ns: u64,
-    pub preempted_ns: u64,
+    pub wait_ns: Nanos,
+    pub blocked_ns: Nanos,
+    pub short_blocks_ns: Nanos,
+    pub preempted_ns: Nanos,
     pub still_blocked: Option<snapshot::StillBlocked>,
 }
 
 impl ThreadTally {
     /// A sum that crosses the window's edge is shared out by time, which may give it more than
     /// the thread's exact figures leave room for.
-    fn add_short_blocks(&mut self, duration_ns: u64) {
+    fn add_short_blocks(&mut self, duration_ns: Nanos) {
         let exact = [
             self.cpu_ns,
             self.preempted_ns,
             self.wait_ns,
             self.blocked_ns,
         ];
-        let room = exact.into_iter().fold(duration_ns, u64::saturating_sub);
+        let room = exact.into_iter().fold(duration_ns, |room, ns| room - ns);
         self.blocked_ns += self.short_blocks_ns.min(room);
     }
 }
@@ -49,10 +49,10 @@ impl ThreadTally {
 pub struct ProcessTally {
     /// A copy, for when [`Tasks`] has forgotten the process.
     task: KnownProcess,
-    key: u32,
+    key: Pid,
     /// It stands for the processes that did not fit.
     is_others: bool,
-    threads: FxHashMap<u32, ThreadTally>,
+    threads: FxHashMap<Tid, ThreadTally>,
     pub engines: FxHashMap<Arc<Engine>, EngineTally>,
     pub queueing: Queueing,
     pub frames: FrameTally,
@@ -62,16 +62,16 @@ pub struct ProcessTally {
 
 #[derive(Default)]
 pub struct Processes {
-    tallies: FxHashMap<u32, ProcessTally>,
+    tallies: FxHashMap<Pid, ProcessTally>,
     /// Processes whose id has a new owner, and those ids.
-    replaced: Vec<(u32, ProcessTally)>,
-    reused: FxHashSet<u32>,
+    replaced: Vec<(Pid, ProcessTally)>,
+    reused: FxHashSet<Pid>,
     threads: usize,
 }
 
 impl Processes {
     /// The [`snapshot::Process::key`] of the process that `pid` counts as.
-    pub fn admit(&mut self, pid: u32, tasks: &Tasks) -> u32 {
+    pub fn admit(&mut self, pid: Pid, tasks: &Tasks) -> Pid {
         self.process(pid, tasks).key
     }
 
@@ -85,20 +85,20 @@ impl Processes {
         }
     }
 
-    pub fn process(&mut self, pid: u32, tasks: &Tasks) -> &mut ProcessTally {
+    pub fn process(&mut self, pid: Pid, tasks: &Tasks) -> &mut ProcessTally {
         self.entry(pid, tasks).1
     }
 
-    fn entry(&mut self, pid: u32, tasks: &Tasks) -> (u32, &mut ProcessTally) {
+    fn entry(&mut self, pid: Pid, tasks: &Tasks) -> (Pid, &mut ProcessTally) {
         let count = self.tallies.len() + self.replaced.len();
         let fits = count < MAX_PROCESSES || self.tallies.contains_key(&pid);
-        let pid = if fits { pid } else { 0 };
+        let pid = if fits { pid } else { Pid::NONE };
         let tally = self.tallies.entry(pid).or_insert_with(|| {
             let is_reused = self.reused.contains(&pid);
             ProcessTally {
                 task: tasks.process(pid).cloned().unwrap_or_default(),
                 is_others: !fits,
-                key: if is_reused { !(count as u32) } else { pid },
+                key: if is_reused { Pid(!(count as u32)) } else { pid },
                 ..ProcessTally::default()
             }
         });
@@ -110,7 +110,7 @@ impl Processes {
         let threads = &mut self.tallies.entry(pid).or_default().threads;
         let fits = pid == id.pid && (self.threads < MAX_THREADS || threads.contains_key(&id.tid));
         threads
-            .entry(if fits { id.tid } else { 0 })
+            .entry(if fits { id.tid } else { Tid::NONE })
             .or_insert_with(|| {
                 self.threads += 1;
                 let name = if fits {
@@ -137,13 +137,17 @@ impl Processes {
         }
     }
 
-    pub fn finish(self, recorded: Recorded, duration_ns: u64) -> Vec<snapshot::Process> {
+    pub fn finish(self, recorded: Recorded, duration_ns: Nanos) -> Vec<snapshot::Process> {
         let replaced = self.replaced.into_iter().map(|tally| (tally, true));
         (replaced.chain(self.tallies.into_iter().map(|tally| (tally, false))))
             .map(|((pid, mut tally), is_replaced)| {
                 for (&tid, thread) in &mut tally.threads {
                     // Thread 0 stands for any number of others.
-                    thread.add_short_blocks(if tid == 0 { u64::MAX } else { duration_ns });
+                    thread.add_short_blocks(if tid == Tid::NONE {
+                        Nanos::MAX
+                    } else {
+                        duration_ns
+                    });
                 }
                 snapshot::Process {
                     is_replaced,
@@ -155,27 +159,22 @@ impl Processes {
 }
 
 impl ProcessTally {
-    fn finish(self, pid: u32, recorded: Recorded) -> snapshot::Process {
+    fn finish(self, pid: Pid, recorded: Recorded) -> snapshot::Process {
         let is_target = self.task.is_target;
-        let sum = |figure: fn(&ThreadTally) -> u64| {
-            self.threads
-                .values()
-                .map(figure)
-                .fold(0, u64::saturating_add)
-        };
-        // A figure is known if it was being recorded, which anything but zero proves.
-        let known = |recorded: bool, figure: fn(&ThreadTally) -> u64| {
-            Some(sum(figure)).filter(|&sum| recorded || sum > 0)
-        };
-        let cpu_ns = known(recorded.sched && (is_target || self.task.has_run), |t| {
-            t.cpu_ns
-        });
-        let samples = known(recorded.samples && is_target, |t| t.samples);
+        let threads = &self.threads;
+        let cpu_ns = known(
+            threads,
+            recorded.sched && (is_target || self.task.has_run),
+            |t| t.cpu_ns,
+        );
+        let samples = known(threads, recorded.samples && is_target, |t| t.samples);
         let has_own_jobs = self.engines.values().any(|engine| engine.has_own_jobs);
-        let gpu_jobs = known(recorded.jobs || !self.engines.is_empty(), |t| t.jobs)
-            .filter(|_| has_own_jobs || !self.computes);
-        let gpu_wait_ns = known(recorded.waits && is_target, |t| t.wait_ns);
-        let blocked_ns = known(recorded.blocks && is_target, |t| t.blocked_ns);
+        let gpu_jobs = known(threads, recorded.jobs || !self.engines.is_empty(), |t| {
+            t.jobs
+        })
+        .filter(|_| has_own_jobs || !self.computes);
+        let gpu_wait_ns = known(threads, recorded.waits && is_target, |t| t.wait_ns);
+        let blocked_ns = known(threads, recorded.blocks && is_target, |t| t.blocked_ns);
 
         let mut threads: Vec<_> = (self.threads.into_iter())
             .map(|(tid, thread)| snapshot::Thread {
@@ -208,7 +207,7 @@ impl ProcessTally {
         let gpu_ns = engines
             .iter()
             .filter_map(|engine| engine.busy_ns)
-            .fold(0, u64::saturating_add);
+            .sum::<Nanos>();
         let queue = queue.percentiles();
         snapshot::Process {
             pid,
@@ -229,4 +228,13 @@ impl ProcessTally {
             ..snapshot::Process::default()
         }
     }
+}
+
+/// A figure's sum over threads. It is known if it was being recorded, which anything but zero proves.
+fn known<T: std::iter::Sum + Default + PartialEq>(
+    threads: &FxHashMap<Tid, ThreadTally>,
+    is_recorded: bool,
+    figure: fn(&ThreadTally) -> T,
+) -> Option<T> {
+    Some(threads.values().map(figure).sum()).filter(|sum| is_recorded || *sum != T::default())
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use gputrace_trace::{Frame, Module, Stack};
+use gputrace_trace::{Frame, Module, Nanos, Pid, Stack};
 use rustc_hash::FxHashMap;
 
 use super::brief;
@@ -62,7 +62,7 @@ pub struct Node {
     pub parent: Option<NodeId>,
     /// An index into [`Profile::frames`].
     pub frame: u32,
-    pub pid: u32,
+    pub pid: Pid,
     /// Of the stacks that end here.
     pub weight: u64,
     pub count: u64,
@@ -75,9 +75,9 @@ pub struct Profile {
     nodes: Vec<Node>,
     frames: Vec<Arc<Frame>>,
     frame_ids: FxHashMap<Arc<Frame>, u32>,
-    roots: FxHashMap<u32, NodeId>,
+    roots: FxHashMap<Pid, NodeId>,
     children: FxHashMap<(NodeId, u32), NodeId>,
-    cache: FxHashMap<(u32, CallPath), NodeId>,
+    cache: FxHashMap<(Pid, CallPath), NodeId>,
 }
 
 impl Profile {
@@ -88,7 +88,7 @@ impl Profile {
         }
     }
 
-    pub fn add(&mut self, pid: u32, path: CallPath, weight: u64) {
+    pub fn add(&mut self, pid: Pid, path: CallPath, weight: u64) {
         let key = (pid, path);
         let id = self.cache.get(&key).copied().unwrap_or_else(|| {
             let id = self.insert(pid, &key.1);
@@ -103,7 +103,7 @@ impl Profile {
         node.count += 1;
     }
 
-    fn insert(&mut self, pid: u32, path: &CallPath) -> NodeId {
+    fn insert(&mut self, pid: Pid, path: &CallPath) -> NodeId {
         let mut node = *self.roots.entry(pid).or_insert(self.nodes.len() as NodeId);
         if node as usize == self.nodes.len() {
             self.nodes.push(Node {
@@ -204,8 +204,8 @@ impl Profile {
             .map(|node| node.frame as usize)
     }
 
-    pub fn stacks_by_process(&self) -> FxHashMap<u32, Vec<&Node>> {
-        let mut processes: FxHashMap<u32, Vec<&Node>> = FxHashMap::default();
+    pub fn stacks_by_process(&self) -> FxHashMap<Pid, Vec<&Node>> {
+        let mut processes: FxHashMap<Pid, Vec<&Node>> = FxHashMap::default();
         for node in self.stacks() {
             processes.entry(node.pid).or_default().push(node);
         }
@@ -294,7 +294,7 @@ impl Profile {
             .collect();
         (costs.into_iter().zip(&paths).zip(brief::briefs(&paths)))
             .map(|(((_, (ns, count)), path), brief)| CostlyStack {
-                ns,
+                ns: Nanos(ns),
                 count,
                 brief,
                 frames: path.iter().rev().map(|frame| frame.name().into()).collect(),

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use gputrace_counters::{self as counters, cpu, definitions::Definitions};
-use gputrace_trace::{Category, Counter, CounterTrack, Key, Owner, ProcessKey, Span, Tasks, Text};
+use gputrace_trace::{
+    Category, Counter, CounterTrack, Key, Nanos, Owner, Pid, ProcessKey, Span, Tasks, Text, Tid,
+    Time,
+};
 use rustc_hash::FxHashMap;
 
 use super::snapshot;
@@ -13,7 +16,7 @@ use super::snapshot;
 const MAX_ROWS: usize = 1 << 14;
 const MAX_HISTORY: u64 = 128;
 
-pub fn owner_pid(owner: &Owner) -> Option<u32> {
+pub fn owner_pid(owner: &Owner) -> Option<Pid> {
     match owner {
         Owner::Process(pid) => Some(*pid),
         Owner::Thread(thread) => Some(thread.pid),
@@ -22,12 +25,12 @@ pub fn owner_pid(owner: &Owner) -> Option<u32> {
 }
 
 /// A span on a device's track names its process in an argument.
-pub fn span_pid(span: &Span) -> Option<u32> {
-    owner_pid(&span.owner).or_else(|| span.integer(Key::Pid)?.try_into().ok())
+pub fn span_pid(span: &Span) -> Option<Pid> {
+    owner_pid(&span.owner).or_else(|| span.integer(Key::Pid)?.try_into().ok().map(Pid))
 }
 
 /// The process, if the span is its call to a compute runtime or to KFD.
-pub fn compute_pid(span: &Span) -> Option<u32> {
+pub fn compute_pid(span: &Span) -> Option<Pid> {
     let is_runtime = |group: &Text| ["hip", "hsa", "kfd"].contains(&&**group);
     let is_compute =
         span.category == Category::Api && span.text(Key::Group).is_some_and(is_runtime);
@@ -73,7 +76,7 @@ impl Counters {
     }
 
     /// `start` is the recording's.
-    pub fn finish(self, start: u64) -> Vec<snapshot::Counter> {
+    pub fn finish(self, start: Time) -> Vec<snapshot::Counter> {
         let mut rows: Vec<_> = self.0.into_values().collect();
         let is_limit = |row: &mut snapshot::Counter| row.name.ends_with(CounterTrack::LIMIT_SUFFIX);
         let limits = rows.extract_if(.., is_limit);
@@ -82,7 +85,7 @@ impl Counters {
             row.limit = limits
                 .get(&(row.pid, row.name.clone() + CounterTrack::LIMIT_SUFFIX))
                 .copied();
-            (row.history.iter_mut()).for_each(|point| point.0 = point.0.saturating_sub(start));
+            (row.history.iter_mut()).for_each(|point| point.0 -= start - Time::ZERO);
         }
         rows.sort_by_cached_key(|row| (row.pid, row.tid, row.device.clone(), row.name.clone()));
         rows.chunk_by_mut(|a, b| (a.pid, a.tid) == (b.pid, b.tid))
@@ -92,13 +95,14 @@ impl Counters {
 }
 
 /// Keeps every reading, then every second, every fourth and so on.
-fn remember(row: &mut snapshot::Counter, time: u64, value: f64) {
+fn remember(row: &mut snapshot::Counter, time: Time, value: f64) {
     let step = (row.readings / MAX_HISTORY + 1).next_power_of_two();
     if row.readings.is_multiple_of(step) {
         if row.history.len() as u64 == MAX_HISTORY {
             row.history = row.history.iter().copied().step_by(2).collect();
         }
-        row.history.push((time, value));
+        // It counts from the clock's zero until the recording's start is known.
+        row.history.push((time - Time::ZERO, value));
     }
 }
 
@@ -122,12 +126,12 @@ pub struct Spans(FxHashMap<(Category, Text, Option<ProcessKey>), SpanRow>);
 struct SpanRow {
     figures: snapshot::Spans,
     /// By thread.
-    calls: FxHashMap<u32, super::scopes::Recursion>,
+    calls: FxHashMap<Tid, super::scopes::Recursion>,
 }
 
 impl Spans {
     /// `ns` is the span's part of the window.
-    pub fn add(&mut self, span: &Span, mut ns: u64, ends_here: bool, tasks: &Tasks) {
+    pub fn add(&mut self, span: &Span, mut ns: Nanos, ends_here: bool, tasks: &Tasks) {
         /// Past this many threads in a row, their earlier calls are forgotten.
         const MAX_THREADS: usize = 256;
         let process = span_pid(span).map(|pid| tasks.key(pid, span.start));
@@ -160,7 +164,7 @@ impl Spans {
             }
             ns = calls.entry(thread.tid).or_default().add(span, ns);
         }
-        row.total_ns = row.total_ns.saturating_add(ns);
+        row.total_ns += ns;
         if ends_here {
             row.count += 1;
             if let Some(bytes @ 0..) = span.integer(Key::Bytes) {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use gputrace_trace::{Nanos, Pid, Tid};
 use serde::Serialize;
 
 pub use super::scopes::{PerFrame, Scope};
@@ -20,8 +21,8 @@ pub struct Snapshot {
     pub kernel: String,
     pub target: String,
     /// From the start of the recording.
-    pub from_ns: u64,
-    pub duration_ns: u64,
+    pub from_ns: Nanos,
+    pub duration_ns: Nanos,
     /// False for a file that was cut.
     pub complete: bool,
     /// `None` unless samples are even in time, and so stand for some.
@@ -56,7 +57,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn empty(duration_ns: u64) -> Self {
+    pub fn empty(duration_ns: Nanos) -> Self {
         Self {
             version: VERSION,
             duration_ns,
@@ -66,8 +67,8 @@ impl Snapshot {
     }
 
     /// `ns` as a percentage of the duration.
-    pub fn percent(&self, ns: u64) -> f64 {
-        100.0 * ns as f64 / self.duration_ns.max(1) as f64
+    pub fn percent(&self, ns: Nanos) -> f64 {
+        100.0 * ns.as_f64() / self.duration_ns.max(Nanos(1)).as_f64()
     }
 }
 
@@ -77,7 +78,7 @@ pub struct Device {
     pub name: String,
     pub driver: String,
     /// The time for which any of its engines had a job.
-    pub busy_ns: Option<u64>,
+    pub busy_ns: Option<Nanos>,
     #[serde(flatten)]
     pub split: Split,
     /// The part of `idle_ns` in short gaps, for a GPU with imported kernels.
@@ -95,7 +96,7 @@ pub struct Engine {
     /// Jobs count where they end.
     pub jobs: Option<u64>,
     /// The time in which at least one job ran.
-    pub busy_ns: Option<u64>,
+    pub busy_ns: Option<Nanos>,
     /// From submission to start.
     pub queue: Option<Percentiles>,
     pub run: Option<Percentiles>,
@@ -111,32 +112,32 @@ pub struct Engine {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Percentiles {
     pub count: u64,
-    pub mean_ns: u64,
-    pub p50_ns: u64,
-    pub p90_ns: u64,
-    pub p99_ns: u64,
-    pub max_ns: u64,
+    pub mean_ns: Nanos,
+    pub p50_ns: Nanos,
+    pub p90_ns: Nanos,
+    pub p99_ns: Nanos,
+    pub max_ns: Nanos,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Process {
-    pub pid: u32,
+    pub pid: Pid,
     /// What a profile calls it: its pid, unless an earlier process had that too.
     #[serde(skip)]
-    pub key: u32,
+    pub key: Pid,
     /// A later process has its pid.
     #[serde(skip)]
     pub is_replaced: bool,
     pub name: String,
-    pub cpu_ns: Option<u64>,
+    pub cpu_ns: Option<Nanos>,
     pub samples: Option<u64>,
     pub gpu_jobs: Option<u64>,
     /// The sum of `busy_ns` over its engines.
-    pub gpu_ns: Option<u64>,
+    pub gpu_ns: Option<Nanos>,
     /// Blocked on the GPU, summed over its threads.
-    pub gpu_wait_ns: Option<u64>,
+    pub gpu_wait_ns: Option<Nanos>,
     /// Blocked on anything else.
-    pub blocked_ns: Option<u64>,
+    pub blocked_ns: Option<Nanos>,
     /// Known only live, from fdinfo.
     pub vram_bytes: Option<u64>,
     pub gtt_bytes: Option<u64>,
@@ -163,10 +164,7 @@ impl Process {
 
     /// Whether more than its jobs and its switches was recorded.
     pub fn is_target(&self) -> bool {
-        self.samples
-            .or(self.blocked_ns)
-            .or(self.gpu_wait_ns)
-            .is_some()
+        self.samples.is_some() || self.blocked_ns.or(self.gpu_wait_ns).is_some()
     }
 }
 
@@ -195,8 +193,8 @@ pub struct Frames {
 /// Why a process's jobs waited to start, summed over them.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Queueing {
-    pub dependency_ns: u64,
-    pub engine_ns: u64,
+    pub dependency_ns: Nanos,
+    pub engine_ns: Nanos,
     /// Whose jobs they depended on.
     pub depended_on: Vec<Cause>,
     /// Whose jobs had the engine.
@@ -206,22 +204,22 @@ pub struct Queueing {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Cause {
     /// `None` for a job whose submitter is not known.
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub name: String,
-    pub ns: u64,
+    pub ns: Nanos,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Thread {
-    pub tid: u32,
+    pub tid: Tid,
     pub name: String,
-    pub cpu_ns: Option<u64>,
+    pub cpu_ns: Option<Nanos>,
     /// Ready to run, and off the CPU without having blocked.
-    pub preempted_ns: Option<u64>,
+    pub preempted_ns: Option<Nanos>,
     pub samples: Option<u64>,
     pub gpu_jobs: Option<u64>,
-    pub gpu_wait_ns: Option<u64>,
-    pub blocked_ns: Option<u64>,
+    pub gpu_wait_ns: Option<Nanos>,
+    pub blocked_ns: Option<Nanos>,
     pub still_blocked: Option<StillBlocked>,
 }
 
@@ -229,7 +227,7 @@ pub struct Thread {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct StillBlocked {
     /// From its start, or from that of the trace, to the end of the window.
-    pub ns: u64,
+    pub ns: Nanos,
     pub on_gpu: bool,
     /// The call that it is in, and that call's callers.
     pub brief: Option<String>,
@@ -237,7 +235,7 @@ pub struct StillBlocked {
 
 impl StillBlocked {
     /// A shorter block is ordinary, so views for people leave it out.
-    pub const NOTABLE_NS: u64 = 100_000_000;
+    pub const NOTABLE: Nanos = Nanos::millis(100);
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -250,7 +248,7 @@ pub struct Function {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct CostlyStack {
-    pub ns: u64,
+    pub ns: Nanos,
     /// Jobs, or waits.
     pub count: u64,
     /// From the root to the leaf, without the kernel's frames.
@@ -264,12 +262,12 @@ pub struct Job {
     pub id: u64,
     pub device: String,
     pub engine: String,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub name: String,
     /// From the start of the recording.
-    pub start_ns: u64,
-    pub run_ns: u64,
-    pub queue_ns: Option<u64>,
+    pub start_ns: Nanos,
+    pub run_ns: Nanos,
+    pub queue_ns: Option<Nanos>,
     /// The recording missed its start or its end.
     pub cut: bool,
     pub error: i32,
@@ -281,7 +279,7 @@ pub struct Kernel {
     /// `kernel` or `copy`.
     pub kind: &'static str,
     pub count: u64,
-    pub total_ns: Option<u64>,
+    pub total_ns: Option<Nanos>,
     pub run: Option<Percentiles>,
     /// The mean of each counter over its dispatches.
     pub counters: BTreeMap<String, f64>,
@@ -292,8 +290,8 @@ pub struct Counter {
     pub name: String,
     pub unit: String,
     pub device: Option<String>,
-    pub pid: Option<u32>,
-    pub tid: Option<u32>,
+    pub pid: Option<Pid>,
+    pub tid: Option<Tid>,
     pub readings: u64,
     pub mean: f64,
     pub min: f64,
@@ -304,7 +302,7 @@ pub struct Counter {
     /// These two are for a program's own counter. The history is evenly chosen readings, each with
     /// its time from the start of the recording.
     pub limit: Option<f64>,
-    pub history: Vec<(u64, f64)>,
+    pub history: Vec<(Nanos, f64)>,
 }
 
 /// The IBS samples of one function.
@@ -312,7 +310,7 @@ pub struct Counter {
 pub struct Instructions {
     /// `op` or `fetch`.
     pub unit: String,
-    pub pid: u32,
+    pub pid: Pid,
     pub process: String,
     pub module: String,
     pub function: String,
@@ -325,10 +323,10 @@ pub struct Instructions {
 pub struct Spans {
     pub category: String,
     pub name: String,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub process: Option<String>,
     pub count: u64,
-    pub total_ns: u64,
+    pub total_ns: Nanos,
     pub bytes: Option<u64>,
 }
 

@@ -1,18 +1,18 @@
 //! Where each thread's time goes: running, preempted, blocked or waiting for the GPU.
 
-use gputrace_trace::{Item, ShortBlocks, Switch, Thread};
+use gputrace_trace::{Item, Nanos, ShortBlocks, Switch, Thread, Tid, Time};
 
 use super::Summary;
 use super::window::{Pause, Window};
 
 /// A thread that is first named later than this was not there at the start. A flight recorder's
 /// trace begins a nanosecond early for each slice that crosses its start.
-const START_NS: u64 = 100_000;
+const START: Nanos = Nanos::micros(100);
 
 impl Summary {
     pub(super) fn appear(&mut self, thread: &Thread) {
         if self.known.tasks.thread_name(thread.id.tid).is_none() {
-            let is_new = thread.time > self.known.session.start.saturating_add(START_NS);
+            let is_new = thread.time > self.known.session.start + START;
             self.preemptions.appear(thread.id.tid, thread.time, is_new);
         }
     }
@@ -20,7 +20,7 @@ impl Summary {
     pub(super) fn switch(&mut self, switch: &Switch) {
         self.latest = self.latest.max(switch.time);
         let run = self.runs.switch(switch);
-        (self.scopes.activity).switch(run.as_ref().map_or(0, |run| run.tid), switch);
+        (self.scopes.activity).switch(run.as_ref().map_or(Tid::NONE, |run| run.tid), switch);
         self.preemptions.switch(switch, run.as_ref());
         let Some(run) = run else {
             return;
@@ -34,7 +34,7 @@ impl Summary {
         });
     }
 
-    pub(super) fn settle_preemptions(&mut self, time: u64) {
+    pub(super) fn settle_preemptions(&mut self, time: Time) {
         for (tid, span) in self.preemptions.settle(time) {
             let thread = self.known.tasks.thread_id(tid);
             self.during(Some(thread.pid), &span, |window, _, tasks| {
@@ -59,7 +59,7 @@ impl Summary {
     }
 
     /// Gives a window that is being closed its part of what threads are still doing at `time`.
-    pub(super) fn close_threads(&self, window: &mut Window, time: u64, unfinished: &[Item]) {
+    pub(super) fn close_threads(&self, window: &mut Window, time: Time, unfinished: &[Item]) {
         let tasks = &self.known.tasks;
         let wanted = |tid| Some(tasks.thread_id(tid)).filter(|id| self.options.wants(Some(id.pid)));
         // The end of an earlier run may be what was lost.

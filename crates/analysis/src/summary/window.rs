@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Device, Engine, FrameApi, Item, Job, Key, Presented, ShortBlocks, Span, Stack, Tasks,
-    ThreadId,
+    Category, Device, Engine, FrameApi, Item, Job, Key, Nanos, Pid, Presented, ShortBlocks, Span,
+    Stack, Tasks, ThreadId, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -36,7 +36,7 @@ pub fn lose(lost: &mut BTreeMap<String, u64>, class: &str, count: u64) {
 /// A block or a wait for the GPU.
 pub struct Pause<'a> {
     pub thread: ThreadId,
-    pub time: Range<u64>,
+    pub time: Range<Time>,
     on_gpu: bool,
     is_unfinished: bool,
     stack: &'a Option<Stack>,
@@ -64,7 +64,7 @@ impl<'a> Pause<'a> {
 
 #[derive(Default)]
 pub struct Window {
-    pub range: Range<u64>,
+    pub range: Range<Time>,
     pub processes: Processes,
     pub counters: Counters,
     pub spans: Spans,
@@ -81,7 +81,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new(range: Range<u64>, options: &Options) -> Self {
+    pub fn new(range: Range<Time>, options: &Options) -> Self {
         let profile = |weight| {
             let wanted = options.profiles.contains(&weight);
             wanted.then(|| Profile::new(options.source_lines))
@@ -94,39 +94,39 @@ impl Window {
     }
 
     /// The part of `span` that is in the window; it may be empty.
-    pub fn clip(&self, span: &Range<u64>) -> Range<u64> {
+    pub fn clip(&self, span: &Range<Time>) -> Range<Time> {
         let start = span.start.max(self.range.start);
         start..span.end.min(self.range.end).max(start)
     }
 
-    pub fn overlap(&self, span: &Range<u64>) -> u64 {
+    pub fn overlap(&self, span: &Range<Time>) -> Nanos {
         let part = self.clip(span);
         part.end - part.start
     }
 
-    pub fn running(&mut self, thread: ThreadId, span: &Range<u64>, tasks: &Tasks) {
+    pub fn running(&mut self, thread: ThreadId, span: &Range<Time>, tasks: &Tasks) {
         let ns = self.overlap(span);
-        if ns > 0 {
+        if ns > Nanos::ZERO {
             let tally = self.processes.thread(thread, tasks);
-            tally.cpu_ns = tally.cpu_ns.saturating_add(ns);
+            tally.cpu_ns += ns;
         }
     }
 
-    pub fn preempted(&mut self, thread: ThreadId, span: &Range<u64>, tasks: &Tasks) {
+    pub fn preempted(&mut self, thread: ThreadId, span: &Range<Time>, tasks: &Tasks) {
         let ns = self.overlap(span);
-        if ns > 0 {
+        if ns > Nanos::ZERO {
             let tally = self.processes.thread(thread, tasks);
-            tally.preempted_ns = tally.preempted_ns.saturating_add(ns);
+            tally.preempted_ns += ns;
         }
     }
 
     pub fn short_blocks(&mut self, sum: &ShortBlocks, tasks: &Tasks) {
         let ns = sum.ns_within(&self.range);
-        if ns > 0 {
+        if ns > Nanos::ZERO {
             let tally = self.processes.thread(sum.thread, tasks);
-            tally.short_blocks_ns = tally.short_blocks_ns.saturating_add(ns);
+            tally.short_blocks_ns += ns;
             let path = || sum.stack.clone().into();
-            self.charge(Weight::OffCpu, sum.thread.pid, path, ns, tasks);
+            self.charge(Weight::OffCpu, sum.thread.pid, path, ns.0, tasks);
         }
     }
 
@@ -139,7 +139,7 @@ impl Window {
     pub fn blocked(&mut self, pause: &Pause, tasks: &Tasks) {
         let (thread, on_gpu, stack) = (pause.thread, pause.on_gpu, pause.stack);
         let ns = self.overlap(&pause.time);
-        if ns == 0 {
+        if ns == Nanos::ZERO {
             return;
         }
         let tally = self.processes.thread(thread, tasks);
@@ -155,11 +155,11 @@ impl Window {
         } else {
             &mut tally.blocked_ns
         };
-        *total = total.saturating_add(ns);
+        *total += ns;
         let path = || stack.clone().into();
-        self.charge(Weight::OffCpu, thread.pid, path, ns, tasks);
+        self.charge(Weight::OffCpu, thread.pid, path, ns.0, tasks);
         if on_gpu {
-            self.charge(Weight::Wait, thread.pid, path, ns, tasks);
+            self.charge(Weight::Wait, thread.pid, path, ns.0, tasks);
         }
     }
 
@@ -213,17 +213,17 @@ impl Window {
         false
     }
 
-    pub fn gpu_time(&mut self, pid: u32, path: &CallPath, span: &Range<u64>, tasks: &Tasks) {
+    pub fn gpu_time(&mut self, pid: Pid, path: &CallPath, span: &Range<Time>, tasks: &Tasks) {
         let ns = self.overlap(span);
-        if ns > 0 {
-            self.charge(Weight::Gpu, pid, || path.clone(), ns, tasks);
+        if ns > Nanos::ZERO {
+            self.charge(Weight::Gpu, pid, || path.clone(), ns.0, tasks);
         }
     }
 
     fn charge(
         &mut self,
         weight: Weight,
-        pid: u32,
+        pid: Pid,
         path: impl FnOnce() -> CallPath,
         amount: u64,
         tasks: &Tasks,
@@ -234,11 +234,11 @@ impl Window {
     }
 
     /// `end` is where the recording ends, as far as is known.
-    pub fn finish(mut self, known: &Known, rows: usize, end: u64) -> (Snapshot, Profiles) {
+    pub fn finish(mut self, known: &Known, rows: usize, end: Time) -> (Snapshot, Profiles) {
         let session = &known.session;
         let start = self.range.start.max(session.start);
         let counters = self.counters.finish(session.start);
-        let duration_ns = self.range.end.min(end).saturating_sub(start);
+        let duration_ns = self.range.end.min(end) - start;
         let unused = Busy::default();
         let busy =
             |device| (known.recorded().jobs).then(|| self.devices.get(device).unwrap_or(&unused));
@@ -285,8 +285,8 @@ impl Window {
             ..Snapshot::empty(duration_ns)
         };
         snapshot.processes.sort_by_key(|process| {
-            let costs = [process.gpu_ns, process.cpu_ns, process.samples];
-            (Reverse(costs.map(|cost| cost.unwrap_or(0))), process.pid)
+            let times = [process.gpu_ns, process.cpu_ns].map(Option::unwrap_or_default);
+            (Reverse((times, process.samples.unwrap_or(0))), process.pid)
         });
         for weight in [Weight::Cpu, Weight::Gpu, Weight::Wait] {
             if let Some(profile) = &self.profiles[weight as usize] {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, ensure};
-use gputrace_trace::{Frame, Stack};
+use gputrace_trace::{Frame, Nanos, Stack};
 use rustc_hash::FxHashMap;
 
 use super::calls::{label, user_frames};
@@ -106,10 +106,10 @@ impl Activities {
     pub fn of(
         &self,
         thread: &str,
-        stacks: &[(&Stack, u64)],
+        stacks: &[(&Stack, Nanos)],
         is_running: bool,
     ) -> Option<Arc<Activity>> {
-        let whole: u64 = stacks.iter().map(|(_, ns)| ns).sum();
+        let whole: Nanos = stacks.iter().map(|(_, ns)| ns).sum();
         let is_shown = |activity: &&Arc<Activity>| {
             let mut known: FxHashMap<&Frame, bool> = FxHashMap::default();
             let depth = if activity.innermost {
@@ -117,7 +117,7 @@ impl Activities {
             } else {
                 usize::MAX
             };
-            let mut fitting = 0;
+            let mut fitting = Nanos::ZERO;
             for &(stack, ns) in stacks {
                 let is_in = user_frames(stack).rev().take(depth).any(|frame| {
                     *known.entry(frame).or_insert_with(|| {
@@ -128,7 +128,7 @@ impl Activities {
                 fitting += u64::from(is_in) * ns;
             }
             fits(&activity.threads, thread)
-                || (fitting > 0 && fitting as f64 >= LEAST_SHARE * whole as f64)
+                || (fitting > Nanos::ZERO && fitting.as_f64() >= LEAST_SHARE * whole.as_f64())
         };
         let mut possible = self
             .0

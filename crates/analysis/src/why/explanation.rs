@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_trace::text::shorten;
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Category, Key, Presented, Span, Stack, Text};
+use gputrace_trace::{Category, Key, Nanos, Pid, Presented, Span, Stack, Text, Tid};
 
 use super::activities::Activity;
 use super::verdict::Parts;
@@ -19,7 +19,7 @@ pub struct Verdict {
     /// What the time went to, in words that follow its length.
     pub story: String,
     /// How much of the frame's excess this cause accounts for.
-    pub excess_ns: u64,
+    pub excess_ns: Nanos,
     pub stack: Option<Stack>,
     pub activity: Option<Arc<Activity>>,
     /// From the frame's thread to the root.
@@ -33,8 +33,8 @@ pub struct Verdict {
 pub struct Link {
     /// `thread`, `job` or `flip`. A job's thread is the one that submitted it.
     pub kind: &'static str,
-    pub pid: u32,
-    pub tid: u32,
+    pub pid: Pid,
+    pub tid: Tid,
     pub process: Option<String>,
     pub thread: Option<String>,
     pub state: String,
@@ -48,7 +48,7 @@ impl Verdict {
             cause,
             culprit: story.into(),
             story: story.into(),
-            excess_ns: 0,
+            excess_ns: Nanos::ZERO,
             stack: None,
             activity: None,
             chain: Vec::new(),
@@ -66,7 +66,7 @@ impl Verdict {
 pub struct Explanation {
     pub frame: Presented,
     pub process: Text,
-    pub usual_ns: u64,
+    pub usual_ns: Nanos,
     /// They add up to the frame.
     pub parts: Parts,
     pub usual_parts: Parts,
@@ -74,19 +74,19 @@ pub struct Explanation {
     pub lateness: Option<Lateness>,
     pub verdict: Option<Verdict>,
     /// For a frame that was shown late or dropped.
-    pub usual_latency_ns: Option<u64>,
+    pub usual_latency_ns: Option<Nanos>,
     pub scopes: Vec<scopes::Grown>,
 }
 
 impl Explanation {
     /// The time that the player lost to it.
-    pub fn lost_ns(&self) -> u64 {
+    pub fn lost_ns(&self) -> Nanos {
         match self.usual_latency_ns {
             Some(usual) => self
                 .frame
                 .latency_ns()
-                .map_or(self.usual_ns, |ns| ns.saturating_sub(usual)),
-            None => self.frame.duration().saturating_sub(self.usual_ns),
+                .map_or(self.usual_ns, |ns| ns - usual),
+            None => self.frame.duration() - self.usual_ns,
         }
     }
 
@@ -101,7 +101,7 @@ impl Explanation {
             self.frame.latency_ns(),
             self.usual_latency_ns,
         ]
-        .map(|ns| milliseconds(ns.unwrap_or(0)));
+        .map(|ns| milliseconds(ns.unwrap_or(Nanos::ZERO)));
         let opening = match self.lateness {
             None | Some(Lateness::Long) => {
                 format!("Frame {index} took {took} ms (usually {usual})")
@@ -120,7 +120,7 @@ impl Explanation {
         let sentence = match &self.verdict {
             None => format!("{opening}. It was not late."),
             Some(Verdict {
-                excess_ns: 0,
+                excess_ns: Nanos::ZERO,
                 story,
                 ..
             }) => format!("{opening}: {story}."),
@@ -156,9 +156,12 @@ impl Explanation {
                 span.set_text("activity", &*activity.name);
             }
             for (cause, ns) in self.parts {
-                span.set_integer(format!("{}_ns", cause.name().replace('-', "_")), ns as i64);
+                span.set_integer(
+                    format!("{}_ns", cause.name().replace('-', "_")),
+                    ns.0 as i64,
+                );
             }
-            span.set_integer("usual_ns", self.usual_ns as i64);
+            span.set_integer("usual_ns", self.usual_ns.0 as i64);
             span.stack = verdict.stack;
         }
         span

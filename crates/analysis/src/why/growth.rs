@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::Stack;
+use gputrace_trace::{Nanos, Stack};
 use rustc_hash::FxHashMap;
 
 use super::calls::{self, Call};
@@ -15,7 +15,7 @@ const GROWTH_SHARE: f64 = 0.6;
 const NEW_SHARE: f64 = 0.25;
 
 /// One frame's parts, by call path.
-pub struct Profile<'a>(BTreeMap<Vec<Call>, (u64, Vec<&'a Part>)>);
+pub struct Profile<'a>(BTreeMap<Vec<Call>, (Nanos, Vec<&'a Part>)>);
 
 pub struct Growth<'a> {
     /// From the root to the innermost call that holds most of the growth.
@@ -37,7 +37,7 @@ impl<'a> Profile<'a> {
             if let Some(stack) = &part.stack {
                 let path = known.entry(stack).or_insert_with(|| calls::path(stack));
                 if !paths.contains_key(path) {
-                    paths.insert(path.clone(), (0, Vec::new()));
+                    paths.insert(path.clone(), (Nanos::ZERO, Vec::new()));
                 }
                 if let Some((ns, parts)) = paths.get_mut(path) {
                     *ns += part.ns;
@@ -48,14 +48,14 @@ impl<'a> Profile<'a> {
         Self(paths)
     }
 
-    fn under(&self, root: &[Call]) -> impl Iterator<Item = (&Vec<Call>, &(u64, Vec<&'a Part>))> {
+    fn under(&self, root: &[Call]) -> impl Iterator<Item = (&Vec<Call>, &(Nanos, Vec<&'a Part>))> {
         let from = (std::ops::Bound::Included(root), std::ops::Bound::Unbounded);
         self.0
             .range::<[Call], _>(from)
             .take_while(move |(path, _)| path.starts_with(root))
     }
 
-    fn ns_under(&self, root: &[Call]) -> u64 {
+    fn ns_under(&self, root: &[Call]) -> Nanos {
         self.under(root).map(|(_, (ns, _))| ns).sum()
     }
 
@@ -68,10 +68,14 @@ impl<'a> Profile<'a> {
         };
         // Sparse samples find a brief call in only some of the frames that make it.
         let is_habit = |root: &[Call]| {
-            4 * normal.iter().filter(|own| own.ns_under(root) > 0).count() > normal.len()
+            4 * normal
+                .iter()
+                .filter(|own| own.ns_under(root) > Nanos::ZERO)
+                .count()
+                > normal.len()
         };
-        let growth = |root: &[Call]| self.ns_under(root).saturating_sub(usual(root));
-        let whole = growth(&[]).max(1);
+        let growth = |root: &[Call]| self.ns_under(root) - usual(root);
+        let whole = growth(&[]).max(Nanos(1));
         let (mut path, mut new_from) = (Vec::new(), None);
         let callees = loop {
             let mut callees = Vec::from_iter(
@@ -83,8 +87,8 @@ impl<'a> Profile<'a> {
                 Vec::from_iter(callees.into_iter().map(|callee| (growth(callee), callee)));
             callees.sort_by(|a, b| b.cmp(a));
             match callees.first() {
-                Some(&(ns, callee)) if ns as f64 >= GROWTH_SHARE * whole as f64 => {
-                    if (usual(callee) as f64) < NEW_SHARE * self.ns_under(callee) as f64 {
+                Some(&(ns, callee)) if ns.as_f64() >= GROWTH_SHARE * whole.as_f64() => {
+                    if usual(callee).as_f64() < NEW_SHARE * self.ns_under(callee).as_f64() {
                         new_from.get_or_insert(path.len());
                     }
                     path = callee.to_vec();
@@ -92,13 +96,13 @@ impl<'a> Profile<'a> {
                 _ => break callees,
             }
         };
-        let sharing = callees.iter().take(3).filter(|(ns, _)| ns * 5 >= whole);
+        let sharing = callees.iter().take(3).filter(|(ns, _)| *ns * 5 >= whole);
         let mut inside = Vec::from_iter(self.under(&path));
         inside.sort_by_cached_key(|(own, (ns, _))| {
             let times = normal
                 .iter()
-                .map(|other| other.0.get(*own).map_or(0, |found| found.0));
-            std::cmp::Reverse(ns.saturating_sub(median(&mut Vec::from_iter(times))))
+                .map(|other| other.0.get(*own).map_or(Nanos::ZERO, |found| found.0));
+            std::cmp::Reverse(*ns - median(&mut Vec::from_iter(times)))
         });
         let parts = Vec::from_iter(
             inside

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gputrace_trace::{
     Category, CounterTrack, Engine, FrameApi, Item, Job, JobId, Key, KnownProcess, LossClass,
-    Owner, Runs, SourceName, Span, Stack, Switch, Tasks, ThreadId, Waker,
+    Nanos, Owner, Pid, Runs, SourceName, Span, Stack, Switch, Tasks, ThreadId, Tid, Time, Waker,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -33,7 +33,7 @@ pub struct Pause {
 #[derive(Clone, Copy)]
 pub enum Awaited {
     /// The thread that woke it, or else that holds its lock.
-    Thread(Option<u32>),
+    Thread(Option<Tid>),
     Gpu(Option<JobId>),
 }
 
@@ -65,22 +65,22 @@ pub struct History {
     pub is_profiled: bool,
     /// A step may take any time, so nothing is forgotten while there is room.
     pub has_steps: bool,
-    pub sample_period: Option<u64>,
-    pub threads: FxHashMap<u32, Thread>,
+    pub sample_period: Option<Nanos>,
+    pub threads: FxHashMap<Tid, Thread>,
     /// The threads that have samples.
     sampled: BTreeSet<ThreadId>,
     pub running: Runs,
     /// The threads of each CPU's runs that have ended.
-    pub cpus: FxHashMap<u16, Series<u32>>,
+    pub cpus: FxHashMap<u16, Series<Tid>>,
     pub jobs: BTreeMap<JobId, Job>,
     pub engines: FxHashMap<Arc<Engine>, Series<JobId>>,
-    pub jobs_of: FxHashMap<u32, Series<JobId>>,
+    pub jobs_of: FxHashMap<Pid, Series<JobId>>,
     /// When each job was submitted, and by which code.
-    pub submissions: BTreeMap<JobId, (u64, Option<Stack>)>,
+    pub submissions: BTreeMap<JobId, (Time, Option<Stack>)>,
     pub flips: Series<Refresh>,
     pub vblanks: Series<Refresh>,
     /// The processes that flip. To any other, they are its compositor.
-    pub flippers: FxHashSet<u32>,
+    pub flippers: FxHashSet<Pid>,
     pub moved_bytes: Series<u64>,
     pub counters: FxHashMap<Arc<CounterTrack>, Series<f64>>,
     pub losses: Series<LossClass>,
@@ -89,8 +89,8 @@ pub struct History {
     pub entries: usize,
     pub tasks: Tasks,
     /// The latest time that the kernel gave an item.
-    latest: u64,
-    pub forgotten_until: u64,
+    latest: Time,
+    pub forgotten_until: Time,
 }
 
 impl History {
@@ -102,7 +102,7 @@ impl History {
                 if session.sources.iter().any(SourceName::is_profiler) {
                     (self.is_profiled, self.has_steps, self.wanted) = (true, true, true);
                 }
-                let period = 1_000_000_000u64.checked_div(session.sample_hz);
+                let period = Nanos::period(session.sample_hz);
                 self.sample_period = period.filter(|_| !self.ignores_samples);
             }
             Item::Process(_) | Item::Thread(_) | Item::Exit(_) => self.tasks.add(item),
@@ -176,7 +176,7 @@ impl History {
     }
 
     #[inline]
-    pub fn count(&mut self, time: u64) {
+    pub fn count(&mut self, time: Time) {
         self.entries += 1;
         self.latest = self.latest.max(time);
     }
@@ -188,8 +188,8 @@ impl History {
             crtc: integer(Key::Crtc).unwrap_or(0),
             sequence: integer(Key::Sequence).unwrap_or(0),
             thread: integer(Key::Pid).map(|pid| ThreadId {
-                pid: pid as u32,
-                tid: integer(Key::Tid).unwrap_or(pid) as u32,
+                pid: Pid(pid as u32),
+                tid: Tid(integer(Key::Tid).unwrap_or(pid) as u32),
             }),
         };
         match (&span.category, &span.owner) {
@@ -237,18 +237,18 @@ impl History {
 
     /// For an entry that ends at `time`.
     #[inline]
-    fn thread(&mut self, tid: u32, time: u64) -> &mut Thread {
+    fn thread(&mut self, tid: Tid, time: Time) -> &mut Thread {
         self.count(time);
         self.threads.entry(tid).or_default()
     }
 
     /// A thread's runs that end after `time`, with one that has not ended yet.
-    pub fn runs_after(&self, tid: u32, time: u64) -> impl Iterator<Item = (Interval, Run)> {
+    pub fn runs_after(&self, tid: Tid, time: Time) -> impl Iterator<Item = (Interval, Run)> {
         let ended = (self.threads.get(&tid).into_iter())
             .flat_map(move |thread| thread.runs.after(time).cloned());
         let open = self
             .running
-            .open(u64::MAX)
+            .open(Time::MAX)
             .filter(move |run| run.tid == tid);
         let open = open.map(|run| {
             let (cpu, left_as) = (run.cpu, run.left_as);
@@ -257,14 +257,14 @@ impl History {
         ended.chain(open)
     }
 
-    pub fn has_runs(&self, tid: u32) -> bool {
-        self.runs_after(tid, 0).next().is_some()
+    pub fn has_runs(&self, tid: Tid) -> bool {
+        self.runs_after(tid, Time::ZERO).next().is_some()
     }
 
     /// A process's own jobs that end in `window`, in the order of their ends.
     pub fn jobs_ending_in(
         &self,
-        pid: u32,
+        pid: Pid,
         window: &Interval,
     ) -> impl DoubleEndedIterator<Item = &Job> + use<'_> {
         let ids = self.jobs_of.get(&pid).map(|jobs| jobs.ending_in(window));
@@ -272,7 +272,7 @@ impl History {
     }
 
     /// The shortest recent time from one refresh to the next, if a display is in sight.
-    pub fn refresh_period(&self, time: u64) -> Option<u64> {
+    pub fn refresh_period(&self, time: Time) -> Option<Nanos> {
         let period = |refreshes: &Series<Refresh>| {
             let crtc = refreshes.before(time).next()?.1.crtc;
             let recent = refreshes
@@ -285,19 +285,19 @@ impl History {
         period(&self.vblanks).or_else(|| period(&self.flips))
     }
 
-    pub fn sampled_threads(&self, pid: u32) -> impl Iterator<Item = &ThreadId> {
-        (self.sampled).range(ThreadId { pid, tid: 0 }..=ThreadId { pid, tid: u32::MAX })
+    pub fn sampled_threads(&self, pid: Pid) -> impl Iterator<Item = &ThreadId> {
+        (self.sampled).range(ThreadId::all_of(pid))
     }
 
-    pub fn process_of(&self, tid: u32) -> u32 {
+    pub fn process_of(&self, tid: Tid) -> Pid {
         self.tasks.thread_id(tid).pid
     }
 
-    pub fn is_kernel_thread(&self, tid: u32) -> bool {
+    pub fn is_kernel_thread(&self, tid: Tid) -> bool {
         (self.tasks.process(self.process_of(tid))).is_some_and(KnownProcess::is_kernel_thread)
     }
 
-    pub fn describe_process(&self, pid: u32, time: u64) -> String {
+    pub fn describe_process(&self, pid: Pid, time: Time) -> String {
         match self.tasks.name_of(self.tasks.key(pid, time)) {
             Some(name) => format!("{name} (pid {pid})"),
             None => format!("pid {pid}"),
@@ -311,21 +311,21 @@ impl History {
 
     /// In a storm, or in a trace that never says how far it is complete: up to when to judge what
     /// is left, and up to when to forget. `None` once there is room.
-    pub fn next_to_forget(&mut self) -> Option<(u64, u64)> {
+    pub fn next_to_forget(&mut self) -> Option<(Time, Time)> {
         if self.entries <= MAX_ENTRIES * 3 / 4 {
             self.forgotten_until = self.forgotten_until.min(self.latest);
             return None;
         }
-        Some(match self.latest.saturating_sub(self.forgotten_until) / 4 {
-            0 => (u64::MAX, u64::MAX),
+        Some(match (self.latest - self.forgotten_until) / 4 {
+            Nanos::ZERO => (Time::MAX, Time::MAX),
             quarter => (
-                self.forgotten_until + 2 * quarter,
+                self.forgotten_until + quarter * 2,
                 self.forgotten_until + quarter,
             ),
         })
     }
 
-    pub fn forget_until(&mut self, time: u64) {
+    pub fn forget_until(&mut self, time: Time) {
         self.forgotten_until = self.forgotten_until.max(time);
         self.jobs.retain(|_, job| job.end > time);
         (self.submissions).retain(|id, (at, _)| *at > time || self.jobs.contains_key(id));

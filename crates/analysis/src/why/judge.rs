@@ -1,6 +1,6 @@
 //! Takes one window's frames in turn, and explains those that need it.
 
-use gputrace_trace::{FrameApi, Presented};
+use gputrace_trace::{FrameApi, Nanos, Presented, Time};
 
 use super::history::History;
 use super::pace::{self, AHEAD, AHEAD_NS, BEHIND, Finding, Neighbours, Pace};
@@ -14,20 +14,20 @@ use super::{
 
 /// How many normal frames a late one is compared with, and from how long before it.
 const COMPARED: usize = 9;
-const COMPARED_NS: u64 = 5_000_000_000;
+const COMPARED_NS: Nanos = Nanos::secs(5);
 /// The walk looks this far past a frame's end, for a job or a sample that ends a spin.
-const REACH_NS: u64 = 50_000_000;
+const REACH: Nanos = Nanos::millis(50);
 /// One in so many frames stands for the usual one.
 const SAMPLED: u64 = 7;
 /// A process has frozen if it presents nothing for this long, and for so many usual frames.
-const FREEZE: (u64, u64) = (500_000_000, 4);
+const FREEZE: (Nanos, u64) = (Nanos::millis(500), 4);
 /// One that exits may have been shutting down, unless it was in one block for this long.
-const FATAL_BLOCK_NS: u64 = 1_000_000_000;
+const FATAL_BLOCK: Nanos = Nanos::secs(1);
 
 /// How far from a frame its neighbours are looked for. A step may take any time.
-fn within(frame: &Presented, ns: u64) -> u64 {
+fn within(frame: &Presented, ns: Nanos) -> Nanos {
     if frame.api == FrameApi::Step {
-        u64::MAX
+        Nanos::MAX
     } else {
         ns
     }
@@ -75,11 +75,14 @@ impl Window {
         self.frames.0.len()
     }
 
-    pub fn last_end(&self) -> u64 {
-        self.frames.0.back().map_or(0, |(time, _)| time.end)
+    pub fn last_end(&self) -> Time {
+        self.frames
+            .0
+            .back()
+            .map_or(Time::ZERO, |(time, _)| time.end)
     }
 
-    pub fn oldest_held(&self) -> Option<u64> {
+    pub fn oldest_held(&self) -> Option<Time> {
         let mut unjudged = self.frames.0.range(self.next..);
         Some(
             unjudged
@@ -90,7 +93,7 @@ impl Window {
     }
 
     /// Returns how many frames are kept beyond those that the next is judged by.
-    pub fn forget_until(&mut self, time: u64) -> usize {
+    pub fn forget_until(&mut self, time: Time) -> usize {
         let count = self
             .next
             .min(self.frames.ended_by(time))
@@ -113,9 +116,9 @@ impl Window {
     }
 
     /// Also gives the time up to which the items must be complete to judge the frame.
-    fn after(&self, position: usize) -> (Vec<&Presented>, u64) {
+    fn after(&self, position: usize) -> (Vec<&Presented>, Time) {
         let (time, entry) = &self.frames.0[position];
-        let horizon = time.end.saturating_add(within(&entry.frame, AHEAD_NS));
+        let horizon = time.end + within(&entry.frame, AHEAD_NS);
         let frames = self
             .frames
             .0
@@ -129,7 +132,7 @@ impl Window {
             .copied()
             .chain([&self.frames.0[position].1.frame])
             .filter_map(Presented::displayed);
-        let needed = shown.fold(last, u64::max).saturating_add(REACH_NS);
+        let needed = shown.fold(last, Time::max) + REACH;
         frames.retain(|frame| !frame.cut);
         (frames, needed)
     }
@@ -145,7 +148,7 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     /// The items are complete up to `time`. With `is_final`, no frame before it waits for more.
-    pub fn frames(&mut self, window: &mut Window, time: u64, is_final: bool) {
+    pub fn frames(&mut self, window: &mut Window, time: Time, is_final: bool) {
         let mut known = std::mem::take(&mut window.normal);
         while let Some((interval, entry)) = window.frames.0.get(window.next)
             && interval.end <= time
@@ -170,16 +173,14 @@ impl Judge<'_> {
     }
 
     /// Explains the time from the window's last present until the process or the recording ended.
-    pub fn freeze(&mut self, window: &mut Window, end: u64, has_exited: bool) {
+    pub fn freeze(&mut self, window: &mut Window, end: Time, has_exited: bool) {
         let Some((_, Entry { frame: last, .. })) = window.frames.0.back() else {
             return;
         };
         let before = window.before(window.frames.0.len());
         // Other work may follow the last step. It has frozen only if it is still open.
         let (index, start) = match last.api {
-            FrameApi::Step if last.cut && end.saturating_sub(last.end) < FREEZE.0 => {
-                (last.index, last.start)
-            }
+            FrameApi::Step if last.cut && end - last.end < FREEZE.0 => (last.index, last.start),
             FrameApi::Step => return,
             _ => (last.index.saturating_add(1), last.end),
         };
@@ -192,8 +193,8 @@ impl Judge<'_> {
         };
         let least = FREEZE
             .0
-            .max(pace.usual_ns.saturating_mul(FREEZE.1))
-            .max(self.options.budget_ns.unwrap_or(0));
+            .max(pace.usual_ns * FREEZE.1)
+            .max(self.options.budget_ns.unwrap_or(Nanos::ZERO));
         let pauses = self
             .history
             .threads
@@ -202,7 +203,7 @@ impl Judge<'_> {
             .flat_map(|log| log.pauses.after(start));
         let was_stuck = pauses
             .map(|(time, _)| time.end - time.start)
-            .any(|ns| ns >= FATAL_BLOCK_NS.max(frame.duration() / 2));
+            .any(|ns| ns >= FATAL_BLOCK.max(frame.duration() / 2));
         if frame.duration() < least
             || last.api == FrameApi::Timer
             || (has_exited && !was_stuck)
@@ -237,7 +238,7 @@ impl Judge<'_> {
         if options.limits && !frame.cut && frame.index % SAMPLED == 1 {
             let bound = Bound::of(self.history, frame, &self.measure(frame).parts);
             self.usual.frames += 1;
-            self.usual.total_ns = self.usual.total_ns.saturating_add(frame.duration());
+            self.usual.total_ns += frame.duration();
             bound
                 .into_iter()
                 .for_each(|bound| self.usual.bounds[bound as usize] += 1);
@@ -285,7 +286,7 @@ impl Judge<'_> {
         known: &mut Vec<Measured>,
     ) -> Explanation {
         let Pace { usual_ns, limit_ns } = finding.pace;
-        let since = frame.start.saturating_sub(within(frame, COMPARED_NS));
+        let since = frame.start - within(frame, COMPARED_NS);
         let since = since.max(self.history.forgotten_until);
         let is_normal = |own: &&Presented| {
             own.duration() <= limit_ns
@@ -342,7 +343,7 @@ impl Judge<'_> {
                     let moved = verdict.excess_ns.min(*left);
                     *left -= moved;
                     *explanation.parts.entry(verdict.cause).or_default() += moved;
-                    explanation.parts.retain(|_, ns| *ns > 0);
+                    explanation.parts.retain(|_, ns| *ns > Nanos::ZERO);
                 }
                 Some(verdict)
             }
@@ -388,13 +389,10 @@ impl Judge<'_> {
         let shown = std::iter::once(&frame)
             .chain(&neighbours.after)
             .find_map(|own| own.displayed());
-        let usual = finding
-            .usual_latency_ns
-            .unwrap_or(0)
-            .saturating_add(finding.pace.usual_ns);
-        let Some(shown) = shown.filter(|&shown| {
-            !frame.is_dropped() || shown.saturating_sub(frame.end) > pace::tolerated(usual)
-        }) else {
+        let usual = finding.usual_latency_ns.unwrap_or(Nanos::ZERO) + finding.pace.usual_ns;
+        let Some(shown) = shown
+            .filter(|&shown| !frame.is_dropped() || shown - frame.end > pace::tolerated(usual))
+        else {
             return Verdict::without_root(
                 Cause::Display,
                 "the next frame replaced it before the display took it",

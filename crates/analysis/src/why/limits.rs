@@ -1,6 +1,6 @@
 //! What limits the rate of frames that are not late, from the same walk as a late one's cause.
 
-use gputrace_trace::{FrameApi, Item, Presented};
+use gputrace_trace::{FrameApi, Item, Nanos, Presented, Time};
 
 use super::Cause;
 use super::history::History;
@@ -12,7 +12,7 @@ const SATURATED: f64 = 0.85;
 /// A frame that waits for this share of its time to be let go on is not short of time.
 const SLACK: f64 = 0.1;
 /// What is kept before the frames that are still to come, and how often the rest is forgotten.
-const KEEP_NS: u64 = 1_000_000_000;
+const KEEP: Nanos = Nanos::secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,19 +39,19 @@ impl Bound {
     /// `None` where most of the frame went to something else, such as a disk.
     pub(super) fn of(history: &History, frame: &Presented, parts: &[Part]) -> Option<Self> {
         let window = frame.start..frame.end;
-        let share = |ns: u64| ns as f64 / length(&window) as f64;
+        let share = |ns: Nanos| ns.as_f64() / length(&window).as_f64();
         let sum = |wanted: &dyn Fn(&Part) -> bool| {
             parts
                 .iter()
                 .filter(|part| wanted(part))
                 .map(|part| part.ns)
-                .sum::<u64>()
+                .sum::<Nanos>()
         };
         // A frame's jobs may run while the next frames are made, and are complete only later.
         let ran = history.jobs_ending_in(frame.thread.pid, &window).rev();
-        let (mut busy_ns, mut until) = (0, window.end);
+        let (mut busy_ns, mut until) = (Nanos::ZERO, window.end);
         for job in ran {
-            busy_ns += length(&common(&(job.start..job.end), &(0..until)));
+            busy_ns += length(&common(&(job.start..job.end), &(Time::ZERO..until)));
             until = until.min(job.start);
         }
         if share(frame.gpu.map_or(busy_ns, |gpu| gpu.busy_ns)) >= SATURATED {
@@ -76,7 +76,7 @@ impl Bound {
         let side = |part: &Part| match (part.cause(), &part.root) {
             (Cause::Compositor | Cause::Display, _) => Some(Self::Display),
             // With no kernel, there is no other side.
-            (Cause::CpuSide, _) => (busy_ns > 0).then_some(Self::Cpu),
+            (Cause::CpuSide, _) => (busy_ns > Nanos::ZERO).then_some(Self::Cpu),
             (cause, _) if cause.is_graphics() => Some(Self::Gpu),
             (
                 _,
@@ -130,10 +130,8 @@ impl Limits {
             }
         } else if let Item::Complete(complete) = item {
             self.judge_until(complete.without_stacks);
-            let time = complete.without_stacks.saturating_sub(KEEP_NS);
-            if !self.history.has_steps
-                && time > self.history.forgotten_until.saturating_add(KEEP_NS)
-            {
+            let time = complete.without_stacks - KEEP;
+            if !self.history.has_steps && time > self.history.forgotten_until + KEEP {
                 self.history.forget_until(time);
             }
         }
@@ -145,7 +143,7 @@ impl Limits {
         }
     }
 
-    pub fn judge_until(&mut self, time: u64) {
+    pub fn judge_until(&mut self, time: Time) {
         while let Some((window, frame)) =
             self.frames.0.pop_front_if(|(window, _)| window.end <= time)
         {

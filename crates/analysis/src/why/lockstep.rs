@@ -30,7 +30,7 @@ pub fn look_behind<T>(
         let whole = comparison.excess(|frame| length(&frame.interval));
         let has_slept = culprit.part.chain.len() > 0 && culprit.part.server.is_none();
         let own = has_slept.then(|| comparison.culprit_among(is_own, activities))??;
-        let is_notable = own.excess_ns as f64 >= NOTABLE * whole as f64;
+        let is_notable = own.excess_ns.as_f64() >= NOTABLE * whole.as_f64();
         is_notable.then(|| behind(comparison, &own, activities, &tell))?
     };
     behind(comparison, culprit, activities, &tell).or_else(before_sleep)
@@ -89,8 +89,8 @@ fn behind<T>(
         let is_reason =
             is_new(theirs) || found.activity.is_some() || (is_own(theirs) && !is_ours_own);
         let shared_ns = length(&other.frame.interval) - other.frame.sum(|_| true);
-        let is_match = (found.excess_ns + shared_ns.min(found.excess_ns)) as f64
-            >= MATCH * spinner.excess_ns as f64;
+        let is_match = (found.excess_ns + shared_ns.min(found.excess_ns)).as_f64()
+            >= MATCH * spinner.excess_ns.as_f64();
         (is_reason && is_match && !is_held_up_by(&found, part.thread)).then(|| tell(&found))
     })
 }

@@ -30,7 +30,7 @@ mod words;
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::{FrameApi, Item, Presented, ProcessKey};
+use gputrace_trace::{FrameApi, Item, Nanos, Presented, ProcessKey, Time};
 
 pub use self::activities::Activities;
 pub use self::cause::Cause;
@@ -44,16 +44,16 @@ pub(crate) use self::stretches::Stretches;
 pub use self::tally::Tally;
 
 /// How far back from the complete time the history reaches, unless it is full before that.
-const KEEP_NS: u64 = 12_000_000_000;
+const KEEP: Nanos = Nanos::secs(12);
 /// A window that has presented nothing for this long is forgotten, unless it is its process's last.
-const IDLE_NS: u64 = 60_000_000_000;
+const IDLE: Nanos = Nanos::secs(60);
 /// Only exits that were lost can fill the table.
 const MAX_PROCESSES: usize = 4096;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     /// A longer frame is late. Without it, the frames around each one set the limit.
-    pub budget_ns: Option<u64>,
+    pub budget_ns: Option<Nanos>,
     /// Explain the frames of this index, late or not, and no others.
     pub only: Option<u64>,
     /// Claim each frame that may be late as it comes, and give it back even if it was not.
@@ -70,7 +70,7 @@ pub struct Options {
 #[derive(Clone, Copy, Default)]
 pub struct Usual {
     pub frames: u64,
-    pub total_ns: u64,
+    pub total_ns: Nanos,
     /// By [`Bound`].
     pub bounds: [u64; 4],
 }
@@ -92,7 +92,7 @@ pub struct Explainer {
 #[derive(Default)]
 struct Process {
     windows: BTreeMap<u32, Window>,
-    exited: Option<u64>,
+    exited: Option<Time>,
 }
 
 impl Explainer {
@@ -115,11 +115,11 @@ impl Explainer {
         } else if let Item::Complete(complete) = item {
             self.judge_until(complete.time, false);
             if !self.history.has_steps {
-                self.forget_until(complete.time.saturating_sub(KEEP_NS));
+                self.forget_until(complete.time - KEEP);
             }
         } else if let Item::End(end) = item {
             self.finish();
-            self.end_processes(Some(end.time), u64::MAX);
+            self.end_processes(Some(end.time), Time::MAX);
         } else if let Item::Exit(exit) = item
             && exit.last_thread
             && self.history.wanted
@@ -139,11 +139,11 @@ impl Explainer {
 
     /// Explains what is left. [`Item::End`] does this too, but a file that was cut has none.
     pub fn finish(&mut self) {
-        self.judge_until(u64::MAX, true);
+        self.judge_until(Time::MAX, true);
     }
 
     /// The end of the oldest frame that is claimed and not yet given back.
-    fn oldest_held(&self) -> Option<u64> {
+    fn oldest_held(&self) -> Option<Time> {
         let windows = self
             .processes
             .values()
@@ -176,7 +176,7 @@ impl Explainer {
     }
 
     /// The items are complete up to `time`. With `is_final`, no frame before it waits for more.
-    fn judge_until(&mut self, time: u64, is_final: bool) {
+    fn judge_until(&mut self, time: Time, is_final: bool) {
         let (mut judge, processes) = self.judge();
         for process in processes.values_mut() {
             let is_final = is_final || process.exited.is_some_and(|exit| exit < time);
@@ -186,7 +186,7 @@ impl Explainer {
     }
 
     /// Looks for a freeze in each process that exited before `time`, and in the others at the `end`.
-    fn end_processes(&mut self, end: Option<u64>, time: u64) {
+    fn end_processes(&mut self, end: Option<Time>, time: Time) {
         let (mut judge, processes) = self.judge();
         processes.retain(|_, process| {
             let Some(until) = process.exited.filter(|&exit| exit < time).or(end) else {
@@ -203,14 +203,14 @@ impl Explainer {
         });
     }
 
-    fn forget_until(&mut self, time: u64) {
+    fn forget_until(&mut self, time: Time) {
         self.history.forget_until(time);
         let is_crowded = self.processes.len() > MAX_PROCESSES;
         self.processes.retain(|_, process| {
             let last = process.windows.values().map(Window::last_end).max();
             process.windows.retain(|_, window| {
                 self.history.entries += window.forget_until(time);
-                let is_idle = time.saturating_sub(window.last_end()) >= IDLE_NS;
+                let is_idle = time - window.last_end() >= IDLE;
                 !is_idle
                     || window.oldest_held().is_some()
                     || (!is_crowded && Some(window.last_end()) == last)

@@ -1,6 +1,6 @@
 //! Stacks made of a thread's scopes, for a profiler's trace, which has no samples.
 
-use gputrace_trace::{Category, Stack, Text};
+use gputrace_trace::{Category, Nanos, Stack, Text, Time};
 use rustc_hash::FxHashMap;
 
 use super::series::{Interval, common, length};
@@ -28,23 +28,24 @@ pub struct Scope<'a> {
 struct Node {
     caller: usize,
     scope: usize,
-    ns: u64,
+    ns: Nanos,
 }
 
 /// What was open for how long in `pieces`, which are in order and apart.
-pub fn stacks(mut scopes: Vec<Scope>, pieces: &[Interval]) -> Vec<(Stack, u64)> {
+pub fn stacks(mut scopes: Vec<Scope>, pieces: &[Interval]) -> Vec<(Stack, Nanos)> {
     // Of two that begin and end together, the outer one comes later in a trace.
     scopes.reverse();
     scopes.sort_by_key(|scope| (scope.time.start, std::cmp::Reverse(scope.time.end)));
     let mut nodes = paths(&scopes, pieces);
 
-    let least = pieces.iter().map(length).sum::<u64>() / RESOLUTION;
+    let least = pieces.iter().map(length).sum::<Nanos>() / RESOLUTION;
     let mut inclusive = Vec::from_iter(nodes.iter().map(|node| node.ns));
     for position in (1..nodes.len()).rev() {
         let caller = nodes[position].caller;
-        inclusive[caller] += inclusive[position];
+        inclusive[caller] = inclusive[caller] + inclusive[position];
         if inclusive[position] < least {
-            nodes[caller].ns += std::mem::take(&mut nodes[position].ns);
+            let ns = std::mem::take(&mut nodes[position].ns);
+            nodes[caller].ns += ns;
         }
     }
     let mut frames = FxHashMap::default();
@@ -61,7 +62,7 @@ pub fn stacks(mut scopes: Vec<Scope>, pieces: &[Interval]) -> Vec<(Stack, u64)> 
         }
         Stack::new(path)
     };
-    let used = (0..nodes.len()).filter(|&own| nodes[own].ns > 0);
+    let used = (0..nodes.len()).filter(|&own| nodes[own].ns > Nanos::ZERO);
     used.map(|own| (stack(own), nodes[own].ns)).collect()
 }
 
@@ -72,17 +73,17 @@ fn paths(scopes: &[Scope], pieces: &[Interval]) -> Vec<Node> {
         let meeting = later.iter().take_while(|piece| piece.start < time.end);
         meeting
             .map(|piece| length(&common(piece, &time)))
-            .sum::<u64>()
+            .sum::<Nanos>()
     };
     let mut nodes = vec![Node {
         caller: 0,
         scope: 0,
-        ns: 0,
+        ns: Nanos::ZERO,
     }];
     let mut callees: FxHashMap<(usize, &str), usize> = FxHashMap::default();
     // Each open scope, with the path that ends in it.
     let mut open: Vec<(usize, usize)> = Vec::new();
-    let (mut now, mut next) = (0, 0);
+    let (mut now, mut next) = (Time::ZERO, 0);
     loop {
         let start = scopes.get(next).map(|scope| scope.time.start);
         let ending = (0..open.len())
@@ -93,7 +94,7 @@ fn paths(scopes: &[Scope], pieces: &[Interval]) -> Vec<Node> {
         let time = ending
             .map(|(_, end)| end)
             .or(start)
-            .unwrap_or(u64::MAX)
+            .unwrap_or(Time::MAX)
             .max(now);
         nodes[open.last().map_or(0, |top| top.1)].ns += counted(now..time);
         now = time;
@@ -122,7 +123,7 @@ fn paths(scopes: &[Scope], pieces: &[Interval]) -> Vec<Node> {
                     nodes.push(Node {
                         caller,
                         scope,
-                        ns: 0,
+                        ns: Nanos::ZERO,
                     });
                     nodes.len() - 1
                 });

@@ -1,18 +1,18 @@
 //! What is late, judged against the pace of the frames on both sides.
 
-use gputrace_trace::Presented;
+use gputrace_trace::{Nanos, Presented};
 
 /// How many whole frames are looked back on, and ahead to.
 pub const BEHIND: usize = 30;
 pub const AHEAD: usize = 15;
 /// No frame waits longer than this for those that follow it.
-pub const AHEAD_NS: u64 = 2_000_000_000;
+pub const AHEAD_NS: Nanos = Nanos::secs(2);
 /// Fewer frames set no pace.
 const FEWEST: usize = 3;
 /// A slower pace has this many of the frames ahead, or this much of the time.
-const LASTING: (usize, u64) = (2 * AHEAD / 3, AHEAD_NS / 2);
+const LASTING: (usize, Nanos) = (2 * AHEAD / 3, Nanos(AHEAD_NS.0 / 2));
 /// Nobody sees a smaller delay, however short the frames are.
-const NOTICEABLE_NS: u64 = 2_000_000;
+const NOTICEABLE: Nanos = Nanos::millis(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,38 +30,38 @@ pub enum Lateness {
 }
 
 /// Zero for no values.
-pub fn median(values: &mut [u64]) -> u64 {
+pub fn median<T: Copy + Ord + Default>(values: &mut [T]) -> T {
     quantile(values, 2)
 }
 
 /// The value that one in `one_in` of them lies above.
-fn quantile(values: &mut [u64], one_in: usize) -> u64 {
+fn quantile<T: Copy + Ord + Default>(values: &mut [T], one_in: usize) -> T {
     match values.len() {
-        0 => 0,
+        0 => T::default(),
         count => *values.select_nth_unstable(count * (one_in - 1) / one_in).1,
     }
 }
 
 /// The longest that still passes for `ns`.
-pub fn tolerated(ns: u64) -> u64 {
-    ns.saturating_add((ns / 2).max(NOTICEABLE_NS))
+pub fn tolerated(ns: Nanos) -> Nanos {
+    ns + (ns / 2).max(NOTICEABLE)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    pub usual_ns: u64,
+    pub usual_ns: Nanos,
     /// A longer time is late.
-    pub limit_ns: u64,
+    pub limit_ns: Nanos,
 }
 
 impl Pace {
     /// Where a third of the times are long, as in a film's cadence, that is the habit.
-    pub fn of(mut times: Vec<u64>) -> Option<Self> {
+    pub fn of(mut times: Vec<Nanos>) -> Option<Self> {
         (times.len() >= FEWEST).then(|| {
             let (usual_ns, common) = (median(&mut times), quantile(&mut times, 3));
             Self {
                 usual_ns,
-                limit_ns: tolerated(usual_ns).max(common.saturating_add(common / 4)),
+                limit_ns: tolerated(usual_ns).max(common + common / 4),
             }
         })
     }
@@ -78,10 +78,10 @@ pub struct Finding {
     pub lateness: Option<Lateness>,
     pub pace: Pace,
     /// For a frame that was shown late or dropped.
-    pub usual_latency_ns: Option<u64>,
+    pub usual_latency_ns: Option<Nanos>,
 }
 
-fn durations(frames: &[&Presented]) -> Vec<u64> {
+fn durations(frames: &[&Presented]) -> Vec<Nanos> {
     frames.iter().map(|frame| frame.duration()).collect()
 }
 
@@ -95,7 +95,7 @@ impl Neighbours<'_> {
     /// Whether the frames `before` leave it possible that the frame is late. No frame is late
     /// otherwise, so a recording holds only these back.
     pub fn may_be_late(&self, frame: &Presented) -> bool {
-        let stands_out = |time: fn(&Presented) -> Option<u64>| {
+        let stands_out = |time: fn(&Presented) -> Option<Nanos>| {
             let least = self.before.iter().filter_map(|frame| time(frame)).min();
             time(frame).is_some_and(|own| {
                 self.before.len() < FEWEST || least.is_some_and(|least| own > tolerated(least))
@@ -107,11 +107,11 @@ impl Neighbours<'_> {
                 || (frame.is_dropped() && drops_no_others(&self.before)))
     }
 
-    pub fn judge(&self, frame: &Presented, budget_ns: Option<u64>) -> Finding {
+    pub fn judge(&self, frame: &Presented, budget_ns: Option<Nanos>) -> Finding {
         let (pace, is_slowdown) = self.pace(frame);
         let alone = Pace {
             usual_ns: frame.duration(),
-            limit_ns: u64::MAX,
+            limit_ns: Nanos::MAX,
         };
         let mut pace = pace.unwrap_or(alone);
         pace.limit_ns = budget_ns.unwrap_or(pace.limit_ns);
@@ -154,7 +154,7 @@ impl Neighbours<'_> {
         let slow = Vec::from_iter(self.after.iter().copied().filter(is_slow));
         // A burst of hitches is no new pace.
         let is_lasting =
-            slow.len() >= LASTING.0 || durations(&slow).iter().sum::<u64>() >= LASTING.1;
+            slow.len() >= LASTING.0 || durations(&slow).iter().sum::<Nanos>() >= LASTING.1;
         if after.usual_ns > before.limit_ns && is_lasting {
             // The change may be still to come, or have come a few frames ago.
             let has_begun = self
@@ -194,7 +194,7 @@ impl Neighbours<'_> {
     }
 
     /// For a frame that was presented in time. Also gives the usual latency.
-    fn on_screen(&self, frame: &Presented) -> Option<(Lateness, u64)> {
+    fn on_screen(&self, frame: &Presented) -> Option<(Lateness, Nanos)> {
         let all = || self.before.iter().chain(&self.after);
         let intervals = Pace::of(all().filter_map(|own| own.display_interval_ns()).collect())?;
         let mut latencies = Vec::from_iter(all().filter_map(|own| own.latency_ns()));
@@ -206,8 +206,7 @@ impl Neighbours<'_> {
             return is_rare.then_some((Lateness::Dropped, usual));
         }
         let is_late = frame.display_interval_ns()? > intervals.limit_ns
-            && frame.latency_ns()?
-                > common.saturating_add((intervals.usual_ns / 2).max(NOTICEABLE_NS));
+            && frame.latency_ns()? > common + (intervals.usual_ns / 2).max(NOTICEABLE);
         is_late.then_some((Lateness::ShownLate, usual))
     }
 }

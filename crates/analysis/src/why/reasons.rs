@@ -1,6 +1,6 @@
 //! What the counters and the other processes' jobs add to a root on the GPU or the display.
 
-use gputrace_trace::{Engine, Owner};
+use gputrace_trace::{Engine, Nanos, Owner, Pid, Time};
 
 use super::Cause;
 use super::pace::median;
@@ -19,7 +19,7 @@ pub enum Reason {
         limits: Vec<String>,
     },
     /// This process newly had another engine. That it slowed the jobs is an estimate.
-    Alongside(u32),
+    Alongside(Pid),
     Moved {
         bytes: u64,
     },
@@ -50,7 +50,7 @@ fn readings(values: &Series<f64>, interval: &Interval) -> Vec<f64> {
         values.before(interval.start).next(),
         values.after(interval.end).next(),
     ];
-    let distance = |time: u64| time.abs_diff(interval.start.midpoint(interval.end));
+    let distance = |time: Time| time.abs_diff(interval.start.midpoint(interval.end));
     let nearest = around
         .into_iter()
         .flatten()
@@ -59,20 +59,20 @@ fn readings(values: &Series<f64>, interval: &Interval) -> Vec<f64> {
 }
 
 impl Comparison<'_> {
-    pub(super) fn reason(&self, part: &Part, excess_ns: u64) -> Option<Reason> {
+    pub(super) fn reason(&self, part: &Part, excess_ns: Nanos) -> Option<Reason> {
         let frame = &self.frame.interval;
         match &part.root {
             Root::OwnJob(engine) => (self.clock_drop(engine, excess_ns))
                 .or_else(|| self.alongside(part, engine, excess_ns)),
             Root::MovingMemory => {
-                let lately = frame.start.saturating_sub(self.period_ns)..frame.end;
+                let lately = frame.start - self.period_ns..frame.end;
                 let moves = self.history.moved_bytes.meeting(&lately);
                 let bytes = moves.map(|moved| moved.1).fold(0, u64::saturating_add);
                 (bytes > 0).then_some(Reason::Moved { bytes })
             }
             Root::Refresh => {
                 let half = self.period_ns / 2;
-                let due = frame.start.saturating_add(half)..frame.end.saturating_sub(half);
+                let due = frame.start + half..frame.end - half;
                 let (_, vblank) = self.history.vblanks.ending_in(&due).next()?;
                 Some(Reason::MissedVblank {
                     crtc: vblank.crtc,
@@ -84,7 +84,7 @@ impl Comparison<'_> {
     }
 
     /// The clock fell by enough to account for half of the excess.
-    fn clock_drop(&self, engine: &Engine, excess_ns: u64) -> Option<Reason> {
+    fn clock_drop(&self, engine: &Engine, excess_ns: Nanos) -> Option<Reason> {
         let owner = Owner::Device(engine.device.clone());
         let counters = (self.history.counters.iter()).filter(|(track, _)| track.owner == owner);
         let (_, clock) = (counters.clone()).find(|(track, _)| &*track.name == "gpu.clock")?;
@@ -97,7 +97,7 @@ impl Comparison<'_> {
             megahertz(self.frame),
         );
         let share = to as f64 / from as f64;
-        let lost_ns = *self.frame.totals.get(&Cause::Gpu)? as f64 * (1.0 - share);
+        let lost_ns = self.frame.totals.get(&Cause::Gpu)?.as_f64() * (1.0 - share);
         let is_on = |values| {
             readings(values, &self.frame.interval)
                 .iter()
@@ -109,14 +109,14 @@ impl Comparison<'_> {
                 Some(track.name.strip_prefix("gpu.throttled.")?.to_owned())
             }));
         limits.sort_unstable();
-        (to > 0 && share < CLOCK_DROP && lost_ns * 2.0 >= excess_ns as f64)
+        (to > 0 && share < CLOCK_DROP && lost_ns * 2.0 >= excess_ns.as_f64())
             .then_some(Reason::ClockDrop { from, to, limits })
     }
 
     /// The program's usual job took longer, and another process was newly busy for at least that long.
-    fn alongside(&self, part: &Part, engine: &Engine, excess_ns: u64) -> Option<Reason> {
+    fn alongside(&self, part: &Part, engine: &Engine, excess_ns: Nanos) -> Option<Reason> {
         let is_alike = |other: &Part| other.root == part.root && other.stack == part.stack;
-        if self.usually(|frame| frame.sum(is_alike)) == 0 {
+        if self.usually(|frame| frame.sum(is_alike)) == Nanos::ZERO {
             return None;
         }
         let history = self.history;

@@ -1,7 +1,7 @@
 //! The scopes, probed functions and API calls that took longer in a frame than they usually do.
 
 use gputrace_trace::units::milliseconds;
-use gputrace_trace::{Category, Key, Owner, Span, Text};
+use gputrace_trace::{Category, Key, Nanos, Owner, Pid, Span, Text, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::nesting::Scope;
@@ -15,7 +15,7 @@ const LEAST_SHARE: f64 = 0.1;
 /// A category, a group and a name.
 type Name = (Category, Text, Text);
 /// Each name's time in a frame, without the calls inside it.
-pub type Exclusive = FxHashMap<Name, u64>;
+pub type Exclusive = FxHashMap<Name, Nanos>;
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Grown {
@@ -23,12 +23,12 @@ pub struct Grown {
     pub group: String,
     pub name: String,
     /// Exclusive times, so that the innermost scope that grew is the one named.
-    pub ns: u64,
-    pub usual_ns: u64,
+    pub ns: Nanos,
+    pub usual_ns: Nanos,
 }
 
 /// A process, a category, and a thread or else a GPU queue's row.
-type StackId = (u32, Category, Result<u32, Text>);
+type StackId = (Pid, Category, Result<Tid, Text>);
 
 /// The calls of each stack, by group and name.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Stacks {
     }
 
     /// Returns how many are left.
-    pub fn forget_until(&mut self, time: u64) -> usize {
+    pub fn forget_until(&mut self, time: Time) -> usize {
         self.0.retain(|_, calls| calls.forget_until(time) > 0);
         self.0.values().map(|calls| calls.0.len()).sum()
     }
@@ -58,13 +58,10 @@ impl Stacks {
     /// The calls that meet a frame, each with its thread, as far as [`Self::exclusive`] sees them.
     pub fn on_threads<'a>(
         &'a self,
-        pid: u32,
+        pid: Pid,
         frame: &Interval,
-    ) -> impl Iterator<Item = (u32, Scope<'a>)> + use<'a> {
-        let (reach, end) = (
-            frame.start..frame.end.saturating_add(length(frame)),
-            frame.end,
-        );
+    ) -> impl Iterator<Item = (Tid, Scope<'a>)> + use<'a> {
+        let (reach, end) = (frame.start..frame.end + length(frame), frame.end);
         let threads = self.0.iter().filter(|(key, _)| key.0 == pid);
         let mut threads = Vec::from_iter(threads.filter_map(|((_, category, place), calls)| {
             Some((*place.as_ref().ok()?, category, calls))
@@ -96,16 +93,16 @@ impl Stacks {
     }
 
     /// A call that goes on for more than another frame's length is left out.
-    pub fn exclusive(&self, pid: u32, frame: &Interval) -> Exclusive {
-        let reach = frame.start..frame.end.saturating_add(length(frame));
+    pub fn exclusive(&self, pid: Pid, frame: &Interval) -> Exclusive {
+        let reach = frame.start..frame.end + length(frame);
         let mut times = Exclusive::default();
         for ((_, category, _), calls) in self.0.iter().filter(|(key, _)| key.0 == pid) {
-            let mut outermost: Vec<(u64, u64)> = Vec::new();
+            let mut outermost: Vec<(Time, Nanos)> = Vec::new();
             for (interval, (group, name)) in calls.ending_in(&reach) {
                 let ns = length(&common(interval, frame));
                 let mut own = ns;
                 while let Some((_, inside)) = outermost.pop_if(|call| call.0 >= interval.start) {
-                    own = own.saturating_sub(inside);
+                    own -= inside;
                 }
                 outermost.push((interval.start, ns));
                 // It is the step that was made this frame.
@@ -115,7 +112,7 @@ impl Stacks {
                 let sum = times
                     .entry((category.clone(), group.clone(), name.clone()))
                     .or_default();
-                *sum = sum.saturating_add(own);
+                *sum += own;
             }
         }
         times
@@ -123,14 +120,14 @@ impl Stacks {
 }
 
 /// The most grown first.
-pub fn grown(frame: &Exclusive, normal: &[Exclusive], excess_ns: u64) -> Vec<Grown> {
-    let least = excess_ns as f64 * LEAST_SHARE;
+pub fn grown(frame: &Exclusive, normal: &[Exclusive], excess_ns: Nanos) -> Vec<Grown> {
+    let least = excess_ns.as_f64() * LEAST_SHARE;
     let grown = frame.iter().filter_map(|(name, &ns)| {
         let times = normal
             .iter()
-            .map(|frame| frame.get(name).copied().unwrap_or(0));
+            .map(|frame| frame.get(name).copied().unwrap_or(Nanos::ZERO));
         let usual_ns = median(&mut Vec::from_iter(times));
-        (ns.saturating_sub(usual_ns) as f64 > least).then(|| Grown {
+        ((ns - usual_ns).as_f64() > least).then(|| Grown {
             kind: name.0.name().into(),
             group: name.1.to_string(),
             name: name.2.to_string(),

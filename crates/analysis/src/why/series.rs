@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-pub type Interval = Range<u64>;
+use gputrace_trace::{Nanos, Time};
 
-pub fn length(interval: &Interval) -> u64 {
-    interval.end.saturating_sub(interval.start)
+pub type Interval = Range<Time>;
+
+pub fn length(interval: &Interval) -> Nanos {
+    interval.end - interval.start
 }
 
 /// Empty if they do not meet, and never reversed.
@@ -36,16 +38,16 @@ impl<T> Series<T> {
     }
 
     /// How many have ended by `time`.
-    pub fn ended_by(&self, time: u64) -> usize {
+    pub fn ended_by(&self, time: Time) -> usize {
         self.0.partition_point(|(interval, _)| interval.end <= time)
     }
 
-    pub fn after(&self, time: u64) -> impl DoubleEndedIterator<Item = &(Interval, T)> {
+    pub fn after(&self, time: Time) -> impl DoubleEndedIterator<Item = &(Interval, T)> {
         self.0.range(self.ended_by(time)..)
     }
 
     /// Those that have ended by `time`, the latest first.
-    pub fn before(&self, time: u64) -> impl Iterator<Item = &(Interval, T)> {
+    pub fn before(&self, time: Time) -> impl Iterator<Item = &(Interval, T)> {
         self.0.range(..self.ended_by(time)).rev()
     }
 
@@ -66,7 +68,7 @@ impl<T> Series<T> {
     }
 
     /// Returns how many are left.
-    pub fn forget_until(&mut self, time: u64) -> usize {
+    pub fn forget_until(&mut self, time: Time) -> usize {
         self.0.drain(..self.ended_by(time));
         self.0.len()
     }

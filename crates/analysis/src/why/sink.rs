@@ -3,23 +3,23 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use gputrace_trace::{Category, Complete, Item, Join, Sink};
+use gputrace_trace::{Category, Complete, Item, Join, Nanos, Sink, Time};
 
 use super::{Explainer, Options, Tally};
 
 /// The least time between two marks in a file. Each ends the CPUs' bundles of switches.
-const STEP_NS: u64 = 500_000_000;
+const STEP: Nanos = Nanos::millis(500);
 /// A job that runs for longer is not waited for, though it may be what delayed a frame.
-const JOB_NS: u64 = 15_000_000_000;
+const JOB: Nanos = Nanos::secs(15);
 
 /// Passes items on at once, except for frames that may be late: those follow when they are explained.
 /// So the marks of [`Complete`] that it passes on stay behind the frames that it holds.
 pub struct Explaining<S> {
     explainer: Explainer,
     /// When each job was submitted that is still to come.
-    jobs: Join<u64, (), { 1 << 16 }>,
-    judged_until: u64,
-    marked_until: u64,
+    jobs: Join<Time, (), { 1 << 16 }>,
+    judged_until: Time,
+    marked_until: Time,
     tally: Tally,
     at_end: Arc<Mutex<Tally>>,
     sink: S,
@@ -33,8 +33,8 @@ impl<S: Sink> Explaining<S> {
                 ..Options::default()
             }),
             jobs: Join::default(),
-            judged_until: 0,
-            marked_until: 0,
+            judged_until: Time::ZERO,
+            marked_until: Time::ZERO,
             tally: Tally::default(),
             at_end: Arc::default(),
             sink,
@@ -47,13 +47,13 @@ impl<S: Sink> Explaining<S> {
     }
 
     /// Up to when to judge, if at all, now that the items are complete up to `time`.
-    fn due(&mut self, time: u64) -> Option<u64> {
+    fn due(&mut self, time: Time) -> Option<Time> {
         let running = &mut self.jobs.submissions;
-        while let Some(oldest) = running.first_entry().filter(|at| at.get() + JOB_NS < time) {
+        while let Some(oldest) = running.first_entry().filter(|at| *at.get() + JOB < time) {
             oldest.remove();
         }
         let time = running.values().next().map_or(time, |&at| at.min(time));
-        let is_due = time.saturating_sub(self.judged_until) >= STEP_NS;
+        let is_due = time - self.judged_until >= STEP;
         is_due.then_some(time)
     }
 }
@@ -93,7 +93,7 @@ impl<S: Sink> Sink for Explaining<S> {
         if held { Ok(()) } else { self.sink.item(item) }
     }
 
-    fn progress(&mut self, time: u64) -> Result<()> {
+    fn progress(&mut self, time: Time) -> Result<()> {
         self.sink.progress(time)
     }
 }

@@ -1,6 +1,6 @@
 //! What a thread's time went to in any stretch of a recording, such as one in which a GPU sat idle.
 
-use gputrace_trace::{Item, Session, ThreadId};
+use gputrace_trace::{Item, Nanos, Session, ThreadId};
 
 use super::history::History;
 use super::series::Interval;
@@ -41,7 +41,7 @@ impl Stretches {
             history,
             frame: &Measured::new(time.clone(), parts),
             normal: &[],
-            period_ns: 0,
+            period_ns: Nanos::ZERO,
         };
         let teller = Teller {
             history,

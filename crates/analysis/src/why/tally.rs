@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use gputrace_trace::Nanos;
 use gputrace_trace::units::milliseconds;
 
 use super::{Cause, Explanation, Lateness};
@@ -19,7 +20,7 @@ pub struct Tally {
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub frames: u64,
-    pub lost_ns: u64,
+    pub lost_ns: Nanos,
 }
 
 impl Tally {
@@ -31,7 +32,7 @@ impl Tally {
         if frame.lateness != Some(Lateness::Freeze) {
             let cost = self.causes.entry(verdict.cause).or_default();
             cost.frames += 1;
-            cost.lost_ns = cost.lost_ns.saturating_add(frame.lost_ns());
+            cost.lost_ns += frame.lost_ns();
         }
         if self.worst.as_ref().map(Explanation::lost_ns) < Some(frame.lost_ns()) {
             self.worst = Some(frame.clone());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gputrace_trace::Stack;
+use gputrace_trace::{Nanos, Pid, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activities::{Activities, Activity};
@@ -16,9 +16,9 @@ use super::series::{Interval, length};
 use super::{Cause, reasons::Reason};
 
 /// Less work than this cannot be told from noise, unless the frame's work alone overran.
-const LEAST_GROWTH_NS: u64 = 1_000_000;
+const LEAST_GROWTH: Nanos = Nanos::millis(1);
 
-pub type Parts = BTreeMap<Cause, u64>;
+pub type Parts = BTreeMap<Cause, Nanos>;
 
 /// A stretch of time with its path.
 pub struct Measured {
@@ -30,7 +30,7 @@ pub struct Measured {
 impl Measured {
     pub fn new(interval: Interval, parts: Vec<Part>) -> Self {
         let mut totals = Parts::new();
-        for part in parts.iter().filter(|part| part.ns > 0) {
+        for part in parts.iter().filter(|part| part.ns > Nanos::ZERO) {
             *totals.entry(part.cause()).or_default() += part.ns;
         }
         Self {
@@ -40,7 +40,7 @@ impl Measured {
         }
     }
 
-    pub fn sum(&self, wanted: impl Fn(&Part) -> bool) -> u64 {
+    pub fn sum(&self, wanted: impl Fn(&Part) -> bool) -> Nanos {
         self.parts
             .iter()
             .filter(|part| wanted(part))
@@ -53,7 +53,7 @@ impl Measured {
 pub struct Culprit<'a> {
     pub cause: Cause,
     /// How much of the excess it accounts for.
-    pub excess_ns: u64,
+    pub excess_ns: Nanos,
     /// A typical one of the parts that grew.
     pub part: &'a Part,
     pub growth: Option<Growth<'a>>,
@@ -71,32 +71,32 @@ pub struct Comparison<'a> {
     pub frame: &'a Measured,
     pub normal: &'a [Measured],
     /// The usual time from one frame to the next.
-    pub period_ns: u64,
+    pub period_ns: Nanos,
 }
 
 /// Parts of one cause are told apart by this. The threads of a pool take turns, so those that the
 /// frame's own waits for count as one.
-fn subject(part: &Part) -> (&Root, u32, bool) {
+fn subject(part: &Part) -> (&Root, Pid, bool) {
     match part.root {
-        Root::Displaced(_) => (&part.root, 0, false),
+        Root::Displaced(_) => (&part.root, Pid::NONE, false),
         _ => (&part.root, part.thread.pid, part.chain.len() > 0),
     }
 }
 
 impl<'a> Comparison<'a> {
-    pub fn usually(&self, measure: impl Fn(&Measured) -> u64) -> u64 {
+    pub fn usually(&self, measure: impl Fn(&Measured) -> Nanos) -> Nanos {
         median(&mut Vec::from_iter(self.normal.iter().map(measure)))
     }
 
-    pub fn excess(&self, measure: impl Fn(&Measured) -> u64) -> u64 {
-        measure(self.frame).saturating_sub(self.usually(measure))
+    pub fn excess(&self, measure: impl Fn(&Measured) -> Nanos) -> Nanos {
+        measure(self.frame) - self.usually(measure)
     }
 
     pub fn usual_parts(&self) -> Parts {
         let part = |cause| {
             (
                 cause,
-                self.usually(|frame| frame.totals.get(&cause).copied().unwrap_or(0)),
+                self.usually(|frame| frame.totals.get(&cause).copied().unwrap_or(Nanos::ZERO)),
             )
         };
         let causes = self
@@ -106,7 +106,7 @@ impl<'a> Comparison<'a> {
         BTreeSet::from_iter(causes)
             .into_iter()
             .map(part)
-            .filter(|part| part.1 > 0)
+            .filter(|part| part.1 > Nanos::ZERO)
             .collect()
     }
 
@@ -163,7 +163,7 @@ impl<'a> Comparison<'a> {
         // Work that grows can miss a tick, and the wait for the next is then the cost of the miss.
         let has_missed = most.is_some_and(|most| {
             work(self.frame) > most
-                && (self.excess(work) >= LEAST_GROWTH_NS || work(self.frame) > self.period_ns)
+                && (self.excess(work) >= LEAST_GROWTH || work(self.frame) > self.period_ns)
         });
         let grown = |cause: Cause, slack: bool| {
             let is_counted = |part: &Part| is_slack(part) == slack && part.cause() == cause;
@@ -171,19 +171,22 @@ impl<'a> Comparison<'a> {
             let forgiven = if slack && has_missed {
                 self.period_ns
             } else {
-                0
+                Nanos::ZERO
             };
-            (excess.saturating_sub(forgiven), cause, slack)
+            (excess - forgiven, cause, slack)
         };
         let candidates = self
             .frame
             .totals
             .keys()
             .flat_map(|&cause| [grown(cause, false), grown(cause, true)]);
-        let (excess_ns, cause, slack) = candidates.max().filter(|found| found.0 > 0)?;
+        let (excess_ns, cause, slack) = candidates.max().filter(|found| found.0 > Nanos::ZERO)?;
 
         let is_of_cause = |part: &Part| {
-            part.ns > 0 && part.cause() == cause && is_slack(part) == slack && is_wanted(part)
+            part.ns > Nanos::ZERO
+                && part.cause() == cause
+                && is_slack(part) == slack
+                && is_wanted(part)
         };
         let subjects = BTreeSet::from_iter(
             self.frame
@@ -220,12 +223,12 @@ impl<'a> Comparison<'a> {
             .filter(|part| is_slack(part))
             .max_by_key(|part| part.ns);
         let has_waited =
-            self.excess(|frame| frame.sum(&is_slack)) >= LEAST_GROWTH_NS.max(excess_ns / 4);
+            self.excess(|frame| frame.sum(&is_slack)) >= LEAST_GROWTH.max(excess_ns / 4);
         // Other parts may have shrunk, as a wait does when the work before it grows.
         let whole = self.excess(|frame| length(&frame.interval));
         Some(Culprit {
             cause: reason.as_ref().map_or(cause, Reason::cause),
-            excess_ns: if whole > 0 {
+            excess_ns: if whole > Nanos::ZERO {
                 excess_ns.min(whole)
             } else {
                 excess_ns
@@ -279,7 +282,7 @@ impl<'a> Comparison<'a> {
         of_root.or_else(|| {
             part.chain
                 .waiters()
-                .find_map(|(_, _, stack)| activities.of("", &[(stack?, 1)], false))
+                .find_map(|(_, _, stack)| activities.of("", &[(stack?, Nanos(1))], false))
         })
     }
 }
@@ -287,7 +290,7 @@ impl<'a> Comparison<'a> {
 /// Among the parts of the call path that grew most, which come first, one with its commonest stack.
 fn typical<'a>(parts: &[&'a Part]) -> Option<&'a Part> {
     let path = calls::path(parts.first()?.stack.as_ref()?);
-    let mut times: FxHashMap<Option<&Stack>, u64> = FxHashMap::default();
+    let mut times: FxHashMap<Option<&Stack>, Nanos> = FxHashMap::default();
     for part in parts {
         *times.entry(part.stack.as_ref()).or_default() += part.ns;
     }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use gputrace_trace::text::printable;
 use gputrace_trace::units::milliseconds;
+use gputrace_trace::{Nanos, Pid};
 use serde_json::json;
 
 use super::{Bound, Cause, Explanation, Lateness, Link, Usual};
@@ -120,7 +121,7 @@ impl View for Single {
         let causes = BTreeSet::from_iter(frame.parts.keys().chain(frame.usual_parts.keys()));
         for cause in causes.into_iter().filter(|_| !frame.frame.cut) {
             let [now, usual] = [&frame.parts, &frame.usual_parts]
-                .map(|parts| milliseconds(parts.get(cause).copied().unwrap_or(0)));
+                .map(|parts| milliseconds(parts.get(cause).copied().unwrap_or(Nanos::ZERO)));
             writeln!(output, "  {:16}{now:>9}{usual:>9}", cause.name())?;
         }
         for (depth, name) in stack_names(&frame).iter().rev().enumerate() {
@@ -147,7 +148,7 @@ pub fn chain_lines(chain: &[Link]) -> Vec<String> {
     let line = |(position, link): (usize, &Link)| {
         let [process, thread] =
             [&link.process, &link.thread].map(|name| name.as_deref().unwrap_or("?"));
-        let who = match link.tid == link.pid {
+        let who = match link.tid == link.pid.main_thread() {
             true => format!("{process} (pid {})", link.pid),
             false => format!("{thread} (tid {}) of {process}", link.tid),
         };
@@ -234,19 +235,19 @@ pub struct Groups {
 #[derive(Default)]
 struct Group {
     tally: Tally,
-    culprits: BTreeMap<(u32, String), (Tally, Vec<Explanation>)>,
+    culprits: BTreeMap<(Pid, String), (Tally, Vec<Explanation>)>,
 }
 
 #[derive(Default)]
 struct Tally {
     frames: u64,
-    lost_ns: u64,
+    lost_ns: Nanos,
 }
 
 impl Tally {
     fn add(&mut self, frame: &Explanation) {
         self.frames += 1;
-        self.lost_ns = self.lost_ns.saturating_add(frame.lost_ns());
+        self.lost_ns += frame.lost_ns();
     }
 }
 

@@ -15,7 +15,7 @@ use gputrace_ebpf::call::CallRecord;
 use gputrace_ebpf::record::{StackRecord, flag, kind};
 use gputrace_trace::text::kernel_text;
 use gputrace_trace::{
-    Category, Item, Key, Loss, LossClass, Owner, Span, Stack, Text, ThreadId, Value,
+    Category, Item, Key, Loss, LossClass, Owner, Pid, Span, Stack, Text, ThreadId, Time, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -81,7 +81,7 @@ pub struct Calls {
     suspended: Suspended,
     ranges: Ranges,
     kernels: Kernels,
-    lost_until: u64,
+    lost_until: Time,
 }
 
 impl Calls {
@@ -145,14 +145,14 @@ impl Calls {
     }
 
     /// The returns of the calls that are open may be what was lost.
-    pub fn lost(&mut self, until: u64, items: &mut Vec<Item>) {
+    pub fn lost(&mut self, until: Time, items: &mut Vec<Item>) {
         self.lost_until = until;
         self.close_all(None, items);
         self.ranges.lost(until);
     }
 
     /// `last` is for the end of its program too.
-    pub fn exit(&mut self, thread: ThreadId, last: bool, time: u64, items: &mut Vec<Item>) {
+    pub fn exit(&mut self, thread: ThreadId, last: bool, time: Time, items: &mut Vec<Item>) {
         self.close_below(thread, u64::MAX, Some(time), items);
         self.suspended.cut(|own| own == thread, items);
         self.ranges.exit(thread, last, time, items);
@@ -161,12 +161,12 @@ impl Calls {
         }
     }
 
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
         self.close_all(Some(time), items);
         self.ranges.close(|_| true, time, items);
     }
 
-    fn close_all(&mut self, time: Option<u64>, items: &mut Vec<Item>) {
+    fn close_all(&mut self, time: Option<Time>, items: &mut Vec<Item>) {
         for thread in self.threads.keys().copied().collect::<Vec<_>>() {
             self.close_below(thread, u64::MAX, time, items);
         }
@@ -283,7 +283,13 @@ impl Calls {
     }
 
     /// `time` is when they were left, if that is known.
-    fn close_below(&mut self, thread: ThreadId, sp: u64, time: Option<u64>, items: &mut Vec<Item>) {
+    fn close_below(
+        &mut self,
+        thread: ThreadId,
+        sp: u64,
+        time: Option<Time>,
+        items: &mut Vec<Item>,
+    ) {
         let Some(open) = self.threads.get_mut(&thread) else {
             return;
         };
@@ -295,7 +301,7 @@ impl Calls {
         }
     }
 
-    fn drop_function(&mut self, function: &Function, pid: u32, time: u64, items: &mut Vec<Item>) {
+    fn drop_function(&mut self, function: &Function, pid: Pid, time: Time, items: &mut Vec<Item>) {
         for (_, open) in (self.threads.iter_mut()).filter(|(thread, _)| thread.pid == pid) {
             // From the innermost, so that each ends after the calls that it has made.
             for index in (0..open.len()).rev() {
@@ -322,7 +328,7 @@ impl Calls {
 
 impl Open {
     /// Returns the end that it gets.
-    fn cut(mut self, time: Option<u64>, items: &mut Vec<Item>) -> u64 {
+    fn cut(mut self, time: Option<Time>, items: &mut Vec<Item>) -> Time {
         // A call whose return could have passed unseen may have been over long before.
         let end = time.filter(|_| self.end_probed).unwrap_or(self.span.end);
         if !matches!(self.function.kind, Kind::Runtime(api) if matches!(api.role, Role::Range(_))) {
@@ -334,14 +340,14 @@ impl Open {
     }
 }
 
-fn close_innermost(open: &mut Vec<Open>, time: Option<u64>, items: &mut Vec<Item>) {
+fn close_innermost(open: &mut Vec<Open>, time: Option<Time>, items: &mut Vec<Item>) {
     if let Some(call) = open.pop() {
         extend_caller(open, call.cut(time, items));
     }
 }
 
 /// Keeps spans nested: a call lasts at least as long as those that it made.
-fn extend_caller(open: &mut [Open], end: u64) {
+fn extend_caller(open: &mut [Open], end: Time) {
     if let Some(caller) = open.last_mut().filter(|caller| caller.end_probed) {
         caller.span.end = caller.span.end.max(end);
     }

@@ -1,7 +1,7 @@
 //! ROCTX's ranges and marks, as scopes.
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_trace::{Category, Item, Key, Owner, Span, Text, ThreadId};
+use gputrace_trace::{Category, Item, Key, Owner, Pid, Span, Text, ThreadId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const GROUP: &str = "roctx";
@@ -20,12 +20,12 @@ pub enum Step {
 
 #[derive(Clone, Default)]
 pub struct Ranges {
-    pushed: FxHashMap<ThreadId, Vec<(Text, u64)>>,
+    pushed: FxHashMap<ThreadId, Vec<(Text, Time)>>,
     /// By process and id.
-    started: FxHashMap<(u32, u64), (Text, u64)>,
+    started: FxHashMap<(Pid, u64), (Text, Time)>,
     /// Processes whose pushes and pops no longer pair up.
-    given_up: FxHashSet<u32>,
-    lost_until: u64,
+    given_up: FxHashSet<Pid>,
+    lost_until: Time,
 }
 
 impl Ranges {
@@ -63,23 +63,23 @@ impl Ranges {
         false
     }
 
-    pub fn started(&mut self, thread: ThreadId, id: u64, name: &Text, time: u64) {
+    pub fn started(&mut self, thread: ThreadId, id: u64, name: &Text, time: Time) {
         if self.started.len() < MAX_STARTED {
             self.started.insert((thread.pid, id), (name.clone(), time));
         }
     }
 
     /// A range that is open during a loss may meet the wrong pop.
-    pub fn lost(&mut self, until: u64) {
+    pub fn lost(&mut self, until: Time) {
         self.lost_until = until;
     }
 
-    pub fn give_up(&mut self, pid: u32, time: u64, items: &mut Vec<Item>) {
+    pub fn give_up(&mut self, pid: Pid, time: Time, items: &mut Vec<Item>) {
         self.close(|other| other == pid, time, items);
         self.given_up.insert(pid);
     }
 
-    pub fn exit(&mut self, thread: ThreadId, last: bool, time: u64, items: &mut Vec<Item>) {
+    pub fn exit(&mut self, thread: ThreadId, last: bool, time: Time, items: &mut Vec<Item>) {
         let pushed = self.pushed.remove(&thread).unwrap_or_default().into_iter();
         items.extend((pushed.rev()).map(|range| scope(Owner::Thread(thread), range, time, true)));
         if last {
@@ -89,7 +89,7 @@ impl Ranges {
     }
 
     /// Closes these processes' ranges, as cut.
-    pub fn close(&mut self, of: impl Fn(u32) -> bool, time: u64, items: &mut Vec<Item>) {
+    pub fn close(&mut self, of: impl Fn(Pid) -> bool, time: Time, items: &mut Vec<Item>) {
         let threads: Vec<_> = self.pushed.keys().filter(|t| of(t.pid)).copied().collect();
         for thread in threads {
             self.exit(thread, false, time, items);
@@ -100,7 +100,7 @@ impl Ranges {
     }
 }
 
-fn scope(owner: Owner, (name, start): (Text, u64), end: u64, cut: bool) -> Item {
+fn scope(owner: Owner, (name, start): (Text, Time), end: Time, cut: bool) -> Item {
     let name = if name.is_empty() { GROUP.into() } else { name };
     let mut span = Span::new(owner, Category::Scope, name, start..end);
     span.set_text(Key::Group, GROUP);

@@ -1,7 +1,7 @@
 //! The calls of HIP, HSA and ROCTX that are recorded, and what their arguments mean.
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_trace::{Key, demangle};
+use gputrace_trace::{Key, Pid, demangle};
 use gputrace_trace::{Text, Value};
 use rustc_hash::FxHashMap;
 
@@ -255,7 +255,7 @@ impl Api {
 /// Kernels' names, by process and handle. Most that are registered are never launched, so a name
 /// is demangled at its first launch.
 #[derive(Clone, Default)]
-pub struct Kernels(FxHashMap<(u32, u64), Known>);
+pub struct Kernels(FxHashMap<(Pid, u64), Known>);
 
 #[derive(Clone)]
 enum Known {
@@ -264,14 +264,14 @@ enum Known {
 }
 
 impl Kernels {
-    pub fn name(&mut self, pid: u32, handle: u64, name: &str) {
+    pub fn name(&mut self, pid: Pid, handle: u64, name: &str) {
         self.make_room();
         self.0.insert((pid, handle), Known::Mangled(name.into()));
     }
 
     pub fn find(
         &mut self,
-        pid: u32,
+        pid: Pid,
         handle: u64,
         in_file: impl FnOnce(u64) -> Option<Text>,
     ) -> Option<Text> {
@@ -285,7 +285,7 @@ impl Kernels {
         name
     }
 
-    pub fn forget(&mut self, pid: u32) {
+    pub fn forget(&mut self, pid: Pid) {
         self.0.retain(|key, _| key.0 != pid);
     }
 

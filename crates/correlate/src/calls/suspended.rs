@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use gputrace_ebpf::call::CallRecord;
-use gputrace_trace::{Item, Key, Owner, ThreadId};
+use gputrace_trace::{Item, Key, Owner, Pid, ThreadId};
 
 use super::Open;
 
@@ -16,7 +16,7 @@ const ROW: &str = "fibers";
 
 /// By process and stack pointer, since a fiber may go on in another thread. Tail calls share one.
 #[derive(Clone, Default)]
-pub struct Suspended(BTreeMap<(u32, u64), Vec<(ThreadId, Open)>>);
+pub struct Suspended(BTreeMap<(Pid, u64), Vec<(ThreadId, Open)>>);
 
 impl Suspended {
     pub fn add(&mut self, thread: ThreadId, call: Open, items: &mut Vec<Item>) {

@@ -1,5 +1,6 @@
 use bytemuck::Zeroable;
 use gputrace_testing::seeded;
+use gputrace_trace::Time;
 use proptest::prelude::*;
 
 use super::*;
@@ -59,7 +60,7 @@ impl Program {
 
     fn send(&mut self, kind: u8, id: u16, depth: usize) {
         let mut record = CallRecord::zeroed();
-        (record.header.time, record.header.kind) = (self.time, kind);
+        (record.header.time, record.header.kind) = (Time(self.time), kind);
         record.header.flags = flag::END_PROBED;
         (record.function, record.sp) = (id.into(), 0x10000 - 64 * depth as u64);
         self.records.push(record);
@@ -87,11 +88,11 @@ fn spans(
             false => calls.record(&(record, Vec::new()), None, |_| None, &mut items),
         }
     }
-    calls.finish(end, &mut items);
+    calls.finish(Time(end), &mut items);
     let span = |item| match item {
         Item::Span(span) => {
             let cut = span.is_cut();
-            Some((span.start, span.end, span.name.to_string(), cut))
+            Some((span.start.0, span.end.0, span.name.to_string(), cut))
         }
         _ => None,
     };

@@ -2,12 +2,12 @@
 
 use gputrace_counters::ibs::{self, Sample};
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
-use gputrace_trace::{Category, Item, Owner, Span, Stack, ThreadId};
+use gputrace_trace::{Category, Item, Owner, Pid, Span, Stack, ThreadId};
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
 pub struct Instructions {
-    targets: FxHashSet<u32>,
+    targets: FxHashSet<Pid>,
 }
 
 impl Instructions {
@@ -21,7 +21,7 @@ impl Instructions {
     }
 
     /// A target's sample as an instant on its thread, with the events that it meets as arguments.
-    pub fn item(&self, sample: &Sample, locate: impl FnOnce(u32, u64) -> Stack) -> Option<Item> {
+    pub fn item(&self, sample: &Sample, locate: impl FnOnce(Pid, u64) -> Stack) -> Option<Item> {
         let (pid, tid, time) = (sample.pid, sample.tid, sample.time_ns);
         let registers = sample.registers;
         let address = (registers.address()).filter(|_| self.targets.contains(&pid))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gputrace_counters::software::Sums;
 use gputrace_counters::{Evaluator, Frame, SampleType, Selection};
-use gputrace_trace::{Device, Item, Job, Owner};
+use gputrace_trace::{Device, Item, Job, Nanos, Owner, Time};
 
 use super::Grid;
 
@@ -16,8 +16,8 @@ const MAX_INTERVALS_AT_ONCE: u64 = 1 << 16;
 /// A job, as far as it has come. A time that it has not reached is `u64::MAX`.
 pub struct Life<'a> {
     pub job: &'a Job,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
 }
 
 impl<'a> Life<'a> {
@@ -32,7 +32,7 @@ pub struct Load {
     device: Arc<Device>,
     grid: Grid,
     /// Jobs have been summed up to here.
-    summed_until: u64,
+    summed_until: Time,
     /// By interval. One in which nothing happened is absent.
     sums: BTreeMap<u64, Sums>,
     /// The first interval that has no value yet.
@@ -52,15 +52,15 @@ impl Load {
         })
     }
 
-    pub fn wait(&mut self, job: &Job, start: u64, end: u64) {
+    pub fn wait(&mut self, job: &Job, start: Time, end: Time) {
         if job.engine.device.bus_id == self.device.bus_id {
-            self.at(end).wait_ns += end.saturating_sub(start);
+            self.at(end).wait_ns += end - start;
         }
     }
 
     /// Sums up to `time`. `lives` holds every job that had not ended at the previous call's time.
-    pub fn advance<'a>(&mut self, time: u64, lives: impl Iterator<Item = Life<'a>>) -> Vec<Item> {
-        let earliest = time.saturating_sub(MAX_INTERVALS_AT_ONCE * self.grid.interval);
+    pub fn advance<'a>(&mut self, time: Time, lives: impl Iterator<Item = Life<'a>>) -> Vec<Item> {
+        let earliest = time - MAX_INTERVALS_AT_ONCE * self.grid.interval;
         let (from, to) = (self.summed_until.max(earliest), time.max(self.summed_until));
         for Life { job, start, end } in lives {
             if job.engine.device.bus_id != self.device.bus_id {
@@ -76,22 +76,22 @@ impl Load {
             }
         }
         self.summed_until = to;
-        self.write_before(self.grid.index(to), u64::MAX)
+        self.write_before(self.grid.index(to), Time::MAX)
     }
 
     /// Writes what is left, after a last [`Self::advance`].
-    pub fn finish(&mut self, time: u64) -> Vec<Item> {
+    pub fn finish(&mut self, time: Time) -> Vec<Item> {
         let last = self.sums.keys().next_back().map_or(0, |&index| index);
         self.write_before(last.max(self.grid.index(time)) + 1, time)
     }
 
-    fn at(&mut self, time: u64) -> &mut Sums {
+    fn at(&mut self, time: Time) -> &mut Sums {
         self.sums
             .entry(self.grid.index(time).max(self.unwritten))
             .or_default()
     }
 
-    fn spread(&mut self, mut from: u64, to: u64, field: fn(&mut Sums) -> &mut u64) {
+    fn spread(&mut self, mut from: Time, to: Time, field: fn(&mut Sums) -> &mut Nanos) {
         while from < to {
             let end = self.grid.start_of(self.grid.index(from) + 1).min(to);
             *field(self.at(from)) += end - from;
@@ -100,7 +100,7 @@ impl Load {
     }
 
     /// A GPU that never shows a job gets no values, as its driver may be one that is not traced.
-    fn write_before(&mut self, limit: u64, end_ns: u64) -> Vec<Item> {
+    fn write_before(&mut self, limit: u64, end_ns: Time) -> Vec<Item> {
         let mut items = Vec::new();
         if self.unwritten > 0 || !self.sums.is_empty() {
             let first = self
@@ -115,9 +115,13 @@ impl Load {
         items
     }
 
-    fn write(&mut self, index: u64, sums: &Sums, end_ns: u64, items: &mut Vec<Item>) {
+    fn write(&mut self, index: u64, sums: &Sums, end_ns: Time, items: &mut Vec<Item>) {
         let start_ns = self.grid.start_of(index);
-        let end_ns = self.grid.start_of(index + 1).min(end_ns).max(start_ns + 1);
+        let end_ns = self
+            .grid
+            .start_of(index + 1)
+            .min(end_ns)
+            .max(start_ns + Nanos(1));
         let frame = Frame {
             start_ns: Some(start_ns),
             end_ns,

@@ -1,5 +1,7 @@
 //! Counters that follow from a recording's own events.
 
+use gputrace_trace::{Nanos, Time};
+
 mod instructions;
 mod load;
 #[cfg(test)]
@@ -13,16 +15,16 @@ pub use threads::ThreadCounts;
 /// Cuts a recording into numbered intervals.
 #[derive(Clone, Copy)]
 pub struct Grid {
-    pub start: u64,
-    pub interval: u64,
+    pub start: Time,
+    pub interval: Nanos,
 }
 
 impl Grid {
-    fn index(self, time: u64) -> u64 {
-        time.saturating_sub(self.start) / self.interval
+    fn index(self, time: Time) -> u64 {
+        (time - self.start) / self.interval
     }
 
-    fn start_of(self, index: u64) -> u64 {
+    fn start_of(self, index: u64) -> Time {
         self.start + index * self.interval
     }
 }

@@ -5,14 +5,14 @@ use gputrace_counters::formula::Formula;
 use gputrace_counters::{Counter, Device, Scope, Selection, cpu, software};
 use gputrace_ebpf::record::{Count, CountsRecord};
 use gputrace_testing::seeded;
-use gputrace_trace::{Engine, Item, Job, ThreadId, Timing};
+use gputrace_trace::{Engine, Item, Job, Nanos, ThreadId, Time, Timing};
 use proptest::prelude::*;
 
 use super::{Grid, Life, Load, ThreadCounts};
 
 const GRID: Grid = Grid {
-    start: 1000,
-    interval: 100,
+    start: Time(1000),
+    interval: Nanos(100),
 };
 
 fn gpu() -> Device {
@@ -37,7 +37,7 @@ fn everything(device: Option<Device>, counters: &[Counter]) -> Selection {
 fn track(items: &[Item], name: &str) -> Vec<(u64, f64)> {
     let point = |item: &Item| match item {
         Item::Counter(counter) if &*counter.track.name == name => {
-            Some((counter.time, counter.value))
+            Some((counter.time.0, counter.value))
         }
         _ => None,
     };
@@ -46,9 +46,9 @@ fn track(items: &[Item], name: &str) -> Vec<(u64, f64)> {
 
 fn job(submitted: u64, start: u64, end: u64) -> Job {
     Job {
-        submitted: Some((ThreadId::default(), submitted)),
-        start,
-        end,
+        submitted: Some((ThreadId::default(), Time(submitted))),
+        start: Time(start),
+        end: Time(end),
         timing: Timing::Measured,
         ..Job::new(
             gputrace_trace::JobId(1),
@@ -69,10 +69,10 @@ fn load() -> Load {
 #[test]
 fn a_job_is_spread_over_its_intervals_and_the_idle_ones_get_zeros() {
     let (mut load, job) = (load(), job(1250, 1320, 1510));
-    assert_eq!(load.advance(1200, std::iter::empty()), []);
-    load.wait(&job, 1260, 1520);
-    let mut items = load.advance(1550, [Life::ended(&job)].into_iter());
-    items.extend(load.finish(1550));
+    assert_eq!(load.advance(Time(1200), std::iter::empty()), []);
+    load.wait(&job, Time(1260), Time(1520));
+    let mut items = load.advance(Time(1550), [Life::ended(&job)].into_iter());
+    items.extend(load.finish(Time(1550)));
     let values = |name| Vec::from_iter(track(&items, name).into_iter().map(|point| point.1));
     let times: Vec<_> = track(&items, "gpu.time")
         .into_iter()
@@ -90,10 +90,10 @@ fn a_hang_shows_while_it_lasts() {
     let (job, end) = (job(1000, 0, 0), u64::MAX);
     let lives = [1000, u64::MAX, u64::MAX].map(|start| Life {
         job: &job,
-        start,
-        end,
+        start: Time(start),
+        end: Time(end),
     });
-    let items = load().advance(1250, lives.into_iter());
+    let items = load().advance(Time(1250), lives.into_iter());
     assert_eq!(track(&items, "gpu.time"), [(1000, 100.0), (1100, 100.0)]);
     assert_eq!(track(&items, "gpu.queue_depth"), [(1000, 2.0), (1100, 2.0)]);
 }
@@ -115,11 +115,11 @@ fn multiplexed_counts_are_scaled_and_time_without_a_counter_is_carried() {
             enabled: 40,
             running,
         };
-        record.header.time = time;
+        record.header.time = Time(time);
         (record.counts[0], record.counts[1]) = (count(10, 40), count(20, running));
         threads.record(&record, &mut items);
     }
-    threads.finish(1760, &mut items);
+    threads.finish(Time(1760), &mut items);
     let cycles = [(1000, 800.0), (1100, 400.0), (1200, 0.0), (1700, 400.0)];
     assert_eq!(track(&items, "cpu.cycles"), cycles);
     assert_eq!(
@@ -140,9 +140,9 @@ proptest! {
         let jobs: Vec<_> = shapes.iter().map(|&(at, queue, run)| job(at, at + queue, at + queue + run)).collect();
         let (mut load, mut items) = (load(), Vec::new());
         for time in (900..3000).step_by(step).chain([3000]) {
-            items.extend(load.advance(time, jobs.iter().map(Life::ended)));
+            items.extend(load.advance(Time(time), jobs.iter().map(Life::ended)));
         }
-        items.extend(load.finish(3000));
+        items.extend(load.finish(Time(3000)));
         let total = |name| track(&items, name).iter().map(|point| point.1).sum::<f64>();
         prop_assert_eq!(total("gpu.jobs") as usize, jobs.len());
         prop_assert_eq!(total("gpu.time") as u64, shapes.iter().map(|shape| shape.2).sum::<u64>());

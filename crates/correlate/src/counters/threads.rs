@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytemuck::Zeroable;
 use gputrace_counters::{Evaluator, Frame, SampleType, Selection, Value};
 use gputrace_ebpf::record::{Count, CountsRecord};
-use gputrace_trace::{Item, Owner, ThreadId};
+use gputrace_trace::{Item, Owner, ThreadId, Time};
 
 use super::Grid;
 
@@ -60,7 +60,7 @@ impl ThreadCounts {
         }
     }
 
-    pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn advance(&mut self, time: Time, items: &mut Vec<Item>) {
         let index = self.grid.index(time);
         // The interval after a thread's last gets zeros, as a track holds its value. No later one
         // has anything to say.
@@ -70,12 +70,12 @@ impl ThreadCounts {
         self.index = self.index.max(index);
     }
 
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
         self.advance(time, items);
         self.close(self.index, time, items);
     }
 
-    fn close(&mut self, index: u64, end_ns: u64, items: &mut Vec<Item>) {
+    fn close(&mut self, index: u64, end_ns: Time, items: &mut Vec<Item>) {
         let crowded = self.threads.len() > MAX_THREADS;
         self.threads.retain(|&thread, sums| {
             let idle_for = index - sums.ran_in;

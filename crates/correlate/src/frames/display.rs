@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use gputrace_ebpf::record::DisplayRecord;
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Category, Device, Key, Owner, Span, ThreadId};
+use gputrace_trace::{Category, Device, Key, Nanos, Owner, Pid, Span, ThreadId, Time};
 use rustc_hash::FxHashMap;
 
 /// A request that the driver refuses is never completed.
 const MAX_PENDING: usize = 1024;
 
 /// A CRTC takes one flip at a time, unless the last has been pending for this long.
-const BUSY_NS: u64 = 100_000_000;
+const BUSY: Nanos = Nanos::millis(100);
 
 #[derive(Clone, Copy)]
 pub struct Request {
-    pub time: u64,
+    pub time: Time,
     pub thread: ThreadId,
     /// The CRTC's id.
     pub crtc: u32,
     /// When its process last submitted a job, if that was since its last request.
-    pub composed: Option<u64>,
+    pub composed: Option<Time>,
     /// The CRTC had no other flip pending.
     was_free: bool,
 }
@@ -35,10 +35,10 @@ pub struct Flip {
 /// What a process that flips has done lately.
 #[derive(Default)]
 struct Flipper {
-    submitted: Option<u64>,
-    new_framebuffer: Option<u64>,
+    submitted: Option<Time>,
+    new_framebuffer: Option<Time>,
     /// When each CRTC's last flip ended.
-    flipped: FxHashMap<u32, u64>,
+    flipped: FxHashMap<u32, Time>,
 }
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub struct Display {
     pub devices: Vec<Arc<Device>>,
     /// By the address of the kernel's event.
     pending: FxHashMap<u64, Request>,
-    flippers: FxHashMap<u32, Flipper>,
+    flippers: FxHashMap<Pid, Flipper>,
     /// A vblank names no device. It is taken to be the one that flips on that CRTC, if only one does.
     crtcs: FxHashMap<u32, Owner>,
 }
@@ -63,11 +63,11 @@ impl Display {
         self.pending.clear();
     }
 
-    pub fn exit(&mut self, pid: u32) {
+    pub fn exit(&mut self, pid: Pid) {
         self.flippers.remove(&pid);
     }
 
-    pub fn submitted(&mut self, pid: u32, time: u64) {
+    pub fn submitted(&mut self, pid: Pid, time: Time) {
         if let Some(flipper) = self.flippers.get_mut(&pid) {
             flipper.submitted = Some(time);
         }
@@ -86,7 +86,7 @@ impl Display {
         let is_ahead = |other: &Request| {
             (other.thread.pid, other.crtc) == (pid, record.crtc)
                 && other.was_free
-                && time < other.time + BUSY_NS
+                && time < other.time + BUSY
         };
         let was_free = !self.pending.values().any(is_ahead);
         let request = Request {
@@ -132,16 +132,16 @@ impl Display {
             (None, _) => Owner::System,
         };
         // A driver that has lost its timestamp gives zero.
-        let plausible = record.key.abs_diff(record.header.time) < 100_000_000;
+        let plausible = Time(record.key).abs_diff(record.header.time) < Nanos::millis(100);
         let time = if plausible {
-            record.key
+            Time(record.key)
         } else {
             record.header.time
         };
         instant(owner, Category::Vblank, "vblank", time, record)
     }
 
-    fn flipper(&mut self, pid: u32) -> &mut Flipper {
+    fn flipper(&mut self, pid: Pid) -> &mut Flipper {
         if self.flippers.len() >= MAX_PENDING {
             self.flippers.clear();
         }
@@ -153,7 +153,7 @@ fn instant(
     owner: Owner,
     category: Category,
     name: &str,
-    time: u64,
+    time: Time,
     record: &DisplayRecord,
 ) -> Span {
     let mut span = Span::new(owner, category, name, time..time);

@@ -4,12 +4,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use gputrace_trace::{Fate, GpuWork, Item, Job, Presented};
+use gputrace_trace::{Fate, GpuWork, Item, Job, Nanos, Presented, Time};
 
 use super::series::Continued;
 
 /// No frame is held for longer. What is still missing then stays unknown.
-pub const MAX_HOLD_NS: u64 = 3_000_000_000;
+pub const MAX_HOLD: Nanos = Nanos::secs(3);
 const MAX_HELD: usize = 1 << 16;
 
 #[derive(Default)]
@@ -17,16 +17,16 @@ pub struct Slot {
     /// `None` for the frame that the process is working on.
     pub frame: Option<Presented>,
     /// Until when to wait for the end of its call, and for its fate.
-    pub end_due: u64,
-    pub fate_due: u64,
+    pub end_due: Time,
+    pub fate_due: Time,
     /// It is held until then in any case.
-    pub earliest: u64,
+    pub earliest: Time,
     /// Its call is known to go on, so a job that is submitted now is still its own.
     pub is_open: bool,
     pub fate: Option<Fate>,
     unfinished_jobs: u32,
     has_cut_job: bool,
-    runs: Vec<Range<u64>>,
+    runs: Vec<Range<Time>>,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Held {
 
     /// The frame that the process is working on at `time`. A program's own marks come in batches,
     /// so some frames may end later.
-    pub fn index_at(&self, time: u64) -> u64 {
+    pub fn index_at(&self, time: Time) -> u64 {
         let frames = self
             .slots
             .iter()
@@ -74,7 +74,7 @@ impl Held {
     }
 
     /// Returns the frame that a job submitted at `time` belongs to.
-    pub fn submit(&mut self, time: u64) -> Option<u64> {
+    pub fn submit(&mut self, time: Time) -> Option<u64> {
         let index = self.index_at(time);
         self.slot(index)?.unfinished_jobs += 1;
         Some(index)
@@ -92,7 +92,7 @@ impl Held {
         }
     }
 
-    pub fn is_drawn_by(&self, index: u64, time: u64) -> bool {
+    pub fn is_drawn_by(&self, index: u64, time: Time) -> bool {
         let slot =
             (index.checked_sub(self.first)).and_then(|position| self.slots.get(position as usize));
         slot.is_none_or(|slot| {
@@ -102,11 +102,11 @@ impl Held {
 
     pub fn end_call(&mut self, index: u64) {
         if let Some(slot) = self.slot(index) {
-            (slot.is_open, slot.end_due) = (false, 0);
+            (slot.is_open, slot.end_due) = (false, Time::ZERO);
         }
     }
 
-    pub fn relabel(&mut self, continued: &Continued, lost_until: u64) {
+    pub fn relabel(&mut self, continued: &Continued, lost_until: Time) {
         if let Some(frame) = self
             .slot(continued.index)
             .and_then(|slot| slot.frame.as_mut())
@@ -119,13 +119,13 @@ impl Held {
     }
 
     /// The end of the oldest frame that is held.
-    pub fn oldest(&self) -> Option<u64> {
+    pub fn oldest(&self) -> Option<Time> {
         Some(self.slots.front()?.frame.as_ref()?.end)
     }
 
-    pub fn release(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn release(&mut self, time: Time, items: &mut Vec<Item>) {
         while let Some(end) = self.oldest() {
-            let is_overdue = time >= end.saturating_add(MAX_HOLD_NS) || self.slots.len() > MAX_HELD;
+            let is_overdue = time >= end + MAX_HOLD || self.slots.len() > MAX_HELD;
             let Some(slot) = self
                 .slots
                 .pop_front_if(|slot| is_overdue || slot.is_done(time))
@@ -139,9 +139,9 @@ impl Held {
 }
 
 impl Slot {
-    fn is_done(&self, time: u64) -> bool {
+    fn is_done(&self, time: Time) -> bool {
         let fate_due = if self.fate.is_some() {
-            0
+            Time::ZERO
         } else {
             self.fate_due
         };
@@ -152,9 +152,9 @@ impl Slot {
         let is_whole = self.unfinished_jobs == 0 && !self.has_cut_job;
         self.runs.sort_unstable_by_key(|run| run.start);
         let gpu = self.runs.first().filter(|_| is_whole).map(|first| {
-            let (mut end, mut busy_ns) = (first.start, 0);
+            let (mut end, mut busy_ns) = (first.start, Nanos::ZERO);
             for run in &self.runs {
-                busy_ns += run.end.saturating_sub(run.start.max(end));
+                busy_ns += run.end - run.start.max(end);
                 end = end.max(run.end);
             }
             GpuWork {

@@ -12,26 +12,26 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{CommitRecord, DisplayRecord, Header, PresentRecord, api, flag, kind};
-use gputrace_trace::{Device, FrameApi, Item, Job, Presented, ThreadId};
+use gputrace_trace::{Device, FrameApi, Item, Job, Nanos, Pid, Presented, ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use self::display::{Display, Flip};
-use self::held::{Held, MAX_HOLD_NS};
+use self::held::{Held, MAX_HOLD};
 use self::screen::{Screen, Window};
-use self::series::{Layer, Present, RECREATION_NS, Windows};
-use crate::jobs::HOLD_NS;
+use self::series::{Layer, Present, RECREATION, Windows};
+use crate::jobs::HOLD;
 use crate::thread_of;
 
 /// How long a frame waits for the end of its call, and for a flip, if its window has had neither yet.
-const FIRST_END_NS: u64 = 100_000_000;
-const FIRST_FATE_NS: u64 = 600_000_000;
+const FIRST_END: Nanos = Nanos::millis(100);
+const FIRST_FATE: Nanos = Nanos::millis(600);
 
 #[derive(Default)]
 pub struct Frames {
-    every: Option<u64>,
-    lost_until: u64,
+    every: Option<Nanos>,
+    lost_until: Time,
     has_begun: bool,
-    processes: FxHashMap<u32, Process>,
+    processes: FxHashMap<Pid, Process>,
     display: Display,
     /// Each waits for the jobs that ended before it to come out, and then finds its frames.
     flips: VecDeque<Flip>,
@@ -42,9 +42,9 @@ pub struct Frames {
 struct Process {
     windows: Windows,
     held: Held,
-    last_end: u64,
+    last_end: Time,
     /// Presents up to this time may have had no probe.
-    unwatched_until: u64,
+    unwatched_until: Time,
     /// The program marks its own frames, so its presents make none.
     marks: bool,
     /// It is kept for the frames that are still held.
@@ -53,7 +53,7 @@ struct Process {
 
 impl Frames {
     /// With `every`, a target that presents nothing gets frames of that many nanoseconds.
-    pub fn new(devices: Vec<Arc<Device>>, every: Option<u64>) -> Self {
+    pub fn new(devices: Vec<Arc<Device>>, every: Option<Nanos>) -> Self {
         Self {
             every,
             display: Display::new(devices),
@@ -156,7 +156,7 @@ impl Frames {
     }
 
     /// A program's own end of a frame. `follows` says that the one before it was seen.
-    pub fn mark(&mut self, thread: ThreadId, time: u64, follows: bool, items: &mut Vec<Item>) {
+    pub fn mark(&mut self, thread: ThreadId, time: Time, follows: bool, items: &mut Vec<Item>) {
         let process = self.living(thread.pid, items);
         let first = !std::mem::replace(&mut process.marks, true);
         let (start, cut) = (
@@ -174,14 +174,14 @@ impl Frames {
         self.begin(thread.pid, items);
     }
 
-    pub fn last_end(&self, pid: u32) -> u64 {
+    pub fn last_end(&self, pid: Pid) -> Time {
         self.processes
             .get(&pid)
-            .map_or(0, |process| process.last_end)
+            .map_or(Time::ZERO, |process| process.last_end)
     }
 
     /// A target has run, which starts its timer.
-    pub fn active(&mut self, pid: u32, time: u64) {
+    pub fn active(&mut self, pid: Pid, time: Time) {
         if self.every.is_some() {
             self.processes.entry(pid).or_insert_with(|| Process {
                 last_end: time,
@@ -190,7 +190,7 @@ impl Frames {
         }
     }
 
-    pub fn exit(&mut self, pid: u32, time: u64, items: &mut Vec<Item>) {
+    pub fn exit(&mut self, pid: Pid, time: Time, items: &mut Vec<Item>) {
         self.display.exit(pid);
         if let Some(process) = self.processes.get_mut(&pid) {
             process.tick(pid, self.every, time);
@@ -199,21 +199,21 @@ impl Frames {
         }
     }
 
-    pub fn lost(&mut self, until: u64) {
+    pub fn lost(&mut self, until: Time) {
         self.lost_until = until;
         self.display.lost();
         self.screen.lost();
     }
 
-    pub fn unwatched(&mut self, pid: u32, until: u64) {
+    pub fn unwatched(&mut self, pid: Pid, until: Time) {
         if let Some(process) = self.processes.get_mut(&pid) {
             process.unwatched_until = until;
         }
     }
 
-    /// The jobs that ended [`HOLD_NS`] before `time` have been taken.
-    pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
-        self.show_until(time.saturating_sub(HOLD_NS), items);
+    /// The jobs that ended [`HOLD`] before `time` have been taken.
+    pub fn advance(&mut self, time: Time, items: &mut Vec<Item>) {
+        self.show_until(time - HOLD, items);
         self.screen.advance(time);
         self.processes.retain(|&pid, process| {
             process.tick(pid, self.every, time);
@@ -227,19 +227,19 @@ impl Frames {
     }
 
     /// Every job has been taken.
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
-        self.show_until(u64::MAX, items);
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
+        self.show_until(Time::MAX, items);
         for (&pid, process) in &mut self.processes {
             process.tick(pid, self.every, time);
-            process.held.release(u64::MAX, items);
+            process.held.release(Time::MAX, items);
         }
     }
 
     /// Every frame and flip that ended before this time has come out.
-    pub fn complete_until(&self) -> u64 {
+    pub fn complete_until(&self) -> Time {
         let frames = (self.processes.values()).filter_map(|process| process.held.oldest());
         let flip = self.flips.front().map(|flip| flip.span.end);
-        frames.chain(flip).min().unwrap_or(u64::MAX)
+        frames.chain(flip).min().unwrap_or(Time::MAX)
     }
 
     /// Returns the window and the frames that a commit or a flip hands over.
@@ -261,8 +261,8 @@ impl Frames {
             false => process.held.count,
         };
         let fate_due = |surface| match self.screen.has_shown((pid, surface)) {
-            true => time + MAX_HOLD_NS,
-            false => time + FIRST_FATE_NS,
+            true => time + MAX_HOLD,
+            false => time + FIRST_FATE,
         };
         let (outcome, held) = (
             process.windows.present(present, index, lost_until),
@@ -284,19 +284,19 @@ impl Frames {
             let slot = held.add(frame);
             slot.is_open = outcome.awaits_end;
             slot.end_due = match (outcome.awaits_end, present.call) {
-                (true, _) => time + MAX_HOLD_NS,
-                (false, Some(_)) => time + FIRST_END_NS,
-                (false, None) => 0,
+                (true, _) => time + MAX_HOLD,
+                (false, Some(_)) => time + FIRST_END,
+                (false, None) => Time::ZERO,
             };
             slot.fate_due = if outcome.awaits_hand_over {
                 fate_due(surface)
             } else {
-                0
+                Time::ZERO
             };
             slot.earliest = if may_be_recreated {
-                time + RECREATION_NS
+                time + RECREATION
             } else {
-                0
+                Time::ZERO
             };
             process.last_end = time;
         }
@@ -314,25 +314,25 @@ impl Frames {
     }
 
     /// The recording's first frame is not held, as `why` keeps no history until it has seen one.
-    fn begin(&mut self, pid: u32, items: &mut Vec<Item>) {
+    fn begin(&mut self, pid: Pid, items: &mut Vec<Item>) {
         if !std::mem::replace(&mut self.has_begun, true)
             && let Some(process) = self.processes.get_mut(&pid)
         {
-            process.held.release(u64::MAX, items);
+            process.held.release(Time::MAX, items);
         }
     }
 
     /// The process that has this id now.
-    fn living(&mut self, pid: u32, items: &mut Vec<Item>) -> &mut Process {
+    fn living(&mut self, pid: Pid, items: &mut Vec<Item>) -> &mut Process {
         let process = self.processes.entry(pid).or_default();
         if process.has_exited {
-            std::mem::take(process).held.release(u64::MAX, items);
+            std::mem::take(process).held.release(Time::MAX, items);
             self.screen.forget(pid);
         }
         process
     }
 
-    fn show_until(&mut self, time: u64, items: &mut Vec<Item>) {
+    fn show_until(&mut self, time: Time, items: &mut Vec<Item>) {
         while let Some(mut flip) = self.flips.pop_front_if(|flip| flip.span.end <= time) {
             let is_drawn_by = |pid, index, time| {
                 (self.processes.get(&pid))
@@ -360,7 +360,7 @@ impl Process {
         self.marks || !self.windows.is_empty()
     }
 
-    fn returned(&mut self, tid: u32, sp: u64, time: u64) {
+    fn returned(&mut self, tid: Tid, sp: u64, time: Time) {
         let Some((index, is_over)) = self.windows.returned(tid, sp, time).filter(|_| !self.marks)
         else {
             return;
@@ -373,11 +373,11 @@ impl Process {
         }
     }
 
-    fn tick(&mut self, pid: u32, every: Option<u64>, time: u64) {
+    fn tick(&mut self, pid: Pid, every: Option<Nanos>, time: Time) {
         while let Some(every) = every.filter(|_| !self.presents() && !self.has_exited)
             && self.last_end + every <= time
         {
-            let (thread, start) = (ThreadId { pid, tid: pid }, self.last_end);
+            let (thread, start) = (ThreadId::main(pid), self.last_end);
             self.last_end += every;
             let frame = Presented::new(
                 thread,

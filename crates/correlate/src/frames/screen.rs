@@ -7,28 +7,28 @@
 use std::collections::VecDeque;
 
 use gputrace_ebpf::record::CommitRecord;
-use gputrace_trace::{Fate, ThreadId};
+use gputrace_trace::{Fate, Pid, ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::display::Flip;
-use super::held::MAX_HOLD_NS;
+use super::held::MAX_HOLD;
 
 /// Only lost records can fill the tables.
 const MAX_ENTRIES: usize = 4096;
 
 /// A process, and one of its windows.
-pub type Window = (u32, u32);
+pub type Window = (Pid, u32);
 
 #[derive(Clone, Copy)]
 struct Travelling {
     window: Window,
     index: u64,
     /// When it was sent, and then when it was read.
-    time: u64,
+    time: Time,
     /// It does not overtake the frame before it.
     waits_its_turn: bool,
     /// The thread that read it.
-    reader: u32,
+    reader: Tid,
     /// The CRTC that its own process flips it to.
     crtc: Option<u32>,
 }
@@ -51,10 +51,10 @@ struct Server {
 pub struct Screen {
     /// By socket and surface.
     unread: FxHashMap<(u64, u32), Unread>,
-    servers: FxHashMap<u32, Server>,
-    last_displayed: FxHashMap<Window, u64>,
+    servers: FxHashMap<Pid, Server>,
+    last_displayed: FxHashMap<Window, Time>,
     /// What has been found and is yet to be taken: a process, a frame's index, and its fate.
-    pub fates: Vec<(u32, u64, Fate)>,
+    pub fates: Vec<(Pid, u64, Fate)>,
 }
 
 impl Screen {
@@ -113,7 +113,7 @@ impl Screen {
         window: Window,
         frames: &[u64],
         crtc: u32,
-        time: u64,
+        time: Time,
     ) {
         let read = self
             .servers
@@ -129,7 +129,7 @@ impl Screen {
         }));
     }
 
-    pub fn waits_for_fences(&mut self, pid: u32) {
+    pub fn waits_for_fences(&mut self, pid: Pid) {
         if let Some(server) = self.servers.get_mut(&pid) {
             server.waits_for_fences = true;
         }
@@ -139,8 +139,8 @@ impl Screen {
     pub fn flip(
         &mut self,
         flip: &Flip,
-        is_drawn_by: impl Fn(u32, u64, u64) -> bool,
-    ) -> Vec<(u32, u64)> {
+        is_drawn_by: impl Fn(Pid, u64, Time) -> bool,
+    ) -> Vec<(Pid, u64)> {
         let Some(request) = flip.request else {
             return Vec::new();
         };
@@ -173,7 +173,7 @@ impl Screen {
     /// Takes each window's next picture among those that `is_ready`, and drops those before it.
     fn take(
         &mut self,
-        pid: u32,
+        pid: Pid,
         for_flip: bool,
         is_ready: impl Fn(&Travelling, bool) -> bool,
     ) -> Vec<Travelling> {
@@ -206,8 +206,8 @@ impl Screen {
     }
 
     /// Forgets the frames that are no longer held.
-    pub fn advance(&mut self, time: u64) {
-        let is_old = |frame: &mut Travelling| frame.time + MAX_HOLD_NS < time;
+    pub fn advance(&mut self, time: Time) {
+        let is_old = |frame: &mut Travelling| frame.time + MAX_HOLD < time;
         for server in self.servers.values_mut() {
             server.read.retain(|_, queue| {
                 while queue.pop_front_if(is_old).is_some() {}
@@ -234,20 +234,20 @@ impl Screen {
     }
 
     /// A later process may get its id.
-    pub fn forget(&mut self, pid: u32) {
+    pub fn forget(&mut self, pid: Pid) {
         self.last_displayed.retain(|window, _| window.0 != pid);
         self.servers.remove(&pid);
     }
 }
 
 impl Travelling {
-    fn new(window: Window, index: u64, time: u64) -> Self {
+    fn new(window: Window, index: u64, time: Time) -> Self {
         Self {
             window,
             index,
             time,
             waits_its_turn: false,
-            reader: 0,
+            reader: Tid::NONE,
             crtc: None,
         }
     }

@@ -6,17 +6,17 @@
 
 use std::collections::VecDeque;
 
-use gputrace_trace::{FrameApi, Presented, ThreadId};
+use gputrace_trace::{FrameApi, Nanos, Presented, ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
 
 /// How many frames a layer may be behind the one above it, as when another thread presents.
 const MAX_LAG: usize = 4;
 /// A layer takes over once it has gone on alone for this many presents, and this long.
-const TAKE_OVER: (u32, u64) = (8, 250_000_000);
+const TAKE_OVER: (u32, Nanos) = (8, Nanos::millis(250));
 /// A lower layer's present follows its frame within this time.
-const FOLLOWS_NS: u64 = 1_000_000_000;
+const FOLLOWS: Nanos = Nanos::secs(1);
 /// A new swapchain may replace one that was in use this recently.
-pub const RECREATION_NS: u64 = 500_000_000;
+pub const RECREATION: Nanos = Nanos::millis(500);
 /// Past this many, the window that has been idle for longest is forgotten.
 const MAX_SERIES: usize = 256;
 const MAX_CALLS: usize = 256;
@@ -34,7 +34,7 @@ pub enum Layer {
 
 /// A present in any layer.
 pub struct Present {
-    pub time: u64,
+    pub time: Time,
     pub thread: ThreadId,
     pub layer: Layer,
     pub api: FrameApi,
@@ -65,7 +65,7 @@ pub struct Continued {
     pub index: u64,
     pub surface: u32,
     /// When the frame before it ended, if that is known.
-    pub start: Option<u64>,
+    pub start: Option<Time>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +75,7 @@ struct Binding {
     seen_at: u64,
     bound_at: u64,
     /// When it was last seen.
-    time: u64,
+    time: Time,
     /// Its presents since the window's last frame.
     alone: u32,
 }
@@ -88,8 +88,8 @@ struct Series {
     bindings: [Option<Binding>; 4],
     frames: u64,
     last_index: u64,
-    last_end: u64,
-    last_return: Option<u64>,
+    last_end: Time,
+    last_return: Option<Time>,
     /// The end of its last call was seen.
     has_ends: bool,
     /// Its frames that are yet to be handed over.
@@ -111,7 +111,7 @@ struct Call {
 pub struct Windows {
     series: Vec<Series>,
     next_number: u32,
-    calls: FxHashMap<u32, Call>,
+    calls: FxHashMap<Tid, Call>,
 }
 
 impl Windows {
@@ -120,7 +120,7 @@ impl Windows {
     }
 
     /// A frame that it makes gets `index`, and is cut if it began before `lost_until`.
-    pub fn present(&mut self, present: &Present, index: u64, lost_until: u64) -> Outcome {
+    pub fn present(&mut self, present: &Present, index: u64, lost_until: Time) -> Outcome {
         let mut outcome = Outcome::default();
         if self.join_call(present, &mut outcome) {
             return outcome;
@@ -171,7 +171,7 @@ impl Windows {
     }
 
     /// Returns the frame whose call it belongs to, and whether that call is over.
-    pub fn returned(&mut self, tid: u32, sp: u64, time: u64) -> Option<(u64, bool)> {
+    pub fn returned(&mut self, tid: Tid, sp: u64, time: Time) -> Option<(u64, bool)> {
         let call = self.calls.get(&tid)?;
         let (index, is_over) = (call.index, sp >= call.sp);
         if let Some(position) = self.position(call.series) {
@@ -243,8 +243,8 @@ impl Windows {
 
     /// The window whose latest frame this present may carry on, though from outside its call.
     fn unbound_above(&self, present: &Present, owner: Option<usize>) -> Option<usize> {
-        let since = owner.map_or(0, |owner| self.series[owner].last_end);
-        let since = since.max(present.time.saturating_sub(FOLLOWS_NS));
+        let since = owner.map_or(Time::ZERO, |owner| self.series[owner].last_end);
+        let since = since.max(present.time - FOLLOWS);
         // A window ends in either commits or flips.
         let layer = present.layer.min(Layer::Commit);
         let has_no_way_down = |series: &Series| {
@@ -294,7 +294,7 @@ impl Windows {
             .filter(|(own, _)| *own != position);
         let others = others.filter(|(_, old)| old.maker == Layer::Vulkan && old.frames > 1);
         let is_recent =
-            |old: &Series| (1..RECREATION_NS).contains(&new.last_end.saturating_sub(old.last_end));
+            |old: &Series| (Nanos(1)..RECREATION).contains(&(new.last_end - old.last_end));
         match others
             .filter(|(_, old)| is_recent(old))
             .max_by_key(|(_, old)| old.last_end)
@@ -349,7 +349,7 @@ impl Windows {
             bindings,
             frames: 0,
             last_index: 0,
-            last_end: 0,
+            last_end: Time::ZERO,
             last_return: None,
             has_ends: false,
             unsent: VecDeque::new(),
@@ -361,7 +361,7 @@ impl Windows {
 
 impl Series {
     /// Whether the window's frames have stopped passing through that object.
-    fn is_stale(&self, binding: &Binding, time: u64) -> bool {
+    fn is_stale(&self, binding: &Binding, time: Time) -> bool {
         self.frames - binding.seen_at > MAX_LAG as u64 && time > binding.time + TAKE_OVER.1
     }
 

@@ -1,6 +1,7 @@
 use bytemuck::Zeroable;
 use gputrace_ebpf::wire::{Commit, Messages, Step};
 use gputrace_testing::seeded;
+use gputrace_trace::{Nanos, Pid, Tid, Time};
 use proptest::prelude::*;
 
 use super::*;
@@ -18,7 +19,7 @@ enum Event {
 
 fn header(kind: u8, time: u64, pid: u32) -> Header {
     let mut header = Header::zeroed();
-    (header.time, header.kind, header.tid) = (time, kind, pid);
+    (header.time, header.kind, header.tid) = (Time(time), kind, Tid(pid));
     header.flags = if pid == GAME { flag::TARGET } else { 0 };
     header
 }
@@ -30,7 +31,7 @@ fn call(time: std::ops::Range<u64>, site: u64, handle: u64, depth: u64) -> [Even
         site,
         handle,
         sp: 0x1000 - 0x100 * depth,
-        pid: GAME,
+        pid: Pid(GAME),
         padding: 0,
     };
     [
@@ -53,7 +54,7 @@ fn commit(kind: u8, time: u64, pid: u32, token: u32) -> Event {
             token,
             ..Commit::zeroed()
         },
-        pid,
+        pid: Pid(pid),
         padding: 0,
     })
 }
@@ -63,7 +64,7 @@ fn flip(pid: u32, requested: u64, done: u64) -> [Event; 2] {
         Event::Display(DisplayRecord {
             header: header(kind, time, pid),
             key: requested,
-            pid,
+            pid: Pid(pid),
             ..DisplayRecord::zeroed()
         })
     })
@@ -98,7 +99,7 @@ fn feed(correlator: &mut Frames, events: impl IntoIterator<Item = Event>, items:
 fn correlate(events: impl IntoIterator<Item = Event>) -> Vec<Presented> {
     let (mut correlator, mut items) = (Frames::new(Vec::new(), None), Vec::new());
     feed(&mut correlator, events, &mut items);
-    correlator.finish(u64::MAX / 2, &mut items);
+    correlator.finish(Time(u64::MAX / 2), &mut items);
     frames(&items)
 }
 
@@ -138,7 +139,7 @@ proptest! {
             expected.push((window, previous.map_or(time, |frame| frame.2), time));
         }
         let frames = correlate(events);
-        let found = windows.iter().zip(&frames).map(|(&window, frame)| (window, frame.start, frame.end));
+        let found = windows.iter().zip(&frames).map(|(&window, frame)| (window, frame.start.0, frame.end.0));
         prop_assert_eq!(Vec::from_iter(found), expected);
         prop_assert_eq!(frames.len(), windows.len());
         for (frame, window) in frames.iter().zip(&windows) {
@@ -168,7 +169,7 @@ proptest! {
         }));
         refreshes.dedup();
         events.extend(refreshes.into_iter().flat_map(|time| flip(COMPOSITOR, time - 4 * MS, time)));
-        let found = correlate(events).into_iter().map(|frame| frame.fate.map(|fate| fate.displayed));
+        let found = correlate(events).into_iter().map(|frame| frame.fate.map(|fate| fate.displayed.map(|time| time.0)));
         // The recording's first frame is not held for its fate.
         prop_assert_eq!(Vec::from_iter(found.skip(1)), Vec::from_iter(expected.into_iter().skip(1).map(Some)));
     }
@@ -218,7 +219,11 @@ fn a_program_that_swaps_and_then_flips_has_one_frame_for_both() {
         let figures = (frame.duration(), frame.cpu_ns(), frame.latency_ns());
         assert_eq!(
             figures,
-            (REFRESH, Some(REFRESH - MS / 2), Some(REFRESH - MS))
+            (
+                Nanos(REFRESH),
+                Some(Nanos(REFRESH - MS / 2)),
+                Some(Nanos(REFRESH - MS))
+            )
         );
         assert_eq!(frame.fate.unwrap().timing(), "measured");
     }
@@ -239,7 +244,7 @@ fn with_no_display_in_sight_no_frame_has_a_fate() {
 
 /// `(start, end, cut)` of each, in milliseconds.
 fn outline(items: &[Item]) -> Vec<(u64, u64, bool)> {
-    let outline = |frame: Presented| (frame.start / MS, frame.end / MS, frame.cut);
+    let outline = |frame: Presented| (frame.start.0 / MS, frame.end.0 / MS, frame.cut);
     frames(items).into_iter().map(outline).collect()
 }
 
@@ -247,26 +252,29 @@ fn outline(items: &[Item]) -> Vec<(u64, u64, bool)> {
 fn a_frame_that_may_hide_a_lost_present_has_no_length() {
     let (mut correlator, mut items) = (Frames::new(Vec::new(), None), Vec::new());
     feed(&mut correlator, swap(100 * MS, 1), &mut items);
-    correlator.lost(250 * MS);
+    correlator.lost(Time(250 * MS));
     feed(
         &mut correlator,
         [300, 400].into_iter().flat_map(|ms| swap(ms * MS, 1)),
         &mut items,
     );
-    correlator.finish(500 * MS, &mut items);
+    correlator.finish(Time(500 * MS), &mut items);
     assert_eq!(outline(&items)[1..], [(300, 300, true), (300, 400, false)]);
 }
 
 #[test]
 fn the_timer_gives_frames_until_the_program_presents() {
-    let (mut correlator, mut items) = (Frames::new(Vec::new(), Some(100 * MS)), Vec::new());
-    correlator.active(GAME, 50 * MS);
+    let (mut correlator, mut items) = (
+        Frames::new(Vec::new(), Some(Nanos::millis(100))),
+        Vec::new(),
+    );
+    correlator.active(Pid(GAME), Time(50 * MS));
     feed(
         &mut correlator,
         [300, 700].into_iter().flat_map(|ms| swap(ms * MS, 1)),
         &mut items,
     );
-    correlator.finish(2000 * MS, &mut items);
+    correlator.finish(Time(2000 * MS), &mut items);
     let expected = [
         (50, 150, false),
         (150, 250, false),

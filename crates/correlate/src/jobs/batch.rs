@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use gputrace_trace::{Job, JobId, Timing};
+use gputrace_trace::{Job, JobId, Nanos, Time, Timing};
 use rustc_hash::FxHashMap;
 
 /// A longer run of finishes starts a new batch.
@@ -15,16 +15,16 @@ const MAX_CONTEXTS: usize = 256;
 #[derive(Default)]
 pub struct Batch {
     jobs: Vec<JobId>,
-    end: u64,
+    end: Time,
     /// The context and the length of its first job, which is true if no other joins it.
-    first: Option<(u64, u64)>,
+    first: Option<(u64, Nanos)>,
     /// By context, the moving mean of the jobs that ended alone.
-    usual_ns: FxHashMap<u64, u64>,
+    usual_ns: FxHashMap<u64, Nanos>,
 }
 
 impl Batch {
     /// Takes the last of `held`, which has just finished on this queue.
-    pub fn add(&mut self, held: &mut VecDeque<Box<Job>>, interrupt_ns: u64) {
+    pub fn add(&mut self, held: &mut VecDeque<Box<Job>>, interrupt_ns: Nanos) {
         let Some(job) = held.back().filter(|job| job.error == 0 && !job.cut.any()) else {
             self.jobs.clear();
             return;
@@ -58,7 +58,7 @@ impl Batch {
         }
     }
 
-    fn learn(&mut self, context: u64, ns: u64) {
+    fn learn(&mut self, context: u64, ns: Nanos) {
         if self.usual_ns.len() >= MAX_CONTEXTS {
             self.usual_ns.clear();
         }
@@ -74,16 +74,16 @@ impl Batch {
                 .map(|job| self.usual_ns.get(&job.fence.context).copied()),
         );
         let unknown = usual.iter().filter(|ns| ns.is_none()).count() as u64;
-        let left = total.saturating_sub(usual.iter().flatten().sum());
+        let left = total - usual.iter().flatten().sum();
         let weights = Vec::from_iter(
             usual
                 .iter()
-                .map(|ns| ns.unwrap_or_else(|| left / unknown).max(1)),
+                .map(|ns| ns.unwrap_or_else(|| left / unknown).max(Nanos(1))),
         );
-        let sum: u64 = weights.iter().sum();
+        let sum: Nanos = weights.iter().sum();
         let mut due = start;
         for position in 0..jobs.len() {
-            due += (u128::from(total) * u128::from(weights[position]) / u128::from(sum)) as u64;
+            due += total.share(weights[position], sum);
             // The engine was busy until the next job could start.
             let next = jobs
                 .get(position + 1)
@@ -99,9 +99,9 @@ impl Batch {
 }
 
 /// A job whose hand-over was not seen cannot be moved.
-fn earliest_start(job: &Job) -> u64 {
-    let submitted = job.submitted.map(|(_, time)| time + 1);
+fn earliest_start(job: &Job) -> Time {
+    let submitted = job.submitted.map(|(_, time)| time + Nanos(1));
     job.handed.map_or(job.start, |handed| {
-        handed.max(job.ready.max(submitted).unwrap_or(0))
+        handed.max(job.ready.max(submitted).unwrap_or(Time::ZERO))
     })
 }

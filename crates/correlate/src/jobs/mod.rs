@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{EngineName, Fence, FenceRecord, JobRecord, flag};
-use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, Timing, Waiter};
+use gputrace_trace::{Cut, Device, Item, Job, JobId, JobRef, Nanos, Pid, Time, Timing, Waiter};
 use rustc_hash::FxHashMap;
 
 use self::queues::Queues;
@@ -26,14 +26,14 @@ use crate::counters::Life;
 use crate::thread_of;
 
 /// A finished job is held this long, for the threads that it woke to resume and claim their flows.
-pub const HOLD_NS: u64 = 250_000_000;
+pub const HOLD: Nanos = Nanos::millis(250);
 /// A job that has run this long is written as begun.
-const LONG_NS: u64 = 400_000_000;
+const LONG: Nanos = Nanos::millis(400);
 /// Until a queue has caught up, a job from before the recording may be ahead on it, unseen. For this
 /// long no start is fixed there.
-const UNSEEN_AHEAD_NS: u64 = 2_000_000_000;
+const UNSEEN_AHEAD: Nanos = Nanos::secs(2);
 /// A job whose finish may have been lost is given up after this long.
-const SUSPECT_NS: u64 = 5_000_000_000;
+const SUSPECT: Nanos = Nanos::secs(5);
 const MAX_OPEN: usize = 1 << 16;
 const MAX_DEPENDENCIES: usize = 64;
 
@@ -55,17 +55,17 @@ fn finished_fence(scheduled: Fence) -> Fence {
 struct Open {
     job: Box<Job>,
     queue: EngineName,
-    last_seen: u64,
+    last_seen: Time,
     begun: bool,
 }
 
 #[derive(Default)]
 pub struct Jobs {
-    start: u64,
+    start: Time,
     /// Records before this time may be missing.
-    lost_until: u64,
+    lost_until: Time,
     /// The latest timeout or reset.
-    disturbed_at: u64,
+    disturbed_at: Time,
     last_id: JobId,
     queues: Queues,
     open: FxHashMap<Fence, Open>,
@@ -74,13 +74,13 @@ pub struct Jobs {
     /// Finishes with one timestamp, which one interrupt found in no particular order.
     simultaneous: Vec<Open>,
     held: VecDeque<Box<Job>>,
-    ended: Recent<(JobRef, u64)>,
-    signals: Recent<u64>,
+    ended: Recent<(JobRef, Time)>,
+    signals: Recent<Time>,
     pub evicted: u64,
 }
 
 impl Jobs {
-    pub fn new(start: u64, devices: Vec<Arc<Device>>, quirks: QuirkTable) -> Self {
+    pub fn new(start: Time, devices: Vec<Arc<Device>>, quirks: QuirkTable) -> Self {
         Self {
             start,
             queues: Queues::new(devices, quirks),
@@ -165,7 +165,7 @@ impl Jobs {
 
     /// The hand-over's event precedes the driver's `run_job`, which may first power the engine up.
     /// The job's `scheduled` fence signals just after it, so that is the better time.
-    fn scheduled(&mut self, fence: Fence, time: u64, items: &mut Vec<Item>) {
+    fn scheduled(&mut self, fence: Fence, time: Time, items: &mut Vec<Item>) {
         if let Some(open) = self.open.get_mut(&finished_fence(fence))
             && open.job.handed.is_some()
             && !open.begun
@@ -194,9 +194,9 @@ impl Jobs {
         self.queues.add_device(device, items);
     }
 
-    pub fn lost(&mut self, until: u64, items: &mut Vec<Item>) {
+    pub fn lost(&mut self, until: Time, items: &mut Vec<Item>) {
         // The jobs that have finished already were seen whole.
-        self.settle(u64::MAX, items);
+        self.settle(Time::MAX, items);
         self.lost_until = until;
     }
 
@@ -207,7 +207,7 @@ impl Jobs {
 
     /// Whether a block with these flags is a wait for the GPU. A syncobj that nothing has signalled
     /// may be a thread's to signal, so it counts only while the process has a job unfinished.
-    pub fn is_awaited(&self, flags: u8, pid: u32) -> bool {
+    pub fn is_awaited(&self, flags: u8, pid: Pid) -> bool {
         let has_job = || self.open.values().any(|open| open.job.pid() == Some(pid));
         flags & flag::IN_GPU_WAIT != 0 || (flags & flag::IN_SYNCOBJ_WAIT != 0 && has_job())
     }
@@ -227,12 +227,12 @@ impl Jobs {
         let unfinished = credible.map(|open| Life {
             job: &open.job,
             // Only a job at the head of its queue has been given a start.
-            start: if open.job.start == 0 {
-                u64::MAX
+            start: if open.job.start == Time::ZERO {
+                Time::MAX
             } else {
                 open.job.start
             },
-            end: u64::MAX,
+            end: Time::MAX,
         });
         unfinished.chain(self.held.iter().map(|job| Life::ended(job)))
     }
@@ -241,7 +241,7 @@ impl Jobs {
     pub fn claim_waiter(
         &mut self,
         fence: Fence,
-        time: u64,
+        time: Time,
         items: &mut Vec<Item>,
     ) -> (Option<JobId>, Option<Waiter>) {
         self.settle(time, items);
@@ -258,9 +258,9 @@ impl Jobs {
         (self.find(fence).map(|job| job.id), waiter)
     }
 
-    pub fn advance(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn advance(&mut self, time: Time, items: &mut Vec<Item>) {
         self.settle(time, items);
-        if self.lost_until != 0 && time > self.lost_until + SUSPECT_NS {
+        if self.lost_until != Time::ZERO && time > self.lost_until + SUSPECT {
             let lost_until = self.lost_until;
             self.give_up(|open| open.last_seen <= lost_until && !open.begun, items);
         }
@@ -269,30 +269,30 @@ impl Jobs {
                 continue;
             };
             let is_first = self.queues.get(&open.queue, items).is_caught_up
-                || time >= self.start + UNSEEN_AHEAD_NS;
+                || time >= self.start + UNSEEN_AHEAD;
             if is_first && !open.begun && open.last_seen > self.lost_until {
                 open.job.end = time;
                 self.place(&mut open, items);
-                open.begun = time.saturating_sub(open.job.start) >= LONG_NS;
+                open.begun = time - open.job.start >= LONG;
                 if open.begun {
                     items.push(as_begun(&open.job));
                 }
             }
             self.open.insert(fence, open);
         }
-        while let Some(job) = self.held.pop_front_if(|job| job.end + HOLD_NS <= time) {
+        while let Some(job) = self.held.pop_front_if(|job| job.end + HOLD <= time) {
             items.push(Item::Job(job));
         }
     }
 
     /// Every job that started before the returned time has come out by `time`, at least as begun.
-    pub fn complete_until(&self, time: u64) -> u64 {
+    pub fn complete_until(&self, time: Time) -> Time {
         let starts = self.held.iter().map(|job| job.start);
-        starts.fold(time.saturating_sub(LONG_NS + HOLD_NS), u64::min)
+        starts.fold(time - (LONG + HOLD), Time::min)
     }
 
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
-        self.settle(u64::MAX, items);
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
+        self.settle(Time::MAX, items);
         for fence in self.queues.heads() {
             if let Some(open) = self
                 .open
@@ -303,7 +303,7 @@ impl Jobs {
                 self.end(fence, time, 0);
             }
         }
-        self.settle(u64::MAX, items);
+        self.settle(Time::MAX, items);
         for open in self
             .open
             .values_mut()
@@ -328,7 +328,7 @@ impl Jobs {
             Open {
                 job: Box::new(Job::new(self.last_id, engine, "job".into(), fence)),
                 queue: record.name,
-                last_seen: 0,
+                last_seen: Time::ZERO,
                 begun: false,
             }
         });
@@ -336,7 +336,7 @@ impl Jobs {
         open
     }
 
-    fn end(&mut self, fence: Fence, time: u64, error: i32) {
+    fn end(&mut self, fence: Fence, time: Time, error: i32) {
         if let Some(mut open) = self.open.remove(&fence) {
             open.job.end = time;
             if error != 0 {
@@ -366,7 +366,7 @@ impl Jobs {
     }
 
     /// Places the jobs that finished before `time`.
-    fn settle(&mut self, time: u64, items: &mut Vec<Item>) {
+    fn settle(&mut self, time: Time, items: &mut Vec<Item>) {
         if self
             .simultaneous
             .first()
@@ -424,15 +424,16 @@ impl Jobs {
     ) {
         self.queues.get(&queue, items).withdraw(fence_of(&job));
         if begun {
-            job.end = job.start + LONG_NS;
+            job.end = job.start + LONG;
         } else {
-            (job.start, job.end) = (last_seen + 1, last_seen + 1);
+            (job.start, job.end) = (last_seen + Nanos(1), last_seen + Nanos(1));
         }
         job.cut = Cut {
             start: job.submitted.is_none(),
             end: true,
         };
-        self.ended.insert(fence_of(&job), (job.reference(), 0));
+        self.ended
+            .insert(fence_of(&job), (job.reference(), Time::ZERO));
         self.held.push_back(job);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gputrace_ebpf::record::{EngineName, Fence};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{Device, Engine, Item, Job, JobRef};
+use gputrace_trace::{Device, Engine, Item, Job, JobRef, Nanos, Time};
 use rustc_hash::FxHashMap;
 
 use super::batch::Batch;
@@ -26,10 +26,10 @@ pub struct Queue {
     handed: VecDeque<Place>,
     /// It stands for several engines, so that only one context's jobs wait for each other.
     is_balanced: bool,
-    last_finish: u64,
+    last_finish: Time,
     /// A job whose hand-over was seen has finished, so all from before the recording have too.
     pub is_caught_up: bool,
-    history: VecDeque<(JobRef, u64, u64)>,
+    history: VecDeque<(JobRef, Time, Time)>,
 }
 
 struct Place {
@@ -37,7 +37,7 @@ struct Place {
     /// It does not wait for the end of other contexts' jobs.
     runs_alongside: bool,
     /// The latest finish of a job that it waited for.
-    free_at: u64,
+    free_at: Time,
 }
 
 impl Queue {
@@ -75,7 +75,7 @@ impl Queue {
     }
 
     /// When the jobs ahead of this one had finished.
-    pub fn free_at(&self, fence: Fence) -> u64 {
+    pub fn free_at(&self, fence: Fence) -> Time {
         (self.position(fence)).map_or(self.last_finish, |index| self.handed[index].free_at)
     }
 
@@ -91,7 +91,7 @@ impl Queue {
         // One whose hand-over was not seen was ahead of them all.
         let position = self.position(fence_of(job)).unwrap_or(0);
         self.withdraw(fence_of(job));
-        if job.run_ns() == 0 {
+        if job.run_ns() == Nanos::ZERO {
             return;
         }
         for behind in self.handed.range_mut(position..) {
@@ -109,14 +109,14 @@ impl Queue {
     }
 
     /// The job that had the queue for most of the time between the two.
-    pub fn occupant(&self, since: u64, until: u64) -> Option<JobRef> {
+    pub fn occupant(&self, since: Time, until: Time) -> Option<JobRef> {
         let overlapping = self
             .history
             .iter()
             .rev()
             .take_while(|&&(_, _, end)| end > since)
-            .map(|&(job, start, end)| (job, end.min(until).saturating_sub(start.max(since))));
-        (overlapping.filter(|entry| entry.1 > 0))
+            .map(|&(job, start, end)| (job, end.min(until) - start.max(since)));
+        (overlapping.filter(|entry| entry.1 > Nanos::ZERO))
             .max_by_key(|entry| entry.1)
             .map(|entry| entry.0)
     }
@@ -170,7 +170,7 @@ impl Queues {
                 is_balanced: (quirks.is_load_balanced)(&queue),
                 batch: Batch::default(),
                 handed: VecDeque::new(),
-                last_finish: 0,
+                last_finish: Time::ZERO,
                 is_caught_up: false,
                 history: VecDeque::new(),
             }

@@ -1,6 +1,6 @@
 //! The estimate of a job's start, and of what it waited for until then.
 
-use gputrace_trace::{Item, Job, JobRef, Timing};
+use gputrace_trace::{Item, Job, JobRef, Nanos, Time, Timing};
 
 use super::trouble::drop_time_if_cancelled;
 use super::{Jobs, Open, fence_of, finished_fence};
@@ -17,7 +17,7 @@ impl Jobs {
             .last_dependency(job)
             .map_or((None, None), |(end, on)| (Some(end), on));
         // A flow to a job that starts in the same nanosecond as its submission would be lost.
-        let submitted = job.submitted.map(|(_, time)| time + 1);
+        let submitted = job.submitted.map(|(_, time)| time + Nanos(1));
         let ready = job.ready.or(submitted);
         let queue = self.queues.get(&open.queue, items);
         let earliest = job
@@ -32,7 +32,7 @@ impl Jobs {
         } else {
             earliest.max(self.lost_until).min(job.end)
         };
-        job.start = job.start.max(submitted.unwrap_or(0));
+        job.start = job.start.max(submitted.unwrap_or(Time::ZERO));
         job.end = job.end.max(job.start);
         drop_time_if_cancelled(job, self.disturbed_at);
         job.cut.start = submitted.is_none() || earliest < self.lost_until;
@@ -40,7 +40,7 @@ impl Jobs {
     }
 
     /// The dependency that ended last, if that was between the job's submission and its end.
-    fn last_dependency(&self, job: &Job) -> Option<(u64, Option<JobRef>)> {
+    fn last_dependency(&self, job: &Job) -> Option<(Time, Option<JobRef>)> {
         let (_, submitted) = job.submitted?;
         let ends = self
             .dependencies

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use gputrace_ebpf::record::{EngineName, Fence, IncidentRecord, JobRecord};
-use gputrace_trace::{Cut, Device, Item, Job};
+use gputrace_trace::{Cut, Device, Item, Job, Pid, Time};
 
-use super::{Jobs, LONG_NS};
+use super::{Jobs, LONG};
 use crate::Quirks;
 
 impl Jobs {
@@ -22,7 +22,7 @@ impl Jobs {
     }
 
     /// The process's job on the device, if it has just one there.
-    pub fn only_running(&self, device: &Device, pid: u32) -> Option<&Job> {
+    pub fn only_running(&self, device: &Device, pid: Pid) -> Option<&Job> {
         let heads = self.queues.heads().into_iter();
         let mut own = heads
             .filter_map(|fence| self.open_job(fence))
@@ -31,7 +31,7 @@ impl Jobs {
     }
 
     /// The driver begins to recover the device, and may cancel jobs that are running.
-    pub fn disturbed(&mut self, time: u64) {
+    pub fn disturbed(&mut self, time: Time) {
         self.disturbed_at = time;
     }
 
@@ -52,7 +52,7 @@ impl Jobs {
         let seen = JobRecord {
             header: record.header,
             fence,
-            pid: 0,
+            pid: Pid::NONE,
             error: 0,
             name: record.name,
         };
@@ -82,8 +82,8 @@ pub(super) fn as_begun(job: &Job) -> Item {
 }
 
 /// A cancelled job passes through its queue, but has run only if recovery found it running.
-pub(super) fn drop_time_if_cancelled(job: &mut Job, disturbed_at: u64) {
-    let was_running = (job.start..=job.end).contains(&disturbed_at) || job.run_ns() >= LONG_NS;
+pub(super) fn drop_time_if_cancelled(job: &mut Job, disturbed_at: Time) {
+    let was_running = (job.start..=job.end).contains(&disturbed_at) || job.run_ns() >= LONG;
     if job.error == -gputrace_trace::errno::ECANCELED && !was_running {
         job.start = job.end;
     }

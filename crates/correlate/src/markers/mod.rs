@@ -10,7 +10,9 @@ mod tests;
 use std::sync::Arc;
 
 use gputrace_ebpf::record::MarkerRecord;
-use gputrace_trace::{Category, Counter, CounterTrack, Item, Key, Owner, Span, Text, ThreadId};
+use gputrace_trace::{
+    Category, Counter, CounterTrack, Item, Key, Nanos, Owner, Pid, Span, Text, ThreadId, Tid, Time,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::parse::{Meaning, Pairing, parse};
@@ -26,30 +28,30 @@ const MAX_COUNTERS: usize = 4096;
 /// Past this many rows, how full they are is forgotten.
 const MAX_ROWS: usize = 4096;
 /// How far ahead of its write a marker may reach, so that it cannot stretch the trace.
-const MAX_AHEAD_NS: u64 = 10_000_000_000;
+const MAX_AHEAD: Nanos = Nanos::secs(10);
 
 #[derive(Clone)]
 struct Open {
     name: Text,
     thread: ThreadId,
-    start: u64,
+    start: Time,
 }
 
 #[derive(Clone, Default)]
 pub struct Markers {
-    start: u64,
-    lost_until: u64,
+    start: Time,
+    lost_until: Time,
     stacks: FxHashMap<ThreadId, Vec<(Pairing, Open)>>,
     stacked: usize,
     /// By pid, name and cookie.
-    asynchronous: FxHashMap<(u32, Text, i64), Open>,
+    asynchronous: FxHashMap<(Pid, Text, i64), Open>,
     /// When the last span in each of a row's lanes ends, as the writer will lay them out.
-    lanes: FxHashMap<Owner, Vec<u64>>,
+    lanes: FxHashMap<Owner, Vec<Time>>,
     counters: FxHashSet<Arc<CounterTrack>>,
 }
 
 impl Markers {
-    pub fn new(start: u64) -> Self {
+    pub fn new(start: Time) -> Self {
         Self {
             start,
             ..Self::default()
@@ -93,11 +95,11 @@ impl Markers {
     }
 
     /// A marker that is open during a loss may meet the wrong end.
-    pub fn lost(&mut self, until: u64) {
+    pub fn lost(&mut self, until: Time) {
         self.lost_until = until;
     }
 
-    pub fn exit(&mut self, thread: ThreadId, last: bool, time: u64, items: &mut Vec<Item>) {
+    pub fn exit(&mut self, thread: ThreadId, last: bool, time: Time, items: &mut Vec<Item>) {
         self.abandon(thread, time, items);
         self.lanes.remove(&Owner::Thread(thread));
         if last {
@@ -109,7 +111,7 @@ impl Markers {
     }
 
     /// Closes whatever is open, as cut.
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
         for thread in self.stacks.keys().copied().collect::<Vec<_>>() {
             self.abandon(thread, time, items);
         }
@@ -169,10 +171,10 @@ impl Markers {
         Some((open, nests))
     }
 
-    fn timed(&mut self, marker: Open, offsets: [i64; 2], tid: Option<u32>, items: &mut Vec<Item>) {
+    fn timed(&mut self, marker: Open, offsets: [i64; 2], tid: Option<Tid>, items: &mut Vec<Item>) {
         let (time, mut thread) = (marker.start, marker.thread);
-        let claimed = offsets.map(|offset| time.saturating_add_signed(offset));
-        let [start, end] = claimed.map(|claim| claim.min(time + MAX_AHEAD_NS).max(self.start));
+        let claimed = offsets.map(|offset| time.shifted(offset));
+        let [start, end] = claimed.map(|claim| claim.min(time + MAX_AHEAD).max(self.start));
         // The id is the program's claim, so it gets no say over another thread's rows.
         let owner = match tid {
             Some(tid) if tid != thread.tid => {
@@ -211,21 +213,26 @@ impl Markers {
         items.push(Item::Counter(Counter { time, track, value }));
     }
 
-    fn abandon(&mut self, thread: ThreadId, time: u64, items: &mut Vec<Item>) {
+    fn abandon(&mut self, thread: ThreadId, time: Time, items: &mut Vec<Item>) {
         for (_, open) in self.stacks.remove(&thread).unwrap_or_default() {
             self.stacked -= 1;
             self.aside(Owner::Thread(thread), open, time, true, items);
         }
     }
 
-    fn abandon_asynchronous(&mut self, of: impl Fn(u32) -> bool, time: u64, items: &mut Vec<Item>) {
+    fn abandon_asynchronous(
+        &mut self,
+        of: impl Fn(Pid) -> bool,
+        time: Time,
+        items: &mut Vec<Item>,
+    ) {
         let left: Vec<_> = self.asynchronous.extract_if(|key, _| of(key.0)).collect();
         for ((pid, ..), open) in left {
             self.aside(Owner::Process(pid), open, time, true, items);
         }
     }
 
-    fn aside(&mut self, owner: Owner, open: Open, end: u64, cut: bool, items: &mut Vec<Item>) {
+    fn aside(&mut self, owner: Owner, open: Open, end: Time, cut: bool, items: &mut Vec<Item>) {
         if self.claim_lane(&owner, open.start, end) {
             items.push(on_row(span(owner, open, end, cut)));
         } else {
@@ -233,7 +240,7 @@ impl Markers {
         }
     }
 
-    fn claim_lane(&mut self, owner: &Owner, start: u64, end: u64) -> bool {
+    fn claim_lane(&mut self, owner: &Owner, start: Time, end: Time) -> bool {
         if self.lanes.len() >= MAX_ROWS {
             self.lanes.clear();
         }
@@ -252,7 +259,7 @@ fn instant(marker: Open, cut: bool, items: &mut Vec<Item>) {
     items.push(Item::Span(span(owner, marker, time, cut)));
 }
 
-fn span(owner: Owner, open: Open, end: u64, cut: bool) -> Box<Span> {
+fn span(owner: Owner, open: Open, end: Time, cut: bool) -> Box<Span> {
     let name = Some(open.name)
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| "marker".into());

@@ -1,5 +1,7 @@
 //! The text of a marker, in atrace's syntax or gpuvis's. Whatever is neither is an instant.
 
+use gputrace_trace::Tid;
+
 /// What ties an end to its beginning.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pairing {
@@ -21,7 +23,7 @@ pub enum Meaning {
     Timed {
         start: i64,
         end: i64,
-        tid: Option<u32>,
+        tid: Option<Tid>,
     },
 }
 

@@ -1,5 +1,6 @@
 use bytemuck::Zeroable;
 use gputrace_testing::seeded;
+use gputrace_trace::{Pid, Tid, Time};
 use proptest::prelude::*;
 
 use super::*;
@@ -8,8 +9,8 @@ const START: u64 = 1000;
 
 fn write(markers: &mut Markers, items: &mut Vec<Item>, time: u64, tid: u32, text: &str) {
     let mut record = MarkerRecord::zeroed();
-    (record.header.time, record.header.tid) = (time, tid);
-    (record.pid, record.written) = (1, text.len() as u32);
+    (record.header.time, record.header.tid) = (Time(time), Tid(tid));
+    (record.pid, record.written) = (Pid(1), text.len() as u32);
     markers.record(&record, text.as_bytes(), items);
 }
 
@@ -25,7 +26,11 @@ fn is_cut(span: &Span) -> bool {
 }
 
 fn timed(start: i64, end: i64, tid: Option<u32>) -> Meaning {
-    Meaning::Timed { start, end, tid }
+    Meaning::Timed {
+        start,
+        end,
+        tid: tid.map(Tid),
+    }
 }
 
 #[test]
@@ -84,14 +89,14 @@ fn each_form_is_understood_and_near_misses_stay_text() {
 
 #[test]
 fn a_loss_marks_the_pairs_that_it_may_have_mismatched() {
-    let (mut markers, mut items) = (Markers::new(START), Vec::new());
+    let (mut markers, mut items) = (Markers::new(Time(START)), Vec::new());
     write(&mut markers, &mut items, 1010, 1, "B|1|outer");
-    markers.lost(1020);
+    markers.lost(Time(1020));
     for (time, text) in [(1030, "B|1|inner"), (1040, "E"), (1050, "E"), (1060, "E")] {
         write(&mut markers, &mut items, time, 1, text);
     }
     let found: Vec<_> = spans(&items)
-        .map(|span| (&*span.name, span.end, is_cut(span)))
+        .map(|span| (&*span.name, span.end.0, is_cut(span)))
         .collect();
     assert_eq!(found, [("inner", 1040, false), ("outer", 1050, true)]);
 }
@@ -99,7 +104,7 @@ fn a_loss_marks_the_pairs_that_it_may_have_mismatched() {
 #[test]
 fn markers_that_never_end_hold_bounded_memory_and_are_all_written() {
     const ROUNDS: u64 = 20_000;
-    let (mut markers, mut items) = (Markers::new(START), Vec::new());
+    let (mut markers, mut items) = (Markers::new(Time(START)), Vec::new());
     for round in 0..ROUNDS {
         let texts = [
             "B|1|open".to_owned(),
@@ -121,9 +126,9 @@ fn markers_that_never_end_hold_bounded_memory_and_are_all_written() {
     }
     assert_eq!(markers.counters.len(), MAX_COUNTERS);
     assert!(markers.lanes.values().all(|lanes| lanes.len() <= MAX_LANES));
-    markers.finish(START + ROUNDS, &mut items);
+    markers.finish(Time(START + ROUNDS), &mut items);
     assert_eq!(items.len() as u64, 4 * ROUNDS);
-    assert!(spans(&items).all(|span| is_cut(span) && span.end <= START + ROUNDS + MAX_AHEAD_NS));
+    assert!(spans(&items).all(|span| is_cut(span) && span.end <= Time(START + ROUNDS) + MAX_AHEAD));
 }
 
 /// Pieces of both syntaxes in any order.
@@ -157,17 +162,17 @@ proptest! {
     fn any_text_leaves_each_threads_track_a_stack(
         writes in prop::collection::vec((1..3u32, prop_oneof![jumble(), r"B\|1\|x|E|x \((begin|end)_ctx=[0-2]\)"]), 0..40),
     ) {
-        let (mut markers, mut items) = (Markers::new(START), Vec::new());
+        let (mut markers, mut items) = (Markers::new(Time(START)), Vec::new());
         for (time, (tid, text)) in (START..).zip(&writes) {
             write(&mut markers, &mut items, time, *tid, text);
         }
-        markers.finish(START + 100, &mut items);
-        prop_assert!(spans(&items).all(|span| START <= span.start && span.start <= span.end));
+        markers.finish(Time(START + 100), &mut items);
+        prop_assert!(spans(&items).all(|span| START <= span.start.0 && span.start <= span.end));
         let stacked: Vec<_> = spans(&items).filter(|span| span.row().is_none()).collect();
         for span in &stacked {
             for time in [span.start, span.end] {
-                let tid = writes[(time - START) as usize].0;
-                prop_assert_eq!(&span.owner, &Owner::Thread(ThreadId { pid: 1, tid }));
+                let tid = writes[(time.0 - START) as usize].0;
+                prop_assert_eq!(&span.owner, &Owner::Thread(ThreadId { pid: Pid(1), tid: Tid(tid) }));
             }
             let crosses = |other: &&Span| {
                 other.owner == span.owner && span.start < other.start && other.start < span.end && span.end < other.end

@@ -7,7 +7,10 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gputrace_trace::{Category, Counter, Item, Key, Owner, Span, Text, Thread, ThreadId, Timing};
+use gputrace_trace::{
+    Category, Counter, Item, Key, Nanos, Owner, Pid, Span, Text, Thread, ThreadId, Tid, Time,
+    Timing,
+};
 use rustc_hash::FxHashMap;
 
 pub use self::record::{Batch, GpuScope, SdkEvent, Site};
@@ -25,7 +28,7 @@ const SPAN_ROW: &str = "spans";
 struct Open {
     site: Arc<Site>,
     depth: u8,
-    start: u64,
+    start: Time,
     counts: Vec<(Text, i64)>,
 }
 
@@ -33,13 +36,13 @@ struct Open {
 struct Stack {
     open: Vec<Open>,
     /// Each record is later than the one before, so that equal times cannot upset the nesting.
-    latest: u64,
+    latest: Time,
 }
 
 #[derive(Clone, Default)]
 struct Process {
     /// By region and id, with the thread that began each.
-    spans: BTreeMap<(u64, u64), (u32, Open)>,
+    spans: BTreeMap<(u64, u64), (Tid, Open)>,
     /// The region and the number of the last frame mark.
     last_frame: Option<(u64, u64)>,
 }
@@ -48,7 +51,7 @@ struct Process {
 pub struct Scopes {
     /// By thread and region.
     stacks: BTreeMap<(ThreadId, u64), Stack>,
-    processes: FxHashMap<u32, Process>,
+    processes: FxHashMap<Pid, Process>,
 }
 
 impl Scopes {
@@ -115,7 +118,11 @@ impl Scopes {
                 SdkEvent::Frame { number } => {
                     let last = process.last_frame.replace((region, number));
                     let follows = last == Some((region, number.wrapping_sub(1)));
-                    let tid = if is_own { thread.tid } else { pid };
+                    let tid = if is_own {
+                        thread.tid
+                    } else {
+                        pid.main_thread()
+                    };
                     frames.mark(ThreadId { pid, tid }, time, follows, items);
                 }
                 SdkEvent::Trigger(reason) => {
@@ -136,9 +143,11 @@ impl Scopes {
     }
 
     /// Closes what a region has open, as cut, and keeps its next frame from following its last.
-    fn gap(&mut self, pid: u32, region: u64, time: u64, tasks: &Tasks, items: &mut Vec<Item>) {
+    fn gap(&mut self, pid: Pid, region: u64, time: Time, tasks: &Tasks, items: &mut Vec<Item>) {
         let key = |tid, region| (ThreadId { pid, tid }, region);
-        let stacks = self.stacks.range_mut(key(0, 0)..=key(u32::MAX, u64::MAX));
+        let stacks = self
+            .stacks
+            .range_mut(key(Tid(0), 0)..=key(Tid(u32::MAX), u64::MAX));
         for (&(thread, _), stack) in stacks.filter(|(key, _)| key.1 == region) {
             while let Some(open) = stack.open.pop() {
                 items.push(open.close(thread, tasks.has_thread(thread), stack.tick(time), true));
@@ -150,15 +159,20 @@ impl Scopes {
                 .spans
                 .extract_if((region, 0)..=(region, u64::MAX), |_, _| true);
             // A full ring may have dropped a span's end long before the gap.
-            let cut = |(_, (tid, open)): (_, (u32, Open))| end_span(pid, (tid, open), 0, true);
+            let cut =
+                |(_, (tid, open)): (_, (Tid, Open))| end_span(pid, (tid, open), Time::ZERO, true);
             items.extend(spans.map(cut));
         }
     }
 
     /// Closes what the thread leaves open, as cut. `last` is for the end of its program too.
-    pub fn exit(&mut self, thread: ThreadId, last: bool, time: u64, items: &mut Vec<Item>) {
+    pub fn exit(&mut self, thread: ThreadId, last: bool, time: Time, items: &mut Vec<Item>) {
         let key = |tid, region| (ThreadId { tid, ..thread }, region);
-        let tids = if last { [0, u32::MAX] } else { [thread.tid; 2] };
+        let tids = if last {
+            [0, u32::MAX].map(Tid)
+        } else {
+            [thread.tid; 2]
+        };
         let keys = key(tids[0], 0)..=key(tids[1], u64::MAX);
         for ((owner, _), mut stack) in self.stacks.extract_if(keys, |_, _| true) {
             while let Some(open) = stack.open.pop() {
@@ -172,26 +186,26 @@ impl Scopes {
     }
 
     /// Closes whatever is open, as cut.
-    pub(super) fn finish(&mut self, time: u64, tasks: &Tasks, items: &mut Vec<Item>) {
+    pub(super) fn finish(&mut self, time: Time, tasks: &Tasks, items: &mut Vec<Item>) {
         let threads = self.stacks.keys().map(|key| key.0);
         for thread in Vec::from_iter(threads.filter(|&thread| tasks.has_thread(thread))) {
             self.exit(thread, false, time, items);
         }
         for pid in Vec::from_iter(self.processes.keys().copied()) {
-            self.exit(ThreadId { pid, tid: pid }, true, time, items);
+            self.exit(ThreadId::main(pid), true, time, items);
         }
     }
 }
 
 impl Stack {
-    fn tick(&mut self, time: u64) -> u64 {
-        self.latest = time.max(self.latest + 1);
+    fn tick(&mut self, time: Time) -> Time {
+        self.latest = time.max(self.latest + Nanos(1));
         self.latest
     }
 }
 
 impl Open {
-    fn new(site: Arc<Site>, depth: u8, start: u64) -> Self {
+    fn new(site: Arc<Site>, depth: u8, start: Time) -> Self {
         Self {
             site,
             depth,
@@ -209,7 +223,7 @@ impl Open {
     }
 
     /// Unless it is to go `on_thread`, its span goes on a row of the process.
-    fn close(self, thread: ThreadId, on_thread: bool, end: u64, cut: bool) -> Item {
+    fn close(self, thread: ThreadId, on_thread: bool, end: Time, cut: bool) -> Item {
         let mut span = self
             .site
             .span(Owner::Thread(thread), Category::Scope, self.start..end);
@@ -226,13 +240,13 @@ impl Open {
     }
 }
 
-fn end_span(pid: u32, (tid, open): (u32, Open), end: u64, cut: bool) -> Item {
+fn end_span(pid: Pid, (tid, open): (Tid, Open), end: Time, cut: bool) -> Item {
     open.close(ThreadId { pid, tid }, false, end, cut)
 }
 
 /// Nested scopes often share a timestamp. A nanosecond for each level keeps them in order.
-fn gpu_span(pid: u32, gpu: GpuScope) -> Item {
-    let time = gpu.start + u64::from(gpu.depth)..gpu.end;
+fn gpu_span(pid: Pid, gpu: GpuScope) -> Item {
+    let time = gpu.start + Nanos(gpu.depth.into())..gpu.end;
     let mut span = gpu.site.span(Owner::Process(pid), Category::GpuScope, time);
     span.set_text(Key::Row, format!("GPU queue {}", gpu.queue));
     span.set_text("timing", Timing::name(gpu.measured));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Category, CounterTrack, Key, Owner, Span, Text, ThreadId, Value};
+use gputrace_trace::{Category, CounterTrack, Key, Owner, Span, Text, ThreadId, Time, Value};
 
 /// A name and what the program declared with it.
 #[derive(Debug, Default, PartialEq)]
@@ -17,7 +17,7 @@ impl Site {
         &self,
         owner: Owner,
         category: Category,
-        time: std::ops::Range<u64>,
+        time: std::ops::Range<Time>,
     ) -> Span {
         Span {
             arguments: self.arguments.clone(),
@@ -77,8 +77,8 @@ pub struct GpuScope {
     pub site: Arc<Site>,
     pub queue: Text,
     pub depth: u8,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     /// The GPU's clock was read, rather than inferred from submissions.
     pub measured: bool,
 }
@@ -90,12 +90,12 @@ pub struct Batch {
     pub region: u64,
     /// The thread's id is the program's claim.
     pub thread: ThreadId,
-    pub records: Vec<(u64, SdkEvent)>,
+    pub records: Vec<(Time, SdkEvent)>,
 }
 
 impl Batch {
-    pub fn time(&self) -> u64 {
-        self.records.first().map_or(0, |record| record.0)
+    pub fn time(&self) -> Time {
+        self.records.first().map_or(Time::ZERO, |record| record.0)
     }
 
     pub fn bytes(&self) -> usize {

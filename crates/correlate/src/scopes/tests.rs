@@ -1,10 +1,13 @@
 use bytemuck::Zeroable;
 use gputrace_ebpf::record::{PresentRecord, TaskRecord, flag, kind};
-use gputrace_trace::Presented;
+use gputrace_trace::{Pid, Presented, Tid, Time};
 
 use super::*;
 
-const GAME: ThreadId = ThreadId { pid: 5, tid: 5 };
+const GAME: ThreadId = ThreadId {
+    pid: Pid(5),
+    tid: Tid(5),
+};
 
 struct Rig {
     scopes: Scopes,
@@ -29,8 +32,11 @@ impl Rig {
     fn say(&mut self, tid: u32, records: Vec<(u64, SdkEvent)>) {
         let batch = Batch {
             region: 1,
-            thread: ThreadId { tid, ..GAME },
-            records,
+            thread: ThreadId {
+                tid: Tid(tid),
+                ..GAME
+            },
+            records: Vec::from_iter(records.into_iter().map(|(time, event)| (Time(time), event))),
         };
         (self.scopes).batch(batch, &self.tasks, &mut self.frames, &mut self.items);
     }
@@ -56,7 +62,7 @@ fn depths_pair_scopes_whatever_was_missed() {
     let mut rig = Rig::new();
     let leave = |depth| SdkEvent::Leave { depth };
     rig.say(
-        GAME.tid,
+        GAME.tid.0,
         vec![
             (10, leave(1)),
             (20, enter("outer", 0)),
@@ -68,12 +74,12 @@ fn depths_pair_scopes_whatever_was_missed() {
             (70, enter("last", 0)),
         ],
     );
-    rig.scopes.exit(GAME, true, 80, &mut rig.items);
+    rig.scopes.exit(GAME, true, Time(80), &mut rig.items);
     let spans = rig.spans();
     let spans = spans.map(|span| {
         (
             &*span.name,
-            span.start..span.end,
+            span.start.0..span.end.0,
             span.argument("cut").is_some(),
         )
     });
@@ -98,9 +104,9 @@ fn a_thread_of_another_process_cannot_be_claimed() {
         (4, enter("open", 0)),
     ];
     rig.say(1, records);
-    rig.scopes.finish(5, &rig.tasks, &mut rig.items);
+    rig.scopes.finish(Time(5), &rig.tasks, &mut rig.items);
     assert_eq!(rig.items.len(), 2);
-    assert!(rig.spans().all(|span| span.owner == Owner::Process(5)));
+    assert!(rig.spans().all(|span| span.owner == Owner::Process(Pid(5))));
 }
 
 #[test]
@@ -109,14 +115,14 @@ fn frame_marks_replace_presents_and_a_dropped_mark_cuts_its_frame() {
     for (time, number) in [(100, 1), (200, 2), (400, 4), (500, 5)] {
         let mut present = PresentRecord::zeroed();
         (present.header.kind, present.header.flags) = (kind::PRESENT, flag::TARGET);
-        (present.header.time, present.pid) = (time - 10, GAME.pid);
+        (present.header.time, present.pid) = (Time(time - 10), GAME.pid);
         rig.frames.call(&present, &mut rig.items);
-        rig.say(GAME.tid, vec![(time, SdkEvent::Frame { number })]);
+        rig.say(GAME.tid.0, vec![(time, SdkEvent::Frame { number })]);
     }
-    rig.frames.finish(600, &mut rig.items);
+    rig.frames.finish(Time(600), &mut rig.items);
     let frames = rig.spans().filter_map(Presented::of);
     assert_eq!(
-        Vec::from_iter(frames.map(|frame| (frame.start..frame.end, frame.cut))),
+        Vec::from_iter(frames.map(|frame| (frame.start.0..frame.end.0, frame.cut))),
         [
             (90..90, true),
             (100..200, false),

@@ -5,6 +5,7 @@ mod registers;
 
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
+use gputrace_trace::{Pid, Tid, Time};
 
 use super::{Counter, Origin};
 pub use registers::{Registers, Unit};
@@ -36,9 +37,9 @@ impl Unit {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Prefix {
     ip: u64,
-    pid: u32,
-    tid: u32,
-    time_ns: u64,
+    pid: Pid,
+    tid: Tid,
+    time_ns: Time,
     id: u64,
     cpu: u32,
     reserved: u32,
@@ -46,9 +47,9 @@ struct Prefix {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    pub time_ns: u64,
-    pub pid: u32,
-    pub tid: u32,
+    pub time_ns: Time,
+    pub pid: Pid,
+    pub tid: Tid,
     pub registers: Registers,
 }
 

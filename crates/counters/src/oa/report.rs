@@ -1,6 +1,7 @@
 //! Turns the records of an i915 perf stream into counter increases over intervals of trace time.
 
 use anyhow::{Context, Result, ensure};
+use gputrace_trace::{Nanos, Time};
 
 use crate::{Frame, Value};
 
@@ -10,7 +11,7 @@ const SAMPLE: u32 = 1;
 const REPORT_LOST: u32 = 2;
 const BUFFER_LOST: u32 = 3;
 /// A 32-bit count of GPU clocks may wrap unseen in a longer gap between reports.
-const LONGEST_GAP_NS: u64 = 1_000_000_000;
+const LONGEST_GAP: Nanos = Nanos::secs(1);
 
 /// The values are the kernel's format numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +77,7 @@ impl Field {
 #[derive(Clone, Copy, Debug)]
 pub struct Anchor {
     pub ticks: u32,
-    pub time_ns: u64,
+    pub time_ns: Time,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,27 +92,27 @@ pub struct Statistics {
 pub struct Decoder {
     fields: Vec<Field>,
     ticks_per_second: u64,
-    interval_ns: u64,
+    interval_ns: Nanos,
     previous: Option<Report>,
-    previous_ns: u64,
+    previous_ns: Time,
     sums: Vec<u64>,
-    start_ns: u64,
-    due_ns: u64,
+    start_ns: Time,
+    due_ns: Time,
     pub statistics: Statistics,
 }
 
 impl Decoder {
-    pub fn new(format: Format, ticks_per_second: u64, interval_ns: u64) -> Self {
+    pub fn new(format: Format, ticks_per_second: u64, interval_ns: Nanos) -> Self {
         let fields = format.fields();
         Self {
             sums: vec![0; fields.len()],
             fields,
             ticks_per_second: ticks_per_second.max(1),
-            interval_ns: interval_ns.max(1),
+            interval_ns: interval_ns.max(Nanos(1)),
             previous: None,
-            previous_ns: 0,
-            start_ns: 0,
-            due_ns: 0,
+            previous_ns: Time::ZERO,
+            start_ns: Time::ZERO,
+            due_ns: Time::ZERO,
             statistics: Statistics::default(),
         }
     }
@@ -148,11 +149,8 @@ impl Decoder {
         let ticks = (self.fields[0].read(report) as u32).wrapping_sub(anchor.ticks) as i32;
         let offset_ns = i64::from(ticks) * 1_000_000_000 / self.ticks_per_second as i64;
         // Anchors jitter, and time must not run backwards.
-        let time_ns = anchor
-            .time_ns
-            .saturating_add_signed(offset_ns)
-            .max(self.previous_ns);
-        if self.previous.is_some() && time_ns - self.previous_ns > LONGEST_GAP_NS {
+        let time_ns = anchor.time_ns.shifted(offset_ns).max(self.previous_ns);
+        if self.previous.is_some() && time_ns - self.previous_ns > LONGEST_GAP {
             self.leave_gap(out);
         }
         self.previous_ns = time_ns;
@@ -165,7 +163,7 @@ impl Decoder {
         }
         if time_ns >= self.due_ns {
             self.flush(out);
-            self.due_ns += (time_ns - self.due_ns + 1).next_multiple_of(self.interval_ns);
+            self.due_ns += self.interval_ns * ((time_ns - self.due_ns) / self.interval_ns + 1);
         }
     }
 

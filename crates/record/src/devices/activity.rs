@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use gputrace_trace::Pid;
 use nix::time::ClockId;
 
 #[derive(Clone, Copy)]
@@ -23,9 +24,9 @@ impl CpuClocks {
         }
     }
 
-    pub fn read(self, pid: u32) -> Activity {
+    pub fn read(self, pid: Pid) -> Activity {
         // As `MAKE_PROCESS_CPUCLOCK(pid, CPUCLOCK_SCHED)`; libc's way takes a second system call.
-        let clock = ClockId::from_raw((!(pid as i32) << 3) | 2);
+        let clock = ClockId::from_raw((!(pid.0 as i32) << 3) | 2);
         Activity(self.is_ours.then(|| clock.now().ok()).flatten())
     }
 }
@@ -59,13 +60,13 @@ mod tests {
                 .unwrap()
                 .starts_with("0 ")
             {}
-            clocks.read(pid)
+            clocks.read(Pid(pid))
         };
         let first = echo();
-        assert!(clocks.read(pid).is_idle_since(first));
+        assert!(clocks.read(Pid(pid)).is_idle_since(first));
         assert!(!echo().is_idle_since(first));
         let foreign = CpuClocks::of(Path::new("/"));
-        assert!(!foreign.read(pid).is_idle_since(foreign.read(pid)));
+        assert!(!foreign.read(Pid(pid)).is_idle_since(foreign.read(Pid(pid))));
         cat.wait().unwrap();
     }
 }

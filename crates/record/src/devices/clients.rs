@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use gputrace_trace::{Nanos, Pid, Time};
+
 use super::descriptors::{Descriptor, Processes};
 use super::fdinfo::{Engine, FdInfo};
 use super::power::{Gate, Power};
@@ -28,7 +30,7 @@ pub struct Usage {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProcessUsage {
-    pub pid: u32,
+    pub pid: Pid,
     /// Chosen by the process: untrusted.
     pub name: String,
     pub bus_id: String,
@@ -54,8 +56,8 @@ type ClientKey = (usize, u64);
 struct Client {
     /// The latest reading, with each busy counter held at its maximum so far.
     info: FdInfo,
-    read_ns: u64,
-    pid: u32,
+    read_ns: Time,
+    pid: Pid,
     /// `None` until there are two readings.
     shares: Option<Engines>,
 }
@@ -71,7 +73,7 @@ impl Clients {
     }
 
     /// The use since the previous call. `now_ns` is CLOCK_BOOTTIME.
-    pub fn sample(&mut self, now_ns: u64) -> Usage {
+    pub fn sample(&mut self, now_ns: Time) -> Usage {
         if self.devices.is_empty() {
             return Usage::default();
         }
@@ -101,7 +103,7 @@ impl Clients {
     }
 
     /// Each client once, however many descriptors and processes share it, with its owner.
-    fn read_all(&self, closed: &[bool]) -> HashMap<ClientKey, (u32, FdInfo)> {
+    fn read_all(&self, closed: &[bool]) -> HashMap<ClientKey, (Pid, FdInfo)> {
         let mut found = HashMap::new();
         for (&pid, process) in &self.processes.by_pid {
             for descriptor in &process.descriptors {
@@ -138,13 +140,13 @@ impl Clients {
         self.devices.iter().position(|(device, _)| wanted(device))
     }
 
-    fn name(&self, pid: u32) -> String {
+    fn name(&self, pid: Pid) -> String {
         let comm = std::fs::read(self.processes.procfs.join(format!("{pid}/comm")));
         sysfs::trim(&String::from_utf8_lossy(&comm.unwrap_or_default())).to_owned()
     }
 
     /// The VRAM that KFD has given out, by pid and device.
-    fn compute_memory(&self) -> BTreeMap<(u32, usize), u64> {
+    fn compute_memory(&self) -> BTreeMap<(Pid, usize), u64> {
         let mut memory = BTreeMap::new();
         for client in self.kfd.clients() {
             // In a container, KFD's pid may be that of another process.
@@ -196,7 +198,7 @@ impl Clients {
 }
 
 impl Client {
-    fn new(pid: u32, mut info: FdInfo, now_ns: u64, previous: Option<Self>) -> Self {
+    fn new(pid: Pid, mut info: FdInfo, now_ns: Time, previous: Option<Self>) -> Self {
         // With most drivers, fdinfo that lists no engine means that the driver keeps no account.
         let accounted =
             drivers::named(&info.driver).fdinfo_omits_idle_engines || !info.engines.is_empty();
@@ -224,16 +226,16 @@ impl Client {
     }
 }
 
-fn share(before: &Engine, after: &Engine, elapsed_ns: u64) -> Option<f64> {
+fn share(before: &Engine, after: &Engine, elapsed_ns: Nanos) -> Option<f64> {
     let gain =
         |before: Option<u64>, after: Option<u64>| Some((after? - before.unwrap_or(0)) as f64);
     let (used, available) = if let Some(busy_ns) = gain(before.busy_ns, after.busy_ns) {
-        (busy_ns, elapsed_ns as f64)
+        (busy_ns, elapsed_ns.as_f64())
     } else {
         let available = match after.total_cycles {
             // The total restarts when the GPU loses power.
             Some(total) => total.checked_sub(before.total_cycles?)? as f64,
-            None => after.max_hz? as f64 * elapsed_ns as f64 / 1e9,
+            None => after.max_hz? as f64 * elapsed_ns.as_secs(),
         };
         (gain(before.cycles, after.cycles)?, available)
     };

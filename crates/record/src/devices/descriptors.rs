@@ -10,14 +10,13 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use gputrace_stacks::process_folder_in;
+use gputrace_trace::{Nanos, Pid, Time};
 
 use super::activity::{Activity, CpuClocks};
-
-const SECOND: u64 = 1_000_000_000;
-const FIRST_WAIT: u64 = SECOND / 2;
-const LONGEST_WAIT: u64 = 16 * SECOND;
+const FIRST_WAIT: Nanos = Nanos::millis(500);
+const LONGEST_WAIT: Nanos = Nanos::secs(16);
 /// A process with many descriptors, such as a server, is walked less often.
-const WAIT_PER_DESCRIPTOR: u64 = 1_000_000;
+const WAIT_PER_DESCRIPTOR: Nanos = Nanos::millis(1);
 
 pub struct Descriptor {
     pub fdinfo: PathBuf,
@@ -35,14 +34,14 @@ pub struct Process {
     fd_count: u64,
     /// As of the last walk.
     activity: Activity,
-    wait: u64,
-    not_before: u64,
-    due: u64,
+    wait: Nanos,
+    not_before: Time,
+    due: Time,
 }
 
 pub struct Processes {
     pub procfs: PathBuf,
-    pub by_pid: BTreeMap<u32, Process>,
+    pub by_pid: BTreeMap<Pid, Process>,
     clocks: CpuClocks,
 }
 
@@ -55,9 +54,10 @@ impl Processes {
         }
     }
 
-    pub fn refresh(&mut self, now_ns: u64) {
+    pub fn refresh(&mut self, now_ns: Time) {
         let mut known = std::mem::take(&mut self.by_pid);
         for (pid, _) in super::sysfs::numbered(&self.procfs, "", "") {
+            let pid = Pid(pid);
             let mut process = known.remove(&pid).unwrap_or_default();
             process.refresh(pid, &self.procfs, self.clocks.read(pid), now_ns);
             self.by_pid.insert(pid, process);
@@ -66,7 +66,7 @@ impl Processes {
 }
 
 impl Process {
-    fn refresh(&mut self, pid: u32, procfs: &Path, activity: Activity, now: u64) {
+    fn refresh(&mut self, pid: Pid, procfs: &Path, activity: Activity, now: Time) {
         if now < self.not_before || activity.is_idle_since(self.activity) {
             return;
         }
@@ -80,7 +80,7 @@ impl Process {
         self.not_before = now + (walked * WAIT_PER_DESCRIPTOR).min(LONGEST_WAIT);
         self.wait = (self.wait * 2).clamp(FIRST_WAIT, LONGEST_WAIT);
         // Spread by pid, or all processes found at the start would fall due together for ever.
-        self.due = now + self.wait - self.wait * u64::from(pid % 16) / 32;
+        self.due = now + self.wait - self.wait * u64::from(pid.0 % 16) / 32;
     }
 
     /// Returns the number of descriptors walked.

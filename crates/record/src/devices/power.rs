@@ -8,17 +8,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use gputrace_trace::{Nanos, Time};
 use serde::Serialize;
 
 use super::{Device, sysfs};
-
-const SECOND: u64 = 1_000_000_000;
 /// How long a GPU has shown no work before it counts as idle.
-const IDLE_AFTER: u64 = 2 * SECOND;
+const IDLE_AFTER: Nanos = Nanos::secs(2);
 /// Added to the autosuspend delay: the kernel's timer has slack, and a read may be in flight.
-const MARGIN: u64 = 2 * SECOND;
+const MARGIN: Nanos = Nanos::secs(2);
 /// How long to read on when a rest showed that something else keeps the GPU awake.
-const HELD_AWAKE: u64 = 30 * SECOND;
+const HELD_AWAKE: Nanos = Nanos::secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,7 +51,7 @@ impl Gate {
     }
 
     /// The GPU's state. On `Awake` the caller may read it, and is assumed to.
-    pub fn admit(&self, now_ns: u64) -> Power {
+    pub fn admit(&self, now_ns: Time) -> Power {
         if self.is_asleep() {
             *lock(&self.schedule) = Schedule::default();
             return Power::Asleep;
@@ -62,12 +61,12 @@ impl Gate {
     }
 
     /// Tells the gate that the GPU has work, which ends a rest at once.
-    pub fn note_busy(&self, now_ns: u64) {
+    pub fn note_busy(&self, now_ns: Time) {
         lock(&self.schedule).read_for(now_ns, IDLE_AFTER);
     }
 
     /// As [`Self::note_busy`], for a tracer that has seen a job on the GPU with this bus id.
-    pub fn note_job(bus_id: &str, time_ns: u64) {
+    pub fn note_job(bus_id: &str, time_ns: Time) {
         let gates = lock(&GATES);
         gates
             .values()
@@ -84,13 +83,13 @@ impl Gate {
     }
 
     /// `None` where the GPU would not suspend anyway.
-    fn autosuspend_delay_ns(&self) -> Option<u64> {
+    fn autosuspend_delay_ns(&self) -> Option<Nanos> {
         let power = self.card.join("device/power");
         let enabled = sysfs::text(power.join("control"))? == "auto"
             && sysfs::text(power.join("runtime_status"))? != "unsupported";
         // A negative delay, which turns suspension off, does not parse.
         let delay_ms: u32 = sysfs::number(power.join("autosuspend_delay_ms"))?;
-        (enabled && !self.drives_a_display()).then_some(u64::from(delay_ms) * 1_000_000)
+        (enabled && !self.drives_a_display()).then_some(Nanos::millis(delay_ms.into()))
     }
 
     /// A last glance before a rest, for readers whose own counters say nothing of load.
@@ -124,16 +123,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Default)]
 struct Schedule {
     /// `None` until the GPU is first seen awake.
-    read_until: Option<u64>,
-    rest_until: Option<u64>,
-    last_read: u64,
+    read_until: Option<Time>,
+    rest_until: Option<Time>,
+    last_read: Time,
 }
 
 impl Schedule {
     fn admit(
         &mut self,
-        now: u64,
-        autosuspend_delay: impl FnOnce() -> Option<u64>,
+        now: Time,
+        autosuspend_delay: impl FnOnce() -> Option<Nanos>,
         looks_busy: impl FnOnce() -> bool,
     ) -> Power {
         let idle = now >= *self.read_until.get_or_insert(now + IDLE_AFTER);
@@ -154,7 +153,7 @@ impl Schedule {
         Power::Awake
     }
 
-    fn read_for(&mut self, now: u64, duration: u64) {
+    fn read_for(&mut self, now: Time, duration: Nanos) {
         self.rest_until = None;
         self.read_until = Some(now + duration);
     }
@@ -164,16 +163,16 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    const DELAY: u64 = 5 * SECOND;
+    const DELAY: Nanos = Nanos::secs(5);
 
     /// The seconds, out of the first minute, at which a poller is told to keep away.
-    fn rests(delay: Option<u64>, busy: impl Fn(u64) -> bool) -> Vec<u64> {
+    fn rests(delay: Option<Nanos>, busy: impl Fn(u64) -> bool) -> Vec<u64> {
         let mut schedule = Schedule::default();
         let mut resting = |&second: &u64| {
             if busy(second) {
-                schedule.read_for(second * SECOND, IDLE_AFTER);
+                schedule.read_for(Time::ZERO + Nanos::secs(second), IDLE_AFTER);
             }
-            schedule.admit(second * SECOND, || delay, || false) == Power::Resting
+            schedule.admit(Time::ZERO + Nanos::secs(second), || delay, || false) == Power::Resting
         };
         (0..60).filter(&mut resting).collect()
     }

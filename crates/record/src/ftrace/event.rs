@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use gputrace_ebpf::record::Fence;
-use gputrace_trace::{LossClass, Switch};
+use gputrace_trace::{LossClass, Switch, Tid};
 
 use super::fields::{Fields, number};
 use super::line::{Body, id};
@@ -13,7 +13,7 @@ pub type Parser = for<'a> fn(&str, Fields<'a>) -> Result<Option<DriverEvent<'a>>
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Task<'a> {
-    pub tid: u32,
+    pub tid: Tid,
     pub name: &'a str,
 }
 
@@ -38,7 +38,7 @@ pub enum Event<'a> {
     /// The current task's new name.
     Exec(&'a str),
     Rename {
-        tid: Option<u32>,
+        tid: Option<Tid>,
         name: &'a str,
     },
     Exit {
@@ -235,7 +235,7 @@ pub fn parse(Body { event, fields }: Body<'_>) -> Result<Option<Event<'_>>> {
         }
         "task_rename" => Event::Rename {
             // Linux 6.14 left the id out.
-            tid: (text.strip_prefix("pid=")).and_then(|rest| id(rest.split(' ').next()?)),
+            tid: (text.strip_prefix("pid=")).and_then(|rest| id(rest.split(' ').next()?).map(Tid)),
             name: take(take(text, "oom_score_adj")?.0, "newcomm")?.1,
         },
         "sched_process_exit" => Event::Exit {
@@ -322,7 +322,9 @@ fn take<'a>(text: &'a str, key: &str) -> Result<(&'a str, &'a str)> {
 }
 
 fn task<'a>(name: &'a str, tid: &str) -> Result<Task<'a>> {
-    let tid = id(tid).context("a task's id is not a number in range")?;
+    let tid = id(tid)
+        .map(Tid)
+        .context("a task's id is not a number in range")?;
     Ok(Task { tid, name })
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use gputrace_trace::{Nanos, Time};
+
 /// Past this many, further gaps lengthen the last.
 const MAX_GAPS: usize = 1 << 16;
 /// Fewer events are too few to tell a CPU's habits from.
@@ -12,7 +14,7 @@ const FULL_SHARE: u64 = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
-    pub time: Range<u64>,
+    pub time: Range<Time>,
     /// Only the events that the capture gives a number for.
     pub count: u64,
 }
@@ -20,9 +22,9 @@ pub struct Gap {
 #[derive(Clone, Copy, Default)]
 struct Cpu {
     events: u64,
-    first: u64,
-    last: u64,
-    longest_silence: u64,
+    first: Time,
+    last: Time,
+    longest_silence: Nanos,
     /// Events were dropped since `last`.
     dropped: Option<u64>,
 }
@@ -40,7 +42,7 @@ impl Gaps {
         self.cpus.len() as u16
     }
 
-    pub fn event(&mut self, cpu: u16, time: u64) {
+    pub fn event(&mut self, cpu: u16, time: Time) {
         let cpu = self.cpu(cpu);
         let since = std::mem::replace(&mut cpu.last, time);
         cpu.events += 1;
@@ -59,7 +61,7 @@ impl Gaps {
     }
 
     /// The gaps in order, merged where they overlap. `whole` is the time of the capture.
-    pub fn finish(&self, whole: &Range<u64>) -> Vec<Gap> {
+    pub fn finish(&self, whole: &Range<Time>) -> Vec<Gap> {
         let at_end = self.cpus.iter().filter_map(|cpu| {
             Some(Gap {
                 time: cpu.last..whole.end,
@@ -86,7 +88,7 @@ impl Gaps {
     /// A full buffer overwrites its oldest events, so a busy CPU's reach less far back than the others'.
     /// Only the `trace` file says whether that happened. Elsewhere it is taken to have happened to a
     /// full buffer whose first event comes after a silence twice as long as any later one.
-    fn before_all_began(&self, whole: &Range<u64>) -> Option<Gap> {
+    fn before_all_began(&self, whole: &Range<Time>) -> Option<Gap> {
         let most = self.cpus.iter().map(|cpu| cpu.events).max()?;
         let has_wrapped = |cpu: &&Cpu| match self.overwritten {
             Some(count) => count > 0,
@@ -100,7 +102,7 @@ impl Gaps {
         })
     }
 
-    fn note(&mut self, time: Range<u64>, count: u64) {
+    fn note(&mut self, time: Range<Time>, count: u64) {
         let gap = Gap { time, count };
         match self.noted.get_mut(MAX_GAPS - 1) {
             Some(last) => last.absorb(&gap),

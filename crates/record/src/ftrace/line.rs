@@ -8,10 +8,12 @@
 //! name 1230/1234 [002]   720.230995: system:event: fields         perf script
 //! ```
 
+use gputrace_trace::{Pid, Tid, Time};
+
 /// The kernel's largest `CONFIG_NR_CPUS`.
 const MAX_CPUS: u16 = 8192;
 /// Leaves room for the sums that correlators make of times.
-const MAX_TIME_NS: u64 = 1 << 62;
+const MAX_TIME: Time = Time(1 << 62);
 /// A task's name is padded to at most this width, and may hold anything.
 const NAME_COLUMNS: usize = 16;
 /// No header is wider, which bounds the search for its end.
@@ -35,13 +37,13 @@ pub enum Line<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Header<'a> {
-    pub time: u64,
+    pub time: Time,
     /// The time was a bare number, which is nanoseconds only on some clocks.
     pub is_bare_time: bool,
     pub cpu: u16,
     /// The current task, which is 0 on an idle CPU.
-    pub tid: u32,
-    pub pid: Option<u32>,
+    pub tid: Tid,
+    pub pid: Option<Pid>,
     /// Shortened in the latency format. ftrace looks it up only as it prints the capture.
     pub name: Option<&'a str>,
     /// Known only where the flags are printed.
@@ -123,7 +125,9 @@ fn header(text: &str) -> Option<Header<'_>> {
         is_bare_time: with_unit.is_none(),
         cpu,
         tid,
-        pid: pid.or(id(tgid.trim())).filter(|&pid| pid != 0),
+        pid: pid
+            .or(id(tgid.trim()).map(Pid))
+            .filter(|&pid| pid != Pid::NONE),
         name: Some(name.trim()).filter(|name| !matches!(*name, "" | "<...>")),
         // The third flag is for hard and soft interrupts and NMIs (`trace_print_lat_fmt`).
         in_interrupt: flags.chars().nth(2).map(|flag| flag != '.'),
@@ -149,7 +153,7 @@ fn cpu_number(text: &str) -> Option<u16> {
     digits(text).filter(|&cpu| cpu < MAX_CPUS)
 }
 
-fn timestamp(text: &str) -> Option<(&str, u64)> {
+fn timestamp(text: &str) -> Option<(&str, Time)> {
     // In the latency format, a mark after the unit tells how far off the next event is.
     let (rest, word) = last_word(text.trim_end_matches([' ', '+', '!', '#', '*', '@', '$']))?;
     let time = match word.strip_suffix("us") {
@@ -161,11 +165,11 @@ fn timestamp(text: &str) -> Option<(&str, u64)> {
                 .checked_add(digits::<u64>(fraction)? * scale)?
         }
     };
-    (time < MAX_TIME_NS).then_some((rest, time))
+    (Time(time) < MAX_TIME).then_some((rest, Time(time)))
 }
 
 /// trace-cmd 3.1 prints this for the clocks `boot` and `mono`, in 12 columns and with no space before.
-fn bare_timestamp(text: &str) -> Option<(&str, u64)> {
+fn bare_timestamp(text: &str) -> Option<(&str, Time)> {
     const FLAGS: usize = 5;
     let word = last_word(text)?.1;
     let skipped = match (word.find(']'), word.find(|c: char| !c.is_ascii_digit())) {
@@ -174,7 +178,7 @@ fn bare_timestamp(text: &str) -> Option<(&str, u64)> {
         (None, None) => 0,
     };
     let number = word.get(skipped..)?;
-    let time = digits(number).filter(|&time| time < MAX_TIME_NS)?;
+    let time = digits(number).filter(|&time| time < MAX_TIME)?;
     Some((text.strip_suffix(number)?.trim_end(), time))
 }
 
@@ -194,7 +198,7 @@ fn cpu_and_flags(text: &str) -> Option<(&str, u16, &str)> {
 }
 
 /// The name, and the ids of the process and the thread.
-fn task(text: &str) -> Option<(&str, Option<u32>, u32)> {
+fn task(text: &str) -> Option<(&str, Option<Pid>, Tid)> {
     let as_perf_prints = || {
         let (name, ids) = last_word(text)?;
         let (pid, tid) = ids.split_once('/').unwrap_or(("", ids));
@@ -202,11 +206,15 @@ fn task(text: &str) -> Option<(&str, Option<u32>, u32)> {
         let tid = if tid == "-1" { 0 } else { id(tid)? };
         // perf's name for a task that it does not know is a colon and its id.
         let is_unknown = name.trim_start().strip_prefix(':').and_then(id) == Some(tid);
-        Some((if is_unknown { "" } else { name }, id(pid), tid))
+        Some((
+            if is_unknown { "" } else { name },
+            id(pid).map(Pid),
+            Tid(tid),
+        ))
     };
     as_perf_prints().or_else(|| {
         let (name, tid) = text.rsplit_once('-')?;
-        Some((name, None, id(tid)?))
+        Some((name, None, Tid(id(tid)?)))
     })
 }
 

@@ -3,6 +3,7 @@
 use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, ensure};
+use gputrace_trace::{Nanos, Time};
 
 use super::event::{self, Event};
 use super::line::{self, Header, Line};
@@ -10,9 +11,9 @@ use super::line::{self, Header, Line};
 /// An event fits a page of the ring buffer, so no longer line is one.
 const MAX_LINE_BYTES: u64 = 1 << 16;
 /// `trace_pipe` can print one CPU's event a little after a later one of another.
-const MAX_DISORDER_NS: u64 = 100_000_000;
+const MAX_DISORDER: Nanos = Nanos::millis(100);
 /// Correlators place assumed switches just before a record, and take a time of 0 for none.
-const EARLIEST_NS: u64 = 10;
+const EARLIEST: Time = Time(10);
 
 pub enum Entry<'a> {
     /// Its time is later than that of every event before it.
@@ -23,7 +24,7 @@ pub enum Entry<'a> {
 
 /// Calls `visit` with each line's number and meaning.
 pub fn read(text: &mut dyn BufRead, mut visit: impl FnMut(u64, Entry) -> Result<()>) -> Result<()> {
-    let (mut bytes, mut latest) = (Vec::new(), EARLIEST_NS);
+    let (mut bytes, mut latest) = (Vec::new(), EARLIEST);
     for number in 1.. {
         bytes.clear();
         let length = (text.take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes))
@@ -52,17 +53,17 @@ pub fn read(text: &mut dyn BufRead, mut visit: impl FnMut(u64, Entry) -> Result<
     Ok(())
 }
 
-fn interpret<'a>(line: &'a str, latest: &mut u64) -> Result<Entry<'a>> {
+fn interpret<'a>(line: &'a str, latest: &mut Time) -> Result<Entry<'a>> {
     let (mut header, body) = match line::parse(line) {
         Line::Event(header, body) => (header, body),
         other => return Ok(Entry::Other(other)),
     };
     ensure!(
-        header.time + MAX_DISORDER_NS > *latest,
+        header.time + MAX_DISORDER > *latest,
         "its time is before that of an earlier line; import each capture on its own, in its own order"
     );
     // Microseconds are too coarse to order the events that share one, so each gets its own nanosecond.
-    *latest = header.time.max(*latest + 1);
+    *latest = header.time.max(*latest + Nanos(1));
     header.time = *latest;
     let event = event::parse(body).map_err(|error| {
         anyhow::anyhow!(

@@ -21,8 +21,8 @@ mod tests;
 mod waits;
 
 use anyhow::{Result, ensure};
-use gputrace_trace::Sink;
 use gputrace_trace::text::printable;
+use gputrace_trace::{Nanos, Sink};
 
 pub use self::event::{DriverEvent, Parser, Request, Stage};
 pub use self::fields::Fields;
@@ -38,7 +38,7 @@ pub struct Options {
     /// A marker that contains this text ends a frame of its process.
     pub frame_marker: Option<String>,
     /// The length in nanoseconds of the frames that each process with jobs gets.
-    pub frame_every: Option<u64>,
+    pub frame_every: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub fn import(capture: &dyn Capture, options: &Options, sink: &mut dyn Sink) -> 
     let survey = Survey::of(capture)?;
     let length = survey.time.end - survey.time.start;
     ensure!(
-        (options.frame_every).is_none_or(|every| length / every.max(1) <= MAX_TIMER_FRAMES),
+        (options.frame_every).is_none_or(|every| length / every.max(Nanos(1)) <= MAX_TIMER_FRAMES),
         "that makes over {MAX_TIMER_FRAMES} frames of it; give a longer --frame-every"
     );
     let mut replay = Replay::begin(&survey, options, sink)?;

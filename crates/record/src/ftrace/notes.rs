@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use gputrace_trace::Nanos;
 use gputrace_trace::text::printable;
 use gputrace_trace::units::duration;
 
@@ -79,14 +80,14 @@ fn skipped(survey: &Survey) -> Vec<String> {
 
 fn gaps(survey: &Survey) -> Option<String> {
     let first = survey.gaps.first()?;
-    let length: u64 = (survey.gaps.iter().map(|gap| gap.time.end - gap.time.start)).sum();
+    let length: Nanos = (survey.gaps.iter().map(|gap| gap.time.end - gap.time.start)).sum();
     let whole = duration(survey.time.end - survey.time.start);
     Some(match survey.gaps.len() {
         1 if first.time.start == survey.time.start => format!(
             "some CPUs' events are missing from the first {} of {whole}, which is marked as a loss; \
              `report --from {:.3}s` leaves it out",
             duration(length),
-            length.div_ceil(1_000_000) as f64 / 1e3,
+            length.0.div_ceil(1_000_000) as f64 / 1e3,
         ),
         _ => format!(
             "ftrace lost events during {} of {whole}, which is marked; record with larger buffers",

@@ -2,12 +2,13 @@
 
 use bytemuck::Zeroable;
 use gputrace_ebpf::record::{self, EngineName, Fence, FenceRecord, JobRecord};
+use gputrace_trace::Tid;
 use gputrace_trace::text::kernel_buffer;
 
 use super::line::Header;
 
 impl Header<'_> {
-    pub(super) fn record(&self, kind: u8, flags: u8, tid: u32) -> record::Header {
+    pub(super) fn record(&self, kind: u8, flags: u8, tid: Tid) -> record::Header {
         record::Header {
             time: self.time,
             kind,
@@ -22,7 +23,7 @@ impl Header<'_> {
             header: self.record(kind, 0, self.tid),
             fence,
             name,
-            pid: self.pid.unwrap_or(self.tid),
+            pid: self.pid.unwrap_or(self.tid.as_pid()),
             ..JobRecord::zeroed()
         }
     }
@@ -31,7 +32,7 @@ impl Header<'_> {
         FenceRecord {
             header: self.record(kind, 0, self.tid),
             fence,
-            pid: self.pid.unwrap_or(self.tid),
+            pid: self.pid.unwrap_or(self.tid.as_pid()),
             ..FenceRecord::zeroed()
         }
     }

@@ -7,7 +7,9 @@ use bytemuck::Zeroable;
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_ebpf::record::MAX_MARKER_BYTES;
 use gputrace_ebpf::record::{DisplayRecord, Fence, MarkerRecord, SchedRecord, flag, kind};
-use gputrace_trace::{Complete, End, Item, Loss, Session, Sink, SourceName, Switch};
+use gputrace_trace::{
+    Complete, End, Item, Loss, Nanos, Session, Sink, SourceName, Switch, Tid, Time,
+};
 use rustc_hash::FxHashSet;
 
 use super::event::{DriverEvent, Event, Kind, Signal, Stage, Task, Wake};
@@ -23,7 +25,7 @@ use super::{Imported, Options};
 use crate::drivers::{QUIRKS, shared::scheduler::SOURCE as SCHEDULER};
 
 /// How often the correlators and the sink hear of the time, as in a live recording.
-const STEP_NS: u64 = 50_000_000;
+const STEP: Nanos = Nanos::millis(50);
 
 pub struct Replay<'a> {
     survey: &'a Survey,
@@ -36,11 +38,11 @@ pub struct Replay<'a> {
     waits: Waits,
     /// Those that have not begun yet.
     gaps: &'a [Gap],
-    lost_until: u64,
+    lost_until: Time,
     /// The CPUs that have dropped events since their last switch or wake-up.
     after_loss: FxHashSet<u16>,
-    advanced_to: u64,
-    complete_until: u64,
+    advanced_to: Time,
+    complete_until: Time,
     imported: Imported,
 }
 
@@ -69,7 +71,7 @@ impl<'a> Replay<'a> {
             requests: Requests::new(survey),
             waits: Waits::default(),
             gaps: &survey.gaps,
-            lost_until: 0,
+            lost_until: Time::ZERO,
             after_loss: FxHashSet::default(),
             advanced_to: start,
             complete_until: start,
@@ -115,7 +117,7 @@ impl<'a> Replay<'a> {
     }
 
     /// A gap is announced as it begins, so that nothing inside it is given a time that it may not have had.
-    fn advance(&mut self, time: u64) -> Result<()> {
+    fn advance(&mut self, time: Time) -> Result<()> {
         while let Some((gap, later)) = self
             .gaps
             .split_first()
@@ -124,12 +126,15 @@ impl<'a> Replay<'a> {
             self.gaps = later;
             self.lose(gap);
         }
-        if time >= self.advanced_to + STEP_NS {
+        if time >= self.advanced_to + STEP {
             self.advanced_to = time;
-            self.out.advance(time - 1);
+            self.out.advance(time - Nanos(1));
             self.deliver()?;
-            self.sink.progress(time - 1)?;
-            self.complete_until = self.out.complete_until(time - 1).max(self.complete_until);
+            self.sink.progress(time - Nanos(1))?;
+            self.complete_until = self
+                .out
+                .complete_until(time - Nanos(1))
+                .max(self.complete_until);
             self.sink
                 .item(Item::Complete(Complete::until(self.complete_until)))?;
         }
@@ -207,9 +212,9 @@ impl<'a> Replay<'a> {
             Event::Exit { is_last } => self.tasks.exit(header, is_last, out),
             Event::Marker(text) => self.marker(header, text),
             Event::Vblank { crtc, sequence } => out.display(&DisplayRecord {
-                header: header.record(kind::VBLANK, 0, 0),
+                header: header.record(kind::VBLANK, 0, Tid::NONE),
                 // The event's own `time` is on CLOCK_MONOTONIC, and a capture does not name its clock.
-                key: header.time,
+                key: header.time.0,
                 sequence,
                 crtc,
                 ..DisplayRecord::zeroed()
@@ -261,7 +266,7 @@ impl<'a> Replay<'a> {
     fn sched(
         &mut self,
         mut header: gputrace_ebpf::record::Header,
-        subject: u32,
+        subject: Tid,
         priority: i16,
         detail: u16,
     ) {
@@ -288,7 +293,7 @@ impl<'a> Replay<'a> {
 
     fn begin_wait(&mut self, header: &Header, fence: Fence) {
         // Inside a gap, the next end that is seen may be that of a later wait.
-        if header.time < self.lost_until || header.tid == 0 {
+        if header.time < self.lost_until || header.tid == Tid::NONE {
             return;
         }
         self.waits.begin(header.tid, fence);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use gputrace_correlate::{Correlators, Recent};
 use gputrace_ebpf::record::{EngineName, Fence, flag, kind};
-use gputrace_trace::Job;
+use gputrace_trace::{Job, Tid};
 
 use super::event::{Request, Stage};
 use super::line::Header;
@@ -21,7 +21,7 @@ const UNNAMED_DEPENDENCY: u64 = 1 << 61;
 
 struct Pending {
     engine: EngineName,
-    submitter: Option<u32>,
+    submitter: Option<Tid>,
     is_handed: bool,
 }
 

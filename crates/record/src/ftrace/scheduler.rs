@@ -7,8 +7,8 @@
 
 use gputrace_correlate::{Correlators, Recent};
 use gputrace_ebpf::record::{EngineName, Fence, flag, kind};
-use gputrace_trace::Job;
 use gputrace_trace::text::{kernel_buffer, kernel_text};
+use gputrace_trace::{Job, Tid};
 
 use super::event::{JobName, Kind, ScheduledJob, SchedulerEvent, Signal};
 use super::line::Header;
@@ -22,14 +22,14 @@ const MAX_DEPENDENCIES: usize = 64;
 /// A thread, or the interrupts of an idle CPU.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Context {
-    Thread(u32),
+    Thread(Tid),
     Idle(u16),
 }
 
 impl Context {
     fn of(header: &Header) -> Self {
         match header.tid {
-            0 => Self::Idle(header.cpu),
+            Tid::NONE => Self::Idle(header.cpu),
             tid => Self::Thread(tid),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use gputrace_trace::text::kernel_buffer;
-use gputrace_trace::{Device, LossClass};
+use gputrace_trace::{Device, LossClass, Nanos, Pid, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::event::{DriverEvent, Event, Kind, SchedulerEvent, Stage};
@@ -25,13 +25,13 @@ const SOME_GPU: &str = "gpu";
 
 #[derive(Default)]
 pub struct Survey {
-    pub time: Range<u64>,
+    pub time: Range<Time>,
     pub cpus: u16,
     pub gaps: Vec<Gap>,
     pub events: u64,
     kinds: FxHashMap<Kind, u64>,
     /// Each thread as it is first named.
-    pub threads: FxHashMap<u32, FirstSight>,
+    pub threads: FxHashMap<Tid, FirstSight>,
     pub rings: BTreeMap<String, Ring>,
     /// The devices of the drivers that schedule for themselves.
     own_devices: BTreeMap<String, &'static Driver>,
@@ -45,7 +45,7 @@ pub struct Survey {
 
 #[derive(Clone, Copy, Default)]
 pub struct FirstSight {
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub name: Option<Name>,
 }
 
@@ -216,9 +216,9 @@ impl Survey {
     fn header(&mut self, header: &Header, gaps: &mut Gaps) {
         if self.time.is_empty() {
             // What is assumed of a CPU's first record comes just before it.
-            self.time.start = header.time - 2;
+            self.time.start = header.time - Nanos(2);
         }
-        self.time.end = header.time + 2;
+        self.time.end = header.time + Nanos(2);
         gaps.event(header.cpu, header.time);
         self.has_unsure_times |= header.is_bare_time;
         self.has_process_ids |= header.pid.is_some();

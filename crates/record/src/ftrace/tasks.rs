@@ -3,8 +3,8 @@
 use bytemuck::Zeroable;
 use gputrace_correlate::Correlators;
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
-use gputrace_trace::ThreadId;
 use gputrace_trace::text::kernel_buffer;
+use gputrace_trace::{Pid, ThreadId, Tid};
 use rustc_hash::FxHashMap;
 
 use super::event::Task;
@@ -19,7 +19,7 @@ pub type Name = [u8; 16];
 
 #[derive(Clone, Copy)]
 struct Thread {
-    pid: u32,
+    pid: Pid,
     name: Name,
     /// Its last switch is still to come, and must not bring it back.
     has_exited: bool,
@@ -27,9 +27,9 @@ struct Thread {
 
 pub struct Tasks<'a> {
     survey: &'a Survey,
-    threads: FxHashMap<u32, Thread>,
+    threads: FxHashMap<Tid, Thread>,
     /// The number of living threads that are known of each process.
-    living: FxHashMap<u32, u32>,
+    living: FxHashMap<Pid, u32>,
 }
 
 impl<'a> Tasks<'a> {
@@ -42,9 +42,9 @@ impl<'a> Tasks<'a> {
     }
 
     /// A thread whose process the capture does not give is shown as a process of its own.
-    pub fn id(&self, tid: u32) -> ThreadId {
+    pub fn id(&self, tid: Tid) -> ThreadId {
         let known = self.threads.get(&tid).map(|thread| thread.pid);
-        let pid = known.or(self.first_sight(tid).pid).unwrap_or(tid);
+        let pid = known.or(self.first_sight(tid).pid).unwrap_or(tid.as_pid());
         ThreadId { pid, tid }
     }
 
@@ -52,13 +52,22 @@ impl<'a> Tasks<'a> {
     pub fn current(&mut self, header: &Header, out: &mut Correlators) -> ThreadId {
         let tid = header.tid;
         let known = self.threads.get(&tid);
-        if tid != 0 && known.is_none_or(|known| header.pid.is_some_and(|pid| pid != known.pid)) {
+        if tid != Tid::NONE
+            && known.is_none_or(|known| header.pid.is_some_and(|pid| pid != known.pid))
+        {
             let printed = header.name.map(|name| kernel_buffer(name.as_bytes()));
             let name = (known.map(|known| known.name))
                 .or(self.first_sight(tid).name)
                 .or(printed);
             let pid = header.pid.unwrap_or(self.id(tid).pid);
-            self.set(header, kind::SEEN, ThreadId { pid, tid }, name, 0, out);
+            self.set(
+                header,
+                kind::SEEN,
+                ThreadId { pid, tid },
+                name,
+                Pid::NONE,
+                out,
+            );
         }
         self.id(tid)
     }
@@ -67,8 +76,15 @@ impl<'a> Tasks<'a> {
     pub fn named(&mut self, header: &Header, task: Task, out: &mut Correlators) {
         let name = kernel_buffer(task.name.as_bytes());
         let known = self.threads.get(&task.tid);
-        if task.tid != 0 && known.is_none_or(|known| known.name != name) {
-            self.set(header, kind::SEEN, self.id(task.tid), Some(name), 0, out);
+        if task.tid != Tid::NONE && known.is_none_or(|known| known.name != name) {
+            self.set(
+                header,
+                kind::SEEN,
+                self.id(task.tid),
+                Some(name),
+                Pid::NONE,
+                out,
+            );
         }
     }
 
@@ -83,14 +99,21 @@ impl<'a> Tasks<'a> {
         let first_life = Some(self.first_sight(tid)).filter(|_| !self.threads.contains_key(&tid));
         let is_thread =
             is_thread.unwrap_or(first_life.is_some_and(|seen| seen.pid == Some(parent)));
-        let pid = if is_thread { parent } else { tid };
+        let pid = if is_thread { parent } else { tid.as_pid() };
         let name = Some(kernel_buffer(child.name.as_bytes()));
         self.set(header, kind::FORK, ThreadId { pid, tid }, name, parent, out);
     }
 
     pub fn exec(&mut self, header: &Header, name: &str, out: &mut Correlators) {
         let name = Some(kernel_buffer(name.as_bytes()));
-        self.set(header, kind::EXEC, self.id(header.tid), name, 0, out);
+        self.set(
+            header,
+            kind::EXEC,
+            self.id(header.tid),
+            name,
+            Pid::NONE,
+            out,
+        );
     }
 
     /// Before Linux 6.16, the event does not say whether the thread is its process's last.
@@ -108,7 +131,7 @@ impl<'a> Tasks<'a> {
         let is_last_known = self.leave(id.pid);
         let leader_has_exited = self
             .threads
-            .get(&id.pid)
+            .get(&id.pid.main_thread())
             .is_some_and(|leader| leader.has_exited);
         let mut record = self.record(header, kind::EXIT, id, name);
         // Where each thread stands for a process, the kernel's word is about another one.
@@ -118,12 +141,12 @@ impl<'a> Tasks<'a> {
         out.task(&record, &[]);
     }
 
-    fn first_sight(&self, tid: u32) -> FirstSight {
+    fn first_sight(&self, tid: Tid) -> FirstSight {
         self.survey.threads.get(&tid).copied().unwrap_or_default()
     }
 
     /// Returns whether no other thread of the process is known to live.
-    fn leave(&mut self, pid: u32) -> bool {
+    fn leave(&mut self, pid: Pid) -> bool {
         let others = self.living.remove(&pid).unwrap_or(1) - 1;
         if others > 0 {
             self.living.insert(pid, others);
@@ -137,10 +160,10 @@ impl<'a> Tasks<'a> {
         kind: u8,
         id: ThreadId,
         name: Option<Name>,
-        parent: u32,
+        parent: Pid,
         out: &mut Correlators,
     ) {
-        if id.tid == 0 {
+        if id.tid == Tid::NONE {
             return;
         }
         if self.threads.len() >= MAX_THREADS {
@@ -163,18 +186,21 @@ impl<'a> Tasks<'a> {
     }
 
     fn record(&self, header: &Header, kind: u8, id: ThreadId, name: Name) -> TaskRecord {
-        let leader = self.threads.get(&id.pid).map(|leader| leader.name);
-        let leader = leader.or(self.first_sight(id.pid).name);
+        let leader = self
+            .threads
+            .get(&id.pid.main_thread())
+            .map(|leader| leader.name);
+        let leader = leader.or(self.first_sight(id.pid.main_thread()).name);
         TaskRecord {
             header: header.record(kind, 0, id.tid),
             pid: id.pid,
             thread_name: name,
-            process_name: leader.unwrap_or_else(|| unnamed(id.pid)),
+            process_name: leader.unwrap_or_else(|| unnamed(id.pid.main_thread())),
             ..TaskRecord::zeroed()
         }
     }
 }
 
-fn unnamed(id: u32) -> Name {
+fn unnamed(id: Tid) -> Name {
     kernel_buffer(format!("pid {id}").as_bytes())
 }

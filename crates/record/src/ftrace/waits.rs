@@ -4,7 +4,7 @@
 use bytemuck::Zeroable;
 use gputrace_correlate::Correlators;
 use gputrace_ebpf::record::{BlockRecord, Fence, flag, kind};
-use gputrace_trace::ThreadId;
+use gputrace_trace::{ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::line::Header;
@@ -13,15 +13,15 @@ use super::tasks::MAX_THREADS;
 
 struct Wait {
     fence: Fence,
-    blocked_since: Option<u64>,
+    blocked_since: Option<Time>,
 }
 
 #[derive(Default)]
-pub struct Waits(FxHashMap<u32, Wait>);
+pub struct Waits(FxHashMap<Tid, Wait>);
 
 impl Waits {
     /// A driver's events nest inside the fence's own, and the outer wait never blocks by itself.
-    pub fn begin(&mut self, tid: u32, fence: Fence) {
+    pub fn begin(&mut self, tid: Tid, fence: Fence) {
         if self.0.len() >= MAX_THREADS {
             self.0.clear();
         }
@@ -35,7 +35,7 @@ impl Waits {
         );
     }
 
-    pub fn end(&mut self, tid: u32) {
+    pub fn end(&mut self, tid: Tid) {
         self.0.remove(&tid);
     }
 

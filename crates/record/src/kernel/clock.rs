@@ -5,29 +5,30 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use gputrace_trace::Time;
 use nix::time::{ClockId, clock_gettime};
 
 /// TIME_NS_INIT_INO in include/uapi/linux/nsfs.h.
 const INITIAL_TIME_NAMESPACE: u64 = 0xefff_fffa;
 
 /// CLOCK_BOOTTIME, which every time in a trace is on.
-pub fn now() -> u64 {
+pub fn now() -> Time {
     read(ClockId::CLOCK_BOOTTIME)
 }
 
-pub fn read(clock: ClockId) -> u64 {
+pub fn read(clock: ClockId) -> Time {
     static OFFSETS: LazyLock<[(ClockId, i64); 2]> = LazyLock::new(|| {
         [ClockId::CLOCK_BOOTTIME, ClockId::CLOCK_MONOTONIC]
             .map(|clock| (clock, namespace_offset("self", clock)))
     });
     let offset = OFFSETS.iter().find(|offset| offset.0 == clock);
-    read_in_namespace(clock).saturating_sub_signed(offset.map_or(0, |offset| offset.1))
+    read_in_namespace(clock).shifted(offset.map_or(0, |offset| offset.1.saturating_neg()))
 }
 
 /// As procfs shows times to this process.
-pub fn read_in_namespace(clock: ClockId) -> u64 {
+pub fn read_in_namespace(clock: ClockId) -> Time {
     let time = clock_gettime(clock).expect("Linux has this clock");
-    Duration::from(time).as_nanos() as u64
+    Time::ZERO + Duration::from(time).into()
 }
 
 /// How far ahead a process's time namespace puts a clock.

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gputrace_trace::Tid;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_FLAG_FD_CLOEXEC, PERF_TYPE_SOFTWARE,
@@ -60,8 +61,8 @@ pub fn open_for_this_thread(attributes: perf_event_attr) -> io::Result<File> {
     open(attributes, 0, -1)
 }
 
-pub fn open_for_process(attributes: perf_event_attr, pid: u32) -> io::Result<File> {
-    open(attributes, pid as i32, -1)
+pub fn open_for_process(attributes: perf_event_attr, tid: Tid) -> io::Result<File> {
+    open(attributes, tid.0 as i32, -1)
 }
 
 fn open(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File> {

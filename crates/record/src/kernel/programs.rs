@@ -13,6 +13,7 @@ use gputrace_ebpf::config::{Config, target};
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::python::Interpreter;
 use gputrace_ebpf::tally::Tally;
+use gputrace_trace::Pid;
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
@@ -62,12 +63,13 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
 pub struct Targets(Arc<Mutex<HashMap<MapData, u32, u32>>>);
 
 impl Targets {
-    pub fn set(&self, pid: u32, state: u32) -> Result<()> {
-        (self.lock().insert(pid, state, 0)).with_context(|| format!("cannot follow process {pid}"))
+    pub fn set(&self, pid: Pid, state: u32) -> Result<()> {
+        (self.lock().insert(pid.0, state, 0))
+            .with_context(|| format!("cannot follow process {pid}"))
     }
 
-    pub fn state(&self, pid: u32) -> Option<u32> {
-        self.lock().get(&pid, 0).ok()
+    pub fn state(&self, pid: Pid) -> Option<u32> {
+        self.lock().get(&pid.0, 0).ok()
     }
 
     pub fn have_all_exited(&self) -> bool {
@@ -211,7 +213,7 @@ impl Programs {
     }
 
     /// Tells the programs which Python interpreter a process runs.
-    pub fn interpreters(&self) -> impl Fn(u32, Interpreter) -> Result<()> + use<> {
+    pub fn interpreters(&self) -> impl Fn(Pid, Interpreter) -> Result<()> + use<> {
         let object = self.object.clone();
         move |pid, python| object.set("INTERPRETERS", &pid, &python)
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use caps::Capability::CAP_SYS_NICE;
+use gputrace_trace::{Nanos, Time};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{Pid, getpid, gettid};
@@ -18,11 +19,11 @@ use crate::kernel::{clock, privileges};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Once they have had to compete, they go on doing so for this long.
-const HURRY_NS: u64 = 1_000_000_000;
+const HURRY: Nanos = Nanos::secs(1);
 /// A thread that is this much overdue may be waiting for a lock that another holds, so all compete.
-const STUCK_NS: u64 = 400_000_000;
+const STUCK: Nanos = Nanos::millis(400);
 /// Work that is this much overdue gets the target's CPUs too.
-const URGENT_NS: u64 = 2_000_000_000;
+const URGENT: Nanos = Nanos::secs(2);
 const DUTIES: usize = 3;
 const CPU_WORDS: usize = CpuSet::count() / 64;
 
@@ -91,8 +92,8 @@ impl Background {
     }
 
     /// By when the thread should have done what it has to do now.
-    pub fn set_due(&self, duty: Duty, time: Option<u64>) {
-        (self.threads[duty as usize].1).store(time.unwrap_or(0), Relaxed);
+    pub fn set_due(&self, duty: Duty, time: Option<Time>) {
+        (self.threads[duty as usize].1).store(time.unwrap_or_default().0, Relaxed);
     }
 
     pub(super) fn saw_target_on(&self, cpu: u16) {
@@ -149,8 +150,8 @@ impl Background {
 #[derive(Default)]
 struct Governor {
     may_idle: bool,
-    hurry_until: [u64; DUTIES],
-    urgent_until: u64,
+    hurry_until: [Time; DUTIES],
+    urgent_until: Time,
     /// [`Background::target_cpus`] as of the last tick, since a light thread is not sampled in each.
     earlier_cpus: [u64; CPU_WORDS],
 }
@@ -160,22 +161,22 @@ impl Governor {
         &mut self,
         background: &Background,
         usual: Placement,
-        now: u64,
+        now: Time,
     ) -> [Placement; DUTIES] {
         let overdue = background
             .threads
             .each_ref()
             .map(|(_, due)| match due.load(Relaxed) {
-                0 => 0,
-                due => now.saturating_sub(due),
+                0 => Nanos::ZERO,
+                due => now - Time(due),
             });
-        let worst = overdue.into_iter().fold(0, u64::max);
-        if background.is_pressed.swap(false, Relaxed) || worst > URGENT_NS {
-            self.urgent_until = now + HURRY_NS;
+        let worst = overdue.into_iter().fold(Nanos::ZERO, Nanos::max);
+        if background.is_pressed.swap(false, Relaxed) || worst > URGENT {
+            self.urgent_until = now + HURRY;
         }
         for (until, overdue) in self.hurry_until.iter_mut().zip(overdue) {
-            if overdue > 0 || worst > STUCK_NS {
-                *until = now + HURRY_NS;
+            if overdue > Nanos::ZERO || worst > STUCK {
+                *until = now + HURRY;
             }
         }
         if usual.policy != libc::SCHED_OTHER || now < self.urgent_until {
@@ -230,15 +231,15 @@ mod tests {
         };
         let mut at = |seconds, target: &[u16]| {
             target.iter().for_each(|&cpu| background.saw_target_on(cpu));
-            let placed = governor.place(&background, usual, seconds * SECOND + 1);
+            let placed = governor.place(&background, usual, Time(seconds * SECOND + 1));
             let placed = placed[Duty::Symbols as usize];
             (placed.policy, placed.cpus)
         };
-        background.set_due(Duty::Pipeline, Some(SECOND));
+        background.set_due(Duty::Pipeline, Some(Time(SECOND)));
         assert_eq!(at(1, &[]), (libc::SCHED_IDLE, usual.cpus));
         assert_eq!(at(2, &[]), (libc::SCHED_BATCH, usual.cpus));
         background.set_due(Duty::Pipeline, None);
-        background.set_due(Duty::Symbols, Some(10 * SECOND));
+        background.set_due(Duty::Symbols, Some(Time(10 * SECOND)));
         assert_eq!(at(5, &[70]), (libc::SCHED_IDLE, cpus(&[0])));
         assert_eq!(at(10, &[]), (libc::SCHED_BATCH, cpus(&[0])));
         assert_eq!(at(13, &[]), (libc::SCHED_OTHER, usual.cpus));

@@ -10,7 +10,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use gputrace_ebpf::config::{blocks, call_graph};
 use gputrace_ebpf::program::Program;
-use gputrace_trace::{Loss, LossClass};
+use gputrace_trace::{Loss, LossClass, Time};
 
 use super::{Feed, MAX_QUEUED_BYTES};
 use crate::event::Event;
@@ -142,6 +142,6 @@ fn send(feed: &Feed, event: Event) {
     feed.producer().send(vec![event], None);
 }
 
-fn lose(feed: &Feed, class: LossClass, start: u64) {
+fn lose(feed: &Feed, class: LossClass, start: Time) {
     send(feed, Event::Loss(Loss::new(class, 1, start..clock::now())));
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use gputrace_ebpf::record::kind;
 use gputrace_ebpf::tally::{Class, Tally};
-use gputrace_trace::{Loss, LossClass};
+use gputrace_trace::{Loss, LossClass, Time};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
 use super::{Feed, Worker};
@@ -42,7 +42,7 @@ struct Drain {
     tallies: Tallies,
     received: [u64; CLASSES],
     reported_lost: [u64; CLASSES],
-    last_tick: u64,
+    last_tick: Time,
 }
 
 pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
@@ -141,14 +141,14 @@ impl Drain {
                 let end = on_cpus()
                     .map(|tally| tally.last_loss_time)
                     .max()
-                    .unwrap_or(0);
+                    .unwrap_or(Time::ZERO);
                 losses.push(self.loss(class.name().into(), count, end));
             }
         }
         Ok(losses)
     }
 
-    fn loss(&self, class: LossClass, count: u64, end: u64) -> Event {
+    fn loss(&self, class: LossClass, count: u64, end: Time) -> Event {
         Event::Loss(Loss::new(class, count, self.last_tick..end))
     }
 }

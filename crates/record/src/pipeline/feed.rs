@@ -7,14 +7,16 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gputrace_trace::{End, Item, Loss, LossClass, Unfinished, UnnamedFiles, Unresolved};
+use gputrace_trace::{
+    End, Item, Loss, LossClass, Nanos, Time, Unfinished, UnnamedFiles, Unresolved,
+};
 
 use super::{Background, Inbox};
 use crate::event::Event;
 use crate::kernel::clock;
 
 /// A record may be this much older than the moment at which it appears in its ring.
-const IN_FLIGHT_NS: u64 = 100_000_000;
+const IN_FLIGHT: Nanos = Nanos::millis(100);
 /// The most that may wait. Less important events are shed at fractions of it.
 pub const MAX_QUEUED_BYTES: usize = 24 << 20;
 /// When more waits, the pipeline can no longer afford to give way to the target.
@@ -25,7 +27,7 @@ pub enum Message {
         producer: usize,
         events: Vec<Event>,
         bytes: usize,
-        watermark: u64,
+        watermark: Time,
     },
     Items {
         items: Vec<Item>,
@@ -128,7 +130,7 @@ pub struct Feed {
     background: Arc<Background>,
     tick: Duration,
     /// What this handle has dropped and not yet reported: since when, and how many.
-    dropped: Cell<(u64, u64)>,
+    dropped: Cell<(Time, u64)>,
 }
 
 impl Feed {
@@ -160,8 +162,8 @@ impl Feed {
     }
 
     /// How far behind the present the time order can be, while every producer keeps up.
-    pub(super) fn delay_ns(&self) -> u64 {
-        self.tick.as_nanos() as u64 + IN_FLIGHT_NS
+    pub(super) fn delay_ns(&self) -> Nanos {
+        Nanos::from(self.tick) + IN_FLIGHT
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -240,7 +242,7 @@ impl Producer {
     }
 
     /// `drained_at` says that all events which had arrived by then are sent.
-    pub fn send(&self, events: Vec<Event>, drained_at: Option<u64>) {
+    pub fn send(&self, events: Vec<Event>, drained_at: Option<Time>) {
         let bytes = events.iter().map(Event::bytes).sum();
         if self.feed.progress.queued_bytes.fetch_add(bytes, Relaxed) + bytes > PRESSING_BYTES {
             self.feed.background.press();
@@ -249,7 +251,7 @@ impl Producer {
             .progress
             .events
             .fetch_add(events.len() as u64, Relaxed);
-        let watermark = drained_at.map_or(0, |time| time.saturating_sub(IN_FLIGHT_NS));
+        let watermark = drained_at.map_or(Time::ZERO, |time| time - IN_FLIGHT);
         self.feed.post(Message::Events {
             producer: self.id,
             events,
@@ -259,7 +261,7 @@ impl Producer {
     }
 
     /// As [`Self::send`], but under overload the events are dropped, and counted as lost in `class`.
-    pub fn send_or_lose(&self, class: LossClass, mut events: Vec<Event>, drained_at: u64) {
+    pub fn send_or_lose(&self, class: LossClass, mut events: Vec<Event>, drained_at: Time) {
         if self.feed.admits(events.len()) {
             events.extend(self.feed.take_dropped(class).map(Event::Loss));
             self.send(events, Some(drained_at));
@@ -273,7 +275,7 @@ impl Drop for Producer {
             producer: self.id,
             events: Vec::new(),
             bytes: 0,
-            watermark: u64::MAX,
+            watermark: Time::MAX,
         });
     }
 }

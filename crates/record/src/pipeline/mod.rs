@@ -18,7 +18,7 @@ use anyhow::Result;
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
-use gputrace_trace::{Complete, End, Item, Session, Sink, Unfinished};
+use gputrace_trace::{Complete, End, Item, Nanos, Session, Sink, Time, Unfinished};
 
 pub use self::background::{Background, Duty};
 pub use self::census::Census;
@@ -34,10 +34,10 @@ use crate::event::Event;
 const NAMING_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A pipeline that is further behind than its producers make it is short of CPU time.
-const PATIENCE_NS: u64 = 150_000_000;
+const PATIENCE: Nanos = Nanos::millis(150);
 
 /// The least time from one census to the next.
-const CENSUS_GAP_NS: u64 = 100_000_000;
+const CENSUS_GAP: Nanos = Nanos::millis(100);
 
 /// The receiving end of a [`Feed`].
 pub struct Inbox(Receiver<Message>);
@@ -52,9 +52,9 @@ pub struct Pipeline {
     sink: Box<dyn Sink>,
     pub census: Census,
     /// From when a census may be asked for, or `None` while one is under way.
-    next_census: Option<u64>,
+    next_census: Option<Time>,
     /// The sink has all that it wanted to know of unfinished items up to this time.
-    census_until: u64,
+    census_until: Time,
     complete: Complete,
 }
 
@@ -76,9 +76,9 @@ impl Pipeline {
             feed,
             sink,
             census: Census::default(),
-            next_census: Some(0),
-            census_until: 0,
-            complete: Complete::until(0),
+            next_census: Some(Time::ZERO),
+            census_until: Time::ZERO,
+            complete: Complete::until(Time::ZERO),
         })
     }
 
@@ -124,7 +124,7 @@ impl Pipeline {
                 Message::Finish(end) => break end,
             }
         };
-        self.release(u64::MAX)?;
+        self.release(Time::MAX)?;
         self.correlators.finish(end.time);
         self.deliver()?;
         self.naming.finish();
@@ -144,12 +144,12 @@ impl Pipeline {
         Ok(end)
     }
 
-    fn reached(&self, time: u64) {
-        let due = time.saturating_add(self.feed.delay_ns() + PATIENCE_NS);
+    fn reached(&self, time: Time) {
+        let due = time + (self.feed.delay_ns() + PATIENCE);
         self.feed.background().set_due(Duty::Pipeline, Some(due));
     }
 
-    fn ask_for_census(&mut self, time: u64) -> Result<()> {
+    fn ask_for_census(&mut self, time: Time) -> Result<()> {
         if self.next_census.is_some_and(|next| next <= time) {
             if self.sink.wants_unfinished() {
                 self.next_census = None;
@@ -161,7 +161,7 @@ impl Pipeline {
         Ok(())
     }
 
-    fn mark_complete(&mut self, time: u64) -> Result<()> {
+    fn mark_complete(&mut self, time: Time) -> Result<()> {
         let out = self.correlators.complete_until(time).min(self.census_until);
         let without_stacks = out.max(self.complete.without_stacks);
         let time = self
@@ -181,9 +181,9 @@ impl Pipeline {
     }
 
     /// Gives the sink what is still going on at `time`, up to which events have been taken.
-    fn give_unfinished(&mut self, time: u64) -> Result<()> {
+    fn give_unfinished(&mut self, time: Time) -> Result<()> {
         self.deliver()?;
-        (self.census_until, self.next_census) = (time, Some(time + CENSUS_GAP_NS));
+        (self.census_until, self.next_census) = (time, Some(time + CENSUS_GAP));
         let mut end = End {
             notes: self.feed.progress().notes(),
             ..End::default()
@@ -200,7 +200,7 @@ impl Pipeline {
         Ok(())
     }
 
-    fn release(&mut self, time: u64) -> Result<()> {
+    fn release(&mut self, time: Time) -> Result<()> {
         /// Keeps the items between correlators and sink in the cache.
         const BATCH: usize = 512;
         while let Some(event) = self.window.take_until(time) {
@@ -228,7 +228,7 @@ impl Pipeline {
                 } = task.0;
                 if header.kind == kind::FORK
                     && header.flags & flag::TARGET != 0
-                    && header.tid == pid
+                    && header.tid == pid.main_thread()
                 {
                     log::debug!("following process {pid}, a child of {parent}");
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use gputrace_stacks::{Files, Symbolizer};
-use gputrace_trace::{Item, Unfinished};
+use gputrace_trace::{Item, Nanos, Time, Unfinished};
 
 use super::feed::{Feed, Message};
 use super::{Background, Duty};
@@ -14,19 +14,19 @@ use super::{Background, Duty};
 /// Past this many, items go on with module and offset, which `symbolize` can name later.
 const MAX_AWAY: usize = 16384;
 /// A symbol file that takes longer holds back no flight dump or explanation any further.
-const MAX_LAG_NS: u64 = 15_000_000_000;
+const MAX_LAG: Nanos = Nanos::secs(15);
 /// Names that are missing for longer are worth competing for a CPU.
-const PATIENCE_NS: u64 = MAX_LAG_NS / 3;
+const PATIENCE: Nanos = Nanos(MAX_LAG.0 / 3);
 /// DWARF is parsed recursively, as deep as the file says.
 const STACK_BYTES: usize = 256 << 20;
 /// How often the files of ended programs are looked for.
-const CLOSE_EVERY_NS: u64 = 250_000_000;
+const CLOSE_EVERY: Nanos = Nanos::millis(250);
 
 enum Task {
     Name(Vec<Item>),
     NameUnfinished(Unfinished),
     /// It queues behind the items from before this time, which may still need the files.
-    CloseUnused(u64),
+    CloseUnused(Time),
     /// It is answered as an empty batch is.
     Finish,
 }
@@ -35,13 +35,13 @@ pub struct Naming {
     sender: Sender<Task>,
     files: Arc<Files>,
     background: Arc<Background>,
-    closed_at: u64,
+    closed_at: Time,
     batch: Vec<Item>,
     /// Copies of the batches that are away, in case they never come back. None of a batch's items ends
     /// before the time beside it.
-    sent: VecDeque<(u64, Vec<Item>)>,
+    sent: VecDeque<(Time, Vec<Item>)>,
     /// The same time for unfinished items that are away. No more are sent until they are back.
-    unfinished_from: Option<u64>,
+    unfinished_from: Option<Time>,
     away: usize,
 }
 
@@ -77,7 +77,7 @@ impl Naming {
             sender,
             files,
             background,
-            closed_at: 0,
+            closed_at: Time::ZERO,
             batch: Vec::new(),
             sent: VecDeque::new(),
             unfinished_from: None,
@@ -97,7 +97,7 @@ impl Naming {
     }
 
     /// `from` is the time up to which the correlators were complete before they gave these items.
-    pub fn send(&mut self, from: u64) {
+    pub fn send(&mut self, from: Time) {
         if !self.batch.is_empty() {
             self.sent.push_back((from, self.batch.clone()));
             let _ = self
@@ -107,13 +107,13 @@ impl Naming {
     }
 
     /// Call it once every item up to `time` has been sent.
-    pub fn progress(&mut self, time: u64) {
-        let due = self.oldest().map(|from| from.saturating_add(PATIENCE_NS));
+    pub fn progress(&mut self, time: Time) {
+        let due = self.oldest().map(|from| from + PATIENCE);
         self.background.set_due(Duty::Symbols, due);
         if self.away > MAX_AWAY / 4 {
             self.background.press();
         }
-        if time.saturating_sub(self.closed_at) >= CLOSE_EVERY_NS {
+        if time - self.closed_at >= CLOSE_EVERY {
             self.closed_at = time;
             self.files.mark_unused(time);
             let _ = self.sender.send(Task::CloseUnused(time));
@@ -122,12 +122,12 @@ impl Naming {
 
     /// Has the names looked for that came too late for their frames. Call it after the last item.
     pub fn finish(&mut self) {
-        self.sent.push_back((u64::MAX, Vec::new()));
+        self.sent.push_back((Time::MAX, Vec::new()));
         let _ = self.sender.send(Task::Finish);
     }
 
     /// They come back after every item that was sent before.
-    pub fn send_unfinished(&mut self, unfinished: Unfinished, from: u64) {
+    pub fn send_unfinished(&mut self, unfinished: Unfinished, from: Time) {
         if self.unfinished_from.is_none() {
             self.unfinished_from = Some(from);
             let _ = self.sender.send(Task::NameUnfinished(unfinished));
@@ -139,12 +139,12 @@ impl Naming {
     }
 
     /// Up to when all items are back, if the correlators are complete up to `time`.
-    pub fn complete_until(&self, time: u64) -> u64 {
-        (self.oldest().map_or(time, |oldest| oldest.min(time))).max(time.saturating_sub(MAX_LAG_NS))
+    pub fn complete_until(&self, time: Time) -> Time {
+        (self.oldest().map_or(time, |oldest| oldest.min(time))).max(time - MAX_LAG)
     }
 
     /// No item that is away ends before this.
-    fn oldest(&self) -> Option<u64> {
+    fn oldest(&self) -> Option<Time> {
         let oldest = self.sent.front().map(|(from, _)| *from);
         oldest.into_iter().chain(self.unfinished_from).min()
     }

@@ -31,7 +31,7 @@ impl Waiter {
     pub fn tick(&self, period: Duration) -> bool {
         let period = (period.as_millis() as u64).max(1);
         self.wait(Duration::from_millis(
-            period - clock::now() / 1_000_000 % period,
+            period - clock::now().0 / 1_000_000 % period,
         ))
     }
 

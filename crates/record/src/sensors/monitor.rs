@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use gputrace_counters::SampleType;
+use gputrace_trace::{Nanos, Time};
 
 use super::{Catalogue, Sampler};
 use crate::devices::Device;
@@ -40,7 +41,7 @@ impl Monitor {
         catalogue: &Catalogue,
         patterns: &[impl AsRef<str>],
         procfs: &Path,
-        interval_ns: u64,
+        interval_ns: Nanos,
     ) -> Result<Self> {
         let mut selections = catalogue.select(patterns, SampleType::without_tracing)?;
         let devices = Vec::from_iter(catalogue.gpus().cloned());
@@ -59,7 +60,7 @@ impl Monitor {
 
     /// Shares and rates cover the time since the previous call, so the first call has none.
     /// It blocks for as long as the slowest sensor does. `now_ns` is CLOCK_BOOTTIME.
-    pub fn sample(&mut self, now_ns: u64) -> Snapshot {
+    pub fn sample(&mut self, now_ns: Time) -> Snapshot {
         let mut statuses: Vec<_> = self
             .devices
             .iter_mut()
@@ -82,7 +83,7 @@ impl Monitor {
     }
 }
 
-fn status(device: &Device, sampler: &mut Option<Sampler>, now_ns: u64) -> DeviceStatus {
+fn status(device: &Device, sampler: &mut Option<Sampler>, now_ns: Time) -> DeviceStatus {
     let mut counters = BTreeMap::new();
     let power = match sampler {
         Some(sampler) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gputrace_counters::{SampleType, Selection};
+use gputrace_trace::Nanos;
 
 use super::Catalogue;
 
@@ -28,8 +29,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn interval_ns(&self) -> u64 {
-        self.counter_interval.as_nanos() as u64
+    pub fn interval_ns(&self) -> Nanos {
+        self.counter_interval.into()
     }
 
     /// What each device of this machine is to record.

@@ -10,6 +10,7 @@ use gputrace_counters::vendor::Library;
 use gputrace_counters::{
     DataType, Evaluator, Frame, Origin, Reading, SampleType, Selection, Value, Values,
 };
+use gputrace_trace::{Nanos, Time};
 
 use super::{files, pmu};
 use crate::devices::Device;
@@ -51,8 +52,8 @@ pub struct Sampler {
     pub problems: BTreeMap<String, u64>,
     pub oa_statistics: Statistics,
     gate: Arc<Gate>,
-    interval_ns: u64,
-    sampled_ns: Option<u64>,
+    interval_ns: Nanos,
+    sampled_ns: Option<Time>,
     pmu_events: BTreeMap<usize, Handle<pmu::OpenEvent>>,
     oa_stream: Handle<oa::Stream>,
     /// Each is dropped at its first failure.
@@ -61,7 +62,7 @@ pub struct Sampler {
 
 impl Sampler {
     /// `None` for the CPU's selection. No sensor is opened until the first sample.
-    pub fn new(selection: Selection, interval_ns: u64) -> Option<Self> {
+    pub fn new(selection: Selection, interval_ns: Nanos) -> Option<Self> {
         let device = selection.scope.device.clone()?;
         // Now, because a recording takes its next child for the command.
         let mut helpers = BTreeMap::new();
@@ -89,7 +90,7 @@ impl Sampler {
 
     /// The polled values, and the streamed ones that have come since the last call.
     /// It blocks for as long as the slowest sensor does. `now_ns` is CLOCK_BOOTTIME.
-    pub fn sample(&mut self, now_ns: u64) -> Vec<Reading> {
+    pub fn sample(&mut self, now_ns: Time) -> Vec<Reading> {
         self.power = self.gate.admit(now_ns);
         let mut frame = Frame {
             start_ns: self.sampled_ns.replace(now_ns),
@@ -208,7 +209,7 @@ impl Sampler {
         Ok(())
     }
 
-    fn read_oa(&mut self, now_ns: u64) -> Result<Vec<Frame>> {
+    fn read_oa(&mut self, now_ns: Time) -> Result<Vec<Frame>> {
         let selection = &self.evaluator.selection;
         let may_open = self.power == Power::Awake && selection.has(SampleType::Streamed);
         let set = selection

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use gputrace_stacks::{Binary, MappedFile, live_thread};
-use gputrace_trace::ThreadId;
+use gputrace_trace::{ThreadId, Tid};
 
 use crate::kernel::{LoadedProbe, Place, UserLink, UserProbe};
 
@@ -69,7 +69,10 @@ impl<'a> Destination<'a> {
             link,
             keeper: None,
         };
-        if let Some(thread) = self.thread.filter(|thread| thread.tid != thread.pid) {
+        if let Some(thread) = self
+            .thread
+            .filter(|thread| thread.tid != thread.pid.main_thread())
+        {
             placed.keep_through(thread)?;
         }
         Ok(placed)
@@ -87,7 +90,7 @@ impl<'a> Destination<'a> {
 }
 
 /// Whether it has a tracer other than a thread of ours that is holding it.
-fn is_debugged(tid: u32) -> bool {
+fn is_debugged(tid: Tid) -> bool {
     let status = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let mut tracers = status
@@ -111,7 +114,7 @@ pub struct Placed {
 }
 
 impl Placed {
-    pub fn depends_on(&self, tid: u32) -> bool {
+    pub fn depends_on(&self, tid: Tid) -> bool {
         self.thread.is_some_and(|thread| thread.tid == tid)
     }
 

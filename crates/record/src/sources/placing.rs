@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gputrace_correlate::{Subject, Unwatched};
 use gputrace_stacks::{Change, Files, MappedFile, Mapping, live_thread};
-use gputrace_trace::ThreadId;
+use gputrace_trace::{Nanos, Pid, ThreadId, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::Start;
@@ -32,12 +32,12 @@ pub trait Placer: Send + 'static {
 
     /// May come more than once for a mapping.
     fn mapped(&mut self, file: &MappedFile);
-    fn exited(&mut self, pid: u32);
+    fn exited(&mut self, pid: Pid);
     /// Whether this process has needed probes.
-    fn follows(&self, pid: u32) -> bool;
+    fn follows(&self, pid: Pid) -> bool;
     /// What a child of this process may do unseen before it has probes of its own.
-    fn missed_in_child(&self, parent: u32) -> Option<Subject>;
-    fn placed(&mut self, pid: u32) -> impl Iterator<Item = &mut Placed>;
+    fn missed_in_child(&self, parent: Pid) -> Option<Subject>;
+    fn placed(&mut self, pid: Pid) -> impl Iterator<Item = &mut Placed>;
     fn gaps(&self) -> &Gaps;
     /// A record from the source's ring.
     fn record(&mut self, bytes: &[u8]);
@@ -49,7 +49,7 @@ pub trait Placer: Send + 'static {
 pub struct Gaps {
     feed: Feed,
     /// By process: what could not be probed in it, and since when.
-    lasting: RefCell<BTreeMap<u32, (Subject, u64)>>,
+    lasting: RefCell<BTreeMap<Pid, (Subject, Time)>>,
     stopped_at: Arc<AtomicU64>,
 }
 
@@ -64,22 +64,22 @@ impl Gaps {
     }
 
     /// The stretch ends with the process or the recording.
-    pub fn mark_lasting(&self, subject: Subject, pid: u32, start: u64) {
+    pub fn mark_lasting(&self, subject: Subject, pid: Pid, start: Time) {
         self.lasting
             .borrow_mut()
             .entry(pid)
             .or_insert((subject, start));
     }
 
-    fn end_lasting(&self, pids: impl RangeBounds<u32>) {
+    fn end_lasting(&self, pids: impl RangeBounds<Pid>) {
         for (pid, (subject, start)) in self.lasting.borrow_mut().extract_if(pids, |_, _| true) {
             self.mark(subject, pid, start);
         }
     }
 
     /// The stretch ends now, or with the recording.
-    pub fn mark(&self, subject: Subject, pid: u32, start: u64) {
-        let end = clock::now().min(self.stopped_at.load(Relaxed));
+    pub fn mark(&self, subject: Subject, pid: Pid, start: Time) {
+        let end = clock::now().min(Time(self.stopped_at.load(Relaxed)));
         let stretch = Unwatched {
             subject,
             pid,
@@ -196,7 +196,7 @@ impl<P: Placer> Placing<P> {
 
 impl<P> Placing<P> {
     pub fn stop(&mut self) {
-        self.stopped_at.fetch_min(clock::now(), Relaxed);
+        self.stopped_at.fetch_min(clock::now().0, Relaxed);
         match self.worker.take().map(|mut worker| worker.finish()) {
             Some(Ok(placer)) => self.stopped = Some(placer),
             Some(Err(error)) => log::warn!("probes may be missing: {error:#}"),
@@ -250,8 +250,8 @@ fn follow<P: Placer>(change: Change, placer: &mut P, forks: &mut Forks) {
 }
 
 struct Fork {
-    time: u64,
-    child: u32,
+    time: Time,
+    child: Pid,
     missed: Option<Subject>,
 }
 
@@ -260,7 +260,7 @@ struct Fork {
 struct Forks(VecDeque<Fork>);
 
 impl Forks {
-    fn note(&mut self, time: u64, parent: u32, child: u32, placer: &impl Placer) {
+    fn note(&mut self, time: Time, parent: Pid, child: Pid, placer: &impl Placer) {
         let missed = match self.0.iter().find(|fork| fork.child == parent) {
             Some(earlier) => earlier.missed,
             None if placer.follows(parent) => placer.missed_in_child(parent),
@@ -274,7 +274,7 @@ impl Forks {
     }
 
     fn follow(&mut self, files: &Files, placer: &impl Placer, is_last: bool) {
-        let due = clock::now().saturating_sub(FORK_GRACE.as_nanos() as u64);
+        let due = clock::now() - Nanos::from(FORK_GRACE);
         while let Some(fork) = self.0.pop_front_if(|fork| is_last || fork.time <= due) {
             // This announces the mappings. The child may have run its parent's code and be gone.
             mapped_files(files, fork.child, None, fork.time);
@@ -286,7 +286,7 @@ impl Forks {
 }
 
 /// The files that a process has had code from since `time`: the one at an address, or all.
-pub fn mapped_files(files: &Files, pid: u32, address: Option<u64>, time: u64) -> Vec<MappedFile> {
+pub fn mapped_files(files: &Files, pid: Pid, address: Option<u64>, time: Time) -> Vec<MappedFile> {
     let mappings = Mapping::executable(pid, time).into_iter();
     mappings
         .filter(|mapping| address.is_none_or(|address| mapping.range.contains(&address)))

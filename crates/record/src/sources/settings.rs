@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use gputrace_ebpf::config::{MAX_STACK_COPY, call_graph, sched};
+use gputrace_trace::Nanos;
 
 use super::{Role, Source, calls};
 
@@ -22,7 +23,7 @@ pub struct Settings {
     pub call_graph: CallGraph,
     /// Give frames of this length, such as 100ms, to a program that presents none
     #[arg(long, value_name = "TIME", value_parser = frame_period)]
-    pub frame_every: Option<u64>,
+    pub frame_every: Option<Nanos>,
     /// Record only these groups or categories of SDK scopes; -NAME leaves one out
     #[arg(long, value_name = "[-]GLOB,...", allow_hyphen_values = true)]
     pub groups: Option<super::sdk::Switches>,
@@ -182,11 +183,9 @@ fn bytes(text: &str, least: u32, most: u32) -> Result<u32, String> {
         .filter(|size| (least..=most).contains(size));
     size.ok_or_else(|| format!("give a size from {least} to {most} bytes, such as 16K"))
 }
-
-/// In nanoseconds.
-pub fn frame_period(text: &str) -> Result<u64, String> {
+pub fn frame_period(text: &str) -> Result<Nanos, String> {
     let period = gputrace_trace::text::duration(text)?;
-    let usable = (period.as_millis() >= 1).then_some(period.as_nanos() as u64);
+    let usable = (period.as_millis() >= 1).then_some(period.into());
     usable.ok_or_else(|| "give a time of 1ms or more".into())
 }
 

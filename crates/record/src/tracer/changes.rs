@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_correlate::Arrival;
-use gputrace_trace::{Loss, LossClass};
+use gputrace_trace::{Loss, LossClass, Nanos, Time};
 
 use super::{Prepared, Tracer};
 use crate::devices::{self, Device};
@@ -15,13 +15,13 @@ use crate::kernel::{Cpus, Kernel, clock};
 use crate::sources::{Probe, Role, Start};
 
 /// Each look interrupts every CPU.
-const PERIOD_NS: u64 = 500_000_000;
+const PERIOD: Nanos = Nanos::millis(500);
 const SYSFS: &str = "/sys";
 
 pub(super) struct Machine {
     cpus: Cpus,
     /// The last two looks, as a CPU's brief absence shows one look late.
-    looked_at: [u64; 2],
+    looked_at: [Time; 2],
 }
 
 impl Machine {
@@ -37,7 +37,7 @@ impl Tracer {
     /// Call it often. Returns lines for the user.
     pub fn follow_machine(&mut self) -> Result<Vec<String>> {
         let (now, [earlier, last]) = (clock::now(), self.machine.looked_at);
-        if now < last + PERIOD_NS {
+        if now < last + PERIOD {
             return Ok(Vec::new());
         }
         self.machine.looked_at = [last, now];
@@ -142,7 +142,7 @@ impl Prepared {
         Ok(names)
     }
 
-    pub(super) fn lose(&self, class: LossClass, start: u64) {
+    pub(super) fn lose(&self, class: LossClass, start: Time) {
         self.feed
             .send_loss(Loss::new(class, 1, start..clock::now()));
     }

@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow};
 use gputrace_correlate::Setup;
 use gputrace_ebpf::tally::Class;
 use gputrace_stacks::LateNames;
-use gputrace_trace::{End, LossClass, Session, Sink, SourceName, UnnamedFiles};
+use gputrace_trace::{End, LossClass, Pid, Session, Sink, SourceName, Time, UnnamedFiles};
 use nix::time::ClockId;
 use tokio::sync::oneshot;
 
@@ -35,9 +35,9 @@ pub struct Tracer {
     prepared: Prepared,
     machine: changes::Machine,
     skipped: skipped::Skipped,
-    start: u64,
+    start: Time,
     /// When [`Self::adopt`] was last called.
-    adopted_at: u64,
+    adopted_at: Time,
     drain: Worker<Drained>,
     governor: Option<Worker<()>>,
     pipeline: JoinHandle<Result<End>>,
@@ -156,7 +156,7 @@ impl Prepared {
 }
 
 impl Tracer {
-    pub fn start_time(&self) -> u64 {
+    pub fn start_time(&self) -> Time {
         self.start
     }
 
@@ -174,9 +174,9 @@ impl Tracer {
 
     /// Adds processes to the target, with their descendants. They have been unwatched since the
     /// last call.
-    pub fn adopt(&mut self, pids: Vec<u32>) -> Result<()> {
+    pub fn adopt(&mut self, pids: Vec<Pid>) -> Result<()> {
         let since = std::mem::replace(&mut self.adopted_at, clock::now());
-        let new: Vec<u32> = pids
+        let new: Vec<Pid> = pids
             .into_iter()
             .filter(|&pid| !adopt::is_traced(&self.prepared, pid))
             .collect();
@@ -257,7 +257,7 @@ impl Tracer {
             .join()
             .map_err(|_| anyhow!("the pipeline panicked"))??;
         Ok(Outcome {
-            duration: Duration::from_nanos(time - self.start),
+            duration: (time - self.start).into(),
             gaps: end.gaps(),
             stats: end.stats,
             silent_hooks,

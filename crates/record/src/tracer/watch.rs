@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use gputrace_stacks::{Change, Mapping};
+use gputrace_trace::Time;
 
 use super::{Prepared, Target, adopt};
 
@@ -22,7 +23,7 @@ impl Prepared {
     pub fn watch(&self, target: &Target) -> Result<Watching> {
         let mut steps = Vec::new();
         for pid in adopt::mark(self, target)? {
-            for mut mapping in Mapping::executable(pid, 0) {
+            for mut mapping in Mapping::executable(pid, Time::ZERO) {
                 self.files.attach(&mut mapping, &[]);
                 let (file, barrier) = (mapping.file().file_name(), Arc::new(()));
                 steps.push(Step {

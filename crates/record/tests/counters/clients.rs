@@ -2,6 +2,7 @@
 
 use gputrace_record::devices::clients::{Clients, Usage};
 use gputrace_record::devices::{discover, fdinfo::FdInfo};
+use gputrace_trace::Time;
 use proptest::prelude::*;
 
 use crate::{Machine, SECOND, seeded, shared_data};
@@ -14,7 +15,7 @@ fn loads(usage: &Usage) -> Vec<(u32, Option<f64>)> {
     usage
         .processes
         .iter()
-        .map(|process| (process.pid, process.busy))
+        .map(|process| (process.pid.0, process.busy))
         .collect()
 }
 
@@ -24,7 +25,7 @@ fn history(driver: &str, readings: &[&str]) -> Vec<Option<f64>> {
     let mut clients = clients(&machine);
     let read = |(second, lines): (u64, &&str)| {
         machine.client((10, 3), 0, 1, lines);
-        clients.sample(second * SECOND).processes[0].busy
+        clients.sample(Time(second * SECOND)).processes[0].busy
     };
     (1..).zip(readings).map(read).collect()
 }
@@ -93,7 +94,7 @@ fn a_client_counts_once_on_each_device_and_not_for_the_broker_that_opened_it() {
         }
         machine.client((10, 5), 0, 8, &lines(100));
         machine.client((12, 3), 1, 7, &lines(200));
-        clients.sample(second * SECOND)
+        clients.sample(Time(second * SECOND))
     };
     assert_eq!(loads(&sample(1)), [(10, None), (12, None)]);
     let usage = sample(2);
@@ -169,11 +170,11 @@ fn an_unreadable_file_or_line_costs_only_its_own_figure() {
     machine.client((11, 3), 0, 2, "memory-vram: 1 KiB");
     std::fs::remove_file(machine.path("proc/11/fdinfo/3")).unwrap();
     std::fs::create_dir(machine.path("proc/11/fdinfo/3")).unwrap();
-    let usage = clients(&machine).sample(SECOND);
+    let usage = clients(&machine).sample(Time(SECOND));
     let memory: Vec<_> = usage
         .processes
         .iter()
-        .map(|p| (p.pid, p.vram, p.gtt))
+        .map(|p| (p.pid.0, p.vram, p.gtt))
         .collect();
     assert_eq!(memory, [(10, None, Some(1024))]);
 }
@@ -185,8 +186,8 @@ fn a_process_on_kfd_queues_is_not_measurable_rather_than_idle() {
     machine.open(10, 4, "/dev/kfd", "");
     machine.client((11, 3), 0, 2, "memory-vram: 4 KiB");
     let mut clients = clients(&machine);
-    clients.sample(SECOND);
-    let usage = clients.sample(2 * SECOND);
+    clients.sample(Time(SECOND));
+    let usage = clients.sample(Time(2 * SECOND));
     assert_eq!(loads(&usage), [(10, None), (11, Some(0.0))]);
     assert!(usage.processes[0].uses_kfd && !usage.processes[1].uses_kfd);
 }
@@ -197,16 +198,16 @@ fn a_quiet_process_is_walked_rarely_and_a_new_one_at_once() {
     machine.open(16, 3, "/dev/null", "");
     let mut clients = clients(&machine);
     for second in 1..=33 {
-        clients.sample(second * SECOND);
+        clients.sample(Time(second * SECOND));
     }
     // The number of descriptors stays the same, so only a walk can notice this one.
     std::fs::remove_file(machine.path("proc/16/fd/3")).unwrap();
     machine.client((16, 3), 0, 1, "x: 0");
     machine.client((17, 3), 0, 2, "x: 0");
-    assert_eq!(loads(&clients.sample(34 * SECOND)), [(17, None)]);
-    assert_eq!(clients.sample(50 * SECOND).processes.len(), 2);
+    assert_eq!(loads(&clients.sample(Time(34 * SECOND))), [(17, None)]);
+    assert_eq!(clients.sample(Time(50 * SECOND)).processes.len(), 2);
     std::fs::remove_dir_all(machine.path("proc/17")).unwrap();
-    assert_eq!(loads(&clients.sample(51 * SECOND)), [(16, Some(0.0))]);
+    assert_eq!(loads(&clients.sample(Time(51 * SECOND))), [(16, Some(0.0))]);
 }
 
 proptest! {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gputrace_counters::ibs::{Registers, Sample, Unit};
+use gputrace_trace::Time;
 use proptest::prelude::*;
 
 use crate::{seeded, shared_data};
@@ -108,7 +109,7 @@ fn a_whole_perf_record_decodes_as_its_transcript() {
     let (_header, record) = record.split_at(8);
     let text = std::fs::read_to_string(folder.join("op-load-genoa.txt")).unwrap();
     let sample = Sample::parse(Unit::Op, record).unwrap();
-    assert_eq!(sample.time_ns, 118_629_299_983_995);
+    assert_eq!(sample.time_ns, Time(118_629_299_983_995));
     assert_eq!(sample.registers.address(), Some(0xffff_ffff_8114_3526));
     for (name, value) in transcript(&text, ZEN4).1 {
         assert_eq!(sample.registers.field(name), Some(value), "{name}");

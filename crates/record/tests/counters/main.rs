@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use gputrace_record::sensors::{Catalogue, Sampler};
 use gputrace_testing::{seeded, shared_data};
+use gputrace_trace::{Nanos, Time};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -75,6 +76,8 @@ fn an_i915_card_without_folders_for_its_gts_has_a_clock() {
         .select(&["gpu.clock"], |_| Ok(()))
         .unwrap()
         .remove(0);
-    let readings = Sampler::new(chosen, SECOND).unwrap().sample(SECOND);
+    let readings = Sampler::new(chosen, Nanos(SECOND))
+        .unwrap()
+        .sample(Time(SECOND));
     assert_eq!(readings[0].value.as_f64(), 450.0);
 }

@@ -2,6 +2,7 @@
 
 use gputrace_counters::oa::report::{Anchor, Decoder, Format, Statistics};
 use gputrace_counters::{Frame, Value};
+use gputrace_trace::{Nanos, Time};
 use proptest::prelude::*;
 
 use crate::seeded;
@@ -11,7 +12,7 @@ const HZ: u64 = 1_000_000;
 const MS: u64 = 1_000_000;
 const ANCHOR: Anchor = Anchor {
     ticks: u32::MAX - 2500,
-    time_ns: 9000 * MS,
+    time_ns: Time(9000 * MS),
 };
 
 fn record(kind: u32, body: &[u8]) -> Vec<u8> {
@@ -40,7 +41,10 @@ fn report(format: Format, ms: u32, a: impl Fn(usize) -> u64) -> Vec<u8> {
 }
 
 fn decode(format: Format, interval_ms: u64, records: &[Vec<u8>]) -> (Vec<Frame>, Statistics) {
-    let (mut decoder, mut frames) = (Decoder::new(format, HZ, interval_ms * MS), Vec::new());
+    let (mut decoder, mut frames) = (
+        Decoder::new(format, HZ, Nanos(interval_ms * MS)),
+        Vec::new(),
+    );
     decoder
         .feed(&records.concat(), ANCHOR, &mut frames)
         .unwrap();
@@ -49,7 +53,7 @@ fn decode(format: Format, interval_ms: u64, records: &[Vec<u8>]) -> (Vec<Frame>,
 
 /// Each frame's start and end in ms after the anchor, and its increase of A0.
 fn spans(frames: &[Frame]) -> Vec<(u64, u64, u64)> {
-    let ms = |time_ns| (time_ns - ANCHOR.time_ns) / MS;
+    let ms = |time_ns: Time| (time_ns - ANCHOR.time_ns).0 / MS;
     let span = |f: &Frame| {
         (
             ms(f.start_ns.unwrap()),
@@ -105,7 +109,7 @@ fn a_lost_report_loses_no_count_and_a_lost_buffer_or_a_long_silence_leaves_a_gap
 #[test]
 fn a_malformed_record_is_an_error() {
     for bytes in [&steady(0)[..100], &[0; 8], &[1; 3], &record(1, &[0; 64])] {
-        let mut decoder = Decoder::new(Format::A32u40A4u32, HZ, MS);
+        let mut decoder = Decoder::new(Format::A32u40A4u32, HZ, Nanos(MS));
         assert!(decoder.feed(bytes, ANCHOR, &mut Vec::new()).is_err());
     }
 }

@@ -2,6 +2,7 @@
 
 use gputrace_record::devices::power::Power;
 use gputrace_record::sensors::{Catalogue, Monitor};
+use gputrace_trace::{Nanos, Time};
 
 use crate::{Machine, SECOND};
 
@@ -54,7 +55,13 @@ fn laptop(driver: &str, status: &str) -> (Machine, Tripwire) {
 
 fn monitor(machine: &Machine, counters: &str) -> Monitor {
     let catalogue = Catalogue::discover(&machine.path("sys"), &[]).unwrap();
-    Monitor::new(&catalogue, &[counters], &machine.path("proc"), SECOND).unwrap()
+    Monitor::new(
+        &catalogue,
+        &[counters],
+        &machine.path("proc"),
+        Nanos(SECOND),
+    )
+    .unwrap()
 }
 
 /// For each second, whether anything was read that restarts the autosuspend timer.
@@ -64,7 +71,7 @@ fn touches(
     seconds: std::ops::Range<u64>,
 ) -> String {
     let touch = |second| {
-        monitor.sample(second * SECOND);
+        monitor.sample(Time(second * SECOND));
         if tripwire.tripped() { 'x' } else { '.' }
     };
     seconds.map(touch).collect()
@@ -75,7 +82,7 @@ fn a_suspended_gpu_is_not_read_until_something_else_wakes_it() {
     for driver in ["amdgpu", "xe"] {
         let (machine, mut tripwire) = laptop(driver, "suspended");
         let mut monitor = monitor(&machine, "default");
-        let asleep = monitor.sample(SECOND).devices.remove(0);
+        let asleep = monitor.sample(Time(SECOND)).devices.remove(0);
         assert!(!tripwire.tripped(), "{driver}");
         assert_eq!(asleep.power, Power::Asleep);
         assert!(!asleep.counters.contains_key("gpu.temperature"));
@@ -85,7 +92,7 @@ fn a_suspended_gpu_is_not_read_until_something_else_wakes_it() {
         );
 
         machine.set(0, "power/runtime_status", "active");
-        let awake = monitor.sample(2 * SECOND);
+        let awake = monitor.sample(Time(2 * SECOND));
         assert!(tripwire.tripped());
         assert_eq!(awake.devices[0].counters["gpu.temperature"].0, 41.0);
         assert_eq!(
@@ -102,7 +109,7 @@ fn an_idle_gpu_is_left_alone_for_longer_than_its_autosuspend_delay() {
         let (machine, mut tripwire) = laptop(driver, "active");
         let mut monitor = monitor(&machine, "default");
         let before = touches(&mut monitor, &mut tripwire, 0..5);
-        let resting = monitor.sample(4 * SECOND + 1);
+        let resting = monitor.sample(Time(4 * SECOND + 1));
         assert_eq!(resting.devices[0].power, Power::Resting);
         assert_eq!(resting.processes[0].vram, Some(1024));
         assert_eq!(
@@ -122,7 +129,7 @@ fn a_gpu_that_works_or_drives_a_display_is_read_all_the_time() {
     for machine in [working, lit] {
         let mut monitor = monitor(&machine, "gpu.temperature");
         for second in 0..12 {
-            let status = monitor.sample(second * SECOND).devices.remove(0);
+            let status = monitor.sample(Time(second * SECOND)).devices.remove(0);
             assert!(status.counters.contains_key("gpu.temperature"));
         }
     }
@@ -148,7 +155,11 @@ fn intel_load_and_power_come_from_differences() {
             second * SECOND / 4
         );
         machine.client((10, 3), 0, 1, &lines);
-        let counters = monitor.sample(second * SECOND).devices.remove(0).counters;
+        let counters = monitor
+            .sample(Time(second * SECOND))
+            .devices
+            .remove(0)
+            .counters;
         ["gpu.busy", "gpu.power"].map(|name| counters.get(name).map(|value| value.0))
     };
     assert_eq!(sample(1, 5_000_000), [None, None]);

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gputrace_ebpf::record::PAGE;
+use gputrace_trace::Pid;
 
 use crate::access::{self, Links, Rights, Root};
 use crate::binary::{self, Binary};
@@ -13,19 +14,19 @@ use crate::fuse;
 use crate::spaces::Mapping;
 use crate::threads::process_folder;
 
-pub fn mapped_file(pid: u32, range: &Range<u64>) -> PathBuf {
+pub fn mapped_file(pid: Pid, range: &Range<u64>) -> PathBuf {
     process_folder(pid).join(format!("map_files/{:x}-{:x}", range.start, range.end))
 }
 
 /// Whether a live process has unloaded the PE file that it had at `base`.
-pub fn is_unloaded(pid: u32, base: u64) -> bool {
+pub fn is_unloaded(pid: Pid, base: u64) -> bool {
     let header = mapped_file(pid, &(base..base + PAGE));
     fs::read_link(header).is_err() && fs::read_link(process_folder(pid).join("exe")).is_ok()
 }
 
 /// Device numbers are not compared: btrfs and overlayfs report other ones for a mapping than for a
 /// file. The kernel's paths hold no links, so one that is there now was planted.
-pub fn find(mapping: &Mapping, witnesses: &[u32]) -> Option<Binary> {
+pub fn find(mapping: &Mapping, witnesses: &[Pid]) -> Option<Binary> {
     let is_same = |file: &File| {
         file.metadata()
             .is_ok_and(|found| found.ino() == mapping.inode.number)
@@ -38,7 +39,7 @@ pub fn find(mapping: &Mapping, witnesses: &[u32]) -> Option<Binary> {
     let path: &Path = mapping.file();
     let mapped = access::handle(mapped_file(mapping.pid, &mapping.range));
     let rights = Rights::of(mapping.pid);
-    let viewers = [&[mapping.pid], witnesses, &[std::process::id()]].concat();
+    let viewers = [&[mapping.pid], witnesses, &[Pid(std::process::id())]].concat();
     let is_copied =
         |handle| fuse::is_mounted(mapping.inode.device, viewers) && !fuse::is_large(handle);
     if mapped.as_ref().is_some_and(is_copied) {

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use gputrace_ebpf::record::PAGE;
-use gputrace_trace::Module;
+use gputrace_trace::{Module, Nanos, Pid, Time};
 use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
@@ -28,9 +28,9 @@ pub type KernelNames = Box<dyn FnMut(u64) -> Option<String> + Send>;
 const MAX_ENTRIES: usize = 2048;
 /// How long a file stays open after its last process has gone. A build runs the same programs again
 /// and again, and reading their symbols anew is slow.
-const KEEP_UNUSED_NS: u64 = 10_000_000_000;
+const KEEP_UNUSED: Nanos = Nanos::secs(10);
 /// The same for a deleted file, whose disk space is not freed until it is closed.
-const KEEP_DELETED_NS: u64 = 250_000_000;
+const KEEP_DELETED: Nanos = Nanos::millis(250);
 /// Mapped files leave this many descriptors for outputs, probes and `/proc`.
 const SPARE_DESCRIPTORS: u64 = 32;
 const VDSO: &[u8] = b"[vdso]";
@@ -52,7 +52,7 @@ pub enum Origin {
 struct Held<T> {
     value: Arc<T>,
     /// The time at which no process was found to have it mapped.
-    unused_since: Option<u64>,
+    unused_since: Option<Time>,
 }
 
 impl<T> Held<T> {
@@ -72,8 +72,8 @@ impl<T> Held<T> {
         Arc::strong_count(&self.value) > 1
     }
 
-    fn unused_for(&self, time: u64) -> u64 {
-        time.saturating_sub(self.unused_since.unwrap_or(time))
+    fn unused_for(&self, time: Time) -> Nanos {
+        time - self.unused_since.unwrap_or(time)
     }
 }
 
@@ -81,7 +81,7 @@ impl<T> Held<T> {
 struct Tables {
     binaries: FxHashMap<Inode, Held<Binary>>,
     /// By process id and start time.
-    generated: FxHashMap<(u32, u64), Held<GeneratedCode>>,
+    generated: FxHashMap<(Pid, u64), Held<GeneratedCode>>,
 }
 
 #[derive(Default)]
@@ -107,7 +107,7 @@ impl Files {
 
     /// Sets a mapping's backing, if that can be found. `witnesses` are processes that may share its
     /// view of the file system.
-    pub fn attach(&self, mapping: &mut Mapping, witnesses: &[u32]) {
+    pub fn attach(&self, mapping: &mut Mapping, witnesses: &[Pid]) {
         if mapping.path.starts_with(SDK_RINGS) {
             let (time, pid, range) = (mapping.time, mapping.pid, mapping.range.clone());
             return self.watchers.tell(Change::Rings { time, pid, range });
@@ -130,13 +130,13 @@ impl Files {
     }
 
     /// Opens a mapping's file, if it is a program, and tells the watchers.
-    pub fn open(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
+    pub fn open(&self, mapping: &Mapping, witnesses: &[Pid]) -> Option<Arc<Binary>> {
         self.announce(mapping, witnesses)
             .filter(|binary| binary.is_whole())
     }
 
     /// The watchers are told once the file can be read.
-    fn announce(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
+    fn announce(&self, mapping: &Mapping, witnesses: &[Pid]) -> Option<Arc<Binary>> {
         let binary = self.find(mapping, witnesses)?;
         let (file, watchers) = (
             MappedFile::new(mapping, binary.clone()),
@@ -150,7 +150,7 @@ impl Files {
         Some(binary)
     }
 
-    pub(super) fn find(&self, mapping: &Mapping, witnesses: &[u32]) -> Option<Arc<Binary>> {
+    pub(super) fn find(&self, mapping: &Mapping, witnesses: &[Pid]) -> Option<Arc<Binary>> {
         (mapping.inode.number != 0)
             .then(|| self.binary(mapping.inode, || find(mapping, witnesses)))?
     }
@@ -162,7 +162,7 @@ impl Files {
             return self.binary(mapping.inode, || binary::copy_vdso().map(binary));
         }
         let key = Inode {
-            device: (u32::MAX, mapping.pid),
+            device: (u32::MAX, mapping.pid.0),
             number: mapping.range.start,
         };
         self.binary(key, || {
@@ -193,7 +193,7 @@ impl Files {
     }
 
     /// Notes what no process uses any more, once every stack up to `time` has been unwound.
-    pub fn mark_unused(&self, time: u64) {
+    pub fn mark_unused(&self, time: Time) {
         let mut tables = self.tables();
         for held in tables.binaries.values_mut().filter(|held| !held.is_used()) {
             held.unused_since.get_or_insert(time);
@@ -210,16 +210,16 @@ impl Files {
     }
 
     /// Closes what has been unused for long enough, once every frame up to `time` has been named.
-    pub fn close_unused(&self, time: u64) {
+    pub fn close_unused(&self, time: Time) {
         let mut tables = self.tables();
         let open = (tables.binaries.len() + tables.generated.len()) as u64;
         let keep = match open > descriptor_limit() / 4 {
-            true => KEEP_DELETED_NS,
-            false => KEEP_UNUSED_NS,
+            true => KEEP_DELETED,
+            false => KEEP_UNUSED,
         };
         (tables.generated).retain(|_, held| held.unused_for(time) < keep);
         Self::close(tables, |held| match held.unused_for(time) {
-            ..KEEP_DELETED_NS => false,
+            unused if unused < KEEP_DELETED => false,
             unused => unused >= keep || held.value.is_deleted(),
         });
     }
@@ -278,8 +278,8 @@ impl Files {
         Some(Backing::Generated(code.module.clone()))
     }
 
-    fn generated_code(&self, pid: u32) -> Option<Arc<GeneratedCode>> {
-        let process = procfs::process::Process::new(pid as i32).ok()?;
+    fn generated_code(&self, pid: Pid) -> Option<Arc<GeneratedCode>> {
+        let process = procfs::process::Process::new(pid.0 as i32).ok()?;
         let key = (pid, process.stat().ok()?.starttime);
         let known = self.tables().generated.get_mut(&key).map(Held::take_up);
         known.or_else(|| {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gputrace_ebpf::python::{DESCRIBE_EVERY_NS, Entry, entry};
+use gputrace_ebpf::python::{DESCRIBE_EVERY, Entry, entry};
 use gputrace_ebpf::record::StackRecord;
-use gputrace_trace::{Frame, Module, Text};
+use gputrace_trace::{Frame, Module, Pid, Text, Time};
 use rustc_hash::FxHashMap;
 
 use super::lines;
@@ -21,7 +21,7 @@ struct Code {
     module: Arc<Module>,
     /// Its kind of entry, the first line and the bytes.
     table: (u32, u32, Vec<u8>),
-    described_at: u64,
+    described_at: Time,
     /// By the instruction's offset.
     frames: FxHashMap<u32, Arc<Frame>>,
 }
@@ -29,7 +29,7 @@ struct Code {
 /// The code that the programs have described, by process and key.
 #[derive(Default)]
 pub struct PythonCode {
-    known: FxHashMap<(u32, u64), Code>,
+    known: FxHashMap<(Pid, u64), Code>,
     bytes: usize,
 }
 
@@ -118,7 +118,7 @@ impl PythonCode {
         python
     }
 
-    fn describe(&mut self, key: (u32, u64), time: u64, description: Description) {
+    fn describe(&mut self, key: (Pid, u64), time: Time, description: Description) {
         let (Some(name), Some(file)) = (description.name, description.file) else {
             return;
         };
@@ -133,7 +133,7 @@ impl PythonCode {
         self.bytes -= self.known.insert(key, code).map_or(0, |old| old.bytes());
     }
 
-    fn frame(&mut self, key: (u32, u64), offset: u32) -> Option<Arc<Frame>> {
+    fn frame(&mut self, key: (Pid, u64), offset: u32) -> Option<Arc<Frame>> {
         let Some(code) = self.known.get_mut(&key) else {
             return Some(Arc::new(Frame::remark(UNREADABLE)));
         };
@@ -156,9 +156,9 @@ impl PythonCode {
         Some(frame.clone())
     }
 
-    fn make_room(&mut self, time: u64) {
+    fn make_room(&mut self, time: Time) {
         if self.bytes > MAX_BYTES {
-            (self.known).retain(|_, code| code.described_at + DESCRIBE_EVERY_NS >= time);
+            (self.known).retain(|_, code| code.described_at + DESCRIBE_EVERY >= time);
             self.bytes = self.known.values().map(Code::bytes).sum();
             if self.bytes > MAX_BYTES * 3 / 4 {
                 *self = Self::default();

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use gputrace_trace::{Frame, Item, Module, Text, demangle};
+use gputrace_trace::{Frame, Item, Module, Pid, Text, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jitdump::Jitdump;
@@ -32,7 +32,7 @@ pub type Functions = Ranges<(u64, Text)>;
 pub struct GeneratedCode {
     pub module: Arc<Module>,
     rights: Rights,
-    pid: u32,
+    pid: Pid,
     /// In clock ticks since boot.
     started: u64,
     /// Each mapping's start.
@@ -41,11 +41,11 @@ pub struct GeneratedCode {
 }
 
 impl GeneratedCode {
-    pub fn new(rights: Rights, pid: u32, started: u64) -> Self {
+    pub fn new(rights: Rights, pid: Pid, started: u64) -> Self {
         Self {
             module: Arc::new(Module {
                 path: Module::GENERATED.into(),
-                build_id: [&pid.to_be_bytes()[..], &started.to_be_bytes()].concat(),
+                build_id: [&pid.0.to_be_bytes()[..], &started.to_be_bytes()].concat(),
             }),
             dump: OnceLock::new(),
             rights,
@@ -56,7 +56,7 @@ impl GeneratedCode {
     }
 
     pub fn has_ended(&self) -> bool {
-        let process = procfs::process::Process::new(self.pid as i32);
+        let process = procfs::process::Process::new(self.pid.0 as i32);
         (process.and_then(|process| process.stat())).map_or_else(
             |error| matches!(error, procfs::ProcError::NotFound(_)),
             |stat| stat.starttime != self.started,

@@ -13,7 +13,7 @@ mod table;
 
 use std::sync::{Arc, Weak};
 
-use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Unresolved};
+use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Time, Unresolved};
 use rustc_hash::FxHashMap;
 
 pub use self::companions::debug_file;
@@ -85,7 +85,7 @@ impl Symbolizer {
     }
 
     /// Closes the files of ended programs. Every frame up to `time` must have been named.
-    pub fn close_unused(&mut self, time: u64) {
+    pub fn close_unused(&mut self, time: Time) {
         self.files.close_unused(time);
         let before = self.resolvers.len();
         self.resolvers.retain(|_, (_, resolver)| match resolver {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use gputrace_ebpf::config::call_graph;
 use gputrace_ebpf::record::{StackRecord, flag};
-use gputrace_trace::{Frame, Module, Stack, Unresolved};
+use gputrace_trace::{Frame, Module, Pid, Stack, Unresolved};
 
 pub use self::dwarf::CallFrames;
 use self::recent::RecentFrames;
@@ -113,7 +113,7 @@ impl Unwinder {
     }
 
     /// A stack of the one frame that holds this instruction.
-    pub fn instruction(&mut self, pid: u32, address: u64) -> Stack {
+    pub fn instruction(&mut self, pid: Pid, address: u64) -> Stack {
         let frame = if address.cast_signed() < 0 {
             self.in_kernel(address)
         } else {

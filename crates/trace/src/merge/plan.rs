@@ -10,11 +10,12 @@ use super::packet::{BOOTTIME, CLOCK_SNAPSHOT, SESSION};
 use crate::perfetto::framing::{PACKET_TAG, Packets};
 use crate::perfetto::{Reader, recordings, wire};
 use crate::timeline::Session;
+use crate::{Nanos, Time};
 
 /// Perfetto's own tools write a clock snapshot among their first few packets.
 const SEARCHED_PACKETS: usize = 1000;
 /// Traces that put the boot this close are of one host.
-const SAME_BOOT_NS: u64 = 10_000_000;
+const SAME_BOOT: Nanos = Nanos::millis(10);
 const REALTIME: u32 = 1;
 
 /// What the start of a trace tells.
@@ -153,7 +154,7 @@ impl Plan {
         let distances = (self.hosts.iter().enumerate())
             .filter_map(|(machine, host)| Some((host.booted?.abs_diff(booted), machine)));
         match distances.min() {
-            Some((..=SAME_BOOT_NS, machine)) => machine,
+            Some((distance, machine)) if Nanos(distance) <= SAME_BOOT => machine,
             _ => self.add_host(input),
         }
     }
@@ -167,11 +168,11 @@ impl Plan {
             })
         };
         let first = recordings().min_by_key(|(input, ..)| input.booted.is_none());
-        let first = first.map_or(0, |(_, start, machine)| {
-            start.saturating_add_signed(self.hosts[machine].shift)
+        let first = first.map_or(Time::ZERO, |(_, start, machine)| {
+            start.shifted(self.hosts[machine].shift)
         });
         for (input, start, machine) in recordings().filter(|(input, ..)| input.booted.is_none()) {
-            self.hosts[machine].shift = first.wrapping_sub(start) as i64;
+            self.hosts[machine].shift = first.signed_diff(start);
             self.notes.push(format!(
                 "{} has no time of day, so it is drawn from the start of the first recording; \
                  to align it, import into a recording",

@@ -5,23 +5,27 @@ use super::*;
 use crate::perfetto::Hosts;
 use crate::perfetto::{Reader, Writer};
 use crate::timeline::{End, Item, Session, Sink, Switch, ThreadId, Wait, Waiter};
+use crate::{Pid, Tid, Time};
 
 /// A recording whose every time is `later` than its host's clock says.
 fn recording(booted: u64, later: u64, first_job: u64, switches: &[u64]) -> Vec<Item> {
     let session = Session {
-        start: 1000 + later,
-        realtime: 1000 + booted,
+        start: Time(1000 + later),
+        realtime: Time(1000 + booted),
         host: "node".into(),
         ..Session::default()
     };
     let wait = Wait {
-        thread: ThreadId { pid: 7, tid: 7 },
-        start: 1200 + later,
-        end: 1300 + later,
+        thread: ThreadId {
+            pid: Pid(7),
+            tid: Tid(7),
+        },
+        start: Time(1200 + later),
+        end: Time(1300 + later),
         job: Some(crate::JobId(first_job)),
         waiter: Some(Waiter {
             number: 1,
-            job_start: 1100 + later,
+            job_start: Time(1100 + later),
         }),
         cut: Default::default(),
         stack: None,
@@ -30,15 +34,15 @@ fn recording(booted: u64, later: u64, first_job: u64, switches: &[u64]) -> Vec<I
     items.extend(switches.iter().scan(1000 + later, |time, gap| {
         *time += gap;
         Some(Item::Switch(Switch {
-            time: *time,
+            time: Time(*time),
             cpu: 0,
             previous_state: 1,
-            next: 7,
+            next: Tid(7),
             priority: 120,
         }))
     }));
     items.push(Item::End(Box::new(End {
-        time: 1_000_000 + later,
+        time: Time(1_000_000 + later),
         stats: [("sent".into(), 3)].into(),
         notes: vec!["a note".into()],
     })));

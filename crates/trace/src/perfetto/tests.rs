@@ -10,13 +10,17 @@ use proptest::prelude::*;
 use super::{Reader, Writer};
 use crate::timeline::Fence;
 use crate::timeline::*;
+use crate::{Nanos, Pid, Tid, Time};
 
 fn text() -> impl Strategy<Value = Text> {
     "[a-c/<\u{1b}é\n]{0,3}".prop_map(Text::from)
 }
 
 fn thread() -> impl Strategy<Value = ThreadId> {
-    (1..4u32, 1..6u32).prop_map(|(pid, tid)| ThreadId { pid, tid })
+    (1..4u32, 1..6u32).prop_map(|(pid, tid)| ThreadId {
+        pid: Pid(pid),
+        tid: Tid(tid),
+    })
 }
 
 fn device(index: u8) -> Arc<Device> {
@@ -31,7 +35,7 @@ fn owner() -> impl Strategy<Value = Owner> {
     prop_oneof![
         Just(Owner::System),
         (0..2u8).prop_map(|index| Owner::Device(device(index))),
-        (1..4u32).prop_map(Owner::Process),
+        (1..4u32).prop_map(Pid).prop_map(Owner::Process),
         thread().prop_map(Owner::Thread),
     ]
 }
@@ -63,8 +67,14 @@ fn cut() -> impl Strategy<Value = Cut> {
 }
 
 fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
-    let reference =
-        || of((any::<u64>(), of(any::<u32>())).prop_map(|(id, pid)| JobRef { id: JobId(id), pid }));
+    let reference = || {
+        of(
+            (any::<u64>(), of(any::<u32>())).prop_map(|(id, pid)| JobRef {
+                id: JobId(id),
+                pid: pid.map(Pid),
+            }),
+        )
+    };
     let timing = proptest::sample::select(
         &[
             Timing::Measured,
@@ -102,11 +112,11 @@ fn job(id: u64, start: u64) -> impl Strategy<Value = Box<Job>> {
             engine,
             name,
             fence,
-            submitted,
-            handed,
-            ready,
-            start,
-            end,
+            submitted: submitted.map(|(thread, time)| (thread, Time(time))),
+            handed: handed.map(Time),
+            ready: ready.map(Time),
+            start: Time(start),
+            end: Time(end),
             timing,
             cut,
             internal,
@@ -137,22 +147,26 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
     let waker = prop_oneof![
         Just(Waker::Interrupt),
         Just(Waker::Timer),
-        (0..3u32).prop_map(Waker::Thread)
+        (0..3u32).prop_map(Tid).prop_map(Waker::Thread)
     ];
     prop_oneof![
         (thread(), text(), vec("[a-c ]{0,3}", 0..3)).prop_map(move |(id, name, arguments)| {
             Item::Process(Box::new(Process {
-                time,
+                time: Time(time),
                 pid: id.pid,
-                parent: id.tid,
+                parent: id.tid.as_pid(),
                 name,
                 arguments,
             }))
         }),
-        (thread(), text()).prop_map(move |(id, name)| Item::Thread(Thread { time, id, name })),
+        (thread(), text()).prop_map(move |(id, name)| Item::Thread(Thread {
+            time: Time(time),
+            id,
+            name
+        })),
         (cpu.clone(), thread(), any::<bool>()).prop_map(move |(cpu, thread, last_thread)| {
             Item::Exit(Exit {
-                time,
+                time: Time(time),
                 cpu,
                 thread,
                 last_thread,
@@ -161,10 +175,10 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
         (cpu.clone(), 0..=0x100u16, 0..3u32, -1..140i16).prop_map(
             move |(cpu, previous_state, next, priority)| {
                 Item::Switch(Switch {
-                    time,
+                    time: Time(time),
                     cpu,
                     previous_state,
-                    next,
+                    next: Tid(next),
                     priority,
                 })
             }
@@ -172,9 +186,9 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
         (cpu.clone(), 1..6u32, cpu.clone(), -1..140i16, waker).prop_map(
             move |(cpu, tid, target_cpu, priority, waker)| {
                 Item::Wakeup(Wakeup {
-                    time,
+                    time: Time(time),
                     cpu,
-                    tid,
+                    tid: Tid(tid),
                     target_cpu,
                     priority,
                     waker,
@@ -182,16 +196,16 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
             }
         ),
         (cpu, thread(), stack()).prop_map(move |(cpu, thread, stack)| Item::Sample(Sample {
-            time,
+            time: Time(time),
             cpu,
             thread,
             stack
         })),
-        (thread(), of(1..6u32), of(stack())).prop_map(move |(thread, waker, stack)| Item::Block(
-            Box::new(Block {
+        (thread(), of((1..6u32).prop_map(Tid)), of(stack())).prop_map(
+            move |(thread, waker, stack)| Item::Block(Box::new(Block {
                 thread,
-                start,
-                end,
+                start: Time(start),
+                end: Time(end),
                 waker,
                 holder: waker.filter(|_| step.is_multiple_of(5)),
                 cut: Cut {
@@ -199,14 +213,14 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                     end: step.is_multiple_of(3)
                 },
                 stack
-            })
-        )),
+            }))
+        ),
         (thread(), of(stack())).prop_map(move |(thread, stack)| {
             Item::ShortBlocks(Box::new(ShortBlocks {
                 thread,
-                start,
-                end,
-                blocked_ns: step,
+                start: Time(start),
+                end: Time(end),
+                blocked_ns: Nanos(step),
                 stack,
             }))
         }),
@@ -214,8 +228,8 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
             Item::Submission(Box::new(Submission {
                 job: JobId(step),
                 thread,
-                start,
-                end,
+                start: Time(start),
+                end: Time(end),
                 stack,
                 origin,
             }))
@@ -226,8 +240,12 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
             thread(),
             of((
                 1..99u64,
-                of((1..=255u8, any::<u64>())
-                    .prop_map(|(number, job_start)| Waiter { number, job_start }))
+                of(
+                    (1..=255u8, any::<u64>()).prop_map(|(number, job_start)| Waiter {
+                        number,
+                        job_start: Time(job_start)
+                    })
+                )
             )),
             cut(),
             of(stack())
@@ -236,8 +254,8 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                 let (job, waiter) = (job.map(|job| job.0), job.and_then(|job| job.1));
                 Item::Wait(Box::new(Wait {
                     thread,
-                    start,
-                    end,
+                    start: Time(start),
+                    end: Time(end),
                     job: job.map(JobId),
                     waiter,
                     cut,
@@ -256,8 +274,8 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
                     owner,
                     category: category.into(),
                     name,
-                    start,
-                    end,
+                    start: Time(start),
+                    end: Time(end),
                     arguments: Vec::from_iter(
                         arguments
                             .into_iter()
@@ -269,13 +287,14 @@ fn item(step: u64) -> impl Strategy<Value = Item> {
             }),
         (owner(), text(), text(), -1e9..1e9).prop_map(move |(owner, name, unit, value)| {
             Item::Counter(Counter {
-                time,
+                time: Time(time),
                 track: Arc::new(CounterTrack { owner, name, unit }),
                 value,
             })
         }),
-        (text().prop_map(Into::into), any::<u64>())
-            .prop_map(move |(class, count)| Item::Loss(Loss::new(class, count, start..end))),
+        (text().prop_map(Into::into), any::<u64>()).prop_map(move |(class, count)| Item::Loss(
+            Loss::new(class, count, Time(start)..Time(end))
+        )),
     ]
 }
 
@@ -295,9 +314,9 @@ fn recording() -> impl Strategy<Value = Vec<Item>> {
             }
         }
         let session = Session {
-            start: 5,
-            realtime: 7,
-            monotonic: 3,
+            start: Time(5),
+            realtime: Time(7),
+            monotonic: Time(3),
             host: "host".into(),
             kernel: "6.12.1".into(),
             cpus: 3,
@@ -313,7 +332,7 @@ fn recording() -> impl Strategy<Value = Vec<Item>> {
             Item::Device(device(1)),
         ];
         let end = Item::End(Box::new(End {
-            time: 1 << 40,
+            time: Time(1 << 40),
             stats: [("jobs.sent".into(), 9)].into(),
             notes: vec!["first".into(), "second".into()],
         }));
@@ -332,7 +351,7 @@ fn write(items: &[Item]) -> Vec<u8> {
     for (step, item) in (0..).zip(items) {
         writer.item(item.clone()).unwrap();
         if step % 4 == 0 {
-            writer.progress(step * 1_000_000_000).unwrap();
+            writer.progress(Time(step * 1_000_000_000)).unwrap();
         }
     }
     drop(writer);
@@ -382,8 +401,8 @@ fn a_damaged_chunk_is_an_error_with_its_place() {
     let loss = Loss {
         class: "jobs".into(),
         count: 1,
-        start: 1,
-        end: 2,
+        start: Time(1),
+        end: Time(2),
     };
     let opening = write(&[Item::Session(Box::default())]).len();
     let mut bytes = write(&[
@@ -404,7 +423,7 @@ fn a_kernel_frame_that_was_never_named_is_written_without_its_address() {
         instruction: None,
     };
     let sample = Sample {
-        time: 1,
+        time: Time(1),
         cpu: 0,
         thread: ThreadId::default(),
         stack: Stack::new(vec![frame.into()]),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Category, FrameApi, Key, Owner, Span, ThreadId, TimeKey, Value};
+use crate::{Nanos, Pid, Tid, Time};
 
 /// A frame: the time from one present of a window to its next.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,16 +14,16 @@ pub struct Presented {
     pub index: u64,
     /// The window or swap chain. They count from 0 in each process.
     pub surface: u32,
-    pub start: u64,
+    pub start: Time,
     /// The entry of its present call.
-    pub end: u64,
+    pub end: Time,
     pub api: FrameApi,
     /// Its start was not seen, so its length means nothing.
     pub cut: bool,
     /// When the window's previous present call returned.
-    pub cpu_start: Option<u64>,
+    pub cpu_start: Option<Time>,
     /// When its own present call returned.
-    pub returned: Option<u64>,
+    pub returned: Option<Time>,
     pub gpu: Option<GpuWork>,
     /// `None` with no display in sight.
     pub fate: Option<Fate>,
@@ -31,24 +32,24 @@ pub struct Presented {
 /// The jobs that were submitted for a frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GpuWork {
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     /// The time in which any engine ran one of them.
-    pub busy_ns: u64,
+    pub busy_ns: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fate {
     /// The end of the flip that showed the frame, or `None` if it was dropped.
-    pub displayed: Option<u64>,
+    pub displayed: Option<Time>,
     /// The same for the window's last frame that was shown before it.
-    pub previous_displayed: Option<u64>,
+    pub previous_displayed: Option<Time>,
     /// The program asked for that flip itself. Otherwise the flip is inferred from a compositor's.
     pub is_measured: bool,
 }
 
 impl Presented {
-    pub fn new(thread: ThreadId, index: u64, time: Range<u64>, api: FrameApi) -> Self {
+    pub fn new(thread: ThreadId, index: u64, time: Range<Time>, api: FrameApi) -> Self {
         Self {
             thread,
             index,
@@ -68,12 +69,14 @@ impl Presented {
         let (&Owner::Process(pid), Category::Frame) = (&span.owner, &span.category) else {
             return None;
         };
-        let tid = span.integer(Key::Tid).map_or(pid, |tid| tid as u32);
+        let tid = span
+            .integer(Key::Tid)
+            .map_or(pid.main_thread(), |tid| Tid(tid as u32));
         let gpu = || {
             Some(GpuWork {
                 start: span.time(TimeKey::GpuStart)?,
                 end: span.time(TimeKey::GpuEnd)?,
-                busy_ns: span.integer(Key::GpuBusy)? as u64,
+                busy_ns: Nanos(span.integer(Key::GpuBusy)? as u64),
             })
         };
         Some(Self {
@@ -97,31 +100,31 @@ impl Presented {
 
     /// The id of the flow that leads from a frame through its jobs to its flip. Its top bit keeps
     /// it apart from the flows of jobs, and a merged trace puts the host above that.
-    pub fn flow(pid: u32, index: u64) -> u64 {
-        1 << 47 | (u64::from(pid) % (1 << 22)) << 25 | (index % (1 << 25))
+    pub fn flow(pid: Pid, index: u64) -> u64 {
+        1 << 47 | (u64::from(pid.0) % (1 << 22)) << 25 | (index % (1 << 25))
     }
 
-    pub fn duration(&self) -> u64 {
-        self.end.saturating_sub(self.start)
+    pub fn duration(&self) -> Nanos {
+        self.end - self.start
     }
 
     /// When the program got back to work after the previous present. Only a call takes time.
-    pub fn work_start(&self) -> Option<u64> {
+    pub fn work_start(&self) -> Option<Time> {
         (self.cpu_start).or((!self.cut && !self.api.is_call()).then_some(self.start))
     }
 
     /// From then to this present, in wall time.
-    pub fn cpu_ns(&self) -> Option<u64> {
-        Some(self.end.saturating_sub(self.work_start()?))
+    pub fn cpu_ns(&self) -> Option<Nanos> {
+        Some(self.end - self.work_start()?)
     }
 
     /// The time in its present call.
-    pub fn present_ns(&self) -> Option<u64> {
+    pub fn present_ns(&self) -> Option<Nanos> {
         let returned = self.returned.or((!self.api.is_call()).then_some(self.end));
-        Some(returned?.saturating_sub(self.end))
+        Some(returned? - self.end)
     }
 
-    pub fn displayed(&self) -> Option<u64> {
+    pub fn displayed(&self) -> Option<Time> {
         self.fate?.displayed
     }
 
@@ -130,13 +133,13 @@ impl Presented {
     }
 
     /// From its present to the screen.
-    pub fn latency_ns(&self) -> Option<u64> {
-        Some(self.displayed()?.saturating_sub(self.end))
+    pub fn latency_ns(&self) -> Option<Nanos> {
+        Some(self.displayed()? - self.end)
     }
 
     /// For how long the frame that it replaced was on the screen.
-    pub fn display_interval_ns(&self) -> Option<u64> {
-        Some((self.displayed()?).saturating_sub(self.fate?.previous_displayed?))
+    pub fn display_interval_ns(&self) -> Option<Nanos> {
+        Some(self.displayed()? - self.fate?.previous_displayed?)
     }
 
     pub fn into_span(self) -> Box<Span> {
@@ -152,7 +155,7 @@ impl Presented {
         if let Some(gpu) = self.gpu {
             span.set_time(TimeKey::GpuStart, Some(gpu.start));
             span.set_time(TimeKey::GpuEnd, Some(gpu.end));
-            span.set_integer(Key::GpuBusy, gpu.busy_ns as i64);
+            span.set_integer(Key::GpuBusy, gpu.busy_ns.0 as i64);
         }
         if let Some(fate) = self.fate {
             span.set_time(TimeKey::Displayed, fate.displayed);

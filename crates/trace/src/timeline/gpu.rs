@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Stack, Text, ThreadId, Value};
+use crate::{Nanos, Pid, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Device {
@@ -46,7 +47,7 @@ pub struct JobId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JobRef {
     pub id: JobId,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,12 +90,12 @@ pub struct Job {
     /// The fence that signals its finish.
     pub fence: Fence,
     /// The thread that submitted it, and when. A [`Submission`] exists exactly when this does.
-    pub submitted: Option<(ThreadId, u64)>,
-    pub handed: Option<u64>,
+    pub submitted: Option<(ThreadId, Time)>,
+    pub handed: Option<Time>,
     /// When its last dependency ended, if one held it back.
-    pub ready: Option<u64>,
-    pub start: u64,
-    pub end: u64,
+    pub ready: Option<Time>,
+    pub start: Time,
+    pub end: Time,
     pub timing: Timing,
     pub cut: Cut,
     /// Queued by the driver on the thread's behalf, such as a page-table update.
@@ -148,8 +149,8 @@ impl Job {
             submitted: None,
             handed: None,
             ready: None,
-            start: 0,
-            end: 0,
+            start: Time::ZERO,
+            end: Time::ZERO,
             timing: Timing::Estimated,
             cut: Cut::default(),
             internal: false,
@@ -167,7 +168,7 @@ impl Job {
         submitter.or_else(|| self.imported.as_ref()?.thread)
     }
 
-    pub fn pid(&self) -> Option<u32> {
+    pub fn pid(&self) -> Option<Pid> {
         self.thread().map(|thread| thread.pid)
     }
 
@@ -178,20 +179,19 @@ impl Job {
         }
     }
 
-    pub fn run_ns(&self) -> u64 {
-        self.end.saturating_sub(self.start)
+    pub fn run_ns(&self) -> Nanos {
+        self.end - self.start
     }
 
     /// From submission to start.
-    pub fn queue_ns(&self) -> Option<u64> {
-        self.submitted
-            .map(|(_, time)| self.start.saturating_sub(time))
+    pub fn queue_ns(&self) -> Option<Nanos> {
+        self.submitted.map(|(_, time)| self.start - time)
     }
 
     /// The part of [`Self::queue_ns`] spent waiting for a dependency; the rest was for the engine.
-    pub fn dependency_ns(&self) -> Option<u64> {
+    pub fn dependency_ns(&self) -> Option<Nanos> {
         self.submitted
-            .map(|(_, time)| self.ready.map_or(0, |ready| ready.saturating_sub(time)))
+            .map(|(_, time)| self.ready.map_or(Nanos::ZERO, |ready| ready - time))
     }
 }
 
@@ -200,8 +200,8 @@ impl Job {
 pub struct Submission {
     pub job: JobId,
     pub thread: ThreadId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     pub stack: Option<Stack>,
     /// When a helper thread submits: the stack of the thread that woke it to do so.
     pub origin: Option<Stack>,
@@ -211,8 +211,8 @@ pub struct Submission {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub thread: ThreadId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     /// The job that it waited for.
     pub job: Option<JobId>,
     /// Set if that job's finish ended the wait.
@@ -225,5 +225,5 @@ pub struct Wait {
 pub struct Waiter {
     /// Among the job's waiters, from 1.
     pub number: u8,
-    pub job_start: u64,
+    pub job_start: Time,
 }

@@ -16,8 +16,10 @@ mod tasks;
 mod unfinished;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+
+use crate::{Nanos, Pid, Tid, Time};
 
 pub use frame::{Fate, GpuWork, Presented};
 pub use gpu::{
@@ -95,7 +97,7 @@ impl Item {
 
     /// From its start to its end. One that describes no moment counts as the earliest.
     #[inline]
-    pub fn extent(&self) -> Range<u64> {
+    pub fn extent(&self) -> Range<Time> {
         let time = match self {
             Self::Switch(switch) => switch.time,
             Self::Wakeup(wakeup) => wakeup.time,
@@ -112,7 +114,7 @@ impl Item {
             Self::Wait(wait) => return wait.start..wait.end,
             Self::Span(span) => return span.start..span.end,
             Self::Loss(loss) => return loss.start..loss.end,
-            Self::Session(_) | Self::Device(_) | Self::Complete(_) | Self::End(_) => 0,
+            Self::Session(_) | Self::Device(_) | Self::Complete(_) | Self::End(_) => Time::ZERO,
         };
         time..time
     }
@@ -126,14 +128,14 @@ impl Item {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Complete {
     /// Every item that ends before this time has come.
-    pub time: u64,
+    pub time: Time,
     /// The same for items without stacks, which do not wait for symbol files. A job that started
     /// before it has come too, at least as [`Item::JobBegun`]. A trace stores only `time`.
-    pub without_stacks: u64,
+    pub without_stacks: Time,
 }
 
 impl Complete {
-    pub fn until(time: u64) -> Self {
+    pub fn until(time: Time) -> Self {
         Self {
             time,
             without_stacks: time,
@@ -146,7 +148,7 @@ pub trait Sink: Send {
     fn item(&mut self, item: Item) -> anyhow::Result<()>;
 
     /// Called several times a second. `time` is how far the recording has got.
-    fn progress(&mut self, time: u64) -> anyhow::Result<()>;
+    fn progress(&mut self, time: Time) -> anyhow::Result<()>;
 
     /// Asked after each progress. If so, [`Self::unfinished`] soon follows, for a later time.
     fn wants_unfinished(&mut self) -> bool {
@@ -158,10 +160,10 @@ pub trait Sink: Send {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Session {
-    pub start: u64,
+    pub start: Time,
     /// CLOCK_REALTIME and CLOCK_MONOTONIC at `start`.
-    pub realtime: u64,
-    pub monotonic: u64,
+    pub realtime: Time,
+    pub monotonic: Time,
     pub host: String,
     pub kernel: String,
     pub cpus: u32,
@@ -178,7 +180,7 @@ pub struct Session {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct End {
-    pub time: u64,
+    pub time: Time,
     /// The recording's own counts, such as `sched.sent`.
     pub stats: BTreeMap<String, u64>,
     /// What the sources could not record, in their own words.
@@ -216,15 +218,28 @@ impl End {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId {
-    pub pid: u32,
-    pub tid: u32,
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+impl ThreadId {
+    pub fn main(pid: Pid) -> Self {
+        let tid = pid.main_thread();
+        Self { pid, tid }
+    }
+
+    /// Every thread that the process can have, in the order in which these sort.
+    pub fn all_of(pid: Pid) -> RangeInclusive<Self> {
+        let [first, last] = [0, u32::MAX].map(|tid| Self { pid, tid: Tid(tid) });
+        first..=last
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
-    pub time: u64,
-    pub pid: u32,
-    pub parent: u32,
+    pub time: Time,
+    pub pid: Pid,
+    pub parent: Pid,
     pub name: Text,
     /// Known only for a target, and with [`Session::arguments`].
     pub arguments: Vec<String>,
@@ -232,7 +247,7 @@ pub struct Process {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Thread {
-    pub time: u64,
+    pub time: Time,
     pub id: ThreadId,
     pub name: Text,
 }
@@ -240,7 +255,7 @@ pub struct Thread {
 /// The thread's last switch comes a little later.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exit {
-    pub time: u64,
+    pub time: Time,
     pub cpu: u16,
     pub thread: ThreadId,
     pub last_thread: bool,
@@ -249,12 +264,12 @@ pub struct Exit {
 /// `next` runs on the CPU until its next switch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Switch {
-    pub time: u64,
+    pub time: Time,
     pub cpu: u16,
     /// The state that the previous thread is left in, as ftrace reports it.
     pub previous_state: u16,
     /// A thread id, or 0 for idle or not recorded.
-    pub next: u32,
+    pub next: Tid,
     pub priority: i16,
 }
 
@@ -271,9 +286,9 @@ impl Switch {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Wakeup {
-    pub time: u64,
+    pub time: Time,
     pub cpu: u16,
-    pub tid: u32,
+    pub tid: Tid,
     pub target_cpu: u16,
     pub priority: i16,
     pub waker: Waker,
@@ -282,7 +297,7 @@ pub struct Wakeup {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Waker {
     /// A thread id, or 0 for one that is not recorded.
-    Thread(u32),
+    Thread(Tid),
     /// The interrupt of a high-resolution timer: a sleep has ended, or a wait has timed out.
     Timer,
     /// Any other interrupt, or one that the trace says no more of.
@@ -291,7 +306,7 @@ pub enum Waker {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
-    pub time: u64,
+    pub time: Time,
     pub cpu: u16,
     pub thread: ThreadId,
     pub stack: Stack,
@@ -301,12 +316,12 @@ pub struct Sample {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Block {
     pub thread: ThreadId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     /// The thread that woke it, unless that was an interrupt or is not recorded.
-    pub waker: Option<u32>,
+    pub waker: Option<Tid>,
     /// For a block that has not ended: the thread that owns the mutex, or that is being joined.
-    pub holder: Option<u32>,
+    pub holder: Option<Tid>,
     pub cut: Cut,
     pub stack: Option<Stack>,
 }
@@ -315,23 +330,22 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ShortBlocks {
     pub thread: ThreadId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     /// Their exact sum.
-    pub blocked_ns: u64,
+    pub blocked_ns: Nanos,
     /// A sample of their stacks, drawn in proportion to time.
     pub stack: Option<Stack>,
 }
 
 impl ShortBlocks {
     /// The part of the sum that falls within `time`, if the blocks were evenly spread.
-    pub fn ns_within(&self, time: &Range<u64>) -> u64 {
-        let length = u128::from(self.end.saturating_sub(self.start).max(1));
-        let before = |time: u64| {
-            let passed = time.min(self.end).saturating_sub(self.start);
-            (u128::from(self.blocked_ns) * u128::from(passed) / length) as u64
+    pub fn ns_within(&self, time: &Range<Time>) -> Nanos {
+        let before = |time: Time| {
+            let passed = time.min(self.end) - self.start;
+            self.blocked_ns.share(passed, self.end - self.start)
         };
-        before(time.end).saturating_sub(before(time.start))
+        before(time.end) - before(time.start)
     }
 }
 
@@ -340,7 +354,7 @@ impl ShortBlocks {
 pub enum Owner {
     System,
     Device(Arc<Device>),
-    Process(u32),
+    Process(Pid),
     Thread(ThreadId),
 }
 
@@ -358,7 +372,7 @@ impl CounterTrack {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counter {
-    pub time: u64,
+    pub time: Time,
     pub track: Arc<CounterTrack>,
     pub value: f64,
 }
@@ -368,12 +382,12 @@ pub struct Counter {
 pub struct Loss {
     pub class: LossClass,
     pub count: u64,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
 }
 
 impl Loss {
-    pub fn new(class: LossClass, count: u64, time: Range<u64>) -> Box<Self> {
+    pub fn new(class: LossClass, count: u64, time: Range<Time>) -> Box<Self> {
         Box::new(Self {
             class,
             count,
@@ -390,7 +404,7 @@ impl Sink for Vec<Item> {
         Ok(())
     }
 
-    fn progress(&mut self, _: u64) -> anyhow::Result<()> {
+    fn progress(&mut self, _: Time) -> anyhow::Result<()> {
         Ok(())
     }
 }

@@ -6,48 +6,49 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Run, Switch, Wakeup};
+use crate::{Nanos, Tid, Time};
 
 /// Twice as many as one chunk of a trace holds, within which changes are out of order.
 const MAX_WAITING: usize = 1 << 17;
 /// Only lost switches and threads that never run can fill the tables.
 const MAX_THREADS: usize = 1 << 17;
 /// `kernel_clone` wakes a new thread right after the tracepoint that names it.
-const BIRTH_NS: u64 = 1_000_000;
+const BIRTH: Nanos = Nanos::millis(1);
 
 /// A thread may run next on another CPU, and a trace orders only each CPU's own switches. So
 /// changes wait here until they can be sorted.
 #[derive(Default)]
 pub struct Preemptions {
-    waiting: Vec<(u64, Change)>,
+    waiting: Vec<(Time, Change)>,
     /// Since when each preempted thread has been so.
-    preempted: FxHashMap<u32, u64>,
+    preempted: FxHashMap<Tid, Time>,
     /// Threads that have not run since they appeared. Unless they are woken first, they were ready.
-    appeared: FxHashMap<u32, Appearance>,
+    appeared: FxHashMap<Tid, Appearance>,
     /// The same threads, and those whose appearance is still waiting.
-    watched: FxHashSet<u32>,
-    lost_until: u64,
+    watched: FxHashSet<Tid>,
+    lost_until: Time,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Appearance {
-    time: u64,
+    time: Time,
     /// An earlier wake-up is that of its birth.
-    asleep_from: u64,
+    asleep_from: Time,
 }
 
 /// Changes at one time apply in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Change {
-    Appeared { tid: u32, is_new: bool },
-    Woken(u32),
-    Preempted(u32),
-    Ran(u32),
-    LostUntil(u64),
+    Appeared { tid: Tid, is_new: bool },
+    Woken(Tid),
+    Preempted(Tid),
+    Ran(Tid),
+    LostUntil(Time),
 }
 
 impl Preemptions {
     /// A thread is first named: it is new, or the recording has just begun.
-    pub fn appear(&mut self, tid: u32, time: u64, is_new: bool) {
+    pub fn appear(&mut self, tid: Tid, time: Time, is_new: bool) {
         if self.watched.len() < MAX_THREADS && self.watched.insert(tid) {
             self.waiting.push((time, Change::Appeared { tid, is_new }));
         }
@@ -66,19 +67,19 @@ impl Preemptions {
         if let (Some(run), Switch::RUNNABLE | Switch::PREEMPTED) = (ended, switch.previous_state) {
             self.waiting.push((switch.time, Change::Preempted(run.tid)));
         }
-        if switch.next != 0 {
+        if switch.next != Tid::NONE {
             self.waiting.push((switch.time, Change::Ran(switch.next)));
         }
     }
 
     /// No stretch reaches into lost switches, as the thread may have run there.
-    pub fn lose(&mut self, time: &Range<u64>) {
+    pub fn lose(&mut self, time: &Range<Time>) {
         self.waiting.push((time.start, Change::LostUntil(time.end)));
     }
 
     /// Once too many changes wait, the time up to which to [`Self::settle`].
     #[inline]
-    pub fn overdue(&mut self) -> Option<u64> {
+    pub fn overdue(&mut self) -> Option<Time> {
         (self.waiting.len() >= MAX_WAITING).then(|| {
             self.waiting.sort();
             self.waiting[MAX_WAITING / 2].0
@@ -86,7 +87,7 @@ impl Preemptions {
     }
 
     /// No change up to `time` is still to come. Returns the stretches that have ended by then.
-    pub fn settle(&mut self, time: u64) -> Vec<(u32, Range<u64>)> {
+    pub fn settle(&mut self, time: Time) -> Vec<(Tid, Range<Time>)> {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort();
         let due = waiting.partition_point(|change| change.0 <= time);
@@ -97,14 +98,14 @@ impl Preemptions {
     }
 
     /// The stretches that have not ended, as if they did at `time`.
-    pub fn open(&self, time: u64) -> impl Iterator<Item = (u32, Range<u64>)> {
+    pub fn open(&self, time: Time) -> impl Iterator<Item = (Tid, Range<Time>)> {
         (self.preempted.iter()).map(move |(&tid, &since)| (tid, since..time))
     }
 
-    fn apply(&mut self, time: u64, change: Change) -> Option<(u32, Range<u64>)> {
+    fn apply(&mut self, time: Time, change: Change) -> Option<(Tid, Range<Time>)> {
         match change {
             Change::Appeared { tid, is_new } if time >= self.lost_until => {
-                let asleep_from = time.saturating_add(if is_new { BIRTH_NS } else { 0 });
+                let asleep_from = time + if is_new { BIRTH } else { Nanos::ZERO };
                 self.appeared.insert(tid, Appearance { time, asleep_from });
             }
             Change::Woken(tid) if self.appeared.get(&tid)?.asleep_from <= time => {

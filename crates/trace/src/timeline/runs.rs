@@ -5,13 +5,14 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::Switch;
+use crate::{Tid, Time};
 
 /// A thread's stay on a CPU.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
-    pub tid: u32,
+    pub tid: Tid,
     pub cpu: u16,
-    pub time: Range<u64>,
+    pub time: Range<Time>,
     /// As [`Switch::previous_state`].
     pub left_as: u16,
 }
@@ -29,7 +30,7 @@ impl Runs {
     }
 
     /// The run that has the CPU, as if it ended at `time`.
-    pub fn open_on(&self, cpu: u16, time: u64) -> Option<Run> {
+    pub fn open_on(&self, cpu: u16, time: Time) -> Option<Run> {
         self.0.get(&cpu)?.run(time, Switch::UNKNOWN)
     }
 
@@ -38,15 +39,15 @@ impl Runs {
     }
 
     /// The runs that have not ended, as if they did at `time`.
-    pub fn open(&self, time: u64) -> impl Iterator<Item = Run> {
+    pub fn open(&self, time: Time) -> impl Iterator<Item = Run> {
         (self.0.values()).filter_map(move |switch| switch.run(time, Switch::UNKNOWN))
     }
 }
 
 impl Switch {
     #[inline]
-    fn run(&self, end: u64, left_as: u16) -> Option<Run> {
-        (self.next != 0).then_some(Run {
+    fn run(&self, end: Time, left_as: u16) -> Option<Run> {
+        (self.next != Tid::NONE).then_some(Run {
             tid: self.next,
             cpu: self.cpu,
             time: self.time..end,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Category, Item, JobId, JobKey, Key, Owner, Stack, Text, TimeKey};
+use crate::Time;
 
 /// On a thread, spans must nest, unless their category [nests](Category::nests) on a track of its own.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,8 +11,8 @@ pub struct Span {
     pub owner: Owner,
     pub category: Category,
     pub name: Text,
-    pub start: u64,
-    pub end: u64,
+    pub start: Time,
+    pub end: Time,
     pub arguments: Vec<(Key, Value)>,
     pub stack: Option<Stack>,
     /// The flows that pass through it, each from [`super::Presented::flow`].
@@ -34,7 +35,7 @@ impl Span {
     /// Begins the name of a scope's argument that is a count.
     pub const COUNT_PREFIX: &str = "count.";
 
-    pub fn new(owner: Owner, category: Category, name: impl Into<Text>, time: Range<u64>) -> Self {
+    pub fn new(owner: Owner, category: Category, name: impl Into<Text>, time: Range<Time>) -> Self {
         Self {
             owner,
             category,
@@ -63,16 +64,16 @@ impl Span {
         self.set_integer(JobKey::Job.name(), job.0 as i64);
     }
 
-    pub fn set_time(&mut self, key: TimeKey, time: Option<u64>) {
+    pub fn set_time(&mut self, key: TimeKey, time: Option<Time>) {
         if let Some(time) = time {
-            self.set_integer(key.name(), time as i64);
+            self.set_integer(key.name(), time.0 as i64);
         }
     }
 
-    pub fn time(&self, key: TimeKey) -> Option<u64> {
+    pub fn time(&self, key: TimeKey) -> Option<Time> {
         let mut arguments = self.arguments.iter();
         match arguments.find(|(own, _)| own.name() == key.name())?.1 {
-            Value::Integer(time) => Some(time as u64),
+            Value::Integer(time) => Some(Time(time as u64)),
             _ => None,
         }
     }
@@ -84,7 +85,7 @@ impl Span {
     }
 
     /// For a span of which one end was not seen. It lasts until `end`, if that is after its start.
-    pub fn cut_at(mut self, end: u64) -> Self {
+    pub fn cut_at(mut self, end: Time) -> Self {
         self.end = end.max(self.start);
         self.set_cut(true);
         self

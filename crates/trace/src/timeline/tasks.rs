@@ -2,11 +2,13 @@
 //! its last owner has exited, so the two are kept apart.
 
 use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::{Exit, Item, Process, Text, Thread, ThreadId};
+use crate::{Pid, Tid, Time};
 
 /// A bystander's exit may go unseen. Past this many, the older half is forgotten.
 const MAX_TASKS: usize = 1 << 18;
@@ -14,8 +16,8 @@ const MAX_TASKS: usize = 1 << 18;
 /// Tells apart the processes that had one id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessKey {
-    pub pid: u32,
-    born: u64,
+    pub pid: Pid,
+    born: Time,
 }
 
 #[derive(Clone, Default)]
@@ -26,8 +28,8 @@ pub struct KnownProcess {
     /// Its switches are recorded, which `--sched target` denies a bystander.
     pub has_run: bool,
     /// When it was first named, or 0 if no other process can have had its id.
-    born: u64,
-    exited_at: Option<u64>,
+    born: Time,
+    exited_at: Option<Time>,
     /// The id's previous owner, whose last items may be still to come.
     previous: Option<Arc<Self>>,
 }
@@ -39,7 +41,7 @@ impl KnownProcess {
 
     /// `kthreadd` starts them all.
     pub fn is_kernel_thread(&self) -> bool {
-        (self.named.as_ref()).is_some_and(|process| process.parent == 2)
+        (self.named.as_ref()).is_some_and(|process| process.parent == Pid(2))
     }
 
     /// Whether `other`, which has its id, is a later process.
@@ -47,16 +49,18 @@ impl KnownProcess {
         self.exited_at.is_some_and(|time| time < other.time)
     }
 
-    fn named_at(&self) -> u64 {
-        self.named.as_ref().map_or(0, |process| process.time)
+    fn named_at(&self) -> Time {
+        self.named
+            .as_ref()
+            .map_or(Time::ZERO, |process| process.time)
     }
 }
 
 /// A thread's items go on arriving after its exit, so the last `EXITED` are remembered.
 #[derive(Clone, Default)]
 pub struct Tasks<const EXITED: usize = { 1 << 14 }> {
-    processes: FxHashMap<u32, KnownProcess>,
-    threads: FxHashMap<u32, Thread>,
+    processes: FxHashMap<Pid, KnownProcess>,
+    threads: FxHashMap<Tid, Thread>,
     exited: VecDeque<Exit>,
     has_forgotten: bool,
 }
@@ -111,26 +115,28 @@ impl<const EXITED: usize> Tasks<EXITED> {
     }
 
     /// The latest process with this id.
-    pub fn process(&self, pid: u32) -> Option<&KnownProcess> {
+    pub fn process(&self, pid: Pid) -> Option<&KnownProcess> {
         self.processes.get(&pid)
     }
 
-    pub fn process_mut(&mut self, pid: u32) -> &mut KnownProcess {
+    pub fn process_mut(&mut self, pid: Pid) -> &mut KnownProcess {
         bound(&mut self.processes, KnownProcess::named_at);
         self.processes.entry(pid).or_default()
     }
 
-    pub fn process_name(&self, pid: u32) -> Option<Text> {
+    pub fn process_name(&self, pid: Pid) -> Option<Text> {
         self.process(pid)?.name()
     }
 
     /// The process that had the id at `time`.
     #[inline]
-    pub fn key(&self, pid: u32, time: u64) -> ProcessKey {
-        let born = self.process(pid).map_or(0, |known| match &known.previous {
-            Some(previous) if time < known.born => previous.born,
-            _ => known.born,
-        });
+    pub fn key(&self, pid: Pid, time: Time) -> ProcessKey {
+        let born = self
+            .process(pid)
+            .map_or(Time::ZERO, |known| match &known.previous {
+                Some(previous) if time < known.born => previous.born,
+                _ => known.born,
+            });
         ProcessKey { pid, born }
     }
 
@@ -140,18 +146,18 @@ impl<const EXITED: usize> Tasks<EXITED> {
         owners.find(|known| known.born == key.born)?.name()
     }
 
-    pub fn thread(&self, tid: u32) -> Option<&Thread> {
+    pub fn thread(&self, tid: Tid) -> Option<&Thread> {
         self.threads.get(&tid)
     }
 
-    pub fn thread_name(&self, tid: u32) -> Option<Text> {
+    pub fn thread_name(&self, tid: Tid) -> Option<Text> {
         Some(self.thread(tid)?.name.clone())
     }
 
     /// A thread that was never described stands for a process of its own.
-    pub fn thread_id(&self, tid: u32) -> ThreadId {
+    pub fn thread_id(&self, tid: Tid) -> ThreadId {
         self.thread(tid)
-            .map_or(ThreadId { pid: tid, tid }, |thread| thread.id)
+            .map_or(ThreadId::main(tid.as_pid()), |thread| thread.id)
     }
 
     pub fn count(&self) -> usize {
@@ -159,7 +165,7 @@ impl<const EXITED: usize> Tasks<EXITED> {
     }
 
     /// The items that name every task anew at `time`.
-    pub fn restate(&self, time: u64) -> impl Iterator<Item = Item> {
+    pub fn restate(&self, time: Time) -> impl Iterator<Item = Item> {
         let named = self
             .processes
             .values()
@@ -175,7 +181,7 @@ impl<const EXITED: usize> Tasks<EXITED> {
     }
 }
 
-fn bound<T>(tasks: &mut FxHashMap<u32, T>, time: impl Fn(&T) -> u64) {
+fn bound<Id: Copy + Ord + Hash, T>(tasks: &mut FxHashMap<Id, T>, time: impl Fn(&T) -> Time) {
     if tasks.len() >= MAX_TASKS {
         let mut ages: Vec<_> = tasks.iter().map(|(&id, task)| (time(task), id)).collect();
         ages.sort_unstable();

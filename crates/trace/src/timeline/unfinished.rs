@@ -4,15 +4,16 @@
 use rustc_hash::FxHashMap;
 
 use super::{Item, Owner, Span, Text, ThreadId};
+use crate::Time;
 
 /// What an item has in common with its unfinished form.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Identity {
     /// A block may turn out to have been a wait for the GPU.
-    Block(ThreadId, u64),
-    ShortBlocks(ThreadId, u64),
+    Block(ThreadId, Time),
+    ShortBlocks(ThreadId, Time),
     /// The owner, the name and the start.
-    Span(Owner, Text, u64),
+    Span(Owner, Text, Time),
 }
 
 impl Identity {
@@ -38,7 +39,7 @@ impl Identity {
 /// The items that the recording would have ended with at one time, all marked as cut.
 #[derive(Clone, Default)]
 pub struct Unfinished {
-    pub time: u64,
+    pub time: Time,
     /// As [`super::End::gaps`], for the recording so far.
     pub gaps: Vec<String>,
     /// They come at once without their stacks, and again once those are named.
@@ -47,7 +48,7 @@ pub struct Unfinished {
 }
 
 impl Unfinished {
-    pub fn new(time: u64, items: impl IntoIterator<Item = Item>) -> Self {
+    pub fn new(time: Time, items: impl IntoIterator<Item = Item>) -> Self {
         let entry = |item| Some((Identity::of(&item)?, item));
         Self {
             time,
@@ -93,7 +94,7 @@ impl Unfinished {
     }
 
     /// Those that have not come since, taken to last at least until `time`.
-    pub fn until(&self, time: u64) -> Vec<Item> {
+    pub fn until(&self, time: Time) -> Vec<Item> {
         let mut items = Vec::from_iter(self.items.values().cloned());
         let slices = (items.iter_mut()).filter(|item| !matches!(item, Item::ShortBlocks(_)));
         for (end, _) in slices.filter_map(parts) {
@@ -114,7 +115,7 @@ impl Unfinished {
 }
 
 /// The end and the stack of an item that has an [`Identity`].
-fn parts(item: &mut Item) -> Option<(&mut u64, &mut Option<super::Stack>)> {
+fn parts(item: &mut Item) -> Option<(&mut Time, &mut Option<super::Stack>)> {
     match item {
         Item::Block(block) => Some((&mut block.end, &mut block.stack)),
         Item::Wait(wait) => Some((&mut wait.end, &mut wait.stack)),

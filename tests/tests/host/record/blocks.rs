@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_tests::{assert_near, compile, gputrace, query_clean};
-use gputrace_trace::{Item, perfetto::Reader};
+use gputrace_trace::{Item, Time, perfetto::Reader};
 use serde_json::Value;
 use xtask::command::output;
 
@@ -208,10 +208,10 @@ fn nothing_comes_after_the_mark_that_rules_it_out() -> Result<()> {
         let item = item?;
         let end = item.extent().end;
         if let Item::Complete(mark) = item {
-            assert!(mark.time > complete);
-            complete = mark.time;
-        } else if complete > 0 && end > 0 && !matches!(item, Item::ShortBlocks(_)) {
-            assert!(end >= complete, "{item:?} came after {complete}");
+            assert!(mark.time > Time(complete));
+            complete = mark.time.0;
+        } else if complete > 0 && end > Time::ZERO && !matches!(item, Item::ShortBlocks(_)) {
+            assert!(end >= Time(complete), "{item:?} came after {complete}");
             checked += 1;
         }
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use gputrace_analysis::flight::Window;
 use gputrace_tests::{compile, gputrace, query_clean};
 use gputrace_trace::perfetto::Reader;
-use gputrace_trace::{Item, Sink};
+use gputrace_trace::{Item, Nanos, Sink, Time};
 use xtask::command::output;
 
 use super::{Guarded, Place, succeeded, text, wait_until};
@@ -169,7 +169,7 @@ fn sigusr1_writes_an_idle_programs_trace_up_to_the_limit_and_spares_earlier_ones
 #[ignore = "needs root and set-up"]
 fn an_excerpt_has_what_perfetto_finds_in_that_part_of_the_whole_trace() -> Result<()> {
     let whole = Path::new(env!("CARGO_MANIFEST_DIR")).join("released/format-1.pftrace");
-    let mut window = Window::new(u32::MAX as u64 * 1000, 1 << 30);
+    let mut window = Window::new(Nanos(u32::MAX as u64 * 1000), 1 << 30);
     for item in Reader::open(&whole)? {
         let item = item?;
         if let Item::Sample(sample) = &item {
@@ -188,7 +188,7 @@ fn an_excerpt_has_what_perfetto_finds_in_that_part_of_the_whole_trace() -> Resul
     for (from, to) in [(edges[0].0, edges[1].1), (edges[0].1, edges[1].0)] {
         let place = Place::new();
         window
-            .excerpt(from as u64..to as u64)?
+            .excerpt(Time(from as u64)..Time(to as u64))?
             .write(std::fs::File::create(&place.trace)?)?;
         let time = format!("sum(min(ts + dur, {to}) - max(ts, {from})) t");
         let meets = format!("ts + dur > {from} and ts < {to} and dur > 0");

@@ -32,7 +32,7 @@ fn fifth_busy(name: &[u8]) -> Guarded {
 fn samples(trace: &Path) -> Vec<u64> {
     let items = Reader::open(trace).into_iter().flatten();
     let time = |item| match item {
-        Item::Sample(sample) => Some(sample.time),
+        Item::Sample(sample) => Some(sample.time.0),
         _ => None,
     };
     items.filter_map(|item| time(item.unwrap())).collect()

@@ -54,7 +54,7 @@ fn the_gate_judges_the_targets_cost_per_job() {
 fn a_program_without_jobs_is_judged_by_its_cpu_time() {
     let [old, new] = [100, 200].map(|ms| {
         let mut scene = Scene::new("xz");
-        scene.switch(0, 0, GAME.tid);
+        scene.switch(0, 0, GAME.tid.0);
         scene.samples(GAME, 0..ms, &["main", "pack"]);
         scene.switch(0, ms, 0);
         scene.end(ms).file()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gputrace_analysis::summary::snapshot::{self, Function};
 use gputrace_analysis::summary::{Options, Snapshot, Summary};
 use gputrace_trace::*;
-use gputrace_trace::{Owner, Span};
+use gputrace_trace::{Nanos, Owner, Span, Time};
 
 use super::scene::{Dice, GAME, HELPER, MS, OTHER, Scene, at, game, stack};
 
@@ -19,8 +19,8 @@ fn process(snapshot: &Snapshot, thread: ThreadId) -> &snapshot::Process {
 
 fn window(from: u64, to: u64) -> Options {
     Options {
-        from_ns: Some(from * MS),
-        to_ns: Some(to * MS),
+        from_ns: Some(Nanos(from * MS)),
+        to_ns: Some(Nanos(to * MS)),
         ..Options::default()
     }
 }
@@ -30,24 +30,18 @@ fn a_process_has_its_costs_and_their_causes() {
     let snapshot = game("game").summary(Options::default());
     let game = process(&snapshot, GAME);
     assert_eq!(
-        [
-            game.cpu_ns,
-            game.gpu_ns,
-            game.gpu_wait_ns,
-            game.blocked_ns,
-            game.samples,
-            game.gpu_jobs
-        ],
-        [100 * MS, 100 * MS, 41 * MS, 50 * MS, 100, 2].map(Some)
+        [game.cpu_ns, game.gpu_ns, game.gpu_wait_ns, game.blocked_ns,],
+        [100, 100, 41, 50].map(Nanos::millis).map(Some)
     );
+    assert_eq!([game.samples, game.gpu_jobs], [100, 2].map(Some));
     let queueing = game.queueing.as_ref().unwrap();
     assert_eq!(
         (queueing.engine_ns, queueing.dependency_ns),
-        (35 * MS, 15 * MS)
+        (Nanos::millis(35), Nanos::millis(15))
     );
     assert_eq!(
         (&*queueing.behind[0].name, queueing.behind[0].ns),
-        ("other", 30 * MS)
+        ("other", Nanos::millis(30))
     );
     assert_eq!(queueing.depended_on[0].pid, Some(GAME.pid));
     let walk = Function {
@@ -60,7 +54,7 @@ fn a_process_has_its_costs_and_their_causes() {
     let stacks: Vec<_> = game
         .submit_stacks
         .iter()
-        .map(|stack| (&*stack.brief, stack.ns / MS))
+        .map(|stack| (&*stack.brief, stack.ns.0 / MS))
         .collect();
     assert_eq!(stacks, [("draw < main", 75), ("upload < main", 25)]);
     assert_eq!(
@@ -105,8 +99,8 @@ fn what_was_not_recorded_is_unknown() {
     let snapshot = scene.summary(Options::default());
     let other = process(&snapshot, OTHER);
     assert_eq!(
-        [other.cpu_ns, other.samples, other.gpu_wait_ns, other.gpu_ns],
-        [None, None, None, Some(34 * MS)]
+        (other.cpu_ns, other.samples, other.gpu_wait_ns, other.gpu_ns),
+        (None, None, None, Some(Nanos::millis(34)))
     );
 
     scene
@@ -119,8 +113,8 @@ fn what_was_not_recorded_is_unknown() {
     let snapshot = scene.summary(Options::default());
     let game = process(&snapshot, GAME);
     assert_eq!(
-        [game.cpu_ns, game.gpu_ns, game.gpu_jobs, game.gpu_wait_ns],
-        [None; 4]
+        (game.cpu_ns, game.gpu_ns, game.gpu_jobs, game.gpu_wait_ns),
+        (None, None, None, None)
     );
 }
 
@@ -130,27 +124,25 @@ fn a_window_clips_durations_and_counts_what_ends_in_it() {
     let snapshot = scene.summary(window(110, 130));
     let game = process(&snapshot, GAME);
     assert_eq!(
-        [
-            game.gpu_ns,
-            game.gpu_jobs,
-            game.gpu_wait_ns,
-            game.cpu_ns,
-            game.samples
-        ],
-        [15 * MS, 1, 20 * MS, 0, 0].map(Some)
+        [game.gpu_ns, game.gpu_wait_ns, game.cpu_ns,],
+        [15, 20, 0].map(Nanos::millis).map(Some)
     );
+    assert_eq!([game.gpu_jobs, game.samples], [1, 0].map(Some));
     assert_eq!(
         (snapshot.processes.len(), snapshot.duration_ns),
-        (1, 20 * MS)
+        (1, Nanos::millis(20))
     );
-    assert_eq!(scene.summary(window(900, 5000)).duration_ns, 100 * MS);
+    assert_eq!(
+        scene.summary(window(900, 5000)).duration_ns,
+        Nanos::millis(100)
+    );
     let alone = scene.summary(Options {
         pids: vec![OTHER.pid],
         ..Options::default()
     });
     assert_eq!(
         (alone.processes.len(), alone.engines[0].busy_ns),
-        (1, Some(34 * MS))
+        (1, Some(Nanos::millis(34)))
     );
 }
 
@@ -165,7 +157,7 @@ fn counters_spans_and_losses_keep_their_owners() {
     });
     for (time, value) in [(1, 10.0), (2, f64::NAN), (3, 30.0), (60, 99.0)] {
         scene.items.push(Item::Counter(Counter {
-            time: at(time),
+            time: Time(at(time)),
             track: track.clone(),
             value,
         }));
@@ -179,8 +171,8 @@ fn counters_spans_and_losses_keep_their_owners() {
                 owner: owner.clone(),
                 category,
                 name,
-                start,
-                end: start,
+                start: Time(start),
+                end: Time(start),
                 arguments,
                 stack: None,
                 flows: Vec::new(),
@@ -192,8 +184,8 @@ fn counters_spans_and_losses_keep_their_owners() {
         Loss {
             class: "jobs".into(),
             count: 7,
-            start: at(40),
-            end: at(70),
+            start: Time(at(40)),
+            end: Time(at(70)),
         }
         .into(),
     ));
@@ -213,15 +205,18 @@ fn a_job_that_never_ends_is_busy_to_the_end_of_a_cut_file() {
     let hung = scene.bare_job(GAME, 0, [10, 20, 20]);
     scene.submission(&hung, Some(stack(&["hang"])), None);
     scene.items.push(Item::JobBegun(hung.into()));
-    scene.switch(0, 900, GAME.tid);
+    scene.switch(0, 900, GAME.tid.0);
     let snapshot = scene.summary(Options::default());
     let engine = &snapshot.engines[0];
     assert_eq!(
         (engine.jobs, engine.busy_ns, engine.run),
-        (Some(1), Some(880 * MS), None)
+        (Some(1), Some(Nanos::millis(880)), None)
     );
     assert!(!snapshot.complete && snapshot.longest_jobs[0].cut);
-    assert_eq!(snapshot.processes[0].submit_stacks[0].ns, 880 * MS);
+    assert_eq!(
+        snapshot.processes[0].submit_stacks[0].ns,
+        Nanos::millis(880)
+    );
 }
 
 #[test]
@@ -242,7 +237,7 @@ fn percentiles_are_exact_for_few_jobs_and_within_a_percent_for_many() {
         ] {
             let expected = lengths[(count * percent).div_ceil(100) as usize - 1] * MS;
             assert!(
-                found.abs_diff(expected) as f64 <= tolerance * expected as f64,
+                found.abs_diff(Nanos(expected)).as_f64() <= tolerance * expected as f64,
                 "p{percent} of {count}: {found}"
             );
         }
@@ -257,12 +252,12 @@ fn busy_time_is_the_union_even_under_a_job_that_outlasts_thousands() {
     }
     assert_eq!(
         scene.summary(Options::default()).engines[0].busy_ns,
-        Some(5000 * MS)
+        Some(Nanos::millis(5000))
     );
     scene.job(OTHER, 0, [1, 5, 30_000], &[]);
     assert_eq!(
         scene.summary(Options::default()).engines[0].busy_ns,
-        Some(29_995 * MS)
+        Some(Nanos::millis(29_995))
     );
 }
 
@@ -302,7 +297,7 @@ fn every_live_interval_is_exact() {
         time = 0;
         while time < LENGTH {
             let (next, end) = (
-                [0, HELPER.tid][dice.below(2) as usize],
+                [0, HELPER.tid.0][dice.below(2) as usize],
                 time + 1 + dice.below(2500),
             );
             scene.switch(0, time, next);
@@ -313,7 +308,7 @@ fn every_live_interval_is_exact() {
         due.sort_by_key(|item| item.0);
 
         let (mut summary, mut intervals) = (
-            Summary::every(interval * MS, Options::default()),
+            Summary::every(Nanos(interval * MS), Options::default()),
             Vec::new(),
         );
         let mut due = due.into_iter().peekable();
@@ -322,7 +317,7 @@ fn every_live_interval_is_exact() {
                 summary.add(&item);
             }
             let complete = at(now.saturating_sub(700));
-            intervals.extend(std::iter::from_fn(|| summary.next_interval(complete)));
+            intervals.extend(std::iter::from_fn(|| summary.next_interval(Time(complete))));
         }
         assert!(intervals.len() as u64 >= (LENGTH - 800) / interval);
         for (index, snapshot) in intervals.iter().enumerate() {
@@ -345,10 +340,10 @@ fn every_live_interval_is_exact() {
                     engine.busy_ns,
                     game.gpu_ns,
                     charged,
-                    engine.jobs,
+                    engine.jobs.map(Nanos),
                     game.cpu_ns
                 ]
-                .map(Option::unwrap_or_default),
+                .map(|figure| figure.unwrap_or_default().0),
                 [&busy, &busy, &busy, &ended, &running].map(|line| truth(line)),
                 "seed {seed}, interval {index}"
             );
@@ -364,13 +359,16 @@ fn work_that_hops_between_rings_is_one_load() {
         let (start, end) = (frame * 20, frame * 20 + 20);
         scene.job(GAME, frame % 3, [start, start, end - 1], &[]);
         let (start, end, api) = (at(start), at(end), FrameApi::Vulkan);
-        let frame = Presented::new(GAME, frame, start..end, api);
+        let frame = Presented::new(GAME, frame, Time(start)..Time(end), api);
         scene.items.push(Item::Span(frame.into_span()));
     }
     // It overlaps one of the game's jobs and the gap after it.
     scene.job(OTHER, 7, [10, 10, 20], &[]);
     let snapshot = scene.end(1000).summary(Options::default());
-    assert_eq!(snapshot.devices[0].busy_ns, Some((50 * 19 + 1) * MS));
+    assert_eq!(
+        snapshot.devices[0].busy_ns,
+        Some(Nanos::millis(50 * 19 + 1))
+    );
     let frames = serde_json::json!(process(&snapshot, GAME).frames);
     assert_eq!(frames["bound"], "gpu");
 }

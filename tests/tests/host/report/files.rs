@@ -5,8 +5,8 @@ use std::io::BufWriter;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use gputrace_trace::Sink;
 use gputrace_trace::perfetto::Writer;
+use gputrace_trace::{Sink, Tid, Time};
 use serde_json::Value;
 
 use super::scene::{Dice, GAME, Scene, at, game};
@@ -128,12 +128,14 @@ fn a_long_trace_streams_in_little_memory() -> Result<()> {
         let [caller, callee] = [200, 500].map(|count| format!("function_{}", dice.below(count)));
         scene.job(GAME, 0, [time, time + 1, time + 4], &["main", &caller]);
         scene.samples(GAME, time..time + 2, &["main", &caller, &callee]);
-        (0..6).for_each(|step| scene.switch(0, time + step, [GAME.tid, 0][step as usize % 2]));
+        (0..6).for_each(|step| {
+            scene.switch(0, time + step, ([GAME.tid, Tid::NONE][step as usize % 2]).0)
+        });
         scene
             .items
             .drain(..)
             .try_for_each(|item| writer.item(item))?;
-        writer.progress(at(time))?;
+        writer.progress(Time(at(time)))?;
     }
     scene
         .end(rounds * 6 + 1)

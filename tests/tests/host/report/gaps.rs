@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::Command;
 
-use gputrace_trace::{Item, Loss, Presented};
+use gputrace_trace::{Item, Loss, Presented, Time};
 
 use super::command;
 use super::scene::{GAME, at, game};
@@ -26,10 +26,10 @@ fn every_format_carries_each_note() {
     let loss = Loss {
         class: "sched".into(),
         count: 5,
-        start: at(400),
-        end: at(410),
+        start: Time(at(400)),
+        end: Time(at(410)),
     };
-    let frame = Presented::new(GAME, 0, at(0)..at(16), "egl".into());
+    let frame = Presented::new(GAME, 0, Time(at(0))..Time(at(16)), "egl".into());
     scene.items.extend([
         Item::Loss(loss.into()),
         Item::Span(frame.into_span()),

@@ -1,6 +1,6 @@
 //! Ids that outlive their process.
 
-use gputrace_trace::{Exit, Item, Process, Thread};
+use gputrace_trace::{Exit, Item, Pid, Process, Thread, Time};
 
 use super::scene::{OTHER, Scene, at};
 use super::{json, report};
@@ -8,10 +8,10 @@ use super::{json, report};
 #[test]
 fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
     let mut scene = Scene::new("game");
-    scene.switch(0, 10, OTHER.tid);
+    scene.switch(0, 10, OTHER.tid.0);
     scene.samples(OTHER, 10..30, &["old"]);
     scene.items.push(Item::Exit(Exit {
-        time: at(39),
+        time: Time(at(39)),
         cpu: 0,
         thread: OTHER,
         last_thread: true,
@@ -19,18 +19,18 @@ fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
     scene.switch(0, 40, 0);
     let (time, name) = (at(50), || "successor".into());
     scene.items.push(Item::Process(Box::new(Process {
-        time,
+        time: Time(time),
         pid: OTHER.pid,
-        parent: 1,
+        parent: Pid(1),
         name: name(),
         arguments: Vec::new(),
     })));
     scene.items.push(Item::Thread(Thread {
-        time,
+        time: Time(time),
         id: OTHER,
         name: name(),
     }));
-    scene.switch(0, 60, OTHER.tid);
+    scene.switch(0, 60, OTHER.tid.0);
     scene.samples(OTHER, 60..65, &["new"]);
     scene.switch(0, 70, 0);
     let trace = scene.end(100).file();

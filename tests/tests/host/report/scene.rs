@@ -5,13 +5,23 @@ use std::sync::Arc;
 use gputrace_analysis::summary::{Options, Snapshot, Summary};
 use gputrace_trace::perfetto::Writer;
 use gputrace_trace::*;
+use gputrace_trace::{Nanos, Pid, Tid, Time};
 use tempfile::NamedTempFile;
 
 pub const MS: u64 = 1_000_000;
 pub const START: u64 = 1_000_000 * MS;
-pub const GAME: ThreadId = ThreadId { pid: 100, tid: 100 };
-pub const HELPER: ThreadId = ThreadId { pid: 100, tid: 101 };
-pub const OTHER: ThreadId = ThreadId { pid: 200, tid: 200 };
+pub const GAME: ThreadId = ThreadId {
+    pid: Pid(100),
+    tid: Tid(100),
+};
+pub const HELPER: ThreadId = ThreadId {
+    pid: Pid(100),
+    tid: Tid(101),
+};
+pub const OTHER: ThreadId = ThreadId {
+    pid: Pid(200),
+    tid: Tid(200),
+};
 
 pub fn at(ms: u64) -> u64 {
     START + ms * MS
@@ -70,9 +80,9 @@ impl Scene {
             driver: "xe".into(),
         });
         let session = Session {
-            start: START,
-            realtime: 1_700_000_000_000 * MS,
-            monotonic: START,
+            start: Time(START),
+            realtime: Time(1_700_000_000_000 * MS),
+            monotonic: Time(START),
             host: "desk".into(),
             kernel: "6.12".into(),
             cpus: 2,
@@ -85,18 +95,18 @@ impl Scene {
         };
         let mut items = vec![Item::Session(session.into()), Item::Device(device.clone())];
         for (id, name) in [(GAME, name), (HELPER, "helper"), (OTHER, "other")] {
-            if id.pid == id.tid {
+            if id.pid.main_thread() == id.tid {
                 let process = Process {
-                    time: START,
+                    time: Time(START),
                     pid: id.pid,
-                    parent: 1,
+                    parent: Pid(1),
                     name: name.into(),
                     arguments: Vec::new(),
                 };
                 items.push(Item::Process(process.into()));
             }
             items.push(Item::Thread(Thread {
-                time: START,
+                time: Time(START),
                 id,
                 name: name.into(),
             }));
@@ -117,10 +127,10 @@ impl Scene {
     ) -> Job {
         self.jobs += 1;
         let mut job = Job {
-            submitted: Some((thread, at(submitted))),
-            handed: Some(at(start)),
-            start: at(start),
-            end: at(end),
+            submitted: Some((thread, Time(at(submitted)))),
+            handed: Some(Time(at(start))),
+            start: Time(at(start)),
+            end: Time(at(end)),
             ..Job::new(
                 JobId(self.jobs),
                 Arc::new(Engine {
@@ -141,7 +151,7 @@ impl Scene {
             Submission {
                 job: job.id,
                 thread,
-                start: end - 10,
+                start: end - Nanos(10),
                 end,
                 stack,
                 origin,
@@ -169,10 +179,10 @@ impl Scene {
 
     pub fn switch(&mut self, cpu: u16, time: u64, next: u32) {
         self.items.push(Item::Switch(Switch {
-            time: at(time),
+            time: Time(at(time)),
             cpu,
             previous_state: 1,
-            next,
+            next: Tid(next),
             priority: 120,
         }));
     }
@@ -181,7 +191,7 @@ impl Scene {
         let stack = stack(names);
         self.items.extend(times.map(|time| {
             Item::Sample(Sample {
-                time: at(time),
+                time: Time(at(time)),
                 cpu: 0,
                 thread,
                 stack: stack.clone(),
@@ -194,8 +204,8 @@ impl Scene {
         self.items.push(Item::Wait(
             Wait {
                 thread,
-                start,
-                end,
+                start: Time(start),
+                end: Time(end),
                 job: None,
                 waiter: None,
                 cut: Cut::default(),
@@ -210,8 +220,8 @@ impl Scene {
         self.items.push(Item::Block(
             Block {
                 thread,
-                start,
-                end,
+                start: Time(start),
+                end: Time(end),
                 waker: None,
                 holder: None,
                 cut: Cut::default(),
@@ -224,7 +234,7 @@ impl Scene {
     pub fn end(mut self, time: u64) -> Self {
         self.items.push(Item::End(
             End {
-                time: at(time),
+                time: Time(at(time)),
                 ..End::default()
             }
             .into(),
@@ -244,7 +254,7 @@ impl Scene {
         for (index, item) in (0..).zip(&self.items) {
             writer.item(item.clone()).unwrap();
             // Many chunks and several segments.
-            writer.progress(at(index * 20)).unwrap();
+            writer.progress(Time(at(index * 20))).unwrap();
         }
         file
     }
@@ -262,7 +272,7 @@ pub fn game(name: &str) -> Scene {
     // This job comes before its submission.
     let mut upload = scene.bare_job(HELPER, 1, [100, 120, 145]);
     (upload.ready, upload.depends_on) = (
-        Some(at(115)),
+        Some(Time(at(115))),
         Some(JobRef {
             id: JobId(2),
             pid: Some(GAME.pid),
@@ -276,7 +286,7 @@ pub fn game(name: &str) -> Scene {
     );
     scene.wait(GAME, [105, 146], &["main", "finish"]);
     scene.block(GAME, [150, 200], &["main", "nap"]);
-    scene.switch(0, 200, GAME.tid);
+    scene.switch(0, 200, GAME.tid.0);
     scene.samples(GAME, 200..260, &["main", "walk", "walk", "step"]);
     scene.samples(GAME, 260..290, &["main", "walk"]);
     scene.samples(GAME, 290..300, &["main", "?"]);

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gputrace_trace::{Category, Counter, CounterTrack, Item, Key, Owner, Span};
+use gputrace_trace::{Category, Counter, CounterTrack, Item, Key, Owner, Span, Time};
 use xtask::{command::output, paths};
 
 use super::scene::{GAME, at, game};
@@ -40,7 +40,12 @@ fn views_of_a_scene() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (folder, mut scene) = (folder.path(), game("game"));
     std::fs::copy(scene.file(), folder.join("before"))?;
-    let mut scope = Span::new(Owner::Thread(GAME), Category::Scope, "step", at(10)..at(30));
+    let mut scope = Span::new(
+        Owner::Thread(GAME),
+        Category::Scope,
+        "step",
+        Time(at(10))..Time(at(30)),
+    );
     scope.set_text(Key::Group, "physics");
     let track = Arc::new(CounterTrack {
         owner: Owner::Process(GAME.pid),
@@ -48,7 +53,7 @@ fn views_of_a_scene() -> Result<()> {
         unit: "".into(),
     });
     let counter = Counter {
-        time: at(20),
+        time: Time(at(20)),
         track,
         value: 12.0,
     };

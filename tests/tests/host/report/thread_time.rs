@@ -8,7 +8,7 @@ use gputrace_analysis::summary::{Options, Snapshot, Summary};
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_ebpf::record::*;
 use gputrace_trace::perfetto::{Reader, Writer};
-use gputrace_trace::{End, Item, Loss, Session, Sink, Unfinished};
+use gputrace_trace::{End, Item, Loss, Nanos, Pid, Session, Sink, Tid, Time, Unfinished};
 
 use super::scene::{Dice, MS, START};
 
@@ -95,7 +95,7 @@ impl Life {
     }
 
     /// A thread has two CPUs to itself and moves between them, so its switches are not in order in a file.
-    fn records(&self, dice: &mut Dice) -> Vec<(u64, Record)> {
+    fn records(&self, dice: &mut Dice) -> Vec<(Time, Record)> {
         let tid = self.tid;
         let header = |time, kind, flags, cpu, tid| Header {
             time,
@@ -105,12 +105,12 @@ impl Life {
             tid,
         };
         let task = |time, kind| {
-            let header = header(time, kind, flag::TARGET, 0, tid);
+            let header = header(time, kind, flag::TARGET, 0, Tid(tid));
             (
                 time,
                 Record::Task(TaskRecord {
                     header,
-                    pid: PID,
+                    pid: Pid(PID),
                     ..Zeroable::zeroed()
                 }),
             )
@@ -129,31 +129,42 @@ impl Life {
         };
         let born = self.stretches[0].1.start;
         let mut records = match born < START {
-            true => vec![task(START, kind::SEEN)],
+            true => vec![task(Time(START), kind::SEEN)],
             false => vec![
-                task(born, kind::FORK),
-                sched(born + 10, kind::WAKING, 0, 0, tid, 0),
+                task(Time(born), kind::FORK),
+                sched(Time(born + 10), kind::WAKING, 0, Tid::NONE, Tid(tid), 0),
             ],
         };
         let mut sum = BlockSum::zeroed();
         let mut censuses = (START..=END).step_by(CENSUS_NS as usize).skip(1).peekable();
         for (index, (state, time)) in self.stretches.iter().enumerate() {
             let (next, is_old) = (self.stretches.get(index + 1), time.start < START);
-            let since = if is_old { BEFORE_RECORDING } else { time.start };
+            let since = if is_old {
+                BEFORE_RECORDING
+            } else {
+                Time(time.start)
+            };
             let in_wait = u8::from(*state == State::GpuWait) * flag::IN_GPU_WAIT;
             let is_asleep = !matches!(state, State::Running | State::Preempted);
             while let Some(now) = censuses.next_if(|&now| now < time.end) {
                 let record = CensusRecord {
-                    header: header(now, 0, in_wait * u8::from(is_old), 0, tid),
-                    blocked_since: if is_asleep { since } else { 0 },
+                    header: header(Time(now), 0, in_wait * u8::from(is_old), 0, Tid(tid)),
+                    blocked_since: if is_asleep { since } else { Time::ZERO },
                     short_blocks: sum,
-                    pid: PID,
-                    holder: 0,
+                    pid: Pid(PID),
+                    holder: Tid::NONE,
                 };
-                records.push((now, Record::Census(record)));
+                records.push((Time(now), Record::Census(record)));
             }
             if is_asleep {
-                records.push(sched(time.end - 500, kind::WAKING, 0, 0, tid, 0));
+                records.push(sched(
+                    Time(time.end - 500),
+                    kind::WAKING,
+                    0,
+                    Tid::NONE,
+                    Tid(tid),
+                    0,
+                ));
             }
             match state {
                 State::Running => {
@@ -163,49 +174,66 @@ impl Life {
                         Some(_) => 1,
                         None => 0x10,
                     };
-                    records
-                        .extend((!is_old).then(|| sched(time.start, kind::SWITCH, cpu, 0, tid, 0)));
-                    records.push(sched(time.end, kind::SWITCH, cpu, tid, 0, left_as));
+                    records.extend((!is_old).then(|| {
+                        sched(Time(time.start), kind::SWITCH, cpu, Tid::NONE, Tid(tid), 0)
+                    }));
+                    records.push(sched(
+                        Time(time.end),
+                        kind::SWITCH,
+                        cpu,
+                        Tid(tid),
+                        Tid::NONE,
+                        left_as,
+                    ));
                 }
                 State::Preempted => {}
                 State::Short => {
-                    sum.since = if sum.ns == 0 { time.start } else { sum.since };
-                    (sum.until, sum.ns) = (time.end, sum.ns + time.end - time.start);
+                    sum.since = if sum.ns == Nanos::ZERO {
+                        Time(time.start)
+                    } else {
+                        sum.since
+                    };
+                    (sum.until, sum.ns) = (Time(time.end), sum.ns + Nanos(time.end - time.start));
                 }
                 State::Blocked | State::GpuWait => {
                     if *state == State::GpuWait && !is_old {
-                        let header =
-                            header(time.start, kind::WAIT_BEGUN, flag::IN_GPU_WAIT, 0, tid);
+                        let header = header(
+                            Time(time.start),
+                            kind::WAIT_BEGUN,
+                            flag::IN_GPU_WAIT,
+                            0,
+                            Tid(tid),
+                        );
                         let record = FenceRecord {
                             header,
-                            pid: PID,
+                            pid: Pid(PID),
                             ..Zeroable::zeroed()
                         };
-                        records.push((time.start, Record::WaitBegun(record)));
+                        records.push((Time(time.start), Record::WaitBegun(record)));
                     }
-                    let header = header(time.end, kind::BLOCK, in_wait, 0, tid);
+                    let header = header(Time(time.end), kind::BLOCK, in_wait, 0, Tid(tid));
                     let record = BlockRecord {
                         header,
                         since,
-                        until: time.end,
-                        pid: PID,
+                        until: Time(time.end),
+                        pid: Pid(PID),
                         ..Zeroable::zeroed()
                     };
-                    records.push((time.end, Record::Block(record)));
+                    records.push((Time(time.end), Record::Block(record)));
                 }
             }
-            if sum.ns > MS || (sum.ns > 0 && next.is_none()) {
-                let header = header(time.end, kind::SHORT_BLOCKS, 0, 0, tid);
+            if sum.ns > Nanos(MS) || (sum.ns > Nanos::ZERO && next.is_none()) {
+                let header = header(Time(time.end), kind::SHORT_BLOCKS, 0, 0, Tid(tid));
                 let record = ShortBlocksRecord {
                     header,
                     sum,
-                    pid: PID,
+                    pid: Pid(PID),
                     padding: 0,
                 };
-                records.push((time.end, Record::Sum(record)));
-                sum.ns = 0;
+                records.push((Time(time.end), Record::Sum(record)));
+                sum.ns = Nanos::ZERO;
             }
-            records.extend(next.is_none().then(|| task(time.end, kind::EXIT)));
+            records.extend(next.is_none().then(|| task(Time(time.end), kind::EXIT)));
         }
         records
     }
@@ -217,37 +245,37 @@ fn record(lives: &[Life], lost: &Range<u64>, dice: &mut Dice) -> (Vec<Item>, Vec
     records.extend(
         (START..END)
             .step_by(CENSUS_NS as usize)
-            .map(|time| (time, Record::CensusTaken)),
+            .map(|time| (Time(time), Record::CensusTaken)),
     );
     let (start, end) = (lost.start, lost.end);
     let loss = Loss {
         class: "sched".into(),
         count: 1,
-        start,
-        end,
+        start: Time(start),
+        end: Time(end),
     };
-    records.extend((!lost.is_empty()).then_some((start, Record::Loss(loss))));
-    records.retain(|(time, _)| *time <= END);
+    records.extend((!lost.is_empty()).then_some((Time(start), Record::Loss(loss))));
+    records.retain(|(time, _)| *time <= Time(END));
     records.sort_by_key(|(time, _)| *time);
 
     let session = Session {
-        start: START,
+        start: Time(START),
         sources: ["sched", "blocking", "gpu-wait"].map(Into::into).into(),
         ..Session::default()
     };
     let mut correlators = Correlators::new(Setup {
-        start: START,
+        start: Time(START),
         sched: true,
         ..Setup::default()
     });
     correlators.items.push(Item::Session(session.into()));
-    let mut live = Summary::every(CENSUS_NS, Options::default());
+    let mut live = Summary::every(Nanos(CENSUS_NS), Options::default());
     let (mut items, mut intervals, mut after_loss) = (Vec::new(), Vec::new(), [false; 64]);
     for (time, record) in records {
         match record {
             Record::Task(record) => correlators.task(&record, &[]),
             Record::Sched(mut record) => {
-                let is_lost = lost.contains(&time);
+                let is_lost = lost.contains(&time.0);
                 let was_lost =
                     std::mem::replace(&mut after_loss[record.header.cpu as usize], is_lost);
                 record.header.flags = u8::from(was_lost) * flag::AFTER_LOSS;
@@ -259,20 +287,21 @@ fn record(lives: &[Life], lost: &Range<u64>, dice: &mut Dice) -> (Vec<Item>, Vec
             Record::Block(record) => correlators.block(&record),
             Record::Sum(record) => correlators.short_blocks(&record),
             Record::Census(record) => correlators.census(&record, None),
-            Record::CensusTaken => {
-                live.unfinished(Unfinished::new(time, correlators.unfinished(time)))
-            }
+            Record::CensusTaken => live.unfinished(Unfinished::new(
+                Time(time.0),
+                correlators.unfinished(Time(time.0)),
+            )),
             Record::Loss(loss) => correlators.loss(loss.into()),
         }
         correlators.items.iter().for_each(|item| live.add(item));
         items.append(&mut correlators.items);
-        intervals.extend(live.next_interval(correlators.complete_until(time)));
+        intervals.extend(live.next_interval(correlators.complete_until(Time(time.0))));
     }
-    correlators.finish(END);
+    correlators.finish(Time(END));
     items.append(&mut correlators.items);
     items.push(Item::End(
         End {
-            time: END,
+            time: Time(END),
             ..End::default()
         }
         .into(),
@@ -282,18 +311,18 @@ fn record(lives: &[Life], lost: &Range<u64>, dice: &mut Dice) -> (Vec<Item>, Vec
 
 #[track_caller]
 fn check(lives: &[Life], summary: &Snapshot, is_whole: bool, seed: u64) {
-    let window = START + summary.from_ns..START + summary.from_ns + summary.duration_ns;
+    let window = START + summary.from_ns.0..START + summary.from_ns.0 + summary.duration_ns.0;
     for life in lives {
         let mut threads = summary
             .processes
             .iter()
             .flat_map(|process| &process.threads);
-        let thread = threads.find(|thread| thread.tid == life.tid);
+        let thread = threads.find(|thread| thread.tid == Tid(life.tid));
         let parts = thread.map(|t| [t.cpu_ns, t.preempted_ns, t.gpu_wait_ns, t.blocked_ns]);
-        let parts = parts.unwrap_or_default().map(|ns| ns.unwrap_or(0));
+        let parts = parts.unwrap_or_default().map(|ns| ns.unwrap_or_default().0);
         let sum: u64 = parts.iter().sum();
         let context = format!("seed {seed}, {window:?}: {thread:?}");
-        assert!(sum <= summary.duration_ns, "{context}");
+        assert!(sum <= summary.duration_ns.0, "{context}");
         if !is_whole {
             continue;
         }
@@ -308,11 +337,11 @@ fn check(lives: &[Life], summary: &Snapshot, is_whole: bool, seed: u64) {
             "{context}"
         );
         assert!(
-            parts[3].abs_diff(blocked) < 4 * MS,
+            parts[3].abs_diff(Nanos(blocked).0) < Nanos::millis(4).0,
             "{blocked} blocked; {context}"
         );
-        if life.ns(&window, |_| true) == summary.duration_ns {
-            assert!(sum >= summary.duration_ns * 95 / 100, "{context}");
+        if life.ns(&window, |_| true) == summary.duration_ns.0 {
+            assert!(sum >= (summary.duration_ns * 95 / 100).0, "{context}");
         }
     }
 }
@@ -341,8 +370,8 @@ fn a_thread_s_time_adds_up_to_any_window() {
         let to = from + 100 * MS + dice.below(500 * MS);
         for (from_ns, to_ns) in [(None, None), (Some(from), None), (Some(from), Some(to))] {
             let mut summary = Summary::new(Options {
-                from_ns,
-                to_ns,
+                from_ns: from_ns.map(Nanos),
+                to_ns: to_ns.map(Nanos),
                 ..Options::default()
             });
             items.iter().for_each(|item| summary.add(item));

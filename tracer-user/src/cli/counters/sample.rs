@@ -9,13 +9,14 @@ use gputrace_counters::SampleType;
 use gputrace_record::devices::power::Power;
 use gputrace_record::kernel::clock;
 use gputrace_record::sensors::{Catalogue, Sampler, parse_interval};
+use gputrace_trace::{Nanos, Time};
 use serde_json::json;
 
 use super::Output;
 use crate::cli::say;
 
 /// The OA unit closes an interval at its next report, and the kernel hands that over a little later.
-const STREAM_DELAY_NS: u64 = 150_000_000;
+const STREAM_DELAY: Nanos = Nanos::millis(150);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -32,7 +33,7 @@ pub struct Args {
 
 impl Args {
     pub(super) fn run(&self, catalogue: &Catalogue, output: &mut Output) -> Result<()> {
-        let interval_ns = self.interval.as_nanos() as u64;
+        let interval_ns = Nanos::from(self.interval);
         let selections = catalogue.select(&self.names, SampleType::without_tracing)?;
         let spans = selections
             .iter()
@@ -53,13 +54,13 @@ impl Args {
             for sampler in &mut samplers {
                 sampler.sample(clock::now());
             }
-            due_ns = clock::now() + interval_ns + if streamed { STREAM_DELAY_NS } else { 0 };
+            due_ns = clock::now() + interval_ns + if streamed { STREAM_DELAY } else { Nanos::ZERO };
         }
         let mut reported = BTreeSet::new();
         let mut any_value = false;
         for _ in (0..).take_while(|&taken| self.count == 0 || taken < self.count) {
-            std::thread::sleep(Duration::from_nanos(due_ns.saturating_sub(clock::now())));
-            due_ns = due_ns.max(clock::now().saturating_sub(interval_ns / 2)) + interval_ns;
+            std::thread::sleep((due_ns - clock::now()).into());
+            due_ns = due_ns.max(clock::now() - interval_ns / 2) + interval_ns;
             for sampler in &mut samplers {
                 let time_ns = clock::now();
                 sampler.sample(time_ns);
@@ -79,7 +80,7 @@ impl Args {
     }
 }
 
-fn print(sampler: &Sampler, time_ns: u64, start_ns: u64, output: &mut Output) -> Result<()> {
+fn print(sampler: &Sampler, time_ns: Time, start_ns: Time, output: &mut Output) -> Result<()> {
     let card = &sampler.device.card;
     if output.json {
         let values = sampler
@@ -94,7 +95,7 @@ fn print(sampler: &Sampler, time_ns: u64, start_ns: u64, output: &mut Output) ->
             "counters": values.collect::<BTreeMap<_, _>>(),
         }));
     }
-    let seconds = (time_ns - start_ns) as f64 / 1e9;
+    let seconds = (time_ns - start_ns).as_secs();
     for (counter, value) in sampler.evaluator.latest() {
         let value = match (value, sampler.power) {
             (Some(value), _) => value.to_string(),

@@ -15,7 +15,7 @@ use gputrace_record::sensors::Catalogue;
 use gputrace_record::sources::{Role, Sched, Settings};
 use gputrace_record::tracer::{Prepared, Target};
 use gputrace_trace::text::printable;
-use gputrace_trace::{Item, Job, Sink, SourceName};
+use gputrace_trace::{Item, Job, Nanos, Sink, SourceName, Time};
 use serde::Serialize;
 
 use crate::cli::say;
@@ -26,13 +26,13 @@ const HARDWARE_LOAD: &str = "gpu.busy";
 /// amdgpu's figure is of the moment, so it is read often, and off the beat of frames.
 const READING_INTERVAL: Duration = Duration::from_millis(11);
 /// A job that starts sooner may well have been submitted before the recording.
-const WARM_UP_NS: u64 = 1_000_000_000;
+const WARM_UP: Nanos = Nanos::secs(1);
 /// In points. Below it a GPU counts as idle.
 const TOLERANCE: f64 = 5.0;
 
 #[derive(Serialize)]
 pub struct SelfTest {
-    duration_ns: u64,
+    duration_ns: Nanos,
     lost: BTreeMap<String, u64>,
     silent_hooks: Vec<String>,
     gpus: Vec<Comparison>,
@@ -162,7 +162,8 @@ fn load_counters(sysfs_root: &Path) -> Result<Vec<String>> {
 impl Comparison {
     fn new(snapshot: &Snapshot, device: &snapshot::Device, computes: bool) -> Self {
         let own = || (snapshot.engines.iter()).filter(|engine| engine.device == device.bus_id);
-        let load = |engine: &snapshot::Engine| snapshot.percent(engine.busy_ns.unwrap_or(0));
+        let load =
+            |engine: &snapshot::Engine| snapshot.percent(engine.busy_ns.unwrap_or(Nanos::ZERO));
         let counts = drivers::named(&device.driver).counts_as_busy;
         let loads = || own().filter(|engine| counts(&engine.name)).map(load);
         let least = loads().fold(0.0, f64::max);
@@ -191,7 +192,7 @@ impl Comparison {
 
 impl fmt::Display for SelfTest {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "Self-test, {:.1} s", self.duration_ns as f64 / 1e9)?;
+        writeln!(out, "Self-test, {:.1} s", self.duration_ns.as_secs())?;
         for gpu in &self.gpus {
             let verdict = match gpu.verdict {
                 Verdict::Agrees => "the trace agrees with the hardware",
@@ -263,7 +264,7 @@ impl Sink for Summarising {
         if let Some(summary) = &mut self.summary {
             summary.add(&item);
             if let Item::Job(job) = &item
-                && job.start > summary.session().start + WARM_UP_NS
+                && job.start > summary.session().start + WARM_UP
                 && !job.cut.end
             {
                 self.gaps
@@ -279,24 +280,26 @@ impl Sink for Summarising {
         Ok(())
     }
 
-    fn progress(&mut self, _: u64) -> Result<()> {
+    fn progress(&mut self, _: Time) -> Result<()> {
         Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use gputrace_trace::Nanos;
+
     use super::{Verdict::*, *};
 
     fn verdict(driver: &str, hardware: Option<f64>, loads: &[(&str, u64)]) -> Verdict {
         let engine = |&(name, percent): &(&str, u64)| snapshot::Engine {
             name: name.into(),
-            busy_ns: Some(percent),
+            busy_ns: Some(Nanos(percent)),
             ..Default::default()
         };
         let snapshot = Snapshot {
             engines: loads.iter().map(engine).collect(),
-            ..Snapshot::empty(100)
+            ..Snapshot::empty(Nanos(100))
         };
         let device = snapshot::Device {
             driver: driver.into(),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use gputrace_analysis::import::Import;
 use gputrace_record::ftrace::Input;
 use gputrace_trace::text::{printable, shorten};
-use gputrace_trace::{Item, Sink};
+use gputrace_trace::{Item, Sink, Time};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 
@@ -85,7 +85,7 @@ impl<S: Sink> Sink for Counting<S> {
         self.sink.item(item)
     }
 
-    fn progress(&mut self, time: u64) -> Result<()> {
+    fn progress(&mut self, time: Time) -> Result<()> {
         self.sink.progress(time)
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use gputrace_analysis::compute::steps::Steps;
 use gputrace_analysis::report::late::LateFrames;
 use gputrace_analysis::summary::Options;
-use gputrace_trace::{Category, Item, Presented, Text};
+use gputrace_trace::{Category, Item, Nanos, Pid, Presented, Text, Time};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
@@ -22,10 +22,10 @@ const FOLDED: &str =
 #[derive(Default)]
 pub struct View {
     /// The time that each engine's jobs took.
-    engines: BTreeMap<Text, u64>,
+    engines: BTreeMap<Text, Nanos>,
     displays: BTreeSet<Text>,
     /// From the first frame to the end of the last.
-    frames: Option<Range<u64>>,
+    frames: Option<Range<Time>>,
     frame: Option<Presented>,
     /// What `why` says of that frame, if it was chosen as the worst.
     pub sentence: Option<String>,
@@ -36,7 +36,7 @@ impl View {
     pub fn of(
         items: impl Iterator<Item = Result<Item>>,
         index: Option<u64>,
-        pid: Option<u32>,
+        pid: Option<Pid>,
     ) -> Result<Self> {
         let options = Options {
             pids: Vec::from_iter(pid),
@@ -76,7 +76,7 @@ impl View {
             && (self.engines.len() < MAX_NAMES || self.engines.contains_key(&job.engine.name))
         {
             let busy = self.engines.entry(job.engine.name.clone()).or_default();
-            *busy = busy.saturating_add(job.end.saturating_sub(job.start));
+            *busy += job.end - job.start;
         } else if let Item::Span(span) = item {
             if span.category == Category::Flip && self.displays.len() < MAX_NAMES {
                 let row = span.row().cloned();
@@ -110,8 +110,8 @@ impl View {
             commands.push(command("Expand", format!(" {}$", frame.thread.pid)));
             // The UI ignores a range that reaches past the trace.
             let (start, length) = (frame.start, frame.duration());
-            let from = start.saturating_sub(length).max(all.start);
-            let to = frame.end.saturating_add(length).min(all.end);
+            let from = (start - length).max(all.start);
+            let to = (frame.end + length).min(all.end);
             place = format!("ts={start}&dur={length}&visStart={from}&visEnd={to}&");
         }
         let commands = json!(commands).to_string();

@@ -11,11 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gputrace_record::process::own_pid;
 use gputrace_record::process::{groups, invoking_user, original_file_limit, say};
 use gputrace_record::sources::{process::snapshot, sdk};
+use gputrace_trace::Pid;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::unistd::{self, Pid};
+use nix::unistd;
 use tokio::process::Child;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -213,7 +215,7 @@ impl Command {
     }
 
     fn is_stopped(&self) -> bool {
-        let stat = |pid: Pid| {
+        let stat = |pid: unistd::Pid| {
             procfs::process::Process::new(pid.as_raw())
                 .ok()?
                 .stat()
@@ -223,8 +225,8 @@ impl Command {
     }
 
     /// `None` unless it is running.
-    pub fn pid(&self) -> Option<Pid> {
-        Some(Pid::from_raw(self.child.as_ref()?.id()? as i32))
+    pub fn pid(&self) -> Option<unistd::Pid> {
+        Some(unistd::Pid::from_raw(self.child.as_ref()?.id()? as i32))
     }
 }
 
@@ -255,11 +257,10 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
 }
 
 /// The sudo processes that started this one, the nearest first.
-pub fn sudo_above() -> impl Iterator<Item = u32> {
-    std::iter::successors(snapshot::parent(std::process::id()), |&pid| {
-        snapshot::parent(pid)
-    })
-    .take_while(|&pid| snapshot::name(pid, pid).is_some_and(|name| name == b"sudo"))
+pub fn sudo_above() -> impl Iterator<Item = Pid> {
+    std::iter::successors(snapshot::parent(own_pid()), |&pid| snapshot::parent(pid)).take_while(
+        |&pid| snapshot::name(pid, pid.main_thread()).is_some_and(|name| name == b"sudo"),
+    )
 }
 
 /// Ours, with what sudo took out put back: a Mesa developer's LD_LIBRARY_PATH decides which driver

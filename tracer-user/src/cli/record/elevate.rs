@@ -13,9 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use gputrace_record::process::own_pid;
 use gputrace_record::sources::process::snapshot;
+use gputrace_trace::Pid;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -75,7 +77,7 @@ pub async fn record(
         // This ends a password prompt. Later sudo may be root's, and the closed leash does it.
         let _ = tracer
             .id()
-            .map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGTERM));
+            .map(|pid| kill(unistd::Pid::from_raw(pid as i32), Signal::SIGTERM));
         drop(leash);
         tracer.wait().await?;
         bail!(INTERRUPTED);
@@ -109,14 +111,14 @@ pub async fn record(
 
 /// The unprivileged process, as the tracer sees it.
 pub struct Launcher {
-    pub pid: u32,
+    pub pid: Pid,
     pub requests: Arc<Notify>,
     command_words: usize,
     input_open: watch::Receiver<()>,
 }
 
 impl Launcher {
-    pub fn new(pid: u32, command_words: usize) -> Self {
+    pub fn new(pid: Pid, command_words: usize) -> Self {
         let (open, input_open) = watch::channel(());
         let requests = Arc::new(Notify::new());
         let asked = requests.clone();
@@ -136,12 +138,11 @@ impl Launcher {
 
     /// Signals only a process that we descend from, whatever id the command line gave.
     pub fn release(&self) -> Result<()> {
-        let mut ancestors =
-            std::iter::successors(Some(std::process::id()), |&pid| snapshot::parent(pid));
+        let mut ancestors = std::iter::successors(Some(own_pid()), |&pid| snapshot::parent(pid));
         ancestors
-            .find(|&pid| pid == self.pid && pid > 1)
+            .find(|&pid| pid == self.pid && pid > Pid(1))
             .context("the launcher has gone")?;
-        Ok(kill(Pid::from_raw(self.pid as i32), READY)?)
+        Ok(kill(unistd::Pid::from_raw(self.pid.0 as i32), READY)?)
     }
 
     pub async fn ended(&mut self) {

@@ -14,6 +14,7 @@ use gputrace_analysis::flight::{Excerpt, Limits, Notice, Options, Recorder, Trig
 use gputrace_record::kernel::clock;
 use gputrace_record::pipeline::{Background, Duty};
 use gputrace_trace::units;
+use gputrace_trace::{Nanos, Pid, Time};
 use tokio::sync::Notify;
 
 use super::output::Output;
@@ -23,7 +24,7 @@ use crate::signals::{Interrupts, Set};
 const MAX_OPEN_DUMPS: usize = 64;
 const SMALLEST_WINDOW: u64 = 1 << 20;
 /// Writing a trace must not cause the next spike, so for this long it waits for an idle CPU.
-const PATIENCE_NS: u64 = 2_000_000_000;
+const PATIENCE: Nanos = Nanos::secs(2);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -34,7 +35,7 @@ pub struct Args {
     keep: Option<Duration>,
     /// Also write it when a frame takes longer than this on the CPU or the GPU, such as 30ms
     #[arg(long, value_name = "TIME", requires = "keep", value_parser = crate::cli::why::budget)]
-    on_spike: Option<u64>,
+    on_spike: Option<Nanos>,
     /// The most traces for each kind of trigger
     #[arg(long, value_name = "COUNT", requires = "keep", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     max_dumps: u32,
@@ -83,12 +84,12 @@ impl Args {
         background: Arc<Background>,
     ) -> Result<(Recorder, Flight)> {
         let options = Options {
-            keep_ns: self.keep.unwrap_or_default().as_nanos() as u64,
+            keep_ns: self.keep.unwrap_or_default().into(),
             max_bytes: self.keep_size,
             spike_ns: self.on_spike,
             limits: Limits {
                 count: self.max_dumps,
-                gap_ns: self.dump_gap.as_nanos() as u64,
+                gap_ns: self.dump_gap.into(),
             },
         };
         let (request, requests) = mpsc::channel();
@@ -131,14 +132,14 @@ impl Requests {
 
 pub struct Flight {
     pub written: Arc<AtomicU64>,
-    keep_ns: u64,
-    request: Sender<u64>,
+    keep_ns: Nanos,
+    request: Sender<Time>,
     messages: Receiver<String>,
     writer: JoinHandle<Result<Vec<File>>>,
 }
 
 impl Flight {
-    pub fn advice(&self, pid: u32) -> String {
+    pub fn advice(&self, pid: Pid) -> String {
         let keep = units::duration(self.keep_ns);
         format!("keeping the last {keep} in memory; `kill -USR1 {pid}` writes them")
     }
@@ -177,7 +178,7 @@ impl Files {
         let _membership = background.join(Duty::Dumps);
         let mut failures = 0;
         for notice in notices {
-            background.set_due(Duty::Dumps, Some(clock::now() + PATIENCE_NS));
+            background.set_due(Duty::Dumps, Some(clock::now() + PATIENCE));
             let message = match notice {
                 Notice::Dump(excerpt, trigger) => {
                     self.dump(&excerpt, &trigger).unwrap_or_else(|error| {

@@ -23,6 +23,7 @@ use anyhow::{Result, anyhow, bail};
 use caps::Capability::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
 use gputrace_analysis::why::Explaining;
 use gputrace_record::kernel;
+use gputrace_record::process::own_pid;
 use gputrace_record::sources::Settings;
 use gputrace_record::tracer::{Prepared, Tracer};
 use gputrace_trace::Sink;
@@ -215,7 +216,7 @@ impl Args {
         let status = StatusLine::new(&selection, has_command, tracer.progress(), written.clone());
         if let Some(flight) = &flight {
             let launcher = selection.launcher().map(|launcher| launcher.pid);
-            status.say(&flight.advice(launcher.unwrap_or(std::process::id())));
+            status.say(&flight.advice(launcher.unwrap_or(own_pid())));
         }
         let forwarded = selection
             .launcher()

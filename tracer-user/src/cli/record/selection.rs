@@ -1,5 +1,6 @@
 //! Which processes to record, and when they have ended.
 
+use gputrace_record::process::own_pid;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::future::pending;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use gputrace_record::sources::process::snapshot;
 use gputrace_record::tracer::Target;
+use gputrace_trace::Pid;
 use tokio::io::unix::AsyncFd;
 
 use super::command::{Command, sudo_above};
@@ -30,7 +32,7 @@ pub struct Args {
         value_delimiter = ',',
         group = "target"
     )]
-    pid: Vec<u32>,
+    pid: Vec<Pid>,
     /// Wait for a process whose name matches, and record it
     #[arg(long, value_name = "GLOB", group = "target")]
     name: Option<glob::Pattern>,
@@ -42,7 +44,7 @@ pub struct Args {
     all: bool,
     /// Record the next child of this unprivileged gputrace, until standard input closes
     #[arg(long, hide = true, value_name = "PID", group = "target")]
-    pub launcher: Option<u32>,
+    pub launcher: Option<Pid>,
     /// How many of the launcher's last arguments are the command
     #[arg(long, hide = true, default_value_t = 0)]
     command_words: usize,
@@ -62,16 +64,17 @@ pub enum Selection {
 
 /// A process, held by a descriptor so that a reused id is not mistaken for it.
 pub struct Watched {
-    pid: u32,
+    pid: Pid,
     exit: AsyncFd<OwnedFd>,
 }
 
 impl Watched {
-    fn new(id: u32) -> Result<Self> {
+    fn new(id: Pid) -> Result<Self> {
         let pid = process_of(Path::new("/proc"), id)?;
         // SAFETY: the call takes no pointer.
-        let fd = nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })
-            .with_context(|| format!("cannot watch process {pid}"))?;
+        let fd =
+            nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.0, 0) })
+                .with_context(|| format!("cannot watch process {pid}"))?;
         // SAFETY: the descriptor is new, and from here on `AsyncFd` alone owns it.
         let exit = unsafe { AsyncFd::register(OwnedFd::from_raw_fd(fd as i32)) }?;
         Ok(Self { pid, exit })
@@ -121,7 +124,7 @@ impl Selection {
             Self::Command(Command::new(&args.command)?)
         } else {
             ensure!(
-                !args.pid.contains(&std::process::id()),
+                !args.pid.contains(&own_pid()),
                 "gputrace cannot record itself"
             );
             Self::Processes(
@@ -151,7 +154,7 @@ impl Selection {
             }
             Self::Cgroup(folder) => Target::Processes(members(folder)),
             Self::All => Target::All,
-            Self::Command(_) => Target::NextChildOf(std::process::id()),
+            Self::Command(_) => Target::NextChildOf(own_pid()),
             Self::Launcher(launcher) => Target::NextChildOf(launcher.pid),
         })
     }
@@ -166,7 +169,7 @@ impl Selection {
     }
 
     /// Processes that may have joined the target other than by a fork.
-    pub fn newcomers(&self) -> Vec<u32> {
+    pub fn newcomers(&self) -> Vec<Pid> {
         if let Self::Cgroup(folder) = self {
             members(folder)
         } else {
@@ -205,8 +208,8 @@ impl Selection {
 
     /// Whether the target may be writing to the terminal that we are on.
     pub fn shares_terminal(&self) -> bool {
-        let terminal = |pid: u32| {
-            let stat = procfs::process::Process::new(pid as i32)
+        let terminal = |pid: Pid| {
+            let stat = procfs::process::Process::new(pid.0 as i32)
                 .ok()?
                 .stat()
                 .ok()?;
@@ -217,7 +220,7 @@ impl Selection {
             Self::Cgroup(_) | Self::All => false,
             Self::Processes(found) | Self::Name(_, found) => {
                 // sudo may give us a terminal of its own, which it copies to the user's.
-                let pids = [std::process::id()].into_iter().chain(sudo_above());
+                let pids = [own_pid()].into_iter().chain(sudo_above());
                 let ours: Vec<_> = pids.filter_map(terminal).collect();
                 (found.iter().filter_map(|process| terminal(process.pid)))
                     .any(|theirs| ours.contains(&theirs))
@@ -260,7 +263,7 @@ fn matching(pattern: &glob::Pattern) -> Vec<Watched> {
     let matches = |name: &[u8]| {
         !name.is_empty() && pattern.matches_with(&String::from_utf8_lossy(name), options)
     };
-    let is_match = |&pid: &u32| {
+    let is_match = |&pid: &Pid| {
         let arguments = snapshot::arguments(pid);
         let program = arguments
             .split(|&byte| byte == 0)
@@ -272,16 +275,17 @@ fn matching(pattern: &glob::Pattern) -> Vec<Watched> {
             .unwrap_or_default();
         // Kernel threads and zombies have no arguments.
         !arguments.is_empty()
-            && (matches(file) || snapshot::name(pid, pid).is_some_and(|name| matches(&name)))
+            && (matches(file)
+                || snapshot::name(pid, pid.main_thread()).is_some_and(|name| matches(&name)))
     };
     snapshot::pids()
-        .filter(|&pid| pid != std::process::id())
+        .filter(|&pid| pid != own_pid())
         .filter(is_match)
         .filter_map(|pid| Watched::new(pid).ok())
         .collect()
 }
 
-fn members(cgroup: &Path) -> Vec<u32> {
+fn members(cgroup: &Path) -> Vec<Pid> {
     let own = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     let below = cgroup
         .read_dir()
@@ -293,7 +297,7 @@ fn members(cgroup: &Path) -> Vec<u32> {
     let own = own
         .lines()
         .filter_map(|pid| pid.parse().ok())
-        .filter(|&pid| pid != 0);
+        .filter(|&pid| pid != Pid::NONE);
     own.chain(below.flat_map(|entry| members(&entry.path())))
         .collect()
 }

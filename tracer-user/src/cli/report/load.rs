@@ -8,7 +8,7 @@ use gputrace_analysis::summary::profile::Profiles;
 use gputrace_analysis::summary::{Options, Snapshot, Summary};
 use gputrace_stacks::SymbolFolders;
 use gputrace_trace::perfetto::Reader;
-use gputrace_trace::{Item, units};
+use gputrace_trace::{Item, Nanos, Time, units};
 
 use super::Args;
 use crate::cli::say;
@@ -17,7 +17,7 @@ use crate::cli::say;
 pub struct Loaded {
     pub snapshot: Snapshot,
     pub profiles: Profiles,
-    pub realtime: u64,
+    pub realtime: Time,
     pub damage: Option<anyhow::Error>,
 }
 
@@ -49,9 +49,9 @@ pub fn load(
         .err();
     let (length, realtime) = (summary.length_ns(), summary.session().realtime);
     match damage {
-        Some(damage) if length <= from.unwrap_or(0) => return Err(damage),
+        Some(damage) if length <= from.unwrap_or(Nanos::ZERO) => return Err(damage),
         _ => ensure!(
-            from.is_none_or(|from| from < length.max(1)),
+            from.is_none_or(|from| from < length.max(Nanos(1))),
             "{} is {} long; give an earlier --from",
             path.display(),
             units::duration(length)

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use gputrace_trace::Nanos;
 use gputrace_trace::labels;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -73,7 +74,7 @@ fn figures(process: &Process, traced: bool) -> Vec<Line<'static>> {
         }))
     };
     let percent = |share: Option<f64>| share.map_or("-".into(), |share| number(share) + "%");
-    let spread = |times: Option<[u64; 2]>| match times {
+    let spread = |times: Option<[Nanos; 2]>| match times {
         Some([p50, p99]) => format!("{}, p99 {}", time(p50), time(p99)),
         None => "-".into(),
     };
@@ -132,8 +133,8 @@ fn stacks(profile: &Profile, width: usize) -> Vec<Line<'static>> {
     let mut lines = vec![Line::styled("  GPU% SUBMITTED FROM", STRONG)];
     let whole = Vec::from_iter(stacks.iter().map(|(stack, _)| stack.as_str()));
     for (stack, (_, &ns)) in labels::stacks(&whole, width / 2).iter().zip(stacks) {
-        let line = Line::from(figure(ns, profile.duration_ns));
-        let mut line = ranked(line, share(ns, profile.duration_ns), GPU, width);
+        let line = Line::from(figure(ns.0, profile.duration_ns.0));
+        let mut line = ranked(line, share(ns.0, profile.duration_ns.0), GPU, width);
         let room = width.saturating_sub(line.width());
         let (inner, callers) = stack.split_at(stack.find(" < ").unwrap_or(stack.len()));
         line.push_span(inner.to_owned());
@@ -157,8 +158,8 @@ fn threads(profile: &Profile, width: usize) -> Vec<Line<'static>> {
         Line::from(vec![
             right(&format!("{tid} "), 8, QUIET),
             left(&thread.name, name_width, PLAIN),
-            figure(thread.cpu_ns, profile.duration_ns),
-            figure(thread.wait_ns, profile.duration_ns),
+            figure(thread.cpu_ns.0, profile.duration_ns.0),
+            figure(thread.wait_ns.0, profile.duration_ns.0),
         ])
     }));
     or_remark(lines, "No thread has run yet.")

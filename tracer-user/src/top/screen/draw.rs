@@ -1,5 +1,6 @@
 //! The whole screen: the heading, the GPUs, the process table, the keys and the help.
 
+use gputrace_trace::Pid;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Color;
@@ -38,7 +39,7 @@ const HELP: &[(&str, &str)] = &[
 ];
 
 /// `recording` is a pid, and the seconds so far.
-pub fn draw(frame: &mut Frame, state: &mut State, recording: Option<(u32, u64)>, colour: bool) {
+pub fn draw(frame: &mut Frame, state: &mut State, recording: Option<(Pid, u64)>, colour: bool) {
     let area = frame.area();
     state.width = usize::from(area.width.saturating_sub(1));
     let remarks = remarks(state);
@@ -75,7 +76,7 @@ fn inset(area: Rect) -> Rect {
     area.inner(ratatui::layout::Margin::new(1, 0))
 }
 
-fn draw_heading(frame: &mut Frame, area: Rect, state: &State, recording: Option<(u32, u64)>) {
+fn draw_heading(frame: &mut Frame, area: Rect, state: &State, recording: Option<(Pid, u64)>) {
     let name = [
         Span::styled("gputrace top", STRONG),
         Span::styled(format!("  {}", state.host), QUIET),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use gputrace_trace::Pid;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::top::table::{Column, Table};
@@ -107,7 +108,7 @@ impl State {
         rows
     }
 
-    pub fn selected_pid(&self) -> Option<u32> {
+    pub fn selected_pid(&self) -> Option<Pid> {
         self.selected.as_ref().map(|process| process.pid)
     }
 

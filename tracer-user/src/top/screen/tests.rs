@@ -1,6 +1,7 @@
 use gputrace_analysis::summary::Snapshot;
 use gputrace_analysis::summary::snapshot::{CostlyStack, Device, Engine, Function, Process};
 use gputrace_testing::seeded;
+use gputrace_trace::{Nanos, Pid};
 use proptest::prelude::*;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode::{self, *};
@@ -16,7 +17,7 @@ fn interval(gpus: usize, loads: &[(&str, u64)]) -> Interval {
     let engine = |percent: u64| Engine {
         device: "0".into(),
         name: "gfx".into(),
-        busy_ns: Some(percent * PERCENT),
+        busy_ns: Some(Nanos(percent * PERCENT)),
         ..Engine::default()
     };
     let device = |index: usize| Device {
@@ -26,9 +27,9 @@ fn interval(gpus: usize, loads: &[(&str, u64)]) -> Interval {
         ..Device::default()
     };
     let process = |(pid, &(name, percent)): (u32, &(&str, u64))| Process {
-        pid,
+        pid: Pid(pid),
         name: name.into(),
-        gpu_ns: Some(percent * PERCENT),
+        gpu_ns: Some(Nanos(percent * PERCENT)),
         samples: Some(10),
         engines: vec![engine(percent)],
         functions: vec![Function {
@@ -37,7 +38,7 @@ fn interval(gpus: usize, loads: &[(&str, u64)]) -> Interval {
             ..Function::default()
         }],
         submit_stacks: vec![CostlyStack {
-            ns: percent * PERCENT,
+            ns: Nanos(percent * PERCENT),
             brief: format!("draw_{name} < main"),
             ..CostlyStack::default()
         }],
@@ -48,10 +49,10 @@ fn interval(gpus: usize, loads: &[(&str, u64)]) -> Interval {
             devices: (0..gpus).map(device).collect(),
             engines: vec![engine(50)],
             processes: (1..).zip(loads).map(process).collect(),
-            ..Snapshot::empty(100 * PERCENT)
+            ..Snapshot::empty(Nanos(100 * PERCENT))
         },
         traced: true,
-        gpu_users: (1..=loads.len() as u32).collect(),
+        gpu_users: (1..=loads.len() as u32).map(Pid).collect(),
         ..Interval::default()
     }
 }
@@ -75,7 +76,7 @@ fn text(state: &mut State, width: u16, height: u16) -> String {
 }
 
 fn order(state: &State) -> Vec<u32> {
-    state.rows().iter().map(|process| process.pid).collect()
+    state.rows().iter().map(|process| process.pid.0).collect()
 }
 
 #[test]

@@ -10,12 +10,12 @@ use gputrace_analysis::report::html::{self, Collector, Model, Plot};
 use gputrace_analysis::summary::profile::Weight;
 use gputrace_analysis::summary::{Options, Summary};
 use gputrace_record::sensors::Catalogue;
-use gputrace_trace::{Item, Sink, units};
+use gputrace_trace::{Item, Nanos, Sink, Time, units};
 
-use super::stalls::{REACH_NS, Stalls};
+use super::stalls::{REACH, Stalls};
 use crate::top::interval::Interval;
 
-const SHOWN_NS: u64 = 10_000_000_000;
+const SHOWN: Nanos = Nanos::secs(10);
 const MAX_BYTES: usize = 32 << 20;
 const ROWS: usize = 20;
 
@@ -29,7 +29,7 @@ struct State {
     /// By counter.
     units: BTreeMap<String, String>,
     /// Each interval's time, and its readings by GPU and counter.
-    readings: VecDeque<(Range<u64>, Readings)>,
+    readings: VecDeque<(Range<Time>, Readings)>,
     latest: Option<Interval>,
 }
 
@@ -38,7 +38,7 @@ type Readings = Vec<((String, String), f64)>;
 impl Default for State {
     fn default() -> Self {
         Self {
-            trace: Window::new(SHOWN_NS, MAX_BYTES),
+            trace: Window::new(SHOWN, MAX_BYTES),
             stalls: None,
             units: BTreeMap::new(),
             readings: VecDeque::new(),
@@ -76,10 +76,10 @@ impl Recent {
             let counters = device.counters.iter();
             counters.map(|(name, &value)| ((device.bus_id.clone(), name.clone()), value))
         });
-        let time = end.saturating_sub(interval.summary.duration_ns)..end;
+        let time = end - interval.summary.duration_ns..end;
         let mut state = self.state();
         state.readings.push_back((time, readings.collect()));
-        let kept_ns = if interval.traced { REACH_NS } else { SHOWN_NS };
+        let kept_ns = if interval.traced { REACH } else { SHOWN };
         state.readings.retain(|(time, _)| time.end + kept_ns > end);
         state.latest = Some(interval);
     }
@@ -91,10 +91,13 @@ impl Recent {
             return Ok(None);
         };
         if !latest.traced {
-            let origin = state.readings.front().map_or(0, |(time, _)| time.start);
+            let origin = state
+                .readings
+                .front()
+                .map_or(Time::ZERO, |(time, _)| time.start);
             let mut model = Model::new(&latest.summary, html::ROWS);
             model.rows = ROWS;
-            (model.from, model.to) = (0, (latest.boottime_ns - origin) / 1000);
+            (model.from, model.to) = (0, (latest.boottime_ns - origin).as_micros());
             model.counters = state.plots(origin);
             model
                 .notes
@@ -128,17 +131,17 @@ impl Recent {
 }
 
 impl State {
-    fn shown(&self) -> Range<u64> {
+    fn shown(&self) -> Range<Time> {
         let end = self.trace.end().unwrap_or(self.trace.complete_until());
-        let start = end.saturating_sub(SHOWN_NS);
+        let start = end - SHOWN;
         (self.stalls.as_ref()).map_or(start, |stalls| stalls.start_of(start..end))..end
     }
 
-    fn plots(&self, origin: u64) -> Vec<Plot> {
+    fn plots(&self, origin: Time) -> Vec<Plot> {
         let mut plots: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (time, readings) in self.readings.iter().filter(|(time, _)| time.end > origin) {
             for (counter, value) in readings {
-                let point = (time.start.saturating_sub(origin) / 1000, *value);
+                let point = ((time.start - origin).as_micros(), *value);
                 plots.entry(counter).or_default().push(point);
             }
         }
@@ -155,7 +158,7 @@ impl State {
 }
 
 /// As `report` would draw the excerpt's file. The model's times count from the second value.
-fn draw(excerpt: &Excerpt) -> Result<(Model, u64)> {
+fn draw(excerpt: &Excerpt) -> Result<(Model, Time)> {
     let options = Options {
         rows: html::ROWS,
         profiles: Weight::ALL.into(),

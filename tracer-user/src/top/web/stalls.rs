@@ -4,22 +4,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gputrace_trace::{Item, Presented};
-
-const SECOND: u64 = 1_000_000_000;
-const SHORTEST_NS: u64 = SECOND;
+use gputrace_trace::{Item, Nanos, Pid, Presented, Time};
+const SHORTEST: Nanos = Nanos::SECOND;
 /// Frames from before a stall tell what is usual.
-const LEAD_NS: u64 = 2 * SECOND;
+const LEAD: Nanos = Nanos::secs(2);
 /// No view is longer.
-pub const REACH_NS: u64 = 60 * SECOND;
+pub const REACH: Nanos = Nanos::secs(60);
 const MAX_PROCESSES: usize = 256;
 
 #[derive(Default)]
 pub struct Stalls {
     /// Each process's last present.
-    last: BTreeMap<u32, u64>,
+    last: BTreeMap<Pid, Time>,
     /// Each with its process.
-    ended: Vec<(u32, Range<u64>)>,
+    ended: Vec<(Pid, Range<Time>)>,
 }
 
 impl Stalls {
@@ -42,28 +40,25 @@ impl Stalls {
         }
     }
 
-    fn end(&mut self, pid: u32, time: Range<u64>) {
-        if time.end.saturating_sub(time.start) >= SHORTEST_NS {
-            (self.ended).retain(|(_, old)| old.end.saturating_add(REACH_NS) > time.end);
+    fn end(&mut self, pid: Pid, time: Range<Time>) {
+        if time.end - time.start >= SHORTEST {
+            (self.ended).retain(|(_, old)| old.end + REACH > time.end);
             self.ended.push((pid, time));
         }
     }
 
     /// Those that reach into `view`, the ones that still go on too.
-    pub fn within(&self, view: Range<u64>) -> impl Iterator<Item = (u32, Range<u64>)> {
+    pub fn within(&self, view: Range<Time>) -> impl Iterator<Item = (Pid, Range<Time>)> {
         let open = (self.last.iter()).map(move |(&pid, &last)| (pid, last..view.end));
         let all = self.ended.iter().cloned().chain(open);
-        all.filter(move |(_, time)| {
-            time.end > view.start && time.end.saturating_sub(time.start) >= SHORTEST_NS
-        })
+        all.filter(move |(_, time)| time.end > view.start && time.end - time.start >= SHORTEST)
     }
 
     /// Where `view` must start to hold its stalls whole, as far as they can be reached.
-    pub fn start_of(&self, view: Range<u64>) -> u64 {
-        let starts =
-            (self.within(view.clone())).map(|(_, time)| time.start.saturating_sub(LEAD_NS));
-        let reached = starts.filter(|start| start.saturating_add(REACH_NS) >= view.end);
-        reached.fold(view.start, u64::min)
+    pub fn start_of(&self, view: Range<Time>) -> Time {
+        let starts = (self.within(view.clone())).map(|(_, time)| time.start - LEAD);
+        let reached = starts.filter(|start| *start + REACH >= view.end);
+        reached.fold(view.start, Time::min)
     }
 }
 
@@ -75,13 +70,23 @@ mod tests {
 
     #[test]
     fn a_view_reaches_past_a_stall_until_it_has_moved_on_or_the_stall_is_too_long() {
+        const SECOND: u64 = 1_000_000_000;
         let mut stalls = Stalls::default();
         let present = |stalls: &mut Stalls, time: Range<u64>| {
-            let frame = Presented::new(ThreadId { pid: 5, tid: 5 }, 0, time, "egl".into());
+            let frame = Presented::new(
+                ThreadId::main(Pid(5)),
+                0,
+                Time(time.start)..Time(time.end),
+                "egl".into(),
+            );
             stalls.add(&Item::Span(frame.into_span()));
         };
-        let start =
-            |stalls: &Stalls, end| stalls.start_of((end - 10) * SECOND..end * SECOND) / SECOND;
+        let start = |stalls: &Stalls, end: u64| {
+            stalls
+                .start_of(Time((end - 10) * SECOND)..Time(end * SECOND))
+                .0
+                / SECOND
+        };
         present(&mut stalls, 99 * SECOND..100 * SECOND);
         assert_eq!(
             [105, 112, 158, 159].map(|end| start(&stalls, end)),

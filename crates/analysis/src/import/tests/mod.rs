@@ -4,7 +4,10 @@ mod pytorch;
 use std::fmt::Write;
 
 use gputrace_testing::seeded;
-use gputrace_trace::{Frame, Job, Module, Owner, Span, Stack, Switch, Thread, Unresolved, Value};
+use gputrace_trace::{
+    Frame, Job, Module, Nanos, Owner, Pid, Span, Stack, Switch, Thread, Tid, Time, Unresolved,
+    Value,
+};
 use proptest::prelude::*;
 
 use super::*;
@@ -30,19 +33,19 @@ fn alone(files: &[(&str, &str, &str)]) -> Vec<Item> {
 /// The recording lasts from 100 to 10,000, and has the threads 501 and 502 of process 500.
 fn joined(files: &[(&str, &str, &str)], recorded: &[Item]) -> Result<Vec<Item>> {
     let mut recording = vec![Item::Session(Box::new(Session {
-        start: 100,
+        start: Time(100),
         ..Session::default()
     }))];
     recording.extend([501, 502].map(|tid| {
         Item::Thread(Thread {
-            time: 100,
+            time: Time(100),
             id: host(tid),
             name: "".into(),
         })
     }));
     recording.extend_from_slice(recorded);
     recording.push(Item::End(Box::new(End {
-        time: 10_000,
+        time: Time(10_000),
         ..End::default()
     })));
     let mut items = Vec::new();
@@ -51,7 +54,10 @@ fn joined(files: &[(&str, &str, &str)], recorded: &[Item]) -> Result<Vec<Item>> 
 }
 
 fn host(tid: u32) -> ThreadId {
-    ThreadId { pid: 500, tid }
+    ThreadId {
+        pid: Pid(500),
+        tid: Tid(tid),
+    }
 }
 
 fn stack(address: u64) -> Option<Stack> {
@@ -78,8 +84,8 @@ fn launch(tid: u32, kernel: &str, start: u64) -> Item {
         owner: Owner::Thread(host(tid)),
         category: "api".into(),
         name: "hipLaunchKernel".into(),
-        start,
-        end: start + 50,
+        start: Time(start),
+        end: Time(start + 50),
         arguments: vec![("kernel".into(), Value::Text(kernel.into()))],
         stack: stack(start),
         flows: Default::default(),
@@ -149,7 +155,7 @@ fn a_title_and_another_separator_change_nothing_but_the_lines_numbers() {
         let items = alone(&[("a.csv", &header, &row.replace(',', separator))]);
         assert_eq!(
             Vec::from_iter(jobs(&items).map(|job| job.end - job.start)),
-            [15]
+            [Nanos(15)]
         );
         let error = read(&[("a.csv", &header, "x\n")]).err().unwrap();
         assert!(error.to_string().starts_with("line 4:"), "{error}");
@@ -178,7 +184,13 @@ fn ranks_with_the_same_ids_stay_apart() {
         ("c/9_kernel_trace.csv", KERNELS, "1,1,11,1,c,1,50,60"),
     ]);
     let seen: Vec<_> = jobs(&items)
-        .map(|job| (&*job.name, job.pid(), job.queue_ns()))
+        .map(|job| {
+            (
+                &*job.name,
+                job.pid().map(|pid| pid.0),
+                job.queue_ns().map(|ns| ns.0),
+            )
+        })
         .collect();
     let expected = [
         ("add(float*)", Some(7), Some(20)),
@@ -234,21 +246,21 @@ fn a_thread_that_two_recorded_ones_fit_is_neither() {
     let thread = |tid: u32, second_until| {
         let call = format!("HIP_RUNTIME_API,hipLaunchKernel,1,{tid},1,300,310");
         let recorded = [
-            switch(0, 200, 501),
-            switch(1, 200, 502),
-            switch(1, second_until, 0),
-            switch(0, 900, 0),
+            switch(0, Time(200), Tid(501)),
+            switch(1, Time(200), Tid(502)),
+            switch(1, second_until, Tid::NONE),
+            switch(0, Time(900), Tid::NONE),
         ];
         let items = joined(&[("c.csv", CALLS, &call)], &recorded).unwrap();
         spans(&items).next().unwrap().owner.clone()
     };
     let apart = ThreadId {
-        pid: 10_000_001,
-        tid: 10_000_002,
+        pid: Pid(10_000_001),
+        tid: Tid(10_000_002),
     };
-    assert_eq!(thread(2, 250), Owner::Thread(host(501)));
-    assert_eq!(thread(2, 800), Owner::Thread(apart));
-    assert_eq!(thread(502, 800), Owner::Thread(host(502)));
+    assert_eq!(thread(2, Time(250)), Owner::Thread(host(501)));
+    assert_eq!(thread(2, Time(800)), Owner::Thread(apart));
+    assert_eq!(thread(502, Time(800)), Owner::Thread(host(502)));
 }
 
 #[test]

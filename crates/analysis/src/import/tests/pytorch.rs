@@ -1,5 +1,6 @@
 //! PyTorch's traces.
 
+use gputrace_trace::{Nanos, Time};
 use serde_json::{Value as Json, json};
 
 use super::*;
@@ -57,7 +58,7 @@ fn a_kernel_is_charged_to_its_operator_and_its_python_calls() {
     let device = &job.engine.device;
     assert_eq!(
         (job.start..job.end, &*device.bus_id, &*device.name),
-        (3000..8000, "1 of rank 3", "NVIDIA H100")
+        (Time(3000)..Time(8000), "1 of rank 3", "NVIDIA H100")
     );
     let arguments = &job.imported.as_ref().unwrap().arguments;
     assert!(arguments.contains(&("grid_size_x".into(), Value::Integer(128))));
@@ -76,7 +77,7 @@ fn a_kernel_is_charged_to_its_operator_and_its_python_calls() {
     let scopes = summary.finish().scopes;
     assert_eq!(
         Vec::from_iter(scopes.iter().map(|scope| scope.gpu_ns)),
-        [Some(5000); 5]
+        [Some(Nanos(5000)); 5]
     );
 }
 
@@ -96,7 +97,7 @@ fn ranks_keep_their_gpus_apart_and_a_copy_counts_once() {
 fn it_joins_a_recording_by_the_time_of_day() {
     // The recording begins at 100, and at the time of day 0.
     let sample = Item::Sample(gputrace_trace::Sample {
-        time: 200,
+        time: Time(200),
         cpu: 0,
         thread: host(501),
         stack: stack(1).unwrap(),
@@ -104,7 +105,7 @@ fn it_joins_a_recording_by_the_time_of_day() {
     let items = joined(&[("a.json", "", &trace(step(), 0))], &[sample]).unwrap();
     assert_eq!(
         jobs(&items).next().unwrap().submitted,
-        Some((host(501), 4100))
+        Some((host(501), Time(4100)))
     );
 }
 
@@ -121,7 +122,7 @@ fn what_cpp_prints_and_old_versions_write_is_read() {
     import.write(&[], &mut items).unwrap();
     let job = jobs(&items).next().unwrap();
     assert_eq!(
-        (&*job.name, job.start, job.run_ns()),
+        (&*job.name, job.start.0, job.run_ns().0),
         ("a\u{fffd} nan \" inf", 9_204_338_329_789_649, 10)
     );
     let notes = [
@@ -174,8 +175,8 @@ proptest! {
         let mut complete = 0;
         for item in alone(&[("a.json", "", &trace(events.collect(), 0))]) {
             match item {
-                Item::Complete(mark) => complete = mark.time,
-                Item::Span(_) | Item::Job(_) | Item::Submission(_) => prop_assert!(item.extent().end >= complete),
+                Item::Complete(mark) => complete = mark.time.0,
+                Item::Span(_) | Item::Job(_) | Item::Submission(_) => prop_assert!(item.extent().end >= Time(complete)),
                 _ => {}
             }
         }

@@ -4,6 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use gputrace_trace::Nanos;
+
 use super::{Change, Kind, NOISE_SHARE};
 use crate::compute::names::is_collective;
 use crate::compute::ranks::Cost;
@@ -18,13 +20,13 @@ type Pair = [Option<Cost>; 2];
 fn totals<'a>(kernels: impl Iterator<Item = &'a Pair>) -> Option<[f64; 2]> {
     let (mut times, mut counts, mut gone) = ([0.0; 2], [0.0; 2], 0.0);
     for pair in kernels {
-        times[1] += pair[1].map_or(0, |new| new.ns) as f64;
+        times[1] += pair[1].map_or(Nanos::ZERO, |new| new.ns).as_f64();
         match *pair {
             [Some(old), Some(new)] => {
-                times[0] += old.ns as f64 * new.count as f64 / old.count as f64;
+                times[0] += old.ns.as_f64() * new.count as f64 / old.count as f64;
                 counts = [counts[0] + old.count as f64, counts[1] + new.count as f64];
             }
-            [old, _] => gone += old.map_or(0, |old| old.ns) as f64,
+            [old, _] => gone += old.map_or(Nanos::ZERO, |old| old.ns).as_f64(),
         }
     }
     (counts[0] > 0.0).then(|| [times[0] + gone * counts[1] / counts[0], times[1]])
@@ -46,7 +48,7 @@ pub fn changes(sides: [&Snapshot; 2], limit: Option<f64>, rows: usize) -> Vec<Ch
             };
             let cost =
                 kernels.entry((kind, &kernel.name)).or_default()[side].get_or_insert_default();
-            cost.add(run.count, run.count.saturating_mul(run.mean_ns));
+            cost.add(run.count, run.mean_ns * run.count);
         }
     }
     let rises = |[old, new]: [f64; 2]| limit.is_some_and(|limit| 100.0 * (new - old) > limit * old);
@@ -66,12 +68,12 @@ pub fn changes(sides: [&Snapshot; 2], limit: Option<f64>, rows: usize) -> Vec<Ch
     let all_rose = totals(kernels.values()).is_some_and(rises);
     for kind in [Kind::Kernel, Kind::Collective, Kind::Copy] {
         let work: f64 = of(kind)
-            .filter_map(|(_, pair)| Some(pair[1]?.ns as f64))
+            .filter_map(|(_, pair)| Some(pair[1]?.ns.as_f64()))
             .sum();
         let judge = |(&(_, name), pair): (&(Kind, &str), &Pair)| {
             let means = pair.map(|cost| cost.map(Cost::mean));
-            let mut change = Change::new(kind, name, "run_mean_ns", means);
-            let [old, new] = means.map(|ns| ns.unwrap_or(0) as f64);
+            let mut change = Change::new(kind, name, "run_mean_ns", means.map(|ns| Some(ns?.0)));
+            let [old, new] = means.map(|ns| ns.unwrap_or(Nanos::ZERO).as_f64());
             let difference = (new - old) * pair[1].or(pair[0]).map_or(0, |cost| cost.count) as f64;
             change.gated = pair.iter().all(Option::is_some);
             change.failed = change.gated

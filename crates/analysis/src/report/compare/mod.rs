@@ -8,6 +8,7 @@ mod kernels;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
+use gputrace_trace::Nanos;
 use gputrace_trace::text::{printable, shorten};
 use gputrace_trace::units;
 use serde::Serialize;
@@ -26,8 +27,8 @@ pub const CSV_COLUMNS: &str = "kind subject figure old new change_percent gated 
 #[derive(Serialize)]
 pub struct Comparison {
     version: u32,
-    old_duration_ns: u64,
-    new_duration_ns: u64,
+    old_duration_ns: Nanos,
+    new_duration_ns: Nanos,
     complete: bool,
     old_gaps: Vec<String>,
     new_gaps: Vec<String>,
@@ -86,7 +87,7 @@ impl Change {
 
     fn show(&self, value: Option<u64>) -> String {
         match self.figure.ends_with("_ns") {
-            true => units::duration(value),
+            true => units::duration(value.map(Nanos)),
             false => units::count(value),
         }
     }
@@ -118,8 +119,7 @@ impl Group<'_> {
     }
 
     fn mean(&self, times: fn(&Process) -> Option<Percentiles>) -> Option<u64> {
-        let total = self
-            .sum(|process| times(process).map(|times| times.mean_ns.saturating_mul(times.count)));
+        let total = self.sum(|process| times(process).map(|times| (times.mean_ns * times.count).0));
         total?.checked_div(self.sum(|process| Some(times(process)?.count))?)
     }
 
@@ -140,9 +140,7 @@ impl Group<'_> {
 
     fn cpu_ns(&self, sample_hz: Option<u64>) -> Option<u64> {
         self.sum(|process| {
-            process
-                .cpu_ns
-                .or_else(|| sampled_ns(process.samples?, sample_hz))
+            (process.cpu_ns.map(|ns| ns.0)).or_else(|| sampled_ns(process.samples?, sample_hz))
         })
     }
 
@@ -204,11 +202,11 @@ impl Comparison {
             let (run, queue) = (pair.map(|own| own?.run), pair.map(|own| own?.queue));
             let figures = [
                 ("jobs", pair.map(|engine| engine?.jobs)),
-                ("busy_ns", pair.map(|engine| engine?.busy_ns)),
-                ("run_p50_ns", run.map(|times| Some(times?.p50_ns))),
-                ("run_p99_ns", run.map(|times| Some(times?.p99_ns))),
-                ("queue_p50_ns", queue.map(|times| Some(times?.p50_ns))),
-                ("queue_p99_ns", queue.map(|times| Some(times?.p99_ns))),
+                ("busy_ns", pair.map(|engine| Some(engine?.busy_ns?.0))),
+                ("run_p50_ns", run.map(|times| Some(times?.p50_ns.0))),
+                ("run_p99_ns", run.map(|times| Some(times?.p99_ns.0))),
+                ("queue_p50_ns", queue.map(|times| Some(times?.p50_ns.0))),
+                ("queue_p99_ns", queue.map(|times| Some(times?.p99_ns.0))),
             ];
             let subject = format!("{} {}", key.0, key.1);
             for (figure, values) in figures.into_iter().filter(|figure| figure.1 != [None; 2]) {
@@ -220,14 +218,18 @@ impl Comparison {
     fn add_process(&mut self, name: &str, groups: &[Group; 2], sides: [&Snapshot; 2]) {
         let both = |figure: &dyn Fn(&Group) -> Option<u64>| groups.each_ref().map(figure);
         let cpu = [0, 1].map(|side| groups[side].cpu_ns(sides[side].sample_hz));
-        let gpu = both(&|group| group.jobs().and(group.sum(|process| process.gpu_ns)));
+        let gpu = both(&|group| {
+            group
+                .jobs()
+                .and(group.sum(|process| Some(process.gpu_ns?.0)))
+        });
         let jobs = both(&|group| group.jobs());
         let per_job = jobs[0].and(jobs[1]);
         let frames = groups.each_ref().map(Group::frames);
-        let frame = |ns: fn(Percentiles) -> u64| frames.map(|times| times.map(ns));
+        let frame = |ns: fn(Percentiles) -> Nanos| frames.map(|times| Some(ns(times?).0));
         let run = both(&|group| group.mean(|process| process.run));
         let queue = both(&|group| group.mean(|process| process.queue));
-        let wait = both(&|group| group.per_job(group.sum(|process| process.gpu_wait_ns)));
+        let wait = both(&|group| group.per_job(group.sum(|process| Some(process.gpu_wait_ns?.0))));
         let cpu_per_job = [0, 1].map(|side| groups[side].per_job(cpu[side]));
         // The last column is how many times a gated figure is paid.
         let figures = [

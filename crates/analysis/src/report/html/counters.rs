@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Counter, CounterTrack, Owner};
+use gputrace_trace::{Counter, CounterTrack, Owner, Pid, Time};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -53,7 +53,7 @@ pub struct Counters {
 
 impl Counters {
     /// A thread's counters are left to their table.
-    pub fn add(&mut self, counter: &Counter, origin: u64, pids: &[u32]) {
+    pub fn add(&mut self, counter: &Counter, origin: Time, pids: &[Pid]) {
         let track = &counter.track;
         if !self.plots.contains_key(track) {
             let owner = match &track.owner {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gputrace_trace::units::duration;
-use gputrace_trace::{Frame as StackFrame, Item};
+use gputrace_trace::{Frame as StackFrame, Item, Nanos, Pid, Tid, Time};
 use serde::Serialize;
 
 use super::{microseconds, plain};
@@ -26,7 +26,7 @@ const MAX_WINDOWS: usize = 256;
 pub struct FrameLog {
     late: LateFrames,
     /// By process and surface.
-    windows: BTreeMap<(u32, u32), Window>,
+    windows: BTreeMap<(Pid, u32), Window>,
     count: usize,
     thinned: bool,
 }
@@ -42,7 +42,8 @@ struct Window {
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Series {
-    pid: u32,
+    #[cfg_attr(test, ts(as = "u32"))]
+    pid: Pid,
     surface: u32,
     name: String,
     /// Each a value and its name.
@@ -56,7 +57,16 @@ pub struct Series {
 /// Index, thread, start, length, usual length, parts, stages and lateness: an array, as there are many.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
-pub struct PackedFrame(u64, u32, u64, u64, u64, Parts, Stages, Option<Late>);
+pub struct PackedFrame(
+    u64,
+    #[cfg_attr(test, ts(as = "u32"))] Tid,
+    u64,
+    u64,
+    u64,
+    Parts,
+    Stages,
+    Option<Late>,
+);
 
 /// CPU time, GPU time, time to the screen, and whether the frame was dropped.
 type Stages = (Option<u64>, Option<u64>, Option<u64>, bool);
@@ -74,7 +84,8 @@ pub struct Late {
     /// From the frame to the root.
     chain: Vec<String>,
     /// The threads in the chain.
-    threads: Vec<u32>,
+    #[cfg_attr(test, ts(as = "Vec<u32>"))]
+    threads: Vec<Tid>,
     /// From the program's innermost function outwards.
     stack: Vec<String>,
     /// The library and kernel functions that it called, innermost first.
@@ -150,10 +161,10 @@ impl FrameLog {
     }
 
     /// Each late frame's time, with two usual frames on either side. The worst come first.
-    pub(super) fn late_times(&self) -> Vec<Range<u64>> {
+    pub(super) fn late_times(&self) -> Vec<Range<Time>> {
         let around = |late: &Explanation| {
-            let margin = late.usual_ns.saturating_mul(2);
-            late.frame.start.saturating_sub(margin)..late.frame.end.saturating_add(margin)
+            let margin = late.usual_ns * 2;
+            late.frame.start - margin..late.frame.end + margin
         };
         self.late().into_iter().map(around).collect()
     }
@@ -165,9 +176,9 @@ impl FrameLog {
     }
 
     /// The window that has the most frames comes first.
-    pub(super) fn series(&self, snapshot: &Snapshot, origin: u64) -> Vec<Series> {
+    pub(super) fn series(&self, snapshot: &Snapshot, origin: Time) -> Vec<Series> {
         let least_ns = self.late().get(MAX_STACKS).map(|frame| frame.lost_ns());
-        let series = |(&(pid, surface), window): (&(u32, u32), &Window)| {
+        let series = |(&(pid, surface), window): (&(Pid, u32), &Window)| {
             let figures = (snapshot.processes.iter())
                 .filter(|process| process.pid == pid)
                 .flat_map(|process| process.surfaces())
@@ -181,7 +192,7 @@ impl FrameLog {
                 figures: figures.map_or(Vec::new(), |figures| tiles(figures, &window.tally)),
                 percentiles: percentiles(figures.unwrap_or(&Frames::default())),
                 causes: (causes
-                    .map(|(cause, cost)| (cause.name(), cost.frames, cost.lost_ns / 1000)))
+                    .map(|(cause, cost)| (cause.name(), cost.frames, cost.lost_ns.as_micros())))
                 .collect(),
                 frames: window.frames.iter().map(pack).collect(),
             }
@@ -234,25 +245,27 @@ fn percentiles(figures: &Frames) -> Table {
         .last_column(">longest", |(_, times)| duration(times.max_ns))
 }
 
-fn parts(parts: &BTreeMap<Cause, u64>) -> Parts {
+fn parts(parts: &BTreeMap<Cause, Nanos>) -> Parts {
     let parts = parts.iter();
-    parts.map(|(cause, ns)| (cause.name(), ns / 1000)).collect()
+    parts
+        .map(|(cause, ns)| (cause.name(), ns.as_micros()))
+        .collect()
 }
 
-fn pack(explained: &Explanation, origin: u64, with_stack: bool) -> PackedFrame {
+fn pack(explained: &Explanation, origin: Time, with_stack: bool) -> PackedFrame {
     let frame = &explained.frame;
     let [cpu, gpu, latency] = [
         frame.cpu_ns(),
         frame.gpu.map(|gpu| gpu.busy_ns),
         frame.latency_ns(),
     ]
-    .map(|ns| Some(ns? / 1000));
+    .map(|ns| Some(ns?.as_micros()));
     PackedFrame(
         frame.index,
         frame.thread.tid,
         microseconds(frame.start, origin),
-        frame.duration() / 1000,
-        explained.usual_ns / 1000,
+        frame.duration().as_micros(),
+        explained.usual_ns.as_micros(),
         parts(&explained.parts),
         (cpu, gpu, latency, frame.is_dropped()),
         (explained.verdict.as_ref()).map(|verdict| late(explained, verdict, with_stack)),
@@ -273,7 +286,7 @@ fn late(explained: &Explanation, verdict: &Verdict, with_stack: bool) -> Late {
         is_freeze: explained.lateness == Some(Lateness::Freeze),
         sentence: plain(&explained.sentence()),
         advice: plain(verdict.advice()),
-        lost: explained.lost_ns() / 1000,
+        lost: explained.lost_ns().as_micros(),
         usual: parts(&explained.usual_parts),
         chain: chain_lines(&verdict.chain),
         threads: threads.map(|link| link.tid).collect(),

@@ -9,8 +9,8 @@ mod timeline;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use gputrace_trace::Item;
 use gputrace_trace::text::printable;
+use gputrace_trace::{Item, Time};
 use serde::Serialize;
 
 pub use self::counters::Plot;
@@ -100,8 +100,8 @@ impl Model {
         Self {
             target: plain(&snapshot.target),
             machine: plain(&format!("{}, Linux {}", snapshot.host, snapshot.kernel)),
-            from: snapshot.from_ns / 1000,
-            to: snapshot.from_ns.saturating_add(snapshot.duration_ns) / 1000,
+            from: snapshot.from_ns.as_micros(),
+            to: (snapshot.from_ns + snapshot.duration_ns).as_micros(),
             findings: all_plain(findings(snapshot, &Tally::default())),
             warnings: all_plain(super::warnings(snapshot)),
             notes: all_plain(text::remarks(snapshot)),
@@ -145,8 +145,8 @@ fn plain(text: &str) -> String {
 pub struct Collector {
     options: Options,
     /// What `--from` and `--to` leave.
-    time: Range<u64>,
-    origin: u64,
+    time: Range<Time>,
+    origin: Time,
     frames: FrameLog,
     timeline: Timeline,
     counters: Counters,
@@ -157,8 +157,8 @@ impl Collector {
     pub fn new(options: &Options) -> Self {
         Self {
             options: options.clone(),
-            time: 0..u64::MAX,
-            origin: 0,
+            time: Time::ZERO..Time::MAX,
+            origin: Time::ZERO,
             frames: FrameLog::new(options),
             timeline: Timeline::default(),
             counters: Counters::default(),
@@ -197,8 +197,8 @@ impl Collector {
     }
 }
 
-fn microseconds(time: u64, origin: u64) -> u64 {
-    time.saturating_sub(origin) / 1000
+fn microseconds(time: Time, origin: Time) -> u64 {
+    (time - origin).as_micros()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gputrace_trace::{Category, Item, Owner, Runs, Span, Tasks};
+use gputrace_trace::{Category, Item, Nanos, Owner, Pid, Runs, Span, Tasks, Tid, Time};
 use serde::Serialize;
 
 use super::calls::Calls;
@@ -14,7 +14,7 @@ const MAX_DRAWN: usize = 120_000;
 const MAX_HELD: usize = 1_000_000;
 
 /// Slices are kept or dropped by stretches of this length.
-const STRETCH_NS: u64 = 25_000_000;
+const STRETCH: Nanos = Nanos::millis(25);
 /// Of a longer frame, the end is kept.
 const MAX_STRETCHES: usize = 400;
 
@@ -40,14 +40,14 @@ struct Slice {
     lane: u32,
     owner: u32,
     label: u32,
-    time: Range<u64>,
+    time: Range<Time>,
 }
 
 #[derive(Default)]
 pub struct Timeline {
     slices: Vec<Slice>,
     calls: Calls,
-    sample_ns: u64,
+    sample_ns: Nanos,
     /// Slices from any part of the trace may be drawn, so few names are forgotten.
     tasks: Tasks<{ 1 << 18 }>,
     runs: Runs,
@@ -66,14 +66,15 @@ pub struct Drawn {
     /// Each one's caller and text. The first is the root.
     calls: Vec<(u32, u32)>,
     /// The process and the name of each.
-    threads: BTreeMap<u32, (u32, String)>,
+    #[cfg_attr(test, ts(as = "BTreeMap<u32, (u32, String)>"))]
+    threads: BTreeMap<Tid, (Pid, String)>,
     /// The times for which slices are left out.
     gaps: Vec<[u64; 2]>,
 }
 
 impl Timeline {
     #[inline]
-    pub fn add(&mut self, item: &Item, chosen: &Range<u64>) {
+    pub fn add(&mut self, item: &Item, chosen: &Range<Time>) {
         let slice = self.slice(item);
         self.slices
             .extend(slice.filter(|s| s.time.end >= chosen.start && s.time.start <= chosen.end));
@@ -89,34 +90,39 @@ impl Timeline {
             Item::Switch(switch) => {
                 let run = self.runs.switch(switch)?;
                 time = run.time;
-                (Kind::Run, run.cpu.into(), run.tid, 0)
+                (Kind::Run, run.cpu.into(), run.tid.0, 0)
             }
             Item::Session(session) => {
-                self.sample_ns = 1_000_000_000u64.checked_div(session.sample_hz).unwrap_or(0);
+                self.sample_ns = Nanos::period(session.sample_hz).unwrap_or_default();
                 return None;
             }
             Item::Sample(sample) => {
-                time.start = time.end.saturating_sub(self.sample_ns);
+                time.start = time.end - self.sample_ns;
                 let call = self.calls.leaf(Some(&sample.stack));
-                (Kind::Sample, call, sample.thread.tid, 0)
+                (Kind::Sample, call, sample.thread.tid.0, 0)
             }
             Item::Block(block) => {
                 let stack = block.stack.as_ref();
                 let label = self.calls.label("blocked", stack);
-                (Kind::Block, self.calls.leaf(stack), block.thread.tid, label)
+                (
+                    Kind::Block,
+                    self.calls.leaf(stack),
+                    block.thread.tid.0,
+                    label,
+                )
             }
             Item::Wait(wait) => {
                 let stack = wait.stack.as_ref();
                 let label = self.calls.label("waits for the GPU", stack);
-                (Kind::Wait, self.calls.leaf(stack), wait.thread.tid, label)
+                (Kind::Wait, self.calls.leaf(stack), wait.thread.tid.0, label)
             }
             Item::Job(job) => {
                 let engine = &job.engine;
                 let lane = self
                     .calls
                     .text(&format!("{} {}", engine.name, engine.device.bus_id));
-                let (pid, label) = (job.pid().unwrap_or(0), self.calls.text(&job.name));
-                (Kind::Job, lane, pid, label)
+                let (pid, label) = (job.pid().unwrap_or(Pid::NONE), self.calls.text(&job.name));
+                (Kind::Job, lane, pid.0, label)
             }
             Item::Loss(loss) => {
                 let (lane, label) = (
@@ -142,8 +148,8 @@ impl Timeline {
 
     fn span(&mut self, span: &Span) -> (Kind, u32, u32, u32) {
         let (kind, owner) = match span.owner {
-            Owner::Thread(thread) => (Kind::ThreadSpan, thread.tid),
-            Owner::Process(pid) => (Kind::Span, pid),
+            Owner::Thread(thread) => (Kind::ThreadSpan, thread.tid.0),
+            Owner::Process(pid) => (Kind::Span, pid.0),
             _ => (Kind::Span, 0),
         };
         let (lane, label) = (
@@ -158,22 +164,22 @@ impl Timeline {
     }
 
     /// Spares the newer half, whose frames may be yet to be judged.
-    pub fn make_room(&mut self, late: Vec<Range<u64>>) {
+    pub fn make_room(&mut self, late: Vec<Range<Time>>) {
         let middle = self.slices.len() / 2;
         let (_, median, _) = (self.slices).select_nth_unstable_by_key(middle, |s| s.time.end);
-        let until = median.time.end / STRETCH_NS + 1;
+        let until = median.time.end.0 / STRETCH.0 + 1;
         self.thin(late, until);
     }
 
     /// Leaves at most [`MAX_DRAWN`] slices that end before the stretch `until`.
-    fn thin(&mut self, late: Vec<Range<u64>>, until: u64) {
+    fn thin(&mut self, late: Vec<Range<Time>>, until: u64) {
         let mut sizes: BTreeMap<u64, usize> = BTreeMap::new();
-        let ends = self.slices.iter().map(|slice| slice.time.end / STRETCH_NS);
+        let ends = self.slices.iter().map(|slice| slice.time.end.0 / STRETCH.0);
         (ends.filter(|&end| end < until)).for_each(|end| *sizes.entry(end).or_default() += 1);
         if sizes.values().sum::<usize>() <= MAX_DRAWN {
             return;
         }
-        let stretches = |time: &Range<u64>| time.start / STRETCH_NS..=time.end / STRETCH_NS;
+        let stretches = |time: &Range<Time>| time.start.0 / STRETCH.0..=time.end.0 / STRETCH.0;
         let around_late = (late.iter()).flat_map(|time| stretches(time).rev().take(MAX_STRETCHES));
         let (mut whole, mut room) = (BTreeSet::new(), MAX_DRAWN);
         for stretch in around_late.chain(sizes.keys().copied()) {
@@ -187,7 +193,7 @@ impl Timeline {
             }
         }
         self.slices.retain(|slice| {
-            slice.time.end / STRETCH_NS >= until
+            slice.time.end.0 / STRETCH.0 >= until
                 || whole.range(stretches(&slice.time)).next().is_some()
         });
         // Only a file whose slices overlap as no recording's do can still have too many.
@@ -195,14 +201,14 @@ impl Timeline {
         (self.whole, self.thinned_until) = (whole, self.thinned_until.max(until));
     }
 
-    pub fn finish(mut self, late: Vec<Range<u64>>, origin: u64) -> Drawn {
-        self.thin(late, u64::MAX / STRETCH_NS);
+    pub fn finish(mut self, late: Vec<Range<Time>>, origin: Time) -> Drawn {
+        self.thin(late, u64::MAX / STRETCH.0);
         self.slices
             .sort_by_key(|slice| (slice.time.start, std::cmp::Reverse(slice.time.end)));
         let (texts, calls) = self.calls.finish();
         let owners: BTreeSet<_> = self.slices.iter().map(|slice| slice.owner).collect();
-        let named = owners.iter().filter_map(|&tid| self.tasks.thread(tid));
-        let time = |stretch: u64| microseconds(stretch.saturating_mul(STRETCH_NS), origin);
+        let named = owners.iter().filter_map(|&tid| self.tasks.thread(Tid(tid)));
+        let time = |stretch: u64| microseconds(Time::ZERO + STRETCH * stretch, origin);
         let gap_starts = [0]
             .into_iter()
             .chain(self.whole.iter().map(|stretch| stretch + 1));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
-use gputrace_trace::{Job, JobId, Submission, Switch, Waker, Wakeup};
+use gputrace_trace::{Job, JobId, Nanos, Submission, Switch, Tid, Time, Waker, Wakeup};
 use rustc_hash::FxHashMap;
 
 use super::figures::Times;
@@ -15,7 +15,7 @@ const MAX_THREADS: usize = 1 << 12;
 const MAX_POINTS: usize = 1 << 19;
 const MAX_JOBS: usize = 1 << 17;
 /// A helper thread submits within this time of being woken.
-const HAND_OFF_NS: u64 = 100_000_000;
+const HAND_OFF: Nanos = Nanos::millis(100);
 
 /// The first three are places in [`Times`].
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -33,34 +33,34 @@ enum Change {
     Woken(Waker),
     Ran,
     /// A job with this run time.
-    Submitted(u64),
+    Submitted(Nanos),
 }
 
 #[derive(Default)]
 struct Thread {
     /// In any order.
-    fresh: Vec<(u64, Change)>,
+    fresh: Vec<(Time, Change)>,
     state: State,
     /// The sums up to each time. Between two, they are linear.
-    points: Vec<(u64, Times)>,
+    points: Vec<(Time, Times)>,
 }
 
 #[derive(Default)]
 pub struct Activity {
-    recent: VecDeque<(u32, u64, Change)>,
-    threads: FxHashMap<u32, Thread>,
+    recent: VecDeque<(Tid, Time, Change)>,
+    threads: FxHashMap<Tid, Thread>,
     /// Each job's thread, time of submission and run time.
-    jobs: BTreeMap<JobId, (u32, u64, u64)>,
+    jobs: BTreeMap<JobId, (Tid, Time, Nanos)>,
     /// The jobs that a driver's helper thread submitted for the thread that woke it.
     handed_off: BTreeSet<JobId>,
 }
 
 impl Activity {
     #[inline]
-    fn note(&mut self, tid: u32, time: u64, change: Change) {
+    fn note(&mut self, tid: Tid, time: Time, change: Change) {
         match self.threads.get_mut(&tid) {
             Some(thread) => thread.fresh.push((time, change)),
-            None if tid == 0 => {}
+            None if tid == Tid::NONE => {}
             None => {
                 if self.recent.len() == MAX_RECENT {
                     self.recent.pop_front();
@@ -72,7 +72,7 @@ impl Activity {
 
     /// `previous` is the thread that had the CPU, or 0.
     #[inline]
-    pub fn switch(&mut self, previous: u32, switch: &Switch) {
+    pub fn switch(&mut self, previous: Tid, switch: &Switch) {
         let state = match switch.previous_state {
             Switch::RUNNABLE | Switch::PREEMPTED => State::Runnable,
             Switch::UNKNOWN => State::Unknown,
@@ -111,11 +111,11 @@ impl Activity {
 
     /// A job counts in the calls that begin at its time and not in those that end then, so it goes
     /// into the sums just after that time.
-    fn submit(&mut self, tid: u32, time: u64, run_ns: u64) {
-        self.note(tid, time.saturating_add(1), Change::Submitted(run_ns));
+    fn submit(&mut self, tid: Tid, time: Time, run_ns: Nanos) {
+        self.note(tid, time + Nanos(1), Change::Submitted(run_ns));
     }
 
-    pub fn follow(&mut self, tid: u32) {
+    pub fn follow(&mut self, tid: Tid) {
         if !self.threads.contains_key(&tid) && self.threads.len() < MAX_THREADS {
             let own = self.recent.iter().filter(|change| change.0 == tid);
             let thread = Thread {
@@ -126,7 +126,7 @@ impl Activity {
         }
     }
 
-    pub fn forget(&mut self, tid: u32) {
+    pub fn forget(&mut self, tid: Tid) {
         self.threads.remove(&tid);
     }
 
@@ -136,7 +136,7 @@ impl Activity {
     }
 
     /// Nothing before `time` is still to come.
-    pub fn settle(&mut self, time: u64) {
+    pub fn settle(&mut self, time: Time) {
         if self.threads.is_empty() {
             return;
         }
@@ -166,10 +166,9 @@ impl Activity {
     }
 
     /// A job counts where its thread submitted it, or where the helper that did so was woken.
-    fn charge_jobs(&mut self, until: u64) {
-        let is_due =
-            |_: &JobId, job: &mut (u32, u64, u64)| job.1 <= until.saturating_add(HAND_OFF_NS);
-        let mut wakeups: FxHashMap<u32, Vec<(u64, u32)>> = FxHashMap::default();
+    fn charge_jobs(&mut self, until: Time) {
+        let is_due = |_: &JobId, job: &mut (Tid, Time, Nanos)| job.1 <= until + HAND_OFF;
+        let mut wakeups: FxHashMap<Tid, Vec<(Time, Tid)>> = FxHashMap::default();
         for (id, (tid, time, ns)) in Vec::from_iter(self.jobs.extract_if(.., is_due)) {
             let (mut author, mut at) = (tid, time);
             if self.handed_off.remove(&id) && !self.threads.contains_key(&tid) {
@@ -192,7 +191,7 @@ impl Activity {
     }
 
     /// For a span that is settled.
-    pub fn measure(&self, tid: u32, span: &Range<u64>) -> Times {
+    pub fn measure(&self, tid: Tid, span: &Range<Time>) -> Times {
         let wall = Times::wall(span.end - span.start);
         (self.threads.get(&tid)).map_or(wall, |thread| {
             wall.plus(thread.at(span.end).minus(thread.at(span.start)))
@@ -201,7 +200,7 @@ impl Activity {
 }
 
 impl Thread {
-    fn extend_to(&mut self, time: u64) {
+    fn extend_to(&mut self, time: Time) {
         let (last, mut sums) = self
             .points
             .last()
@@ -209,12 +208,12 @@ impl Thread {
             .unwrap_or((time, Times::default()));
         if self.state != State::Unknown {
             let sum = &mut sums.0[self.state as usize];
-            *sum = sum.saturating_add(time.saturating_sub(last));
+            *sum += time - last;
         }
         self.points.push((time.max(last), sums));
     }
 
-    fn apply(&mut self, time: u64, change: Change) {
+    fn apply(&mut self, time: Time, change: Change) {
         // A job that comes after its time has passed cannot be placed.
         if matches!(change, Change::Submitted(_))
             && self.points.last().is_some_and(|last| last.0 > time)
@@ -229,12 +228,21 @@ impl Thread {
             Change::Ran => self.state = State::Running,
             Change::Submitted(ns) => {
                 let (time, sums) = self.points[self.points.len() - 1];
-                self.points.push((time, sums.plus(Times([0, 0, 0, 0, ns]))));
+                self.points.push((
+                    time,
+                    sums.plus(Times([
+                        Nanos::ZERO,
+                        Nanos::ZERO,
+                        Nanos::ZERO,
+                        Nanos::ZERO,
+                        ns,
+                    ])),
+                ));
             }
         }
     }
 
-    fn at(&self, time: u64) -> Times {
+    fn at(&self, time: Time) -> Times {
         let next = self.points.partition_point(|point| point.0 <= time);
         match (self.points[..next].last(), self.points.get(next)) {
             (Some(&(from, before)), Some(&(to, after))) => {

@@ -3,12 +3,14 @@
 
 use std::ops::Range;
 
+use gputrace_trace::{Nanos, Time};
+
 use super::figures::Times;
 
 /// The outermost calls so far. Past `MAX`, the older half is merged into stretches of equal length,
 /// so sums are exact for a parent of up to `MAX / 2` children.
 #[derive(Default)]
-pub struct Covered<const MAX: usize>(Vec<(Range<u64>, Times)>);
+pub struct Covered<const MAX: usize>(Vec<(Range<Time>, Times)>);
 
 impl<const MAX: usize> Covered<MAX> {
     pub fn entries(&self) -> usize {
@@ -16,7 +18,7 @@ impl<const MAX: usize> Covered<MAX> {
     }
 
     /// The sum of the calls from `start` on.
-    pub fn since(&self, start: u64) -> Times {
+    pub fn since(&self, start: Time) -> Times {
         let mut sum = Times::default();
         for (span, times) in self.0.iter().rev() {
             if span.start < start {
@@ -32,7 +34,7 @@ impl<const MAX: usize> Covered<MAX> {
 
     /// Adds a call, and gives the part of its times that no earlier one has. Calls that cross, as
     /// cut ones may, share what they overlap, so that no time counts twice.
-    pub fn add(&mut self, span: Range<u64>, times: Times) -> Times {
+    pub fn add(&mut self, span: Range<Time>, times: Times) -> Times {
         // It comes too late to be told from the calls that have followed it.
         if self.0.last().is_some_and(|last| last.0.end > span.end) {
             return times;
@@ -53,7 +55,7 @@ impl<const MAX: usize> Covered<MAX> {
     fn merge_older_half(&mut self) {
         let newer = self.0.split_off(MAX / 2);
         let first = self.0[0].0.start;
-        let stretch = (newer[0].0.start - first) / (MAX as u64 / 4) + 1;
+        let stretch = (newer[0].0.start - first) / (MAX as u64 / 4) + Nanos(1);
         self.0.dedup_by(|later, kept| {
             let merges = (later.0.start - first) / stretch == (kept.0.start - first) / stretch;
             if merges {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gputrace_trace::{Category, Text};
+use gputrace_trace::{Category, Nanos, Pid, Text};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -15,7 +15,7 @@ const MAX_COUNTS: usize = 16;
 /// A scope, a probed function or an API call of one process; with no `name`, a group of them.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Scope {
-    pub pid: u32,
+    pub pid: Pid,
     pub process: String,
     /// `scope`, `function`, `api`, `gpu.scope`, or `span` for one that crosses threads.
     pub kind: String,
@@ -28,22 +28,22 @@ pub struct Scope {
     pub cut_calls: u64,
     /// Without excluded ranges. Time inside another call of the same scope or group counts once.
     /// The three times are `None` if every call was cut to no length.
-    pub total_ns: Option<u64>,
+    pub total_ns: Option<Nanos>,
     /// Without the calls of the same kind inside it.
-    pub exclusive_ns: Option<u64>,
+    pub exclusive_ns: Option<Nanos>,
     /// Over the calls that have a length.
-    pub per_call_ns: Option<u64>,
+    pub per_call_ns: Option<Nanos>,
     /// The 99th percentile of single calls, and the longest.
-    pub p99_ns: Option<u64>,
-    pub max_ns: Option<u64>,
+    pub p99_ns: Option<Nanos>,
+    pub max_ns: Option<Nanos>,
     /// `None` for a process without frames, and without `total_ns`.
     pub per_frame: Option<PerFrame>,
     /// The parts of `total_ns`, as far as the thread's switches were recorded.
-    pub cpu_ns: Option<u64>,
-    pub runnable_ns: Option<u64>,
-    pub blocked_ns: Option<u64>,
+    pub cpu_ns: Option<Nanos>,
+    pub runnable_ns: Option<Nanos>,
+    pub blocked_ns: Option<Nanos>,
     /// The run time of the jobs that were submitted inside it.
-    pub gpu_ns: Option<u64>,
+    pub gpu_ns: Option<Nanos>,
     pub counts: BTreeMap<String, i64>,
 }
 
@@ -51,13 +51,13 @@ pub struct Scope {
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct PerFrame {
     pub frames: u64,
-    pub average_ns: u64,
-    pub min_ns: u64,
-    pub max_ns: u64,
+    pub average_ns: Nanos,
+    pub min_ns: Nanos,
+    pub max_ns: Nanos,
     /// The maximum as a percentage of the average.
     pub spike_percent: Option<f64>,
-    pub exclusive_ns: u64,
-    pub exclusive_max_ns: u64,
+    pub exclusive_ns: Nanos,
+    pub exclusive_max_ns: Nanos,
     pub calls: f64,
 }
 
@@ -72,42 +72,38 @@ pub struct Label {
 
 /// Nanoseconds: in all, on the CPU, runnable, blocked, and of the GPU jobs submitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Times(pub [u64; 5]);
+pub struct Times(pub [Nanos; 5]);
 
 impl Times {
-    pub fn wall(ns: u64) -> Self {
-        Self([ns, 0, 0, 0, 0])
+    pub fn wall(ns: Nanos) -> Self {
+        Self([ns, Nanos::ZERO, Nanos::ZERO, Nanos::ZERO, Nanos::ZERO])
     }
 
     pub fn plus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|i| {
-            self.0[i].saturating_add(other.0[i])
-        }))
+        Self(std::array::from_fn(|i| self.0[i] + other.0[i]))
     }
 
     pub fn minus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|i| {
-            self.0[i].saturating_sub(other.0[i])
-        }))
+        Self(std::array::from_fn(|i| self.0[i] - other.0[i]))
     }
 
     /// `part` is at most `whole`, which is not zero.
-    pub fn share(self, part: u64, whole: u64) -> Self {
-        Self((self.0).map(|ns| (u128::from(ns) * u128::from(part) / u128::from(whole)) as u64))
+    pub fn share(self, part: Nanos, whole: Nanos) -> Self {
+        Self((self.0).map(|ns| ns.share(part, whole)))
     }
 }
 
 #[derive(Clone, Default)]
 pub struct Sums {
     pub times: Times,
-    pub exclusive_ns: u64,
+    pub exclusive_ns: Nanos,
     pub calls: u64,
     pub cut_calls: u64,
     /// Cut calls of which only the start is known.
     pub untimed_calls: u64,
     pub counts: Vec<(Text, i64)>,
     /// A single call's length, which takes no allocation, and those of the calls that were added.
-    pub length: Option<u64>,
+    pub length: Option<Nanos>,
     pub lengths: Option<Box<Distribution>>,
 }
 
@@ -124,7 +120,7 @@ impl Sums {
 
     fn add_totals(&mut self, other: &Self) {
         self.times = self.times.plus(other.times);
-        self.exclusive_ns = self.exclusive_ns.saturating_add(other.exclusive_ns);
+        self.exclusive_ns += other.exclusive_ns;
         self.calls += other.calls;
         self.cut_calls += other.cut_calls;
         self.untimed_calls += other.untimed_calls;
@@ -152,9 +148,9 @@ struct Row {
     all: Sums,
     in_frames: Sums,
     frames: u64,
-    min_ns: u64,
-    max_ns: u64,
-    exclusive_max_ns: u64,
+    min_ns: Nanos,
+    max_ns: Nanos,
+    exclusive_max_ns: Nanos,
 }
 
 impl Tally {
@@ -185,10 +181,10 @@ impl Tally {
         self.rows.into_iter().map(move |(key, mut row)| {
             let lengths = row.all.lengths.take().and_then(|own| own.percentiles());
             let [total_ns, cpu_ns, runnable_ns, blocked_ns, gpu_ns] = row.all.times.0;
-            let state = |ns| (cpu_ns | runnable_ns | blocked_ns != 0).then_some(ns);
+            let state = |ns| (cpu_ns + runnable_ns + blocked_ns > Nanos::ZERO).then_some(ns);
             let is_on_thread = !matches!(key.kind, None | Some(Category::GpuScope));
             let timed_calls = row.all.calls - row.all.untimed_calls;
-            let is_timed = timed_calls > 0 || total_ns > 0;
+            let is_timed = timed_calls > 0 || total_ns > Nanos::ZERO;
             let counts = row.all.counts.iter();
             let scope = Scope {
                 kind: key.kind.as_ref().map_or("span", Category::name).into(),
@@ -220,10 +216,14 @@ impl Row {
         PerFrame {
             frames,
             average_ns: total_ns / frames,
-            min_ns: if self.frames < frames { 0 } else { self.min_ns },
+            min_ns: if self.frames < frames {
+                Nanos::ZERO
+            } else {
+                self.min_ns
+            },
             max_ns: self.max_ns,
-            spike_percent: (total_ns > 0)
-                .then(|| 100.0 * self.max_ns as f64 * frames as f64 / total_ns as f64),
+            spike_percent: (total_ns > Nanos::ZERO)
+                .then(|| 100.0 * self.max_ns.as_f64() * frames as f64 / total_ns.as_f64()),
             exclusive_ns: self.in_frames.exclusive_ns / frames,
             exclusive_max_ns: self.exclusive_max_ns,
             calls: self.in_frames.calls as f64 / frames as f64,

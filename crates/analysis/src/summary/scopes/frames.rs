@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use gputrace_trace::Time;
+
 use super::figures::{Label, Rows, Sums, Tally, Times};
 
 /// A frame that was late comes seconds after its calls, with its explanation.
@@ -13,7 +15,7 @@ const MAX_UNPLACED: usize = 1 << 18;
 const MAX_KEPT_ROWS: usize = 1 << 20;
 
 pub struct Call {
-    pub middle: u64,
+    pub middle: Time,
     pub key: Arc<Label>,
     pub sums: Sums,
     /// With the part of its times that no other call of the group has.
@@ -33,14 +35,14 @@ impl Call {
 #[derive(Default)]
 pub struct Framed {
     /// By their ends, with their starts.
-    open: BTreeMap<u64, (u64, Rows)>,
+    open: BTreeMap<Time, (Time, Rows)>,
     unplaced: Vec<Call>,
     /// The end of the latest frame.
-    presented: Option<u64>,
+    presented: Option<Time>,
     tally: Tally,
     /// Set to count only so many of the last frames, which are then in `kept` and not in `tally`.
     last: Option<usize>,
-    kept: BTreeMap<u64, Rows>,
+    kept: BTreeMap<Time, Rows>,
     kept_rows: usize,
 }
 
@@ -52,7 +54,7 @@ impl Framed {
         }
     }
 
-    pub fn add_frame(&mut self, frame: Range<u64>) {
+    pub fn add_frame(&mut self, frame: Range<Time>) {
         self.presented = self.presented.max(Some(frame.end));
         self.open.insert(frame.end, (frame.start, Rows::default()));
     }
@@ -67,7 +69,7 @@ impl Framed {
         }
         if self.unplaced.len() > MAX_UNPLACED {
             let newer = self.unplaced.split_off(MAX_UNPLACED / 2);
-            self.give_up(u64::MAX);
+            self.give_up(Time::MAX);
             self.unplaced = newer;
         }
     }
@@ -77,7 +79,7 @@ impl Framed {
     }
 
     /// Counts the frames that end before `time`.
-    pub fn close_frames(&mut self, time: u64) {
+    pub fn close_frames(&mut self, time: Time) {
         if !self.open.is_empty() {
             let unplaced = std::mem::take(&mut self.unplaced);
             unplaced.into_iter().for_each(|call| self.add(call));
@@ -99,14 +101,14 @@ impl Framed {
     }
 
     /// Counts the calls before `time` that have found no frame, in the totals alone.
-    pub fn give_up(&mut self, time: u64) {
+    pub fn give_up(&mut self, time: Time) {
         for call in self.unplaced.extract_if(.., |call| call.middle < time) {
             call.each_row(|key, sums| self.tally.add_outside_frames(key, sums));
         }
     }
 
     /// Calls after this time may belong to a frame that has not ended.
-    pub fn presented(&self) -> Option<u64> {
+    pub fn presented(&self) -> Option<Time> {
         self.presented
     }
 

@@ -12,7 +12,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gputrace_trace::{
-    Category, Exit, Identity, Item, Key, Owner, Presented, ProcessKey, Span, Tasks, Text, Value,
+    Category, Exit, Identity, Item, Key, Nanos, Owner, Presented, ProcessKey, Span, Tasks, Text,
+    Tid, Time, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,9 +24,9 @@ use super::series::owner_pid;
 use super::{Known, OTHERS, Options, Snapshot, name_or_unknown};
 
 /// How long a call waits for its frame, and for the GPU scopes that its program reports when it likes.
-const LAG_NS: u64 = 15_000_000_000;
+const LAG: Nanos = Nanos::secs(15);
 /// A scope around a frame mark ends within this time of it.
-const GRACE_NS: u64 = 200_000_000;
+const GRACE: Nanos = Nanos::millis(200);
 /// Past this many waiting calls or switches, the older ones are measured with what is known.
 const MAX_WAITING: usize = 1 << 20;
 const CHECK_EVERY: usize = 1 << 16;
@@ -44,13 +45,13 @@ struct Name {
 }
 
 /// Where calls nest: a process, a thread or a GPU queue in it, and a kind.
-type StackId = (ProcessKey, Result<u32, Text>, Option<Category>);
+type StackId = (ProcessKey, Result<Tid, Text>, Option<Category>);
 
 struct Waiting {
-    span: Range<u64>,
+    span: Range<Time>,
     process: ProcessKey,
     /// A thread, or else a GPU queue's row.
-    place: Result<u32, Text>,
+    place: Result<Tid, Text>,
     name: Arc<Name>,
     cut: bool,
     /// It is an interval's part of a call that goes on.
@@ -70,7 +71,7 @@ struct Stack {
 pub struct Scopes {
     pub activity: Activity,
     /// A file's window, or `None` for intervals.
-    window: Option<Range<u64>>,
+    window: Option<Range<Time>>,
     last_frames: Option<usize>,
     names: FxHashMap<Label, Arc<Name>>,
     waiting: Vec<Waiting>,
@@ -78,13 +79,13 @@ pub struct Scopes {
     processes: FxHashMap<ProcessKey, (Option<Text>, Framed)>,
     exits: Vec<Exit>,
     /// Up to when intervals have counted each call that outlasted them.
-    counted: FxHashMap<Identity, u64>,
+    counted: FxHashMap<Identity, Time>,
     unchecked: usize,
-    settled: u64,
+    settled: Time,
 }
 
 impl Scopes {
-    pub fn new(options: &Options, window: Option<Range<u64>>) -> Self {
+    pub fn new(options: &Options, window: Option<Range<Time>>) -> Self {
         Self {
             window,
             last_frames: options.frames,
@@ -94,7 +95,7 @@ impl Scopes {
 
     /// Takes every item, besides [`Self::span`]. `latest` is the latest time in any so far.
     #[inline]
-    pub fn add(&mut self, item: &Item, latest: u64) {
+    pub fn add(&mut self, item: &Item, latest: Time) {
         match item {
             Item::Wakeup(wakeup) => self.activity.wakeup(wakeup),
             Item::Submission(submission) => self.activity.submission(submission),
@@ -132,7 +133,7 @@ impl Scopes {
     }
 
     /// Counts a call's time up to the end of an interval. The call itself counts where it ends.
-    pub fn unfinished_span(&mut self, span: &Span, end: u64, tasks: &Tasks) {
+    pub fn unfinished_span(&mut self, span: &Span, end: Time, tasks: &Tasks) {
         let before = self.waiting.len();
         self.span(span, tasks);
         if let Some(call) = self.waiting.get_mut(before) {
@@ -206,8 +207,8 @@ impl Scopes {
     }
 
     /// Keeps the memory bounded.
-    fn catch_up(&mut self, latest: u64) {
-        let mut time = latest.saturating_sub(LAG_NS);
+    fn catch_up(&mut self, latest: Time) {
+        let mut time = latest - LAG;
         if self.waiting.len() + self.activity.waiting() >= MAX_WAITING {
             let middle = self.waiting.get(self.waiting.len() / 2);
             let is_calls = self.waiting.len() >= MAX_WAITING / 2;
@@ -215,19 +216,19 @@ impl Scopes {
                 Some(call) => call.span.end,
                 None => self.settled.midpoint(latest),
             };
-        } else if time < self.settled.saturating_add(LAG_NS / 4) {
+        } else if time < self.settled + LAG / 4 {
             return;
         }
         self.measure_until(time);
         if self.window.is_some() {
             for (_, framed) in self.processes.values_mut() {
-                framed.close_frames(time.saturating_sub(GRACE_NS));
-                framed.give_up(time.saturating_sub(LAG_NS));
+                framed.close_frames(time - GRACE);
+                framed.give_up(time - LAG);
             }
         }
     }
 
-    fn measure_until(&mut self, time: u64) {
+    fn measure_until(&mut self, time: Time) {
         self.settled = self.settled.max(time);
         self.activity.settle(time);
         let mut waiting = std::mem::take(&mut self.waiting);
@@ -237,7 +238,7 @@ impl Scopes {
         self.waiting = waiting;
         self.activity.thin();
 
-        let is_settled = |exit: &mut Exit| exit.time.saturating_add(GRACE_NS) < time;
+        let is_settled = |exit: &mut Exit| exit.time + GRACE < time;
         let mut ended = Vec::from_iter(
             self.exits
                 .extract_if(.., is_settled)
@@ -312,11 +313,11 @@ impl Scopes {
     }
 
     /// Gives `snapshot` all that has not been given out, up to the end of an interval or else all.
-    pub(super) fn finish(&mut self, end: Option<u64>, known: &Known, snapshot: &mut Snapshot) {
+    pub(super) fn finish(&mut self, end: Option<Time>, known: &Known, snapshot: &mut Snapshot) {
         let (has_jobs, tasks) = (known.recorded().jobs, &known.tasks);
         let last = self.waiting.iter().map(|call| call.span.end).max();
-        self.measure_until(end.map_or(last.unwrap_or(0), |end| end.saturating_add(GRACE_NS)));
-        (self.counted).retain(|_, until| end < Some(until.saturating_add(LAG_NS)));
+        self.measure_until(end.map_or(last.unwrap_or(Time::ZERO), |end| end + GRACE));
+        (self.counted).retain(|_, until| end < Some(*until + LAG));
         let mut labels = FxHashMap::default();
         for name in self.names.values() {
             labels.insert(&name.key, (&name.category, &name.color));
@@ -327,11 +328,9 @@ impl Scopes {
             );
         }
         self.processes.retain(|&id, (process, framed)| {
-            let time = end.unwrap_or(u64::MAX);
+            let time = end.unwrap_or(Time::MAX);
             framed.close_frames(time);
-            let presenting = framed
-                .presented()
-                .filter(|&last| last > time.saturating_sub(LAG_NS));
+            let presenting = framed.presented().filter(|&last| last > time - LAG);
             framed.give_up(end.and(presenting).map_or(time, |last| last.min(time)));
             *process = tasks.name_of(id).or(process.take());
             for (key, row) in framed.take().finish(has_jobs) {
@@ -377,7 +376,7 @@ pub struct Recursion(Covered<64>);
 
 impl Recursion {
     /// Gives the part of a call's `ns` that the calls inside it have not had.
-    pub fn add(&mut self, span: &Span, ns: u64) -> u64 {
+    pub fn add(&mut self, span: &Span, ns: Nanos) -> Nanos {
         self.0
             .add(span.start..span.end.max(span.start), Times::wall(ns))
             .0[0]

@@ -1,6 +1,6 @@
 //! A thread that is not asleep: it runs, spins, or waits for a CPU.
 
-use gputrace_trace::{Stack, Switch, ThreadId};
+use gputrace_trace::{Nanos, Stack, Switch, ThreadId, Tid, Time};
 
 use super::sleeps::is_asleep;
 use super::{Hop, Manner, Root, Walk, Way, place};
@@ -9,19 +9,19 @@ use crate::why::series::{Interval, length, split};
 
 /// A running thread that goes unsampled for this many periods, and this long, was not running its code.
 const SILENT_PERIODS: u64 = 20;
-const SILENT_NS: u64 = 50_000_000;
+const SILENT: Nanos = Nanos::millis(50);
 
 /// A thread that gives up its CPU this soon, so many times running, yields it to wait for another.
-const YIELD_NS: u64 = 100_000;
+const YIELD: Nanos = Nanos::micros(100);
 const YIELDS: usize = 2;
 /// The other then has a whole turn, unlike one that only wakes often.
-const TURN_NS: u64 = 500_000;
+const TURN: Nanos = Nanos::micros(500);
 
 /// So many samples on each side of a wait for a CPU tell whether interrupts had most of it.
 const STORM_SAMPLES: usize = 8;
 
 impl<'a> Walk<'a> {
-    pub(super) fn awake(&mut self, tid: u32, window: Interval, way: &Way) {
+    pub(super) fn awake(&mut self, tid: Tid, window: Interval, way: &Way) {
         if window.is_empty() {
             return;
         }
@@ -49,7 +49,7 @@ impl<'a> Walk<'a> {
 
     /// Each sample stands for the time since the one before. A run that is too short to have one
     /// takes the nearest, or work that is cut into short runs would count for less than it took.
-    fn running(&mut self, tid: u32, window: Interval, way: &Way) {
+    fn running(&mut self, tid: Tid, window: Interval, way: &Way) {
         let log = self
             .history
             .threads
@@ -58,7 +58,7 @@ impl<'a> Walk<'a> {
         let Some((log, period)) = log.zip(self.history.sample_period) else {
             return self.add(Root::Running, tid, &window, None, way);
         };
-        let limit = SILENT_NS.max(SILENT_PERIODS * period);
+        let limit = SILENT.max(SILENT_PERIODS * period);
         let samples = log
             .samples
             .ending_in(&window)
@@ -98,7 +98,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn runnable(&mut self, tid: u32, window: Interval, way: &Way) {
+    fn runnable(&mut self, tid: Tid, window: Interval, way: &Way) {
         let log = self.history.threads.get(&tid);
         let last_run = log.and_then(|log| log.runs.before(window.start).next());
         let preempted = last_run
@@ -125,25 +125,24 @@ impl<'a> Walk<'a> {
     }
 
     /// The stack of each part is that of the thread which had the CPU.
-    fn displaced(&mut self, tid: u32, cpu: u16, window: Interval, way: &Way) {
+    fn displaced(&mut self, tid: Tid, cpu: u16, window: Interval, way: &Way) {
         let history = self.history;
         let ended = history.cpus.get(&cpu).into_iter();
-        let open = history.running.open_on(cpu, u64::MAX);
+        let open = history.running.open_on(cpu, Time::MAX);
         let runs = (ended.flat_map(|runs| runs.meeting(&window).cloned()))
             .chain(open.map(|run| (run.time, run.tid)));
         let own = history.threads.get(&tid).into_iter();
         let lately = own
             .flat_map(|log| log.runs.before(window.start))
             .take(YIELDS);
-        let is_yield = |(run, how): &&(Interval, Run)| {
-            how.left_as == Switch::RUNNABLE && length(run) <= YIELD_NS
-        };
+        let is_yield =
+            |(run, how): &&(Interval, Run)| how.left_as == Switch::RUNNABLE && length(run) <= YIELD;
         let yields = lately.filter(is_yield).count() == YIELDS;
         for (piece, other) in split(window.clone(), runs) {
             let other = other.map(|other| history.tasks.thread_id(other));
             if let Some(sibling) = other.filter(|other| {
                 yields
-                    && length(&piece) >= TURN_NS
+                    && length(&piece) >= TURN
                     && other.pid == history.process_of(tid)
                     && way.chain.leading_to(other.tid).is_none()
             }) {
@@ -162,7 +161,11 @@ impl<'a> Walk<'a> {
             }
             let by = other.map(|ThreadId { pid, tid }| ThreadId {
                 pid,
-                tid: if pid == self.pid { tid } else { pid },
+                tid: if pid == self.pid {
+                    tid
+                } else {
+                    pid.main_thread()
+                },
             });
             self.add(Root::Displaced(by), tid, &piece, stack, way);
         }
@@ -170,7 +173,7 @@ impl<'a> Walk<'a> {
 
     /// A sample of the interrupts that had most of the thread's CPU before and after `window`. They
     /// then also held up whichever task had it between, though that one may have needed it only briefly.
-    fn storm_around(&self, tid: u32, window: &Interval) -> Option<&'a Stack> {
+    fn storm_around(&self, tid: Tid, window: &Interval) -> Option<&'a Stack> {
         let samples = &self.history.threads.get(&tid)?.samples;
         let before = samples.before(window.start).take(STORM_SAMPLES);
         let around = before.chain(samples.after(window.end).take(STORM_SAMPLES));
@@ -180,7 +183,7 @@ impl<'a> Walk<'a> {
         storm.map(|(_, stack)| stack).nth(STORM_SAMPLES)
     }
 
-    fn sample_in(&self, tid: u32, window: &Interval) -> Option<&'a Stack> {
+    fn sample_in(&self, tid: Tid, window: &Interval) -> Option<&'a Stack> {
         let samples = &self.history.threads.get(&tid)?.samples;
         let later = window.start.midpoint(window.end)..window.end;
         Some(&samples.ending_in(&later).next()?.1)

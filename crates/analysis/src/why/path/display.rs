@@ -1,17 +1,17 @@
 //! Waits for the display, and for the server that drives it.
 
-use gputrace_trace::{Presented, Stack};
+use gputrace_trace::{Nanos, Presented, Stack, Tid, Time};
 
 use super::sleeps::Sleep;
 use super::{Hop, Manner, Outside, Root, Walk, Way, place};
 use crate::why::series::{Interval, length, split};
 
 /// How long before a wake-up a flip or a vblank may be, and still be its reason.
-const DISPLAY_LATENCY_NS: u64 = 3_000_000;
+const DISPLAY_LATENCY: Nanos = Nanos::millis(3);
 
 impl Walk<'_> {
     /// From a frame's present to the end of its flip.
-    pub(super) fn flip(&mut self, frame: &Presented, displayed: u64, window: Interval) {
+    pub(super) fn flip(&mut self, frame: &Presented, displayed: Time, window: Interval) {
         let tid = frame.thread.tid;
         let flip = self
             .history
@@ -31,7 +31,10 @@ impl Walk<'_> {
         };
         self.refresh(tid, requested..window.end, None, &way);
         // The picture leaves the program somewhere in its present call.
-        let left = frame.returned.unwrap_or(0).clamp(window.start, requested);
+        let left = frame
+            .returned
+            .unwrap_or(Time::ZERO)
+            .clamp(window.start, requested);
         self.thread(flipper.tid, left..requested, &way);
         self.thread(tid, window.start..left, &Way::default());
     }
@@ -39,11 +42,13 @@ impl Walk<'_> {
     /// Timing alone would blame the display for one in five wake-ups at 60 Hz, so it takes the
     /// process's own flip, or a stack that presents.
     pub(super) fn ends_with_display(&self, sleep: &Sleep) -> bool {
-        let period = self.history.refresh_period(sleep.woken).unwrap_or(u64::MAX);
-        let latency = DISPLAY_LATENCY_NS.min(period / 4);
+        let period = self
+            .history
+            .refresh_period(sleep.woken)
+            .unwrap_or(Nanos::MAX);
+        let latency = DISPLAY_LATENCY.min(period / 4);
         // A vblank's timestamp can lie a little after its interrupt.
-        let lately = (sleep.woken.saturating_sub(latency).max(sleep.since))
-            ..sleep.woken.saturating_add(latency / 3);
+        let lately = ((sleep.woken - latency).max(sleep.since))..sleep.woken + latency / 3;
         let mut flips = self.history.flips.ending_in(&lately).peekable();
         let refreshed =
             flips.peek().is_some() || self.history.vblanks.ending_in(&lately).next().is_some();
@@ -55,7 +60,7 @@ impl Walk<'_> {
     }
 
     /// A picture cannot be shown before the jobs that draw and compose it have finished.
-    pub(super) fn refresh(&mut self, tid: u32, window: Interval, stack: Option<&Stack>, way: &Way) {
+    pub(super) fn refresh(&mut self, tid: Tid, window: Interval, stack: Option<&Stack>, way: &Way) {
         let history = self.history;
         let last_of = |pid| {
             let mut jobs = history.jobs_ending_in(pid, &window).rev();
@@ -76,7 +81,7 @@ impl Walk<'_> {
 
     /// A compositor sleeps until its flip completes, and then until it is time for the next. For any
     /// longer, it is holding its client back, or has nothing to tell it.
-    pub(super) fn idle_server(&mut self, tid: u32, sleep: &Sleep, window: Interval, way: &Way) {
+    pub(super) fn idle_server(&mut self, tid: Tid, sleep: &Sleep, window: Interval, way: &Way) {
         let flips = self
             .history
             .flips
@@ -98,7 +103,7 @@ impl Walk<'_> {
         let usual = self
             .history
             .refresh_period(window.end)
-            .map_or(0, |period| 2 * period);
+            .map_or(Nanos::ZERO, |period| period * 2);
         for (piece, flip) in split(window.clone(), flips) {
             if flip.is_some() || length(&piece) <= usual {
                 self.refresh(tid, piece, None, way);
@@ -111,7 +116,7 @@ impl Walk<'_> {
     /// A client waits for a server whose threads are not recorded. Its last refresh or so is slack.
     pub(super) fn unseen_server(
         &mut self,
-        tid: u32,
+        tid: Tid,
         sleep: &Sleep,
         window: Interval,
         for_input: bool,
@@ -120,11 +125,8 @@ impl Walk<'_> {
         let slack = self
             .history
             .refresh_period(window.end)
-            .map_or(0, |period| period * 3 / 2);
-        let since = sleep
-            .woken
-            .saturating_sub(slack)
-            .clamp(window.start, window.end);
+            .map_or(Nanos::ZERO, |period| period * 3 / 2);
+        let since = (sleep.woken - slack).clamp(window.start, window.end);
         let mut flippers = self
             .history
             .flips

@@ -1,6 +1,6 @@
 //! A job that is waited for: its run, its place in the queue, and what it depended on.
 
-use gputrace_trace::{Job, Stack};
+use gputrace_trace::{Job, Nanos, Stack, Tid, Time};
 
 use super::{Gap, Hop, Part, Root, Submitter, Walk, Way};
 use crate::why::Cause;
@@ -8,7 +8,7 @@ use crate::why::history::Awaited;
 use crate::why::series::{Interval, split};
 
 /// A move is reported about when its copy is queued.
-const MOVE_SLACK_NS: u64 = 2_000_000;
+const MOVE_SLACK: Nanos = Nanos::millis(2);
 
 fn submitter(job: &Job) -> Submitter {
     Submitter {
@@ -17,14 +17,14 @@ fn submitter(job: &Job) -> Submitter {
     }
 }
 
-fn tid_of(job: &Job) -> u32 {
-    job.thread().map_or(0, |thread| thread.tid)
+fn tid_of(job: &Job) -> Tid {
+    job.thread().map_or(Tid::NONE, |thread| thread.tid)
 }
 
 impl<'a> Walk<'a> {
     /// With frames in flight, a wait may see only the ordinary run of a job that was held up before
     /// the wait began. As much of that run as it was held up is then put down to what held it.
-    pub(super) fn wait_for_job(&mut self, tid: u32, job: &Job, window: Interval, way: &Way) {
+    pub(super) fn wait_for_job(&mut self, tid: Tid, job: &Job, window: Interval, way: &Way) {
         let finished = job.end.clamp(window.start, window.end);
         self.unknown(
             "the job had finished, and the thread was not yet woken",
@@ -63,7 +63,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A delay before the thread last waited for the GPU has been paid for by that wait.
-    fn since_last_wait(&self, tid: u32, window: Interval) -> Interval {
+    fn since_last_wait(&self, tid: Tid, window: Interval) -> Interval {
         let pauses = (self.history.threads.get(&tid).into_iter())
             .flat_map(|log| log.pauses.ending_in(&window));
         let waits = pauses.filter(|(_, pause)| matches!(pause.on, Awaited::Gpu(_)));
@@ -82,7 +82,7 @@ impl<'a> Walk<'a> {
             let Some((thread, submitted)) = job.submitted.filter(|_| !job.internal) else {
                 return self.run_of(job, &window, true, way);
             };
-            let mut take_from = |time: u64| {
+            let mut take_from = |time: Time| {
                 let taken = time.clamp(window.start, window.end)..window.end;
                 window.end = taken.start;
                 taken
@@ -117,7 +117,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The job before this one in its context, if that was still unfinished at `ready`.
-    fn predecessor(&self, job: &Job, ready: u64) -> Option<&'a Job> {
+    fn predecessor(&self, job: &Job, ready: Time) -> Option<&'a Job> {
         let on_engine = self.history.engines.get(&job.engine)?;
         let earlier = on_engine.ending_in(&(ready..job.start)).rev();
         let mut earlier = earlier.filter_map(|(_, id)| self.history.jobs.get(id));
@@ -178,7 +178,7 @@ impl<'a> Walk<'a> {
     }
 
     fn root_of(&self, job: &Job, needed: bool) -> Root {
-        if job.cut.start || (job.cut.end && job.run_ns() == 0) {
+        if job.cut.start || (job.cut.end && job.run_ns() == Nanos::ZERO) {
             Root::Unknown(Gap::Other("a job's start or end was not recorded"))
         } else if self.moves_memory(job) {
             Root::MovingMemory
@@ -195,7 +195,7 @@ impl<'a> Walk<'a> {
 
     fn moves_memory(&self, job: &Job) -> bool {
         let queued = job.submitted.map_or(job.start, |(_, time)| time);
-        let life = queued.saturating_sub(MOVE_SLACK_NS)..job.end.saturating_add(MOVE_SLACK_NS);
+        let life = queued - MOVE_SLACK..job.end + MOVE_SLACK;
         let by_driver = job.internal || job.submitted.is_none();
         by_driver && self.history.moved_bytes.meeting(&life).next().is_some()
     }

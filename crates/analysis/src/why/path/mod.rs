@@ -11,11 +11,11 @@ mod sleeps;
 mod spin;
 mod waits;
 
-use gputrace_trace::{Presented, Stack, ThreadId};
+use gputrace_trace::{Nanos, Pid, Presented, Stack, ThreadId, Tid, Time};
 
 pub use self::part::{Chain, Gap, Hop, Manner, Outside, Part, Root, Shortage, Stop, Submitter};
 pub use self::profiled::Profiled;
-use self::sleeps::SHORT_NS;
+use self::sleeps::SHORT;
 pub use self::spin::is_small_loop;
 use super::history::History;
 use super::series::{Interval, length, split};
@@ -29,7 +29,7 @@ const BUSY: f64 = 0.5;
 struct Walk<'a> {
     history: &'a History,
     /// The process whose frame it is.
-    pid: u32,
+    pid: Pid,
     /// All that is walked.
     window: Interval,
     steps: u32,
@@ -40,16 +40,16 @@ struct Walk<'a> {
 #[derive(Clone, Default)]
 struct Way {
     chain: Chain,
-    server: Option<u32>,
+    server: Option<Pid>,
 }
 
 /// What a step leaves to do.
 enum Next {
     /// All is accounted for from this time on.
-    Earlier(u64),
+    Earlier(Time),
     /// The thread waited in that time, until `waker` woke it.
     Follow {
-        waker: u32,
+        waker: Tid,
         wait: Interval,
         hop: Hop,
     },
@@ -57,7 +57,7 @@ enum Next {
 
 /// A thread whose waker is being followed.
 struct Waiting {
-    tid: u32,
+    tid: Tid,
     wait: Interval,
     way: Way,
 }
@@ -82,7 +82,7 @@ pub fn behind(history: &History, thread: ThreadId, window: Interval, chain: &Cha
 }
 
 /// What the time from a frame's present to the flip at `displayed` went to.
-pub fn to_screen(history: &History, frame: &Presented, displayed: u64) -> Vec<Part> {
+pub fn to_screen(history: &History, frame: &Presented, displayed: Time) -> Vec<Part> {
     Walk::run(
         history,
         frame.thread,
@@ -133,7 +133,7 @@ impl<'a> Walk<'a> {
         this.parts
     }
 
-    fn add(&mut self, root: Root, tid: u32, time: &Interval, stack: Option<&Stack>, way: &Way) {
+    fn add(&mut self, root: Root, tid: Tid, time: &Interval, stack: Option<&Stack>, way: &Way) {
         if !time.is_empty() {
             self.parts.push(Part {
                 ns: length(time),
@@ -146,12 +146,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn unknown(&mut self, reason: &'static str, tid: u32, time: &Interval, way: &Way) {
+    fn unknown(&mut self, reason: &'static str, tid: Tid, time: &Interval, way: &Way) {
         self.add(Root::Unknown(Gap::Other(reason)), tid, time, None, way);
     }
 
     /// Returns whether it had to give the window up.
-    fn is_spent(&mut self, tid: u32, window: &Interval, way: &Way) -> bool {
+    fn is_spent(&mut self, tid: Tid, window: &Interval, way: &Way) -> bool {
         self.steps += 1;
         let is_spent = self.steps > MAX_STEPS || way.chain.len() > MAX_HOPS;
         if is_spent {
@@ -161,7 +161,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The thread is on the path for all of the window, so the walk returns to it after each wait.
-    fn thread(&mut self, tid: u32, mut window: Interval, way: &Way) {
+    fn thread(&mut self, tid: Tid, mut window: Interval, way: &Way) {
         while !window.is_empty() {
             window.end = match self.step(tid, window.clone(), way) {
                 Next::Earlier(time) => time,
@@ -175,9 +175,9 @@ impl<'a> Walk<'a> {
 
     /// `tid` ended a wait that fills the window. The path goes on to whoever woke it in turn, and
     /// stays there: a server such as wineserver was idle, or at other work, before it was asked.
-    fn follow(&mut self, mut tid: u32, mut window: Interval, mut way: Way) {
+    fn follow(&mut self, mut tid: Tid, mut window: Interval, mut way: Way) {
         let (base, mut waiting) = (way.chain.len(), Vec::<Waiting>::new());
-        let mut last_wait = 0..0;
+        let mut last_wait = Interval::default();
         while !window.is_empty() {
             if let Some(position) = waiting.iter().position(|own| own.wait.start >= window.end) {
                 let earlier = waiting.remove(position);
@@ -187,7 +187,7 @@ impl<'a> Walk<'a> {
                 }
                 continue;
             }
-            let start = (waiting.iter().map(|own| own.wait.start)).fold(window.start, u64::max);
+            let start = (waiting.iter().map(|own| own.wait.start)).fold(window.start, Time::max);
             let (waker, wait, hop) = match self.step(tid, start..window.end, &way) {
                 Next::Earlier(time) => {
                     window.end = time;
@@ -231,7 +231,7 @@ impl<'a> Walk<'a> {
             } else {
                 let since = self
                     .history
-                    .last_sleep(tid, &(window.start..wait.start + 1))
+                    .last_sleep(tid, &(window.start..wait.start + Nanos(1)))
                     .map_or(wait.start, |sleep| sleep.since);
                 let inner = self.enter(waker, &way, hop);
                 window.end = wait.end;
@@ -253,14 +253,14 @@ impl<'a> Walk<'a> {
 
     /// The walk has reached the start of an `earlier` thread's wait. Returns whether the time before
     /// that is its own, as it is after a brief wait for a lock, or still that of `current`.
-    fn is_behind(&self, earlier: &Waiting, current: u32, window: &Interval) -> bool {
+    fn is_behind(&self, earlier: &Waiting, current: Tid, window: &Interval) -> bool {
         let [own, other] = [earlier.tid, current].map(|tid| self.history.busy_share(tid, window));
         let is_local = self.history.process_of(earlier.tid) == self.history.process_of(current);
-        own >= BUSY || (other < BUSY && is_local && length(&earlier.wait) < SHORT_NS)
+        own >= BUSY || (other < BUSY && is_local && length(&earlier.wait) < SHORT)
     }
 
     /// The way to `waker`, past a wait that it ended.
-    fn enter(&self, waker: u32, way: &Way, hop: Hop) -> Way {
+    fn enter(&self, waker: Tid, way: &Way, hop: Hop) -> Way {
         let pid = self.history.process_of(waker);
         let is_asked = matches!(
             hop,

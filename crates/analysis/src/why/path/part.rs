@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Engine, JobId, LossClass, Stack, ThreadId};
+use gputrace_trace::{Engine, JobId, LossClass, Nanos, Pid, Stack, ThreadId, Tid};
 
 use crate::why::Cause;
 
@@ -73,7 +73,7 @@ pub enum Outside {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Submitter {
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     /// The driver queued the job for that process.
     pub is_driver: bool,
 }
@@ -89,7 +89,7 @@ pub enum Gap {
 #[derive(Clone, Debug)]
 pub enum Hop {
     Thread {
-        tid: u32,
+        tid: Tid,
         how: Manner,
         stack: Option<Stack>,
     },
@@ -145,7 +145,7 @@ impl Chain {
     }
 
     /// The threads that wait, the innermost first.
-    pub fn waiters(&self) -> impl Iterator<Item = (u32, Manner, Option<&Stack>)> {
+    pub fn waiters(&self) -> impl Iterator<Item = (Tid, Manner, Option<&Stack>)> {
         self.hops().filter_map(|hop| match hop {
             Hop::Thread { tid, how, stack } => Some((*tid, *how, stack.as_ref())),
             Hop::Job(_) => None,
@@ -153,7 +153,7 @@ impl Chain {
     }
 
     /// The hops that lead to a thread, if it waits in this chain.
-    pub fn leading_to(&self, thread: u32) -> Option<Self> {
+    pub fn leading_to(&self, thread: Tid) -> Option<Self> {
         let is_its = |link: &&Link| matches!(link.hop, Hop::Thread { tid, .. } if tid == thread);
         Some(self.links().find(is_its)?.outer.clone())
     }
@@ -161,14 +161,14 @@ impl Chain {
 
 #[derive(Clone)]
 pub struct Part {
-    pub ns: u64,
+    pub ns: Nanos,
     pub root: Root,
     /// The thread that the root is about, or that submitted its job.
     pub thread: ThreadId,
     pub stack: Option<Stack>,
     pub chain: Chain,
     /// The display server that the path passes through.
-    pub server: Option<u32>,
+    pub server: Option<Pid>,
 }
 
 impl Part {

@@ -1,7 +1,7 @@
 //! The walk in a trace with a profiler's rows. They show no wait for the GPU but the call that
 //! waits, and for a thread that was not also recorded, nothing but its scopes.
 
-use gputrace_trace::{Category, Job, Text, ThreadId, WorkKind};
+use gputrace_trace::{Category, Job, Nanos, Text, ThreadId, Time, WorkKind};
 
 use super::{Root, Walk, Way};
 use crate::compute::names;
@@ -11,9 +11,9 @@ use crate::why::series::{Interval, common, length, split};
 use crate::why::{Activities, Cause};
 
 /// The GPU's clock is not the CPU's, so a job can seem to end this long after the wait for it.
-const SKEW_NS: u64 = 100_000;
+const SKEW: Nanos = Nanos::micros(100);
 /// A launch that takes this long, with kernels running for this share of it, found its queue full.
-const FULL_QUEUE: (u64, f64) = (100_000, 0.9);
+const FULL_QUEUE: (Nanos, f64) = (Nanos::micros(100), 0.9);
 /// What the operators of PyTorch's backward pass begin with. On a GPU it has a thread of its own.
 const BACKWARD: &str = "autograd::engine::evaluate_function";
 
@@ -72,7 +72,7 @@ impl<'a> Walk<'a> {
                 .for_each(|piece| self.thread(thread.tid, piece, way));
         }
         for piece in &mut rest {
-            let lost = common(piece, &(0..history.forgotten_until));
+            let lost = common(piece, &(Time::ZERO..history.forgotten_until));
             let reason = "the step has more events than are kept";
             self.unknown(reason, thread.tid, &lost, way);
             piece.start = piece.start.max(lost.end);
@@ -131,7 +131,7 @@ impl<'a> Walk<'a> {
                 continue;
             }
             let (start, mut until) = (scope.time.start, scope.time.end);
-            let ended = start..until.saturating_add(SKEW_NS);
+            let ended = start..until + SKEW;
             let mut jobs = self
                 .history
                 .jobs_ending_in(self.pid, &ended)
@@ -148,8 +148,8 @@ impl<'a> Walk<'a> {
                     runs.push((run, job));
                 }
             }
-            let busy_ns: u64 = runs.iter().map(|(run, _)| length(run)).sum();
-            if !is_launch || busy_ns as f64 >= FULL_QUEUE.1 * ns as f64 {
+            let busy_ns: Nanos = runs.iter().map(|(run, _)| length(run)).sum();
+            if !is_launch || busy_ns.as_f64() >= FULL_QUEUE.1 * ns.as_f64() {
                 waits.append(&mut runs);
             }
         }

@@ -1,7 +1,7 @@
 //! A thread's sleeps, pieced together from its switches, its wake-ups and its blocks. A process
 //! that is no target has only the first two.
 
-use gputrace_trace::{Stack, Switch, Waker};
+use gputrace_trace::{Nanos, Stack, Switch, Tid, Time, Waker};
 
 use super::place;
 use crate::why::history::{Awaited, History, Pause};
@@ -9,19 +9,19 @@ use crate::why::series::{Interval, common, length};
 
 /// A thread that runs for no more than this between two sleeps, or a quarter of the later one, has
 /// only looked whether to go on waiting.
-const GLANCE_NS: u64 = 300_000;
+const GLANCE: Nanos = Nanos::micros(300);
 /// It may have to wait this long for a CPU to look on.
-const TURN_NS: u64 = 8_000_000;
+const TURN: Nanos = Nanos::millis(8);
 /// A longer block has an item of its own.
-pub const SHORT_NS: u64 = 1_000_000;
+pub const SHORT: Nanos = Nanos::millis(1);
 /// How many of a thread's runs are looked at to tell whether it has been busy.
 const RECENT_RUNS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Sleep<'a> {
-    pub since: u64,
-    /// `u64::MAX` if it has not ended.
-    pub woken: u64,
+    pub since: Time,
+    /// `Time::MAX` if it has not ended.
+    pub woken: Time,
     pub waker: Option<Waker>,
     /// As [`Switch::previous_state`].
     pub state: Option<u16>,
@@ -40,7 +40,7 @@ impl Sleep<'_> {
             Some(Waker::Timer) => true,
             Some(Waker::Thread(_)) => false,
             Some(Waker::Interrupt) | None => {
-                self.woken != u64::MAX && self.stack.is_some_and(place::has_only_timers)
+                self.woken != Time::MAX && self.stack.is_some_and(place::has_only_timers)
             }
         }
     }
@@ -58,23 +58,23 @@ impl Sleep<'_> {
 
 impl History {
     /// Whether the thread woke from a sleep only to begin the `next`.
-    pub fn is_retry(&self, tid: u32, sleep: &Sleep, next: &Sleep) -> bool {
-        let glance = GLANCE_NS.max(sleep.woken.saturating_sub(sleep.since) / 4);
+    pub fn is_retry(&self, tid: Tid, sleep: &Sleep, next: &Sleep) -> bool {
+        let glance = GLANCE.max((sleep.woken - sleep.since) / 4);
         let has_moved = (sleep.stack.zip(next.stack)).is_some_and(|(own, other)| own != other);
         let awake = sleep.woken..next.since;
         let runs = (self.runs_after(tid, awake.start)).take_while(|(run, _)| run.start < awake.end);
         sleep.is_timed_out()
             && !has_moved
-            && length(&awake) <= glance + TURN_NS
+            && length(&awake) <= glance + TURN
             && runs
                 .map(|(run, _)| length(&common(&run, &awake)))
-                .sum::<u64>()
+                .sum::<Nanos>()
                 <= glance
     }
 
     /// The thread's last sleep that began before the window's end, if it reaches into the window.
-    pub fn last_sleep(&self, tid: u32, window: &Interval) -> Option<Sleep<'_>> {
-        let (log, last) = (self.threads.get(&tid)?, window.end.checked_sub(1)?);
+    pub fn last_sleep(&self, tid: Tid, window: &Interval) -> Option<Sleep<'_>> {
+        let (log, last) = (self.threads.get(&tid)?, Time(window.end.0.checked_sub(1)?));
         let mut left = None;
         let mut is_known = false;
         for (run, how) in log.runs.before(last) {
@@ -99,14 +99,14 @@ impl History {
             (_, Some((time, _))) => (time.start, None, pause),
             (Some((since, state)), None) => (since, Some(state), None),
             // It is new, or has slept since before the history begins.
-            (None, None) if !is_known => (0, None, None),
+            (None, None) if !is_known => (Time::ZERO, None, None),
             (None, None) => return None,
         };
         let resumed = match pause {
-            Some((_, pause)) if pause.is_unfinished => u64::MAX,
+            Some((_, pause)) if pause.is_unfinished => Time::MAX,
             Some((time, _)) => time.end,
             None => (self.runs_after(tid, since).next())
-                .map_or(u64::MAX, |(run, _)| run.start.max(since)),
+                .map_or(Time::MAX, |(run, _)| run.start.max(since)),
         };
         let wakeup = log
             .wakeups
@@ -131,7 +131,7 @@ impl History {
             pause: pause.map(|(_, pause)| pause),
             stack: match pause {
                 Some((_, pause)) => pause.stack.as_ref(),
-                None => sampled().filter(|_| resumed - since < SHORT_NS),
+                None => sampled().filter(|_| resumed - since < SHORT),
             },
         };
         (sleep.woken > window.start).then_some(sleep)
@@ -139,9 +139,9 @@ impl History {
 
     /// The share of the window, or of its last part, in which the thread was not waiting for an
     /// event: it ran or could have, or it was stopped or waiting for a disk.
-    pub fn busy_share(&self, tid: u32, window: &Interval) -> f64 {
+    pub fn busy_share(&self, tid: Tid, window: &Interval) -> f64 {
         let mut window = window.clone();
-        let (end, mut idle) = (window.end, 0);
+        let (end, mut idle) = (window.end, Nanos::ZERO);
         for _ in 0..RECENT_RUNS {
             let Some(sleep) = self.last_sleep(tid, &window).filter(|_| !window.is_empty()) else {
                 window.end = window.start;
@@ -152,6 +152,6 @@ impl History {
             }
             window.end = sleep.since.max(window.start);
         }
-        1.0 - idle as f64 / (end - window.end).max(1) as f64
+        1.0 - idle.as_f64() / (end - window.end).max(Nanos(1)).as_f64()
     }
 }

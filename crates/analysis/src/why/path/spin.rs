@@ -3,7 +3,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use gputrace_trace::{Frame, Job, Stack};
+use gputrace_trace::{Frame, Job, Nanos, Stack, Tid, Time};
 use rustc_hash::FxHashSet;
 
 use super::sleeps::is_asleep;
@@ -14,7 +14,7 @@ use crate::why::series::{Interval, length};
 
 /// A thread can see a result in memory this long before the interrupt or the sleep that shows it,
 /// or after.
-pub const SLACK_NS: u64 = 300_000;
+pub const SLACK: Nanos = Nanos::micros(300);
 /// The loop is what this many samples before the job's end have in common.
 const LOOP_SAMPLES: RangeInclusive<usize> = 3..=6;
 const MAX_LOOP_FUNCTIONS: usize = 8;
@@ -22,7 +22,7 @@ const MAX_LOOP_FUNCTIONS: usize = 8;
 const AT_WORK: f64 = 0.6;
 /// How many earlier samples are searched for the loop's other ends, and from how long before. That
 /// stays within what the history always keeps, or a recording and its file could disagree.
-const NEIGHBOURHOOD: (usize, u64) = (2000, 4_000_000_000);
+const NEIGHBOURHOOD: (usize, Nanos) = (2000, Nanos::secs(4));
 
 fn same_call(a: &Frame, b: &Frame) -> bool {
     match (&a.symbol, &b.symbol) {
@@ -78,42 +78,42 @@ impl Loop<'_> {
         samples.start
     }
 
-    fn time(&self, sample: usize) -> u64 {
+    fn time(&self, sample: usize) -> Time {
         self.log
             .samples
             .0
             .get(sample)
-            .map_or(u64::MAX, |(at, _)| at.end)
+            .map_or(Time::MAX, |(at, _)| at.end)
     }
 }
 
 /// Something that finished without waking anyone.
 pub struct Finisher<'a> {
-    pub end: u64,
+    pub end: Time,
     /// No wait for it begins before this.
-    since: u64,
+    since: Time,
     what: Finished<'a>,
 }
 
 #[derive(Clone, Copy)]
 enum Finished<'a> {
     Job(&'a Job),
-    Thread(u32),
+    Thread(Tid),
 }
 
 impl<'a> Walk<'a> {
     /// The jobs of the thread's process, and its other threads' stretches of work, that end in
     /// `window`, in order. Each has been going on for most of the time since `from`.
-    pub(super) fn finishers(&self, tid: u32, from: u64, window: &Interval) -> Vec<Finisher<'a>> {
+    pub(super) fn finishers(&self, tid: Tid, from: Time, window: &Interval) -> Vec<Finisher<'a>> {
         let mut found = self.finishers_in(tid, window);
         found.retain(|found| {
-            (found.end - found.since.max(from).min(found.end)) as f64
-                >= AT_WORK * found.end.saturating_sub(from) as f64
+            (found.end - found.since.max(from).min(found.end)).as_f64()
+                >= AT_WORK * (found.end - from).as_f64()
         });
         found
     }
 
-    fn finishers_in(&self, tid: u32, window: &Interval) -> Vec<Finisher<'a>> {
+    fn finishers_in(&self, tid: Tid, window: &Interval) -> Vec<Finisher<'a>> {
         let (history, pid) = (self.history, self.history.process_of(tid));
         let jobs = history.jobs_ending_in(pid, window).filter_map(|job| {
             Some(Finisher {
@@ -133,10 +133,10 @@ impl<'a> Walk<'a> {
             };
             for (run, how) in log.runs.ending_in(window) {
                 // The thread that sees its result may take its CPU before it gets to sleep.
-                let mut left = SLACK_NS;
+                let mut left = SLACK;
                 let rest = log.runs.after(run.end).take_while(|(later, _)| {
-                    left = left.saturating_sub(length(later));
-                    left > 0 && later.end > window.end
+                    left -= length(later);
+                    left > Nanos::ZERO && later.end > window.end
                 });
                 let mut runs = [(run, how)]
                     .into_iter()
@@ -144,7 +144,7 @@ impl<'a> Walk<'a> {
                 let Some((last, _)) = runs.find(|(_, how)| is_asleep(how.left_as)) else {
                     continue;
                 };
-                let next = history.last_sleep(other, &(last.end..last.end.saturating_add(1)));
+                let next = history.last_sleep(other, &(last.end..last.end + Nanos(1)));
                 if next.is_none_or(|sleep| !sleep.is_work()) {
                     found.push(Finisher {
                         end: run.end,
@@ -159,19 +159,19 @@ impl<'a> Walk<'a> {
     }
 
     /// When the thread last woke from waiting for something to do.
-    fn at_work_since(&self, tid: u32, mut time: u64) -> u64 {
-        while let Some(sleep) = self.history.last_sleep(tid, &(0..time)) {
+    fn at_work_since(&self, tid: Tid, mut time: Time) -> Time {
+        while let Some(sleep) = self.history.last_sleep(tid, &(Time::ZERO..time)) {
             if !sleep.is_work() {
                 return sleep.woken;
             }
             time = sleep.since;
         }
-        0
+        Time::ZERO
     }
 
     pub(super) fn await_finisher(
         &mut self,
-        tid: u32,
+        tid: Tid,
         awaited: &Finisher,
         window: Interval,
         way: &Way,
@@ -185,7 +185,7 @@ impl<'a> Walk<'a> {
     /// In order, each with what it waits for and one of its stacks.
     pub(super) fn spins(
         &self,
-        tid: u32,
+        tid: Tid,
         window: &Interval,
         way: &Way,
     ) -> Vec<(Interval, (Finisher<'a>, &'a Stack))> {
@@ -199,8 +199,7 @@ impl<'a> Walk<'a> {
             return Vec::new();
         };
         let (mut spins, mut free) = (Vec::new(), window.start);
-        for awaited in self.finishers_in(tid, &(window.start..window.end.saturating_add(SLACK_NS)))
-        {
+        for awaited in self.finishers_in(tid, &(window.start..window.end + SLACK)) {
             let is_circle = matches!(awaited.what, Finished::Thread(other) if way.chain.leading_to(other).is_some());
             let ends_frame = way.chain.len() == 0;
             if !is_circle
@@ -216,13 +215,13 @@ impl<'a> Walk<'a> {
 
     fn spin_start(
         &self,
-        tid: u32,
+        tid: Tid,
         log: &'a Thread,
         awaited: &Finisher,
         window: Interval,
         ends_frame: bool,
-    ) -> Option<(u64, &'a Stack)> {
-        let lately = awaited.end.saturating_sub(SLACK_NS)..awaited.end;
+    ) -> Option<(Time, &'a Stack)> {
+        let lately = awaited.end - SLACK..awaited.end;
         let earliest = window.start.max(awaited.since);
         let (first, end) = (
             log.samples.ended_by(earliest),
@@ -241,9 +240,9 @@ impl<'a> Walk<'a> {
         let start = found.extend_back(first..end);
 
         // Little may lie between one frame's spin and the next's, so a present also ends one.
-        let after = log.samples.ended_by(awaited.end.saturating_add(SLACK_NS));
+        let after = log.samples.ended_by(awaited.end + SLACK);
         let period = self.history.sample_period?;
-        let presents = ends_frame && window.end <= awaited.end.saturating_add(period.max(SLACK_NS));
+        let presents = ends_frame && window.end <= awaited.end + period.max(SLACK);
         if found.holds(after) && found.holds(after + 1) && !presents {
             return None;
         }
@@ -266,12 +265,12 @@ impl<'a> Walk<'a> {
 
     /// Whether at least two in three of the loop's streaks of samples end as something finishes,
     /// counting the one from the sample `start`. Ordinary work does that only now and then, by chance.
-    fn ends_with_finishers(&self, tid: u32, found: &Loop, start: usize, awaited: Finished) -> bool {
+    fn ends_with_finishers(&self, tid: Tid, found: &Loop, start: usize, awaited: Finished) -> bool {
         let is_thread = matches!(awaited, Finished::Thread(_));
         let oldest = found
             .log
             .samples
-            .ended_by(found.time(start).saturating_sub(NEIGHBOURHOOD.1));
+            .ended_by(found.time(start) - NEIGHBOURHOOD.1);
         let (mut streak, mut ends, mut with_finisher) = (0, 1, 1);
         for sample in oldest.max(start.saturating_sub(NEIGHBOURHOOD.0))..start {
             if found.holds(sample) {
@@ -279,7 +278,7 @@ impl<'a> Walk<'a> {
             } else if !found.holds(sample + 1)
                 && std::mem::take(&mut streak) >= *LOOP_SAMPLES.start()
             {
-                let around = found.time(sample - 2)..found.time(sample).saturating_add(SLACK_NS);
+                let around = found.time(sample - 2)..found.time(sample) + SLACK;
                 let is_alike =
                     |other: &Finisher| matches!(other.what, Finished::Thread(_)) == is_thread;
                 ends += 1;

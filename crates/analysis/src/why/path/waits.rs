@@ -1,9 +1,9 @@
 //! One step back along a thread: the time since it last woke, and then what it was waiting for.
 
-use gputrace_trace::{Switch, Waker};
+use gputrace_trace::{Switch, Tid, Time, Waker};
 
-use super::sleeps::{SHORT_NS, Sleep};
-use super::spin::SLACK_NS;
+use super::sleeps::{SHORT, Sleep};
+use super::spin::SLACK;
 use super::{Gap, Hop, Manner, Next, Outside, Root, Stop, Walk, Way, place};
 use crate::why::calls;
 use crate::why::history::Awaited;
@@ -13,7 +13,7 @@ use crate::why::series::{Interval, common, length};
 const HABIT_BLOCKS: usize = 32;
 
 impl<'a> Walk<'a> {
-    pub(super) fn step(&mut self, tid: u32, window: Interval, way: &Way) -> Next {
+    pub(super) fn step(&mut self, tid: Tid, window: Interval, way: &Way) -> Next {
         if self.is_spent(tid, &window, way) {
             return Next::Earlier(window.start);
         }
@@ -57,7 +57,7 @@ impl<'a> Walk<'a> {
                 }
             }
         } else if let Some(waker) = self.waker(tid, &sleep, how, way) {
-            if sleep.woken == u64::MAX && (waker == tid || way.chain.leading_to(waker).is_some()) {
+            if sleep.woken == Time::MAX && (waker == tid || way.chain.leading_to(waker).is_some()) {
                 self.add(
                     Root::Deadlock,
                     waker,
@@ -100,10 +100,10 @@ impl<'a> Walk<'a> {
     }
 
     /// The thread that the path goes on to, if any.
-    fn waker(&self, tid: u32, sleep: &Sleep, how: Manner, way: &Way) -> Option<u32> {
+    fn waker(&self, tid: Tid, sleep: &Sleep, how: Manner, way: &Way) -> Option<Tid> {
         let waker = match (sleep.waker, sleep.pause.map(|pause| pause.on)) {
             (Some(Waker::Thread(waker)), _) => waker,
-            (None, Some(Awaited::Thread(holder))) if sleep.woken == u64::MAX => {
+            (None, Some(Awaited::Thread(holder))) if sleep.woken == Time::MAX => {
                 holder.or_else(|| self.usual_waker(tid, sleep))?
             }
             _ => return None,
@@ -115,8 +115,8 @@ impl<'a> Walk<'a> {
             pid == self.history.process_of(tid) || self.history.flippers.contains(&pid);
         let is_unrelated = way.server.is_some() && (!is_server_side || pid == self.pid);
         // A thread can hold its own mutex, but not wake itself.
-        let is_itself = waker == tid && sleep.woken != u64::MAX;
-        (waker != 0
+        let is_itself = waker == tid && sleep.woken != Time::MAX;
+        (waker != Tid::NONE
             && !is_disk
             && !is_unrelated
             && !is_itself
@@ -125,7 +125,7 @@ impl<'a> Walk<'a> {
     }
 
     /// For a block that has not ended: who last woke the thread from the same place.
-    fn usual_waker(&self, tid: u32, sleep: &Sleep) -> Option<u32> {
+    fn usual_waker(&self, tid: Tid, sleep: &Sleep) -> Option<Tid> {
         let place = calls::path(sleep.stack?);
         let earlier = self
             .history
@@ -149,9 +149,9 @@ impl<'a> Walk<'a> {
     /// The sleeps before this one that timed out only to be tried again, the latest first.
     fn tries(
         &self,
-        tid: u32,
+        tid: Tid,
         sleep: Sleep<'a>,
-        from: u64,
+        from: Time,
     ) -> impl Iterator<Item = Sleep<'a>> + use<'a> {
         let history = self.history;
         let earlier = move |next: &Sleep<'a>| {
@@ -162,11 +162,9 @@ impl<'a> Walk<'a> {
     }
 
     /// A thread that sleeps again and again is waiting for whatever ended during its last sleep.
-    fn poll(&mut self, tid: u32, last: &Sleep, window: Interval, way: &Way, hop: Hop) {
-        let lately =
-            last.since
-                .saturating_sub(length(&(last.since..last.woken)) / 4)
-                .max(window.start)..last.woken.max(window.end).saturating_add(SLACK_NS);
+    fn poll(&mut self, tid: Tid, last: &Sleep, window: Interval, way: &Way, hop: Hop) {
+        let lately = (last.since - length(&(last.since..last.woken)) / 4).max(window.start)
+            ..last.woken.max(window.end) + SLACK;
         let awaited = self
             .finishers(tid, window.start, &lately)
             .into_iter()
@@ -180,9 +178,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn outside(&self, tid: u32, sleep: &Sleep) -> Root {
+    fn outside(&self, tid: Tid, sleep: &Sleep) -> Root {
         let unknown = |reason| Root::Unknown(Gap::Other(reason));
-        let is_long = sleep.woken - sleep.since >= SHORT_NS;
+        let is_long = sleep.woken - sleep.since >= SHORT;
         match sleep.stack.map(place::call) {
             Some(Outside::Lock) => Root::Waiting(Outside::Lock),
             _ if sleep.state == Some(Switch::UNINTERRUPTIBLE) => Root::Waiting(Outside::Disk),

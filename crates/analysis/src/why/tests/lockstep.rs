@@ -1,21 +1,23 @@
 //! Two threads that never sleep, of which one spins for the other.
 
+use gputrace_trace::{Tid, Time};
+
 use super::*;
 
 /// The story of a frame in which, for 40 ms, the presenting thread and its partner run `odd` code.
 fn story(usual: [&str; 2], odd: [&str; 2]) -> String {
     let partner = ThreadId {
-        tid: GAME.tid + 1,
+        tid: Tid(GAME.tid.0 + 1),
         ..GAME
     };
     let mut replay = Replay::new();
     replay.items.push(Item::Thread(gputrace_trace::Thread {
-        time: 0,
+        time: Time::ZERO,
         id: partner,
         name: "partner".into(),
     }));
     replay.items.push(Item::Switch(Switch {
-        time: 0,
+        time: Time::ZERO,
         cpu: 1,
         previous_state: 1,
         next: partner.tid,
@@ -25,7 +27,7 @@ fn story(usual: [&str; 2], odd: [&str; 2]) -> String {
         let extra = if frame == 12 { 40 } else { 0 };
         for code in [[odd].repeat(extra), [usual].repeat(10)].concat() {
             replay.items.push(Item::Sample(Sample {
-                time: replay.now + MS / 2,
+                time: Time(replay.now + MS / 2),
                 cpu: 1,
                 thread: partner,
                 stack: stack(code[1]),

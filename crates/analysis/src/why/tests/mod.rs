@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex};
 use gputrace_testing::seeded;
 use gputrace_trace::perfetto::{Reader, Writer};
 use gputrace_trace::{
-    Block, Complete, Counter, CounterTrack, Device, End, Engine, Frame, Job, Loss, Module, Owner,
-    Process, Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId, Value, Wait,
-    Waker, Wakeup,
+    Block, Complete, Counter, CounterTrack, Device, End, Engine, Frame, Job, Loss, Module, Nanos,
+    Owner, Pid, Process, Sample, Session, Sink, Span, Stack, Submission, Switch, Symbol, ThreadId,
+    Tid, Time, Value, Wait, Waker, Wakeup,
 };
 use proptest::prelude::*;
 
@@ -26,7 +26,7 @@ fn explain(items: &[Item], options: Options) -> Vec<Explanation> {
     explainer.finish();
     for frame in &explainer.explained {
         assert_eq!(
-            frame.parts.values().sum::<u64>(),
+            frame.parts.values().sum::<Nanos>(),
             frame.frame.duration(),
             "{frame:?}"
         );
@@ -55,7 +55,7 @@ fn queue_behind_ffmpeg(replay: &mut Replay) {
     replay.run(6, "main update");
     let ahead = replay.job(OTHER, "gfx", (0, 23));
     replay.finish(ahead);
-    let own = replay.job(GAME.pid, "gfx", (23, 33));
+    let own = replay.job(GAME.pid.0, "gfx", (23, 33));
     replay.wait(own);
 }
 
@@ -76,14 +76,14 @@ fn a_job_queues_behind_another_process() {
 fn a_task_that_takes_the_cpu_is_blamed() {
     let preempted = |replay: &mut Replay| {
         replay.items.push(Item::Switch(Switch {
-            time: replay.now + 1,
+            time: Time(replay.now + 1),
             cpu: 0,
             previous_state: Switch::PREEMPTED,
-            next: OTHER,
+            next: Tid(OTHER),
             priority: 120,
         }));
         replay.now += 20 * MS;
-        replay.switch(GAME.tid);
+        replay.switch(GAME.tid.0);
         replay.draw_normally();
     };
     check(
@@ -99,7 +99,7 @@ fn a_delay_before_the_frame_began_is_still_its_cause() {
     let odd = |replay: &mut Replay| {
         let ahead = replay.job(OTHER, "gfx", (0, 35));
         replay.finish(ahead);
-        let own = replay.job(GAME.pid, "gfx", (35, 50));
+        let own = replay.job(GAME.pid.0, "gfx", (35, 50));
         replay.run(16, "main update");
         replay.present();
         replay.frames -= 1;
@@ -133,7 +133,7 @@ fn a_job_waits_for_memory_to_move() {
         replay.run(6, "main update");
         let copy = Job {
             internal: true,
-            ..replay.job(GAME.pid, "sdma0", (0, 20))
+            ..replay.job(GAME.pid.0, "sdma0", (0, 20))
         };
         replay.span("gpu.memory", "create", replay.now, &[("bytes", 1 << 30)]);
         replay.span("gpu.memory", "evict", replay.now, &[("bytes", 48 << 20)]);
@@ -141,7 +141,7 @@ fn a_job_waits_for_memory_to_move() {
         let own = Job {
             ready: Some(copy.end),
             depends_on: Some(copy.reference()),
-            ..replay.job(GAME.pid, "gfx", (20, 30))
+            ..replay.job(GAME.pid.0, "gfx", (20, 30))
         };
         replay.finish(copy);
         replay.wait(own);
@@ -211,9 +211,11 @@ fn what_was_lost_or_never_recorded_is_unknown() {
     let lossy = |replay: &mut Replay| {
         let start = replay.now;
         replay.run(20, "main update");
-        replay
-            .items
-            .push(Item::Loss(Loss::new("sched".into(), 9, start..replay.now)));
+        replay.items.push(Item::Loss(Loss::new(
+            "sched".into(),
+            9,
+            Time(start)..Time(replay.now),
+        )));
         replay.draw_normally();
     };
     let sentence = "36.0 ms (usually 16.0): 20.0 ms unexplained, as the recording lost events of the class sched";
@@ -230,7 +232,7 @@ fn what_was_lost_or_never_recorded_is_unknown() {
 fn under_a_budget_that_no_frame_meets_the_largest_part_is_named() {
     let items = Replay::around(Replay::draw_normally, Replay::draw_normally);
     let options = Options {
-        budget_ns: Some(15 * MS),
+        budget_ns: Some(Nanos::millis(15)),
         ..Options::default()
     };
     let causes = explain(&items, options)
@@ -250,7 +252,7 @@ impl Sink for Collector {
         Ok(())
     }
 
-    fn progress(&mut self, _: u64) -> anyhow::Result<()> {
+    fn progress(&mut self, _: Time) -> anyhow::Result<()> {
         Ok(())
     }
 }
@@ -302,7 +304,7 @@ fn memory_stays_flat_and_a_late_frame_is_explained_after_minutes() {
             .items
             .drain(..)
             .for_each(|item| _ = explainer.add(&item));
-        let complete = Complete::until(replay.now.saturating_sub(700 * MS));
+        let complete = Complete::until(Time(replay.now.saturating_sub(700 * MS)));
         explainer.add(&Item::Complete(complete));
         let kept = [
             explainer.history.jobs.len(),
@@ -341,7 +343,7 @@ proptest! {
                 1 => queue_behind_ffmpeg(&mut replay),
                 2 => replay.draw_in_step(ms, 2),
                 3 => {
-                    let job = replay.job(GAME.pid, "gfx", (ms / 2, ms));
+                    let job = replay.job(GAME.pid.0, "gfx", (ms / 2, ms));
                     replay.run(ms, "main spin");
                     replay.finish(job);
                 }
@@ -354,7 +356,7 @@ proptest! {
             if lose { items.remove(one); } else { items.swap(one, other); }
         }
         let whole = |item: &&Item| matches!(item, Item::Span(span) if Presented::of(span).is_some() && span.end > span.start);
-        let options = Options { budget_ns: Some(1), ..Options::default() };
+        let options = Options { budget_ns: Some(Nanos(1)), ..Options::default() };
         prop_assert_eq!(explain(&items, options).len(), items.iter().filter(whole).count());
     }
 }
@@ -384,7 +386,7 @@ proptest::proptest! {
             away.push_back((before, named));
             if away.len() > lag { due.extend(away.pop_front().unwrap().1); }
             let time = away.front().map_or(replay.now, |batch| batch.0);
-            due.push(Item::Complete(Complete::until(time.saturating_sub(100 * MS))));
+            due.push(Item::Complete(Complete::until(Time(time.saturating_sub(100 * MS)))));
             due.into_iter().for_each(|item| sink.item(item).unwrap());
         }
         let rest = away.into_iter().flat_map(|batch| batch.1);
@@ -396,9 +398,9 @@ proptest::proptest! {
         for item in Reader::new(&file[..]).unwrap().map(Result::unwrap) {
             explainer.add(&item);
             if let Item::Complete(mark) = item {
-                complete = mark.time;
+                complete = mark.time.0;
             } else if let Item::Span(span) = item && Presented::of(&span).is_some() {
-                assert!(span.end >= complete, "a frame came after its mark");
+                assert!(span.end >= Time(complete), "a frame came after its mark");
                 frames += 1;
                 written.extend(span.argument("explanation").cloned());
             }
@@ -425,9 +427,9 @@ fn a_process_is_not_judged_by_the_frames_of_an_earlier_one_with_its_id() {
         replay
             .items
             .push(Item::Process(Box::new(gputrace_trace::Process {
-                time: replay.now + 1,
+                time: Time(replay.now + 1),
                 pid: GAME.pid,
-                parent: 1,
+                parent: Pid(1),
                 name: name.into(),
                 arguments: Vec::new(),
             })));
@@ -436,7 +438,7 @@ fn a_process_is_not_judged_by_the_frames_of_an_earlier_one_with_its_id() {
     play(&mut replay, 5);
     let time = replay.now;
     replay.items.push(Item::Exit(gputrace_trace::Exit {
-        time,
+        time: Time(time),
         cpu: 0,
         thread: GAME,
         last_thread: true,
@@ -450,7 +452,7 @@ fn a_process_is_not_judged_by_the_frames_of_an_earlier_one_with_its_id() {
     replay.items.iter().for_each(|item| _ = explainer.add(item));
     explainer.finish();
     let late = explainer.explained.iter();
-    let late = Vec::from_iter(late.map(|frame| (&*frame.process, frame.usual_ns / MS)));
+    let late = Vec::from_iter(late.map(|frame| (&*frame.process, frame.usual_ns.0 / MS)));
     assert_eq!(late, [("editor", 50)]);
 }
 

@@ -1,5 +1,7 @@
 //! Which frames are late.
 
+use gputrace_trace::Time;
+
 use super::*;
 
 /// Each is so many frames of so many milliseconds.
@@ -51,7 +53,7 @@ fn a_program_that_presents_no_more_has_frozen_in_its_last_block() {
     }
     replay.block(3000, "main save k:pipe_write");
     let end = End {
-        time: replay.now,
+        time: Time(replay.now),
         ..End::default()
     };
     replay.items.push(Item::End(Box::new(end)));

@@ -1,9 +1,14 @@
 //! A made-up game, and the items that it would leave.
 
+use gputrace_trace::{Pid, Tid, Time};
+
 use super::*;
 
 pub const MS: u64 = 1_000_000;
-pub const GAME: ThreadId = ThreadId { pid: 10, tid: 10 };
+pub const GAME: ThreadId = ThreadId {
+    pid: Pid(10),
+    tid: Tid(10),
+};
 pub const OTHER: u32 = 4411;
 pub const NORMAL_FRAMES: u64 = 40;
 
@@ -46,23 +51,23 @@ impl Replay {
             ..Session::default()
         })));
         replay.items.push(Item::Process(Box::new(Process {
-            time: 0,
-            pid: OTHER,
-            parent: 1,
+            time: Time::ZERO,
+            pid: Pid(OTHER),
+            parent: Pid(1),
             name: "ffmpeg".into(),
             arguments: Vec::new(),
         })));
-        replay.switch(GAME.tid);
+        replay.switch(GAME.tid.0);
         replay.present();
         replay
     }
 
     pub fn switch(&mut self, next: u32) {
         self.items.push(Item::Switch(Switch {
-            time: self.now,
+            time: Time(self.now),
             cpu: 0,
             previous_state: 1,
-            next,
+            next: Tid(next),
             priority: 120,
         }));
     }
@@ -70,7 +75,7 @@ impl Replay {
     pub fn run(&mut self, ms: u64, code: &str) {
         for _ in 0..ms {
             self.items.push(Item::Sample(Sample {
-                time: self.now + MS / 2,
+                time: Time(self.now + MS / 2),
                 cpu: 0,
                 thread: GAME,
                 stack: stack(code),
@@ -82,19 +87,22 @@ impl Replay {
     /// Submitted now; `from` and `to` are milliseconds from now.
     pub fn job(&mut self, pid: u32, engine: &str, (from, to): (u64, u64)) -> Job {
         self.jobs += 1;
-        let thread = ThreadId { pid, tid: pid };
+        let thread = ThreadId {
+            pid: Pid(pid),
+            tid: Tid(pid),
+        };
         self.items.push(Item::Submission(Box::new(Submission {
             job: gputrace_trace::JobId(self.jobs),
             thread,
-            start: self.now,
-            end: self.now,
-            stack: (pid == GAME.pid).then(|| stack("main draw")),
+            start: Time(self.now),
+            end: Time(self.now),
+            stack: (pid == GAME.pid.0).then(|| stack("main draw")),
             origin: None,
         })));
         let mut job = Job {
-            submitted: Some((thread, self.now)),
-            start: self.now + from * MS,
-            end: self.now + to * MS,
+            submitted: Some((thread, Time(self.now))),
+            start: Time(self.now + from * MS),
+            end: Time(self.now + to * MS),
             ..Job::new(
                 gputrace_trace::JobId(self.jobs),
                 Arc::new(Engine {
@@ -118,23 +126,23 @@ impl Replay {
         self.switch(0);
         let start = std::mem::replace(&mut self.now, time);
         self.items.push(Item::Wakeup(Wakeup {
-            time,
+            time: Time(time),
             cpu: 0,
             tid: GAME.tid,
             target_cpu: 0,
             priority: 120,
             waker: Waker::Interrupt,
         }));
-        self.switch(GAME.tid);
+        self.switch(GAME.tid.0);
         start
     }
 
     pub fn wait(&mut self, job: Job) {
-        let start = self.sleep_until(job.end);
+        let start = self.sleep_until(job.end.0);
         self.items.push(Item::Wait(Box::new(Wait {
             thread: GAME,
-            start,
-            end: self.now,
+            start: Time(start),
+            end: Time(self.now),
             job: Some(job.id),
             waiter: None,
             cut: Default::default(),
@@ -147,8 +155,8 @@ impl Replay {
         let start = self.sleep_until(self.now + ms * MS);
         self.items.push(Item::Block(Box::new(Block {
             thread: GAME,
-            start,
-            end: self.now,
+            start: Time(start),
+            end: Time(self.now),
             waker: None,
             holder: None,
             cut: Default::default(),
@@ -162,8 +170,8 @@ impl Replay {
             owner: Owner::Device(self.device.clone()),
             category: category.into(),
             name: name.into(),
-            start: time,
-            end: time,
+            start: Time(time),
+            end: Time(time),
             arguments: arguments.iter().map(argument).collect(),
             stack: None,
             flows: Vec::new(),
@@ -177,15 +185,23 @@ impl Replay {
             unit: "".into(),
         });
         let time = self.now;
-        self.items
-            .push(Item::Counter(Counter { time, track, value }));
+        self.items.push(Item::Counter(Counter {
+            time: Time(time),
+            track,
+            value,
+        }));
     }
 
     pub fn present(&mut self) {
         let time = std::mem::replace(&mut self.frame_start, self.now)..self.now;
         let frame = Presented {
             cut: self.frames == 0,
-            ..Presented::new(GAME, self.frames, time, "egl".into())
+            ..Presented::new(
+                GAME,
+                self.frames,
+                Time(time.start)..Time(time.end),
+                "egl".into(),
+            )
         };
         self.frames += 1;
         self.items.push(Item::Span(frame.into_span()));
@@ -195,7 +211,7 @@ impl Replay {
     pub fn draw(&mut self, gpu_ms: u64, megahertz: f64) {
         self.run(6, "main update");
         self.counter("gpu.clock", megahertz);
-        let job = self.job(GAME.pid, "gfx", (0, gpu_ms));
+        let job = self.job(GAME.pid.0, "gfx", (0, gpu_ms));
         self.wait(job);
     }
 

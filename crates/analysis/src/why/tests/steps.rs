@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use gputrace_trace::{Category, Imported, Key, SourceName, WorkKind};
+use gputrace_trace::{Category, Imported, Key, Nanos, Pid, SourceName, Tid, Time, WorkKind};
 
 use super::*;
 use crate::compute::steps::Steps;
 use crate::summary::{self, Summary};
 
-const BACKWARD: ThreadId = ThreadId { pid: 10, tid: 11 };
+const BACKWARD: ThreadId = ThreadId {
+    pid: Pid(10),
+    tid: Tid(11),
+};
 
 fn scope(thread: ThreadId, name: &str, time: Range<u64>) -> Item {
     let (category, group) = match name {
@@ -19,7 +22,12 @@ fn scope(thread: ThreadId, name: &str, time: Range<u64>) -> Item {
         }
         _ => (Category::Scope, "annotation"),
     };
-    let mut span = Span::new(Owner::Thread(thread), category, name, time);
+    let mut span = Span::new(
+        Owner::Thread(thread),
+        category,
+        name,
+        Time(time.start)..Time(time.end),
+    );
     span.set_text(Key::Group, group);
     span.into()
 }
@@ -59,7 +67,7 @@ impl Training {
                 thread: Some(GAME),
                 arguments: Vec::new(),
             })),
-            ..self.0.job(GAME.pid, "queue 0", (0, ms))
+            ..self.0.job(GAME.pid.0, "queue 0", (0, ms))
         };
         self.0.items.push(Item::Job(Box::new(job)));
     }
@@ -81,7 +89,7 @@ impl Training {
             .push(scope(GAME, "ProfilerStep#7", start..self.0.now));
         self.0
             .items
-            .push(Item::Complete(Complete::until(self.0.now)));
+            .push(Item::Complete(Complete::until(Time(self.0.now))));
     }
 
     /// Usual steps take `scale` times 10 ms.
@@ -103,7 +111,7 @@ impl Training {
 
     fn finish(mut self, glob: Option<&str>) -> Vec<Item> {
         self.0.items.push(Item::End(Box::new(End {
-            time: self.0.now,
+            time: Time(self.0.now),
             ..End::default()
         })));
         let mut steps = Steps::new(glob.map(|glob| Steps::pattern(glob).unwrap()));
@@ -202,7 +210,7 @@ fn a_slow_step_is_found_at_any_place_among_few_or_long_ones() {
                 job.calls(GAME, 6 * scale, &["log.py(4): flush"])
             });
             let [took, usual, lost] =
-                [16, 10, 6].map(|ms| gputrace_trace::units::milliseconds(ms * scale * MS));
+                [16, 10, 6].map(|ms| gputrace_trace::units::milliseconds(Nanos(ms * scale * MS)));
             let sentence = format!(
                 "Frame {slow} took {took} ms (usually {usual}): {lost} ms in flush (log.py:4)."
             );
@@ -218,7 +226,7 @@ fn a_slow_step_is_found_at_any_place_among_few_or_long_ones() {
 fn only_a_step_that_never_ends_is_a_freeze() {
     let recording = |hangs: bool| {
         let mut job = Training::new(&[SourceName::Sched]);
-        job.0.switch(GAME.tid);
+        job.0.switch(GAME.tid.0);
         for _ in 0..5 {
             job.0.run(10, "main train");
             job.0
@@ -230,7 +238,7 @@ fn only_a_step_that_never_ends_is_a_freeze() {
             Owner::Thread(GAME),
             Category::Scope,
             "step",
-            50 * MS..job.0.now,
+            Time(50 * MS)..Time(job.0.now),
         );
         open.set_cut(true);
         job.0.items.extend(hangs.then(|| open.into()));
@@ -274,7 +282,7 @@ fn steps_are_bound_by_the_side_that_has_most_of_their_time() {
 #[test]
 fn an_idle_gap_in_a_recording_is_walked() {
     let mut job = Training::new(&[SourceName::Sched, SourceName::Rocprof]);
-    job.0.switch(GAME.tid);
+    job.0.switch(GAME.tid.0);
     job.kernel("gemm", 5);
     job.0.run(5, "main train");
     job.0
@@ -316,7 +324,7 @@ proptest! {
     fn stacks_of_scopes_are_those_open_in_each_nanosecond(times in prop::collection::btree_map(0..100u64, 0..40u64, 0..12)) {
         let names = Vec::from_iter(times.keys().map(|start| gputrace_trace::Text::from((start % 3).to_string())));
         let scopes = Vec::from_iter(times.iter().zip(&names).map(|((&start, ns), name)| nesting::Scope {
-            time: start..start + ns,
+            time: Time(start)..Time(start + ns),
             category: &Category::Scope,
             group: "",
             name,
@@ -324,11 +332,11 @@ proptest! {
         let pieces = [10..50, 60..120];
         let mut expected = BTreeMap::new();
         for time in pieces.iter().cloned().flatten() {
-            let open = scopes.iter().filter(|scope| scope.time.contains(&time));
+            let open = scopes.iter().filter(|scope| scope.time.contains(&Time(time)));
             *expected.entry(String::from_iter(open.map(|scope| &**scope.name))).or_insert(0) += 1;
         }
         let text = |stack: Stack| String::from_iter(stack.frames().iter().map(|frame| frame.name())).replace(nesting::OUTSIDE, "");
-        let found = nesting::stacks(scopes, &pieces).into_iter().map(|(stack, ns)| (text(stack), ns));
+        let found = nesting::stacks(scopes, &pieces.map(|piece| Time(piece.start)..Time(piece.end))).into_iter().map(|(stack, ns)| (text(stack), ns.0));
         prop_assert_eq!(BTreeMap::from_iter(found), expected);
     }
 }

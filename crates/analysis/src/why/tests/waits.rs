@@ -1,5 +1,7 @@
 //! Generated chains of waits, with a delay planted in one of their threads.
 
+use gputrace_trace::{Nanos, Tid, Time};
+
 use super::*;
 
 const HOG: u32 = 900;
@@ -28,9 +30,9 @@ struct Simulation {
 
 impl Simulation {
     fn thread(&self, position: usize) -> ThreadId {
-        let tid = GAME.tid + position as u32;
+        let tid = Tid(GAME.tid.0 + position as u32);
         let pid = if self.servers[position].is_foreign {
-            tid
+            tid.as_pid()
         } else {
             GAME.pid
         };
@@ -40,10 +42,10 @@ impl Simulation {
     fn switch(&mut self, position: usize, previous_state: u16, next: u32) {
         let (time, cpu) = (self.replay.now, position as u16);
         let switch = Switch {
-            time,
+            time: Time(time),
             cpu,
             previous_state,
-            next,
+            next: Tid(next),
             priority: 120,
         };
         self.replay.items.push(Item::Switch(switch));
@@ -53,7 +55,7 @@ impl Simulation {
         for _ in 0..ms {
             if !self.servers[position].is_foreign {
                 self.replay.items.push(Item::Sample(Sample {
-                    time: self.replay.now + MS / 2,
+                    time: Time(self.replay.now + MS / 2),
                     cpu: position as u16,
                     thread: self.thread(position),
                     stack: stack(code),
@@ -68,22 +70,22 @@ impl Simulation {
         self.asleep_since[position] = self.replay.now;
     }
 
-    fn wake(&mut self, position: usize, waker: Option<u32>, code: &str) {
+    fn wake(&mut self, position: usize, waker: Option<Tid>, code: &str) {
         let (thread, time, cpu) = (self.thread(position), self.replay.now, position as u16);
         self.replay.items.push(Item::Wakeup(Wakeup {
-            time,
+            time: Time(time),
             cpu,
             tid: thread.tid,
             target_cpu: cpu,
             priority: 120,
             waker: waker.map_or(Waker::Interrupt, Waker::Thread),
         }));
-        self.switch(position, Switch::RUNNABLE, thread.tid);
+        self.switch(position, Switch::RUNNABLE, thread.tid.0);
         if !self.servers[position].is_foreign {
             self.replay.items.push(Item::Block(Box::new(Block {
                 thread,
-                start: self.asleep_since[position],
-                end: time,
+                start: Time(self.asleep_since[position]),
+                end: Time(time),
                 waker,
                 holder: None,
                 cut: Default::default(),
@@ -98,7 +100,11 @@ impl Simulation {
         } else {
             "pipe_read"
         };
-        self.wake(to, Some(self.thread(from).tid), &format!("{code} k:{call}"));
+        self.wake(
+            to,
+            Some(Tid(self.thread(from).tid.0)),
+            &format!("{code} k:{call}"),
+        );
         self.sleep(from, 1);
     }
 
@@ -126,7 +132,7 @@ impl Simulation {
         }
         self.replay.now += ms * MS;
         match delay {
-            Delay::Hog => self.switch(position, 1, self.thread(position).tid),
+            Delay::Hog => self.switch(position, 1, self.thread(position).tid.0),
             _ => self.wake(position, None, "main planted k:io_schedule"),
         }
     }
@@ -144,7 +150,11 @@ fn simulation(servers: Vec<Server>) -> Simulation {
             simulation.thread(position),
             format!("worker {position}").into(),
         );
-        (simulation.replay.items).push(Item::Thread(gputrace_trace::Thread { time: 0, id, name }));
+        (simulation.replay.items).push(Item::Thread(gputrace_trace::Thread {
+            time: Time::ZERO,
+            id,
+            name,
+        }));
     }
     simulation
 }
@@ -177,7 +187,10 @@ fn a_switch_that_was_not_seen_costs_only_its_own_wait() {
     }
     let late = explain(&simulation.replay.items, Options::default());
     let verdict = late[0].verdict.as_ref().unwrap();
-    assert_eq!((verdict.cause, verdict.excess_ns), (Cause::Cpu, 59 * MS));
+    assert_eq!(
+        (verdict.cause, verdict.excess_ns),
+        (Cause::Cpu, Nanos::millis(59))
+    );
 }
 
 fn two_threads() -> Simulation {
@@ -205,7 +218,7 @@ fn runs_that_are_too_short_for_a_sample_count_for_the_code_around_them() {
         for run in 0..if frame == 12 { 50 } else { 0 } {
             simulation.switch(0, Switch::PREEMPTED, HOG);
             simulation.replay.now += MS / 100;
-            simulation.switch(0, 1, GAME.tid);
+            simulation.switch(0, 1, GAME.tid.0);
             match run % 10 {
                 5 => simulation.run(0, 1, "main fill k:exc_page_fault"),
                 _ => simulation.replay.now += MS,
@@ -237,7 +250,7 @@ fn a_spin_that_ends_in_a_sleep_is_one_wait() {
             simulation.replay.now += 6 * MS;
             simulation.wake(1, None, "work save k:io_schedule");
             simulation.run(1, 20, "work save");
-            simulation.wake(0, Some(GAME.tid + 1), "render dequeue k:pipe_read");
+            simulation.wake(0, Some(Tid(GAME.tid.0 + 1)), "render dequeue k:pipe_read");
         }
         both(&mut simulation, 5);
         simulation.replay.present();
@@ -304,7 +317,7 @@ proptest! {
             Delay::Stop => Cause::Stopped,
             Delay::Hog => Cause::Preempted,
         };
-        prop_assert_eq!((verdict.cause, verdict.excess_ns), (cause, ms * MS));
+        prop_assert_eq!((verdict.cause, verdict.excess_ns), (cause, Nanos::millis(ms)));
         let has_stack = matches!(delay, Delay::Work | Delay::Disk) && !simulation.servers[position].is_foreign;
         prop_assert_eq!(verdict.story.contains("planted"), has_stack, "{}", verdict.story);
     }

@@ -4,7 +4,7 @@ mod details;
 mod profiled;
 
 use gputrace_trace::text::shorten;
-use gputrace_trace::{Stack, ThreadId, units};
+use gputrace_trace::{Pid, Stack, ThreadId, Time, units};
 
 use super::calls::{self, Call};
 use super::explanation::Verdict;
@@ -22,7 +22,7 @@ pub struct Teller<'a> {
     pub history: &'a History,
     /// The thread whose time is explained.
     pub thread: ThreadId,
-    pub time: u64,
+    pub time: Time,
 }
 
 /// How much a story may say.
@@ -77,16 +77,18 @@ impl Teller<'_> {
         }
     }
 
-    fn process(&self, pid: u32) -> String {
+    fn process(&self, pid: Pid) -> String {
         self.history.describe_process(pid, self.time)
     }
 
     /// As seen from the frame's process.
     fn task(&self, ThreadId { pid, tid }: ThreadId) -> String {
         let name = self.history.tasks.thread_name(tid);
-        match name.filter(|name| Some(name) != self.history.tasks.thread_name(pid).as_ref()) {
+        match name
+            .filter(|name| Some(name) != self.history.tasks.thread_name(pid.main_thread()).as_ref())
+        {
             _ if pid != self.thread.pid => self.process(pid),
-            _ if tid == pid => "the main thread".into(),
+            _ if tid == pid.main_thread() => "the main thread".into(),
             Some(name) => format!("the thread {name}"),
             None => format!("thread {tid}"),
         }

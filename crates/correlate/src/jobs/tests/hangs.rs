@@ -1,5 +1,7 @@
 //! Timeouts, resets and refused jobs.
 
+use gputrace_trace::{Pid, Time};
+
 use super::*;
 
 fn time_out(correlators: &mut Correlators, time: u64, kind: u8, fence: Fence) {
@@ -8,7 +10,7 @@ fn time_out(correlators: &mut Correlators, time: u64, kind: u8, fence: Fence) {
         header,
         fence,
         name,
-        pid: 77,
+        pid: Pid(77),
         ..Zeroable::zeroed()
     });
 }
@@ -52,7 +54,7 @@ fn a_reset_that_hands_jobs_over_again_keeps_the_hang_and_spares_the_next_job() {
         &mut correlators,
         &[(2100 * MS, kind::JOB_HANDED, "gfx", hung)],
     );
-    correlators.advance(2101 * MS);
+    correlators.advance(Time(2101 * MS));
     play(
         &mut correlators,
         &[(2102 * MS, kind::JOB_HANDED, "gfx", next)],
@@ -64,7 +66,7 @@ fn a_reset_that_hands_jobs_over_again_keeps_the_hang_and_spares_the_next_job() {
     );
     assert_eq!(timeouts(&correlators).len(), 1);
     let jobs = finish(correlators, 3000 * MS);
-    let outline = |fence| (jobs[&fence].start, jobs[&fence].end, jobs[&fence].error);
+    let outline = |fence| (jobs[&fence].start.0, jobs[&fence].end.0, jobs[&fence].error);
     assert_eq!(outline(hung), (20, 2103 * MS, -libc::ECANCELED));
     assert_eq!(outline(next), (2103 * MS, 2110 * MS, 0));
 }
@@ -87,7 +89,10 @@ fn a_job_that_the_driver_refuses_takes_no_time_from_the_running_one() {
         &[(90, kind::JOB_FINISHED, "gfx", running)],
     );
     let jobs = finish(correlators, 100);
-    assert_eq!((jobs[&refused].run_ns(), jobs[&running].run_ns()), (0, 70));
+    assert_eq!(
+        (jobs[&refused].run_ns().0, jobs[&running].run_ns().0),
+        (0, 70)
+    );
 }
 
 #[test]
@@ -98,7 +103,7 @@ fn a_hang_from_before_the_recording_has_the_process_that_the_driver_names() {
     assert!(timeouts(&correlators)[0].contains(&("pid".into(), Value::Integer(77))));
     let job = &finish(correlators, 100)[&hung];
     assert_eq!(
-        (job.start, job.end, job.cut.start, job.error),
+        (job.start.0, job.end.0, job.cut.start, job.error),
         (1, 60, true, -libc::ETIME)
     );
 }

@@ -10,7 +10,7 @@ use bytemuck::Zeroable;
 use gputrace_ebpf::record::{Header, IncidentRecord, kind};
 use gputrace_testing::{seeded, shared_data};
 use gputrace_trace::text::kernel_buffer;
-use gputrace_trace::{Loss, Value, errno};
+use gputrace_trace::{Loss, Nanos, Pid, Tid, Time, Value, errno};
 use proptest::prelude::*;
 
 use super::*;
@@ -31,14 +31,14 @@ fn record(time: u64, kind: u8, engine: &str, fence: Fence) -> JobRecord {
     };
     JobRecord {
         header: Header {
-            time,
+            time: Time(time),
             kind,
             flags: 0,
             cpu: 0,
-            tid: pid,
+            tid: Tid(pid),
         },
         fence,
-        pid,
+        pid: Pid(pid),
         error: 0,
         name,
     }
@@ -48,7 +48,7 @@ fn record(time: u64, kind: u8, engine: &str, fence: Fence) -> JobRecord {
 fn quirks(driver: &str) -> &'static Quirks {
     // Most tests count in single nanoseconds.
     const EXACT: Quirks = Quirks {
-        interrupt_ns: 0,
+        interrupt_ns: Nanos::ZERO,
         ..Quirks::NONE
     };
     match driver {
@@ -79,9 +79,9 @@ fn correlators(driver: &str) -> Correlators {
         driver: driver.into(),
     });
     Correlators::new(Setup {
-        start: 1,
+        start: Time(1),
         devices: vec![device],
-        counter_interval: 1,
+        counter_interval: Nanos(1),
         quirks: QuirkTable(quirks),
         ..Setup::default()
     })
@@ -94,7 +94,7 @@ fn play(correlators: &mut Correlators, steps: &[(u64, u8, &str, Fence)]) {
 }
 
 fn finish(mut correlators: Correlators, time: u64) -> HashMap<Fence, Job> {
-    correlators.finish(time);
+    correlators.finish(Time(time));
     let mut jobs = HashMap::new();
     for item in correlators.items {
         if let Item::Job(job) = item {
@@ -145,7 +145,7 @@ proptest! {
         records.iter().for_each(|record| correlators.job(record));
         let jobs = finish(correlators, MS);
         prop_assert!(jobs.values().all(|job| !job.cut.any()));
-        prop_assert_eq!(jobs.iter().map(|(&fence, job)| (fence, (job.start, job.end))).collect::<HashMap<_, _>>(), truth);
+        prop_assert_eq!(jobs.iter().map(|(&fence, job)| (fence, (job.start.0, job.end.0))).collect::<HashMap<_, _>>(), truth);
     }
 
     #[test]
@@ -173,9 +173,9 @@ proptest! {
         for (fence, job) in jobs {
             let (start, end) = truth[&fence];
             if !job.cut.any() {
-                prop_assert_eq!((job.start, job.end), (start, end));
-            } else if job.run_ns() > 0 {
-                prop_assert!(start <= job.start && job.end <= end, "{job:?} really ran {start}..{end}");
+                prop_assert_eq!((job.start.0, job.end.0), (start, end));
+            } else if job.run_ns() > Nanos::ZERO {
+                prop_assert!(start <= job.start.0 && job.end <= Time(end), "{job:?} really ran {start}..{end}");
             }
         }
     }
@@ -197,7 +197,7 @@ fn jobs_in_flight_at_either_end_are_cut() {
     let jobs = finish(correlators, 100);
     let shape = |fence| {
         let job: &Job = &jobs[&fence];
-        (job.start, job.run_ns(), job.cut.start, job.cut.end)
+        (job.start.0, job.run_ns().0, job.cut.start, job.cut.end)
     };
     assert_eq!(shape(before), (1, 49, true, false));
     assert_eq!(shape(running), (50, 50, false, true));
@@ -217,11 +217,11 @@ fn a_hung_job_is_written_as_begun_once() {
         ],
     );
     let mut begun_by = |time| {
-        correlators.advance(time * MS);
+        correlators.advance(Time(time * MS));
         correlators
             .items
             .iter()
-            .filter(|item| matches!(item, Item::JobBegun(job) if job.start == 2 * MS))
+            .filter(|item| matches!(item, Item::JobBegun(job) if job.start == Time(2 * MS)))
             .count()
     };
     assert_eq!([begun_by(300), begun_by(500), begun_by(900)], [0, 1, 1]);
@@ -237,7 +237,7 @@ fn a_long_job_from_before_the_recording_delays_the_start_of_the_next() {
             (MS, kind::JOB_HANDED, "gfx", next),
         ],
     );
-    correlators.advance(600 * MS);
+    correlators.advance(Time(600 * MS));
     play(
         &mut correlators,
         &[
@@ -245,7 +245,7 @@ fn a_long_job_from_before_the_recording_delays_the_start_of_the_next() {
             (1000 * MS, kind::JOB_FINISHED, "gfx", next),
         ],
     );
-    assert_eq!(finish(correlators, 2000 * MS)[&next].start, 700 * MS);
+    assert_eq!(finish(correlators, 2000 * MS)[&next].start, Time(700 * MS));
 }
 
 #[test]
@@ -265,7 +265,7 @@ fn finishes_that_one_interrupt_finds_keep_their_order() {
         ],
     );
     let jobs = finish(correlators, 100);
-    let outline = |job: &Job| (job.start, job.end, job.timing);
+    let outline = |job: &Job| (job.start.0, job.end.0, job.timing);
     assert_eq!(
         [first, second].map(|fence| outline(&jobs[&fence])),
         [(10, 50, Timing::SharedEnd), (50, 90, Timing::SharedEnd)]
@@ -295,7 +295,7 @@ fn jobs_that_end_together_get_their_contexts_usual_shares() {
         &steps.map(|(time, kind, fence)| (time, kind, "gfx", fence)),
     );
     let jobs = finish(correlators, 50 * MS);
-    let outline = |job: &Job| (job.run_ns(), job.timing);
+    let outline = |job: &Job| (job.run_ns().0, job.timing);
     assert_eq!(
         [game(1), compositor(2), game(2)].map(|fence| outline(&jobs[&fence])),
         [
@@ -332,7 +332,10 @@ fn a_delay_is_split_between_a_dependency_and_the_engine() {
     );
     let jobs = finish(correlators, 200);
     let job = &jobs[&draw];
-    assert_eq!((job.queue_ns(), job.dependency_ns()), (Some(100), Some(30)));
+    assert_eq!(
+        (job.queue_ns(), job.dependency_ns()),
+        (Some(Nanos(100)), Some(Nanos(30)))
+    );
     assert_eq!(
         (job.depends_on, job.behind),
         (
@@ -350,7 +353,7 @@ fn a_cancelled_job_ends_with_its_error_and_takes_no_time() {
         &[(10, kind::JOB_QUEUED, "gfx", fence(10, 1))],
     );
     let header = Header {
-        time: 40,
+        time: Time(40),
         kind: kind::SIGNAL,
         ..Header::zeroed()
     };
@@ -362,7 +365,7 @@ fn a_cancelled_job_ends_with_its_error_and_takes_no_time() {
     });
     let job = &finish(correlators, 100)[&fence(10, 1)];
     assert_eq!(
-        (job.start, job.end, job.error, job.cut.any()),
+        (job.start.0, job.end.0, job.error, job.cut.any()),
         (40, 40, -libc::ESRCH, false)
     );
 }
@@ -417,7 +420,7 @@ fn a_real_capture_gives_its_known_jobs() {
         correlators.job(record);
         correlators.advance(record.header.time);
     }
-    let mut jobs = finish(correlators, records[records.len() - 1].header.time);
+    let mut jobs = finish(correlators, records[records.len() - 1].header.time.0);
     jobs.retain(|_, job| job.handed.is_some() && !job.cut.end);
 
     assert_eq!(jobs.len(), 641);
@@ -425,7 +428,10 @@ fn a_real_capture_gives_its_known_jobs() {
         jobs.values().filter(|job| job.submitted.is_none()).count(),
         2
     );
-    assert_eq!(jobs.values().map(Job::run_ns).sum::<u64>(), 1_160_304_212);
+    assert_eq!(
+        jobs.values().map(Job::run_ns).sum::<Nanos>().0,
+        1_160_304_212
+    );
     for line in std::fs::read_to_string(folder.join("jobs.expected.tsv"))
         .unwrap()
         .lines()
@@ -435,7 +441,7 @@ fn a_real_capture_gives_its_known_jobs() {
         let number = |index: usize| columns[index].parse::<u64>().unwrap();
         let job = &jobs[&fence(number(1), number(2))];
         assert_eq!(
-            (&*job.engine.name, job.start, job.end),
+            (&*job.engine.name, job.start.0, job.end.0),
             (columns[0], number(6), number(7))
         );
     }
@@ -454,7 +460,7 @@ fn a_repeated_submission_and_a_skipped_finish_still_give_one_whole_job() {
         &steps.map(|(time, kind)| (time, kind, "gfx", only)),
     );
     let header = Header {
-        time: 50,
+        time: Time(50),
         kind: kind::SIGNAL,
         ..Header::zeroed()
     };
@@ -471,6 +477,6 @@ fn a_repeated_submission_and_a_skipped_finish_still_give_one_whole_job() {
     let job = &finish(correlators, 100)[&only];
     assert_eq!(
         (job.queue_ns(), job.end, job.cut.any()),
-        (Some(10), 50, false)
+        (Some(Nanos(10)), Time(50), false)
     );
 }

@@ -1,6 +1,8 @@
 //! Engines that do not run their jobs one after another. The events are constructed from the
 //! drivers' source, since no mock preempts or has firmware.
 
+use gputrace_trace::{Nanos, Time};
+
 use super::*;
 
 const HANDED: u8 = kind::JOB_HANDED;
@@ -13,7 +15,7 @@ fn jobs_of(driver: &str, steps: &[(u64, u8, &str, Fence)]) -> HashMap<Fence, Job
 }
 
 fn span(job: &Job) -> (u64, u64) {
-    (job.start, job.end)
+    (job.start.0, job.end.0)
 }
 
 #[test]
@@ -32,7 +34,7 @@ fn firmware_queues_overlap_on_their_engine_class() {
     let jobs = finish(correlators, 100);
     assert_eq!(
         (&*jobs[&other].engine.name, jobs[&other].start),
-        ("rcs", 20)
+        ("rcs", Time(20))
     );
     assert_eq!(jobs[&one].engine, jobs[&other].engine);
 }
@@ -103,5 +105,5 @@ fn a_job_without_a_hardware_fence_has_no_known_end() {
     done.header.flags = flag::NO_HARDWARE_FENCE;
     correlators.job(&done);
     let job = &finish(correlators, 100)[&job];
-    assert_eq!((job.run_ns(), job.cut.end), (0, true));
+    assert_eq!((job.run_ns(), job.cut.end), (Nanos::ZERO, true));
 }

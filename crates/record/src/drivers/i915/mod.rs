@@ -9,6 +9,7 @@ mod trouble;
 use gputrace_correlate::Quirks;
 use gputrace_ebpf::config::i915::Layout;
 use gputrace_ebpf::program::Program;
+use gputrace_trace::Nanos;
 use gputrace_trace::errno;
 
 use super::Driver;
@@ -47,7 +48,7 @@ pub const DRIVER: Driver = Driver {
         hands_over_each_timeslice: true,
         signals_lazily: true,
         // One run of a program finds them all, and gives them one time.
-        interrupt_ns: 0,
+        interrupt_ns: Nanos::ZERO,
         has_scheduled_fence: false,
         timeout_error: Some(errno::EIO),
         memory_domain: |domain| {

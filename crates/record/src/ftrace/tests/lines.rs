@@ -1,6 +1,7 @@
 //! The parser against lines that are printed as each tool's source prints them.
 
 use gputrace_testing::seeded;
+use gputrace_trace::{Pid, Tid, Time};
 use proptest::prelude::*;
 
 use crate::ftrace::event::{self, Event, Task};
@@ -58,11 +59,11 @@ proptest! {
             Form::Perf { pid: false } => (format!("{name:>16} {tid:5} [{cpu:03}] {time}:  1 system:"), &*name, false, false),
         };
         let header = Header {
-            time: microseconds * 1000,
+            time: Time(microseconds * 1000),
             is_bare_time: matches!(form, Form::Bare { .. }),
             cpu,
-            tid,
-            pid: has_pid.then_some(pid),
+            tid: Tid(tid),
+            pid: has_pid.then_some(Pid(pid)),
             name: Some(name.trim()),
             in_interrupt: has_flags.then(|| &flags[2..3] != "."),
         };
@@ -87,7 +88,7 @@ proptest! {
         let Ok(Some(Event::Switch { previous, state, next, priority })) = parsed else {
             panic!("{fields}");
         };
-        let tasks = [Task { tid: from_tid, name: &from }, Task { tid: to_tid, name: &to }];
+        let tasks = [Task { tid: Tid(from_tid), name: &from }, Task { tid: Tid(to_tid), name: &to }];
         prop_assert_eq!(([previous, next], state, priority), (tasks, 2, wanted));
     }
 }

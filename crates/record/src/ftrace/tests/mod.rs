@@ -4,7 +4,7 @@ mod lines;
 
 use gputrace_testing::seeded;
 use gputrace_trace::perfetto::{Reader, Writer};
-use gputrace_trace::{Item, Job, Switch, Timing, Waker};
+use gputrace_trace::{Item, Job, Pid, Switch, Tid, Timing, Waker};
 use proptest::prelude::*;
 
 use super::{Options, import};
@@ -52,8 +52,8 @@ fn outline(jobs: &[Job]) -> Vec<(&str, u64, u64, u64)> {
             (
                 &*job.engine.name,
                 job.fence.context,
-                microseconds(job.start),
-                microseconds(job.end),
+                microseconds(job.start.0),
+                microseconds(job.end.0),
             )
         })
         .collect()
@@ -128,7 +128,7 @@ fn the_schedulers_old_and_new_events_give_the_same_jobs() {
         assert_eq!(jobs[1].depends_on.map(|job| job.id), Some(jobs[0].id));
         assert!(
             jobs.iter()
-                .all(|job| job.pid() == Some(7) && !job.cut.any())
+                .all(|job| job.pid() == Some(Pid(7)) && !job.cut.any())
         );
     }
 }
@@ -143,7 +143,7 @@ fn a_job_may_wait_for_one_that_has_yet_to_show_its_fence() {
         let rest = rest.replace("context=11, seq=", context);
         let jobs = jobs(&[first, announced, &rest].join("\n"));
         assert_eq!(jobs[1].depends_on.map(|job| job.id), Some(jobs[0].id));
-        assert_eq!(jobs[1].ready.map(microseconds), Some(ready));
+        assert_eq!(jobs[1].ready.map(|time| microseconds(time.0)), Some(ready));
     }
 }
 
@@ -182,7 +182,11 @@ fn i915_without_its_low_level_events_gives_upper_bounds_and_waits() {
     assert_eq!(outline(&jobs), [("vcs", 4, 110, 400)]);
     assert_eq!((jobs[0].timing, jobs[0].handed), (Timing::UpperBound, None));
     let waits = items(I915).into_iter().filter_map(|item| match item {
-        Item::Wait(wait) => Some((microseconds(wait.start), microseconds(wait.end), wait.job)),
+        Item::Wait(wait) => Some((
+            microseconds(wait.start.0),
+            microseconds(wait.end.0),
+            wait.job,
+        )),
         _ => None,
     });
     assert_eq!(waits.collect::<Vec<_>>(), [(130, 410, Some(jobs[0].id))]);
@@ -193,15 +197,19 @@ fn a_thread_is_not_drawn_through_a_loss_or_blamed_for_an_interrupt() {
     let (mut switches, mut wakers, mut losses, mut exits) = (vec![], vec![], vec![], vec![]);
     for item in items(SWITCHES) {
         match item {
-            Item::Switch(Switch { time, next, .. }) => switches.push((microseconds(time), next)),
+            Item::Switch(Switch { time, next, .. }) => {
+                switches.push((microseconds(time.0), next.0))
+            }
             Item::Wakeup(wakeup) => wakers.push(wakeup.waker),
-            Item::Loss(loss) => losses.push((microseconds(loss.start), microseconds(loss.end))),
-            Item::Exit(exit) => exits.push((exit.thread.pid, exit.thread.tid, exit.last_thread)),
+            Item::Loss(loss) => losses.push((microseconds(loss.start.0), microseconds(loss.end.0))),
+            Item::Exit(exit) => {
+                exits.push((exit.thread.pid.0, exit.thread.tid.0, exit.last_thread))
+            }
             _ => {}
         }
     }
     assert_eq!(switches, [(100, 7), (120, 0), (500, 7), (500, 8), (600, 0)]);
-    assert_eq!(wakers, [Waker::Thread(7), Waker::Interrupt]);
+    assert_eq!(wakers, [Waker::Thread(Tid(7)), Waker::Interrupt]);
     assert_eq!(losses, [(120, 500); 3], "of switches, tasks and markers");
     assert_eq!(exits, [(7, 8, false)]);
 }
@@ -211,7 +219,7 @@ fn a_trace_file_says_whether_a_cpu_that_begins_late_was_overwritten() {
     let losses = |counts: &str| {
         let rows = format!("# entries-in-buffer/entries-written: {counts}   #P:2\n{BEFORE_6_17}");
         let losses = items(&rows).into_iter().filter_map(|item| match item {
-            Item::Loss(loss) => Some((microseconds(loss.end), loss.count)),
+            Item::Loss(loss) => Some((microseconds(loss.end.0), loss.count)),
             _ => None,
         });
         losses.collect::<Vec<_>>()

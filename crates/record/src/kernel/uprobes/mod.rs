@@ -13,7 +13,7 @@ use anyhow::Result;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 use bytemuck::Pod;
 use gputrace_ebpf::program::Program;
-use gputrace_trace::ThreadId;
+use gputrace_trace::{Pid, ThreadId, Tid};
 use perf_event_open_sys::bindings::perf_event_attr;
 
 pub use self::detach::{UserLink, finish_detaching};
@@ -60,7 +60,7 @@ impl Verified {
         let path = CString::new(file.as_os_str().as_bytes())?;
         let mut link = UserLink::new(self.multi);
         if self.multi {
-            let pid = thread.map_or(0, |thread| thread.pid);
+            let pid = thread.map_or(Pid::NONE, |thread| thread.pid);
             link.push(link_many(&self.fd, &path, pid, places)?);
         } else {
             for place in places {
@@ -74,7 +74,7 @@ impl Verified {
     /// A link of many probes runs its program in every thread, but has breakpoints written only
     /// while the main thread lives (`uprobe_multi_link_filter`). These perf events, which run
     /// nothing, have them written for another thread. Other links need none.
-    pub fn keep(&self, file: &Path, tid: u32, places: &[Place]) -> Result<Option<UserLink>> {
+    pub fn keep(&self, file: &Path, tid: Tid, places: &[Place]) -> Result<Option<UserLink>> {
         if !self.multi {
             return Ok(None);
         }
@@ -129,13 +129,13 @@ fn has_sound_links(program: &OwnedFd) -> bool {
         let result = link_many(program, c"/", pid, &[Place::default()]);
         result.err().and_then(|error| error.raw_os_error())
     };
-    error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+    error(Pid::NONE) == Some(libc::EBADF) && error(Pid(u32::MAX)) == Some(libc::EINVAL)
 }
 
 fn link_many(
     program: &OwnedFd,
     path: &std::ffi::CStr,
-    pid: u32,
+    pid: Pid,
     places: &[Place],
 ) -> io::Result<OwnedFd> {
     let column = |field: fn(&Place) -> u64| places.iter().map(field).collect::<Vec<_>>();
@@ -148,13 +148,13 @@ fn link_many(
         link.attach_type = MULTI;
         // SAFETY: as above.
         let many = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
-        (many.path, many.pid, many.cnt) = (path.as_ptr() as u64, pid, places.len() as u32);
+        (many.path, many.pid, many.cnt) = (path.as_ptr() as u64, pid.0, places.len() as u32);
         (many.offsets, many.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
         many.ref_ctr_offsets = semaphores.as_ptr() as u64;
     })
 }
 
-fn open_event(path: &CString, tid: Option<u32>, place: &Place) -> Result<OwnedFd> {
+fn open_event(path: &CString, tid: Option<Tid>, place: &Place) -> Result<OwnedFd> {
     let mut event = perf_event_attr {
         type_: std::fs::read_to_string(PMU)?.trim().parse()?,
         config: u64::from(u32::try_from(place.semaphore)?) << 32,

@@ -12,7 +12,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use gputrace_ebpf::call::{HOLD_PATIENCE_NS, NewCode};
+use gputrace_ebpf::call::{HOLD_PATIENCE, NewCode};
+use gputrace_trace::Nanos;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::ptrace;
@@ -23,7 +24,7 @@ use nix::unistd::Pid;
 use crate::kernel::clock;
 
 /// Until then a thread is taken to be still waiting in the eBPF hook, or for a CPU.
-const FRESH_NS: u64 = 1_000_000;
+const FRESH: Nanos = Nanos::millis(1);
 const TICK: Duration = Duration::from_millis(2);
 /// The most ticks for which a stop of the tracer waits until every thread is released.
 const MAX_TICKS: usize = 500;
@@ -148,14 +149,14 @@ impl Seized {
     fn new(code: &NewCode) -> Option<Self> {
         // A thread that has gone on into a system call would get EINTR or a short write.
         let is_running = || {
-            let thread = procfs::process::Process::new(code.tid as i32);
+            let thread = procfs::process::Process::new(code.tid.0 as i32);
             (thread.and_then(|thread| thread.stat())).is_ok_and(|stat| stat.state == 'R')
         };
-        let age = clock::now().saturating_sub(code.time);
-        if code.waits == 0 || age > HOLD_PATIENCE_NS || (age > FRESH_NS && !is_running()) {
+        let age = clock::now() - code.time;
+        if code.waits == 0 || age > HOLD_PATIENCE || (age > FRESH && !is_running()) {
             return None;
         }
-        let tid = Pid::from_raw(code.tid as i32);
+        let tid = Pid::from_raw(code.tid.0 as i32);
         HELD_THREADS.fetch_add(1, SeqCst);
         if IS_SUSPENDING.load(SeqCst) || ptrace::seize(tid, ptrace::Options::empty()).is_err() {
             HELD_THREADS.fetch_sub(1, SeqCst);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gputrace_correlate::{Kind, Subject};
 use gputrace_ebpf::call::{Caller, RUNTIME_ALLOWANCE, Request, request, role};
 use gputrace_stacks::{Binary, Files, Inode, MappedFile, live_thread};
+use gputrace_trace::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Notes;
@@ -53,7 +54,7 @@ pub struct Prober {
     holds: bool,
     gaps: Gaps,
     plans: FxHashMap<Inode, Plan>,
-    processes: FxHashMap<u32, Process>,
+    processes: FxHashMap<Pid, Process>,
     notes: Notes,
 }
 
@@ -237,21 +238,21 @@ impl Placer for Prober {
         }
     }
 
-    fn exited(&mut self, pid: u32) {
+    fn exited(&mut self, pid: Pid) {
         self.processes.remove(&pid);
     }
 
-    fn follows(&self, pid: u32) -> bool {
+    fn follows(&self, pid: Pid) -> bool {
         self.processes.contains_key(&pid)
     }
 
-    fn missed_in_child(&self, parent: u32) -> Option<Subject> {
+    fn missed_in_child(&self, parent: Pid) -> Option<Subject> {
         let mut functions = self.processes.get(&parent)?.functions.values();
         let has_calls = functions.any(|probed| probed.probes.has_calls());
         (has_calls && !self.holds).then_some(Subject::FirstCalls)
     }
 
-    fn placed(&mut self, pid: u32) -> impl Iterator<Item = &mut Placed> {
+    fn placed(&mut self, pid: Pid) -> impl Iterator<Item = &mut Placed> {
         let process = self.processes.get_mut(&pid).into_iter();
         let functions = process.flat_map(|process| process.functions.values_mut());
         functions.flat_map(|probed| {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputrace_counters::ibs::{Sample, Unit};
-use gputrace_trace::{Loss, LossClass};
+use gputrace_trace::{Loss, LossClass, Nanos, Time};
 use nix::time::ClockId;
 use perf_event_open_sys::bindings as sys;
 
@@ -215,7 +215,7 @@ impl Running for Ibs {
 }
 
 impl Statistics {
-    fn decode(&mut self, unit: Unit, record: &perf::Record, span: Range<u64>) -> Option<Event> {
+    fn decode(&mut self, unit: Unit, record: &perf::Record, span: Range<Time>) -> Option<Event> {
         match record.kind {
             sys::PERF_RECORD_SAMPLE => {
                 let sample = Sample::parse(unit, record.body).ok();
@@ -243,10 +243,10 @@ impl Statistics {
 
 /// How far CLOCK_BOOTTIME is ahead of CLOCK_MONOTONIC. Being preempted between the two readings
 /// can only add to the difference.
-fn suspended_ns() -> u64 {
+fn suspended_ns() -> Nanos {
     let difference = || {
         let monotonic = clock::read(ClockId::CLOCK_MONOTONIC);
-        clock::now().saturating_sub(monotonic)
+        clock::now() - monotonic
     };
     difference().min(difference()).min(difference())
 }

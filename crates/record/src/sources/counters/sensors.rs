@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gputrace_counters::SampleType;
 use gputrace_counters::oa::report::Statistics;
-use gputrace_trace::{Item, Loss, LossClass, Owner};
+use gputrace_trace::{Item, Loss, LossClass, Nanos, Owner, Time};
 
 use crate::kernel::{Unavailable, clock};
 use crate::pipeline::Feed;
@@ -25,11 +25,11 @@ pub const SOURCE: Source = Source {
 /// How long the end of a recording waits for a sensor.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// The OA stream is emptied at least this often, whatever the interval.
-const LONGEST_STREAM_WAIT_NS: u64 = 10_000_000_000;
+const LONGEST_STREAM_WAIT: Nanos = Nanos::secs(10);
 
 struct Sensors {
     unstarted: Vec<Sampler>,
-    interval_ns: u64,
+    interval_ns: Nanos,
     pollers: Vec<Handle>,
 }
 
@@ -81,7 +81,7 @@ impl Running for Sensors {
                 sampler,
                 feed: start.feed.clone(),
                 reported: Statistics::default(),
-                previous_ns: 0,
+                previous_ns: Time::ZERO,
                 notes: handle.notes.clone(),
             };
             let interval_ns = self.interval_ns;
@@ -137,24 +137,24 @@ struct Poller {
     owner: Owner,
     feed: Feed,
     reported: Statistics,
-    previous_ns: u64,
+    previous_ns: Time,
     notes: Arc<Mutex<Vec<String>>>,
 }
 
 impl Poller {
-    fn run(mut self, commands: &Receiver<()>, mut interval_ns: u64) {
+    fn run(mut self, commands: &Receiver<()>, mut interval_ns: Nanos) {
         if commands.recv().is_err() {
             return;
         }
         if self.sampler.evaluator.selection.has(SampleType::Streamed) {
-            interval_ns = interval_ns.min(LONGEST_STREAM_WAIT_NS);
+            interval_ns = interval_ns.min(LONGEST_STREAM_WAIT);
         }
         let start = clock::now();
         loop {
             self.poll(false);
             // Readings that a slow sensor has made us miss are skipped.
             let wait = interval_ns - (clock::now() - start) % interval_ns;
-            if commands.recv_timeout(Duration::from_nanos(wait)) != Err(RecvTimeoutError::Timeout) {
+            if commands.recv_timeout(wait.into()) != Err(RecvTimeoutError::Timeout) {
                 return self.poll(true);
             }
         }

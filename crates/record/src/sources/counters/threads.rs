@@ -11,6 +11,7 @@ use bytemuck::Zeroable;
 use gputrace_counters::cpu::Event;
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::record::Count;
+use gputrace_trace::Nanos;
 use perf_event_open_sys::bindings::{
     PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
 };
@@ -70,7 +71,7 @@ fn probe(probe: &mut Probe) -> Probed {
     Ok(Box::new(Threads {
         hooks,
         events,
-        tick_hz: (1_000_000_000 / probe.settings.counters.interval_ns()).max(SLOWEST_TICK_HZ),
+        tick_hz: (Nanos::SECOND / probe.settings.counters.interval_ns()).max(SLOWEST_TICK_HZ),
         timed,
         cpus: BTreeMap::new(),
     }))

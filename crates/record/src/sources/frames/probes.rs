@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use gputrace_correlate::Subject;
 use gputrace_ebpf::record::{PresentRecord, api};
 use gputrace_stacks::{Binary, Files, Inode, MappedFile, live_thread, process_folder};
-use gputrace_trace::Text;
+use gputrace_trace::{Nanos, Pid, Text, Time};
 use rustc_hash::FxHashMap;
 
 use super::exports::{self, Exports, Role};
@@ -23,7 +23,7 @@ const MAX_PROBES_PER_PROCESS: usize = 128;
 const MAX_FAILURES: usize = 8;
 /// No program gets sooner than this from loading a graphics library, or from fetching a queue, to
 /// a present: it has to make a context or a swapchain first.
-const SET_UP_NS: u64 = 5_000_000;
+const SET_UP: Nanos = Nanos::millis(5);
 
 /// A function, by its file and its offset there.
 type Site = (Inode, u64);
@@ -47,7 +47,7 @@ pub struct Probes {
     gaps: Gaps,
     /// Once a file is closed, its inode's number may become another file's.
     exports: FxHashMap<Inode, (Weak<Binary>, Exports)>,
-    processes: FxHashMap<u32, Process>,
+    processes: FxHashMap<Pid, Process>,
     /// When every process is a target, they share their probes.
     shared: Option<Links>,
     /// Functions whose entry alone has a probe so far, and whether that is in every process.
@@ -135,14 +135,14 @@ impl Probes {
         }
     }
 
-    fn mark_gap(&self, pid: u32, since: u64) {
-        if clock::now() > since + SET_UP_NS {
+    fn mark_gap(&self, pid: Pid, since: Time) {
+        if clock::now() > since + SET_UP {
             self.gaps.mark(Subject::Frames, pid, since);
         }
     }
 
     /// The process supplied the address and cannot be trusted, so the probe goes into no other.
-    fn probe_present(&mut self, pid: u32, address: u64) -> bool {
+    fn probe_present(&mut self, pid: Pid, address: u64) -> bool {
         let file = placing::mapped_files(&self.files, pid, Some(address), clock::now()).pop();
         file.is_some_and(|file| {
             let shared = self.shared.take();
@@ -213,20 +213,20 @@ impl Placer for Probes {
         self.probe_returns();
     }
 
-    fn exited(&mut self, pid: u32) {
+    fn exited(&mut self, pid: Pid) {
         self.processes.remove(&pid);
     }
 
-    fn follows(&self, pid: u32) -> bool {
+    fn follows(&self, pid: Pid) -> bool {
         self.processes.contains_key(&pid)
     }
 
     /// A context does not survive a fork.
-    fn missed_in_child(&self, _parent: u32) -> Option<Subject> {
+    fn missed_in_child(&self, _parent: Pid) -> Option<Subject> {
         None
     }
 
-    fn placed(&mut self, pid: u32) -> impl Iterator<Item = &mut Placed> {
+    fn placed(&mut self, pid: Pid) -> impl Iterator<Item = &mut Placed> {
         let process = self.processes.get_mut(&pid).into_iter();
         process.flat_map(|process| process.links.values_mut())
     }
@@ -255,6 +255,6 @@ impl Placer for Probes {
     }
 }
 
-fn memory(pid: u32) -> std::io::Result<File> {
+fn memory(pid: Pid) -> std::io::Result<File> {
     File::open(process_folder(pid).join("mem"))
 }

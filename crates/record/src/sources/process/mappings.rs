@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use gputrace_stacks::{Change, Inode, Mapping};
-use gputrace_trace::{Loss, LossClass, ThreadId};
+use gputrace_trace::{Loss, LossClass, Pid, ThreadId, Tid, Time};
 use perf_event_open_sys::bindings as sys;
 
 use crate::event::Event;
@@ -20,8 +20,8 @@ const NICENESS: i32 = -20;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Mmap2 {
-    pid: u32,
-    tid: u32,
+    pid: Pid,
+    tid: Tid,
     address: u64,
     length: u64,
     offset: u64,
@@ -94,10 +94,11 @@ fn attributes() -> sys::perf_event_attr {
 
 /// The side band also reports each task's beginning and end.
 fn change(record: &perf::Record) -> Option<Change> {
-    let [pid, parent, tid]: [u32; 3] = pod_read_unaligned(record.body.get(..12)?);
-    let time = u64::from_ne_bytes(*record.body.last_chunk()?);
+    let (pid, parent, tid) = pod_read_unaligned::<[u32; 3]>(record.body.get(..12)?).into();
+    let (pid, parent, tid) = (Pid(pid), Pid(parent), Tid(tid));
+    let time = Time(u64::from_ne_bytes(*record.body.last_chunk()?));
     match record.kind {
-        sys::PERF_RECORD_FORK if pid == tid => Some(Change::Forked {
+        sys::PERF_RECORD_FORK if pid.main_thread() == tid => Some(Change::Forked {
             time,
             parent,
             child: pid,
@@ -110,9 +111,9 @@ fn change(record: &perf::Record) -> Option<Change> {
     }
 }
 
-fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {
+fn decode(record: &perf::Record, previous_drain: Time) -> Option<Event> {
     let (body, time) = record.body.split_last_chunk()?;
-    let time = u64::from_ne_bytes(*time);
+    let time = Time(u64::from_ne_bytes(*time));
     match record.kind {
         sys::PERF_RECORD_MMAP2 => {
             let (map, path) = body.split_at_checked(size_of::<Mmap2>())?;
@@ -134,7 +135,7 @@ fn decode(record: &perf::Record, previous_drain: u64) -> Option<Event> {
         sys::PERF_RECORD_COMM if u32::from(record.misc) & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             Some(Event::Unmapped {
                 time,
-                pid: u32::from_ne_bytes(*body.first_chunk()?),
+                pid: Pid(u32::from_ne_bytes(*body.first_chunk()?)),
             })
         }
         sys::PERF_RECORD_LOST => {

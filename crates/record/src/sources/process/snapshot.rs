@@ -6,45 +6,41 @@ use bytemuck::Zeroable;
 use gputrace_ebpf::record::{Header, MAX_ARGUMENT_BYTES, TaskRecord, flag, kind};
 use gputrace_stacks::{Files, process_folder};
 use gputrace_trace::text::kernel_buffer;
+use gputrace_trace::{Pid, Tid, Time};
 
 use crate::event::Event;
 
-fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
+fn numbered<Id: std::str::FromStr>(folder: &str) -> impl Iterator<Item = Id> + use<Id> {
     fs::read_dir(folder)
         .into_iter()
         .flatten()
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-pub fn pids() -> impl Iterator<Item = u32> {
+pub fn pids() -> impl Iterator<Item = Pid> {
     numbered("/proc")
 }
 
-pub fn parent(pid: u32) -> Option<u32> {
-    Some(
-        procfs::process::Process::new(pid as i32)
-            .ok()?
-            .stat()
-            .ok()?
-            .ppid as u32,
-    )
+pub fn parent(pid: Pid) -> Option<Pid> {
+    let stat = procfs::process::Process::new(pid.0 as i32).ok()?.stat();
+    Some(Pid(stat.ok()?.ppid as u32))
 }
 
-pub fn name(pid: u32, tid: u32) -> Option<Vec<u8>> {
+pub fn name(pid: Pid, tid: Tid) -> Option<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
     name.pop();
     Some(name)
 }
 
 /// Each ends with a zero byte.
-pub fn arguments(pid: u32) -> Vec<u8> {
+pub fn arguments(pid: Pid) -> Vec<u8> {
     fs::read(process_folder(pid).join("cmdline")).unwrap_or_default()
 }
 
 /// Names a process and its threads. A target also gets its arguments and its mappings, whose files
 /// are opened in `target`. A process that has gone gives nothing.
-pub fn describe(pid: u32, time: u64, target: Option<&Files>) -> Vec<Event> {
-    let (Some(process_name), Some(parent)) = (name(pid, pid), parent(pid)) else {
+pub fn describe(pid: Pid, time: Time, target: Option<&Files>) -> Vec<Event> {
+    let (Some(process_name), Some(parent)) = (name(pid, pid.main_thread()), parent(pid)) else {
         return Vec::new();
     };
     let mut arguments = if target.is_some() {

@@ -3,6 +3,8 @@
 
 use std::collections::VecDeque;
 
+use gputrace_trace::{Nanos, Time};
+
 use super::layout::Record;
 use crate::kernel::clock;
 
@@ -12,9 +14,9 @@ const MAX_ANCHORS: usize = 4096;
 pub struct Clock {
     pub use_tsc: bool,
     /// No time is earlier.
-    start: u64,
+    start: Time,
     /// Moments on both clocks, between which ticks are interpolated. No time is later than the last.
-    anchors: VecDeque<(u64, u64)>,
+    anchors: VecDeque<(u64, Time)>,
 }
 
 impl Clock {
@@ -27,7 +29,7 @@ impl Clock {
         }
     }
 
-    pub fn between(first: (u64, u64), last: (u64, u64)) -> Self {
+    pub fn between(first: (u64, Time), last: (u64, Time)) -> Self {
         Self {
             use_tsc: true,
             start: first.1,
@@ -50,18 +52,18 @@ impl Clock {
         self.anchors.push_back(anchor);
     }
 
-    pub fn now(&self) -> u64 {
+    pub fn now(&self) -> Time {
         self.anchors.back().map_or(self.start, |anchor| anchor.1)
     }
 
-    pub fn clamp(&self, ns: u64) -> u64 {
-        ns.min(self.now()).max(self.start)
+    pub fn clamp(&self, time: Time) -> Time {
+        time.min(self.now()).max(self.start)
     }
 
     #[inline]
-    pub fn convert(&self, time: u64) -> u64 {
+    pub fn convert(&self, time: u64) -> Time {
         if time & Record::TSC == 0 {
-            return self.clamp(time);
+            return self.clamp(Time(time));
         }
         let ticks = time & !Record::TSC;
         let next = self.anchors.partition_point(|anchor| anchor.0 <= ticks);
@@ -69,7 +71,7 @@ impl Clock {
         match self.anchors.get(next).filter(|_| next > 0) {
             Some(after) => {
                 let share = (ticks - before.0) as f64 / (after.0 - before.0) as f64;
-                before.1 + (share * (after.1 - before.1) as f64) as u64
+                before.1 + Nanos((share * (after.1 - before.1).as_f64()) as u64)
             }
             None => before.1,
         }
@@ -77,7 +79,7 @@ impl Clock {
 }
 
 /// The tightest of three tries, as an interrupt may come between the readings.
-fn read_both() -> (u64, u64) {
+fn read_both() -> (u64, Time) {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     let tsc = || unsafe { std::arch::x86_64::_rdtsc() } & !Record::TSC;
     let tries = [(); 3].map(|()| {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
+use gputrace_trace::{Nanos, Time};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
@@ -16,7 +17,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use super::layout::{self, Header, Name, READERS};
 
 /// A program with a full ring stops recording for a tracer that has been silent for this long.
-const LEASE_NS: u64 = 5_000_000_000;
+const LEASE: Nanos = Nanos::secs(5);
 
 pub struct Memory {
     map: MmapRaw,
@@ -86,7 +87,7 @@ impl Memory {
     }
 
     /// The program records from now on.
-    pub fn join(&mut self, use_tsc: bool, now: u64) {
+    pub fn join(&mut self, use_tsc: bool, now: Time) {
         self.leave();
         for ring in 0..self.tails.len() {
             self.set_tail(ring, self.u64(self.header.head(ring)).load(Acquire));
@@ -105,8 +106,8 @@ impl Memory {
         self.u32(layout::GATE).fetch_and(!self.bit(), AcqRel);
     }
 
-    pub fn renew(&self, now: u64) {
-        (self.u64(layout::LEASES + 8 * self.reader)).store(now + LEASE_NS, Release);
+    pub fn renew(&self, now: Time) {
+        (self.u64(layout::LEASES + 8 * self.reader)).store((now + LEASE).0, Release);
     }
 
     pub fn name(&self, id: usize) -> Name {

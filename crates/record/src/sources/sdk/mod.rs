@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gputrace_correlate::{Subject, Unwatched};
 use gputrace_stacks::Change;
-use gputrace_trace::LossClass;
+use gputrace_trace::{LossClass, Pid, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 pub use self::parse::parse_untrusted;
@@ -119,8 +119,8 @@ impl Running for Sdk {
 
 /// A program's shared memory, and when it was mapped.
 struct Found {
-    time: u64,
-    pid: u32,
+    time: Time,
+    pid: Pid,
     range: Range<u64>,
 }
 
@@ -171,7 +171,7 @@ impl Reader {
     }
 
     /// Returns whether this is a new program, and one that has run on without a tracer.
-    fn attach(&mut self, pid: u32, range: &Range<u64>, clock: &mut Clock) -> bool {
+    fn attach(&mut self, pid: Pid, range: &Range<u64>, clock: &mut Clock) -> bool {
         self.producer.get_or_insert_with(|| self.feed.producer());
         let opened = match self.regions.len() {
             MAX_REGIONS.. => Err(anyhow::anyhow!(

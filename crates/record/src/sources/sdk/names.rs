@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_correlate::scopes::{SdkEvent, Site};
 use gputrace_trace::text::kernel_text;
-use gputrace_trace::{CounterTrack, Key, Owner, Text, Value};
+use gputrace_trace::{CounterTrack, Key, Owner, Pid, Text, Value};
 
 use super::Switches;
 use super::layout::Name;
@@ -26,7 +26,7 @@ impl Entry {
     /// `lookup` gives the name of an id, if there is one.
     pub fn new(
         name: &Name,
-        pid: u32,
+        pid: Pid,
         switches: &Switches,
         lookup: impl Fn(u32) -> Option<Name>,
     ) -> Self {

@@ -2,8 +2,8 @@
 
 use bytemuck::pod_read_unaligned;
 use gputrace_correlate::scopes::{Batch, GpuScope, SdkEvent};
-use gputrace_trace::ThreadId;
 use gputrace_trace::text::kernel_text;
+use gputrace_trace::{Pid, ThreadId, Tid, Time};
 
 use super::Switches;
 use super::clock::Clock;
@@ -17,7 +17,7 @@ const MAX_BATCH: usize = 512;
 
 pub struct Parser<'a> {
     pub region: u64,
-    pub pid: u32,
+    pub pid: Pid,
     pub names: &'a [Entry],
     pub clock: &'a Clock,
 }
@@ -31,7 +31,7 @@ impl Parser<'_> {
             let [low, middle, high] = record.tid;
             let thread = ThreadId {
                 pid: self.pid,
-                tid: u32::from_le_bytes([low, middle, high, 0]),
+                tid: Tid(u32::from_le_bytes([low, middle, high, 0])),
             };
             let time = self.clock.convert(record.time);
             for event in events.drain(..) {
@@ -92,8 +92,8 @@ impl Parser<'_> {
                     site: entry.named(payload),
                     queue: self.names.get(usize::from(queue as u16))?.site.name.clone(),
                     depth,
-                    start: self.clock.clamp(start),
-                    end: self.clock.clamp(end),
+                    start: self.clock.clamp(Time(start)),
+                    end: self.clock.clamp(Time(end)),
                     measured: queue >> 16 != 0,
                 }))
             }
@@ -110,12 +110,16 @@ pub fn parse_untrusted(bytes: &[u8]) -> Vec<Batch> {
     let table = bytes.chunks_exact(size_of::<Name>()).take(count.into());
     let table: Vec<Name> = table.map(pod_read_unaligned).collect();
     let (switches, mut batches) = (Switches::default(), Vec::new());
-    let entry = |name| Entry::new(name, 1, &switches, |id| table.get(id as usize).copied());
+    let entry = |name| {
+        Entry::new(name, Pid(1), &switches, |id| {
+            table.get(id as usize).copied()
+        })
+    };
     let parser = Parser {
         region: 1,
-        pid: 1,
+        pid: Pid(1),
         names: &Vec::from_iter(table.iter().map(entry)),
-        clock: &Clock::between((3000, 1000), (6000, 2000)),
+        clock: &Clock::between((3000, Time(1000)), (6000, Time(2000))),
     };
     parser.parse(&bytes[size_of_val(&table[..])..], &mut batches);
     batches
@@ -124,6 +128,7 @@ pub fn parse_untrusted(bytes: &[u8]) -> Vec<Batch> {
 #[cfg(test)]
 mod tests {
     use gputrace_testing::seeded;
+    use gputrace_trace::Nanos;
     use proptest::prelude::*;
 
     use super::*;
@@ -160,8 +165,8 @@ mod tests {
             let whole = records.len().saturating_sub(usize::from(missing > 0));
             prop_assert_eq!(read.clone().count(), whole);
             for ((tid, (time, event)), &(ns, depth, own_tid)) in read.zip(&records) {
-                prop_assert_eq!((tid, event), (own_tid, &SdkEvent::Leave { depth }));
-                prop_assert!(time.abs_diff(1000 + ns) <= 1);
+                prop_assert_eq!((tid, event), (Tid(own_tid), &SdkEvent::Leave { depth }));
+                prop_assert!(time.abs_diff(Time(1000 + ns)) <= Nanos(1));
             }
         }
 
@@ -178,7 +183,7 @@ mod tests {
                     SdkEvent::Gpu(gpu) => [*time, gpu.start, gpu.end],
                     _ => [*time; 3],
                 };
-                prop_assert!(times.iter().all(|time| (1000..=2000).contains(time)));
+                prop_assert!(times.iter().all(|time| (1000..=2000).contains(&time.0)));
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use anyhow::Result;
 use gputrace_correlate::scopes::{Batch, SdkEvent};
 use gputrace_stacks::process_folder;
-use gputrace_trace::{Loss, LossClass, ThreadId};
+use gputrace_trace::{Loss, LossClass, Nanos, Pid, ThreadId, Tid, Time};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustc_hash::FxHashMap;
 
@@ -17,32 +17,32 @@ use super::{Switches, clock::Clock, layout, memory::Memory, names::Entry, parse:
 use crate::event::Event;
 
 /// Counters are read this often while the program does not sample them itself.
-const POLL_NS: u64 = 100_000_000;
+const POLL: Nanos = Nanos::millis(100);
 /// The SDK has no more.
 const MAX_COUNTERS: usize = 1024;
 
 pub struct Region {
-    pub pid: u32,
+    pub pid: Pid,
     pub inode: u64,
     memory: Memory,
     /// Readable once the process has ended.
     process: OwnedFd,
     /// For a process in another pid namespace: its threads' ids there and here.
-    tids: Option<FxHashMap<u32, u32>>,
+    tids: Option<FxHashMap<Tid, Tid>>,
     names: Vec<Entry>,
     /// Of the program's names and of our switches, when `names` was made.
     revisions: (u32, u64),
     dropped: u64,
     lost: u64,
-    sampled_at: u64,
-    drained_at: u64,
+    sampled_at: Time,
+    drained_at: Time,
     /// The time of the latest record.
-    heard_at: u64,
+    heard_at: Time,
 }
 
 impl Region {
     /// Gives `None` if the mapping has gone, or is a parent's that a child has yet to replace.
-    pub fn open(pid: u32, range: &Range<u64>, known: &[Region]) -> Result<Option<Self>> {
+    pub fn open(pid: Pid, range: &Range<u64>, known: &[Region]) -> Result<Option<Self>> {
         let link = process_folder(pid).join(format!("map_files/{:x}-{:x}", range.start, range.end));
         // SAFETY: the call takes no pointer.
         let process = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
@@ -54,7 +54,8 @@ impl Region {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(error)?,
             handle => handle,
         };
-        let (Some(process), Ok(handle), Some(ids)) = (process, handle, ids(pid, pid)) else {
+        let (Some(process), Ok(handle), Some(ids)) = (process, handle, ids(pid, pid.main_thread()))
+        else {
             return Ok(None);
         };
         let (path, metadata) = (
@@ -69,7 +70,7 @@ impl Region {
             .custom_flags(libc::O_NONBLOCK)
             .open(path)?;
         let memory = Memory::map(file)?;
-        Ok((ids.last() == Some(&memory.header.pid)).then(|| Self {
+        Ok((ids.last() == Some(&Tid(memory.header.pid))).then(|| Self {
             pid,
             inode: metadata.ino(),
             dropped: memory.u64(layout::DROPPED).load(Acquire),
@@ -79,9 +80,9 @@ impl Region {
             names: Vec::new(),
             revisions: (0, 0),
             lost: 0,
-            sampled_at: 0,
-            drained_at: 0,
-            heard_at: 0,
+            sampled_at: Time::ZERO,
+            drained_at: Time::ZERO,
+            heard_at: Time::ZERO,
         }))
     }
 
@@ -130,7 +131,7 @@ impl Region {
         self.lost += parser.parse(bytemuck::cast_slice(&words), &mut batches);
         let mut records = batches.iter().flat_map(|batch| &batch.records);
         let latest = records.clone().map(|record| record.0).max();
-        self.heard_at = self.heard_at.max(latest.unwrap_or(0));
+        self.heard_at = self.heard_at.max(latest.unwrap_or(Time::ZERO));
         if let Some((time, _)) = records.rfind(|record| matches!(record.1, SdkEvent::Value { .. }))
         {
             self.sampled_at = self.sampled_at.max(*time);
@@ -145,7 +146,7 @@ impl Region {
     /// Follows a round of [`Self::drain`]. The process was alive at `time`, unless `has_ended`.
     pub fn tend(
         &mut self,
-        time: u64,
+        time: Time,
         has_ended: bool,
         is_last: bool,
         switches: &Switches,
@@ -164,7 +165,7 @@ impl Region {
         if !has_ended {
             self.drained_at = time;
         }
-        if has_ended || is_last || time >= self.sampled_at + POLL_NS {
+        if has_ended || is_last || time >= self.sampled_at + POLL {
             let time = self.drained_at.max(self.sampled_at);
             events.extend(self.read_counters(time).map(Event::Scopes));
         }
@@ -183,12 +184,12 @@ impl Region {
         (self.drained_at, self.lost) = (drained_at, self.lost + 1);
         Some(Event::Scopes(Box::new(Batch {
             region: self.inode,
-            thread: ThreadId { pid, tid: pid },
-            records: vec![(self.heard_at.max(drained_at) + 1, SdkEvent::Gap)],
+            thread: ThreadId::main(pid),
+            records: vec![(self.heard_at.max(drained_at) + Nanos(1), SdkEvent::Gap)],
         })))
     }
 
-    fn read_counters(&mut self, time: u64) -> Option<Box<Batch>> {
+    fn read_counters(&mut self, time: Time) -> Option<Box<Batch>> {
         self.sampled_at = time;
         let counters = (self.names.iter().enumerate()).filter(|(_, entry)| entry.is_counter());
         let readings = (counters.take(MAX_COUNTERS))
@@ -200,7 +201,7 @@ impl Region {
         (!records.is_empty()).then(|| {
             Box::new(Batch {
                 region: self.inode,
-                thread: ThreadId { pid, tid: pid },
+                thread: ThreadId::main(pid),
                 records,
             })
         })
@@ -235,13 +236,13 @@ impl Region {
             }
         }
         for batch in batches {
-            batch.thread.tid = tids.get(&batch.thread.tid).copied().unwrap_or(0);
+            batch.thread.tid = tids.get(&batch.thread.tid).copied().unwrap_or(Tid::NONE);
         }
     }
 }
 
 /// A thread's id in each pid namespace from ours to its own.
-fn ids(pid: u32, tid: u32) -> Option<Vec<u32>> {
+fn ids(pid: Pid, tid: Tid) -> Option<Vec<Tid>> {
     let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let line = status

@@ -18,6 +18,7 @@ use self::{intern::Interned, sched::Cpus, slices::Slices, tracks::Tracks};
 use super::framing::{self, Packets};
 use super::{STATE_CLEARED, checksum::Mismatch};
 use crate::timeline::{Complete, Item, Process, Sample, Text, Thread, ThreadId};
+use crate::{Pid, Tid, Time};
 
 /// Yields [`Item::Session`] first. A file that was cut yields what is whole in it, and no [`Item::End`].
 pub struct Reader<R> {
@@ -92,7 +93,7 @@ impl<R: BufRead> Reader<R> {
             self.interned = Interned::default();
             self.tracks.end_segment();
         }
-        let time = packet.timestamp();
+        let time = Time(packet.timestamp());
         if let Some(data) = packet.interned_data {
             self.interned.add(data)?;
         }
@@ -112,8 +113,8 @@ impl<R: BufRead> Reader<R> {
                 time,
                 cpu: sample.cpu() as u16,
                 thread: ThreadId {
-                    pid: sample.pid(),
-                    tid: sample.tid(),
+                    pid: Pid(sample.pid()),
+                    tid: Tid(sample.tid()),
                 },
                 stack: self.interned.stack(sample.callstack_iid())?,
             })),
@@ -155,9 +156,9 @@ fn task_name(name: &str) -> Text {
     name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()
 }
 
-fn tasks(time: u64, tree: ProcessTree, keeps_arguments: bool) -> impl Iterator<Item = Item> {
+fn tasks(time: Time, tree: ProcessTree, keeps_arguments: bool) -> impl Iterator<Item = Item> {
     let processes = tree.processes.into_iter().map(move |process| {
-        let (pid, parent) = (process.pid() as u32, process.ppid() as u32);
+        let (pid, parent) = (Pid(process.pid() as u32), Pid(process.ppid() as u32));
         let mut words = process.cmdline.into_iter();
         let name = task_name(&words.next().unwrap_or_default());
         Item::Process(Box::new(Process {
@@ -170,8 +171,8 @@ fn tasks(time: u64, tree: ProcessTree, keeps_arguments: bool) -> impl Iterator<I
     });
     let threads = tree.threads.into_iter().map(move |thread| {
         let id = ThreadId {
-            pid: thread.tgid() as u32,
-            tid: thread.tid() as u32,
+            pid: Pid(thread.tgid() as u32),
+            tid: Tid(thread.tid() as u32),
         };
         Item::Thread(Thread {
             time,

@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 
 use crate::perfetto::{HARD_INTERRUPT, TIMER_INTERRUPT};
 use crate::timeline::{Exit, Item, Switch, ThreadId, Waker, Wakeup};
+use crate::{Nanos, Pid, Tid, Time};
 
 /// The thread that runs on each CPU, from its priming switch on.
 #[derive(Default)]
-pub struct Cpus(FxHashMap<u16, Option<u32>>);
+pub struct Cpus(FxHashMap<u16, Option<Tid>>);
 
-fn waker(tid: u32, flags: u32) -> Waker {
+fn waker(tid: Tid, flags: u32) -> Waker {
     if flags & HARD_INTERRUPT == 0 {
         Waker::Thread(tid)
     } else if flags & TIMER_INTERRUPT == 0 {
@@ -23,9 +24,9 @@ fn waker(tid: u32, flags: u32) -> Waker {
     }
 }
 
-fn running_sum(deltas: &[u64]) -> impl Iterator<Item = u64> {
-    deltas.iter().scan(0u64, |time, &delta| {
-        *time = time.saturating_add(delta);
+fn running_sum(deltas: &[u64]) -> impl Iterator<Item = Time> {
+    deltas.iter().scan(Time::ZERO, |time, &delta| {
+        *time += Nanos(delta);
         Some(*time)
     })
 }
@@ -40,35 +41,35 @@ impl Cpus {
             .enumerate()
             .peekable();
         // A compact wake-up's waker is whichever thread the switches before it left running.
-        let mut switch_until = |limit: u64, items: &mut VecDeque<Item>| {
+        let mut switch_until = |limit: Time, items: &mut VecDeque<Item>| {
             while let Some((index, time)) = switches.next_if(|&(_, time)| time <= limit) {
                 let next = compact.switch_next_pid[index] as u32;
-                if current.replace(next).is_some() {
+                if current.replace(Tid(next)).is_some() {
                     let previous_state = compact.switch_prev_state[index] as u16;
                     let priority = compact.switch_next_prio[index] as i16;
                     items.push_back(Item::Switch(Switch {
                         time,
                         cpu,
                         previous_state,
-                        next,
+                        next: Tid(next),
                         priority,
                     }));
                 }
             }
-            current.unwrap_or(0)
+            current.unwrap_or(Tid::NONE)
         };
         for (index, time) in running_sum(&compact.waking_timestamp).enumerate() {
             let running = switch_until(time, items);
             items.push_back(Item::Wakeup(Wakeup {
                 time,
                 cpu,
-                tid: compact.waking_pid[index] as u32,
+                tid: Tid(compact.waking_pid[index] as u32),
                 target_cpu: compact.waking_target_cpu[index] as u16,
                 priority: compact.waking_prio[index] as i16,
                 waker: waker(running, compact.waking_common_flags[index]),
             }));
         }
-        switch_until(u64::MAX, items);
+        switch_until(Time::MAX, items);
         items.extend(
             bundle
                 .event
@@ -103,11 +104,11 @@ fn full_event(cpu: u16, event: &FtraceEvent) -> Option<Item> {
     let time = event.timestamp();
     if let Some(exit) = &event.sched_process_exit {
         let thread = ThreadId {
-            pid: exit.tgid() as u32,
-            tid: exit.pid() as u32,
+            pid: Pid(exit.tgid() as u32),
+            tid: Tid(exit.pid() as u32),
         };
         return Some(Item::Exit(Exit {
-            time,
+            time: Time(time),
             cpu,
             thread,
             last_thread: exit.last_thread(),
@@ -115,11 +116,11 @@ fn full_event(cpu: u16, event: &FtraceEvent) -> Option<Item> {
     }
     let waking = event.sched_waking.as_ref()?;
     Some(Item::Wakeup(Wakeup {
-        time,
+        time: Time(time),
         cpu,
-        tid: waking.pid() as u32,
+        tid: Tid(waking.pid() as u32),
         target_cpu: waking.target_cpu() as u16,
         priority: waking.prio() as i16,
-        waker: waker(event.pid(), waking.common_flags()),
+        waker: waker(Tid(event.pid()), waking.common_flags()),
     }))
 }

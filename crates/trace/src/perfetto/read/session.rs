@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use gputrace_proto::{ChromeEventBundle, TracePacket, chrome_event_bundle::Metadata};
 
+use crate::Time;
 use crate::perfetto::{FORMAT_VERSION, metadata};
 use crate::timeline::{End, Item, Session};
 
@@ -53,9 +54,9 @@ pub fn opening(packet: TracePacket) -> Result<Session> {
             .to_owned()
     };
     Ok(Session {
-        start: number(metadata::START),
-        realtime: number(metadata::REALTIME),
-        monotonic: number(metadata::MONOTONIC),
+        start: Time(number(metadata::START)),
+        realtime: Time(number(metadata::REALTIME)),
+        monotonic: Time(number(metadata::MONOTONIC)),
         host: text(metadata::HOST),
         kernel: text(metadata::KERNEL),
         cpus: number(metadata::CPUS) as u32,
@@ -83,7 +84,7 @@ pub fn closing(bundle: ChromeEventBundle) -> Option<Item> {
         .map(|entry| super::clipped(entry.string_value()).to_owned());
     let time = find(&bundle, metadata::END_TIME)?.int_value() as u64;
     Some(Item::End(Box::new(End {
-        time,
+        time: Time(time),
         stats: stats.collect(),
         notes: notes.collect(),
     })))

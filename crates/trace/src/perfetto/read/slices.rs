@@ -12,6 +12,7 @@ use crate::timeline::{
     Block, Counter, Cut, Imported, Item, Job, JobId, JobKey, JobRef, Loss, Owner, ShortBlocks,
     Span, Stack, Submission, Text, ThreadId, TimeKey, Timing, Value, Wait, Waiter, WorkKind,
 };
+use crate::{Nanos, Pid, Tid, Time};
 
 const MAX_OPEN_SLICES: usize = 1 << 16;
 const MAX_ARGUMENTS: usize = 128;
@@ -25,8 +26,8 @@ pub struct Slices {
 struct Slice {
     category: Text,
     name: Text,
-    start: u64,
-    end: u64,
+    start: Time,
+    end: Time,
     arguments: Vec<(Text, Value)>,
     stack: Option<Stack>,
     origin: Option<Stack>,
@@ -38,7 +39,7 @@ struct Slice {
 impl Slices {
     pub fn decode(
         &mut self,
-        time: u64,
+        time: Time,
         event: TrackEvent,
         tracks: &Tracks,
         interned: &Interned,
@@ -88,7 +89,7 @@ impl Slices {
 }
 
 impl Slice {
-    fn begin(time: u64, event: &TrackEvent, interned: &Interned) -> Result<Self> {
+    fn begin(time: Time, event: &TrackEvent, interned: &Interned) -> Result<Self> {
         let mut slice = Self {
             category: interned.text(event.category_iids.first().copied().unwrap_or(0))?,
             name: interned.text(event.name_iid())?,
@@ -153,24 +154,23 @@ impl Slice {
                 start,
                 end,
                 job: self.number(JobKey::Job.name()).map(JobId),
-                waiter: (self
-                    .number("waiter")
-                    .zip(self.number(TimeKey::JobStart.name())))
-                .map(|(number, job_start)| Waiter {
-                    number: number as u8,
-                    job_start,
-                }),
+                waiter: (self.number("waiter").zip(self.time(TimeKey::JobStart))).map(
+                    |(number, job_start)| Waiter {
+                        number: number as u8,
+                        job_start,
+                    },
+                ),
                 cut: self.cut(),
                 stack: self.stack,
             })),
             category::BLOCKED => {
-                let waker = self.id("waker");
+                let waker = self.tid("waker");
                 Item::Block(Box::new(Block {
                     thread: thread()?,
                     start,
                     end,
                     waker,
-                    holder: self.id("holder"),
+                    holder: self.tid("holder"),
                     cut: self.cut(),
                     stack: self.stack,
                 }))
@@ -179,7 +179,7 @@ impl Slice {
                 thread: thread()?,
                 start,
                 end,
-                blocked_ns: self.required("blocked_ns")?,
+                blocked_ns: Nanos(self.required("blocked_ns")?),
                 stack: self.stack,
             })),
             category::LOSS => {
@@ -205,11 +205,11 @@ impl Slice {
 
     fn job(&self, track: &Track) -> Result<Box<Job>> {
         let thread = self
-            .id("pid")
-            .zip(self.id("tid"))
+            .pid("pid")
+            .zip(self.tid("tid"))
             .map(|(pid, tid)| ThreadId { pid, tid });
         let reference = |key: JobKey, pid| {
-            let (id, pid) = (JobId(self.number(key.name())?), self.id(pid));
+            let (id, pid) = (JobId(self.number(key.name())?), self.pid(pid));
             Some(JobRef { id, pid })
         };
         let timing = match self.text("timing").as_deref() {
@@ -229,9 +229,9 @@ impl Slice {
                 context: self.required("context")?,
                 seqno: self.required("seqno")?,
             },
-            submitted: thread.zip(self.number(TimeKey::Submitted.name())),
-            handed: self.number(TimeKey::Handed.name()),
-            ready: self.number(TimeKey::Ready.name()),
+            submitted: thread.zip(self.time(TimeKey::Submitted)),
+            handed: self.time(TimeKey::Handed),
+            ready: self.time(TimeKey::Ready),
             start: self.start,
             end: self.end,
             timing,
@@ -254,7 +254,7 @@ impl Slice {
             "copy" => WorkKind::Copy,
             _ => WorkKind::Kernel,
         };
-        let tid = self.id("tid").unwrap_or(0);
+        let tid = self.tid("tid").unwrap_or(Tid::NONE);
         let own = self
             .arguments
             .iter()
@@ -262,7 +262,7 @@ impl Slice {
         let own = own.filter(|(_, value)| matches!(value, Value::Integer(_) | Value::Number(_)));
         Some(Box::new(Imported {
             kind,
-            thread: self.id("pid").map(|pid| ThreadId { pid, tid }),
+            thread: self.pid("pid").map(|pid| ThreadId { pid, tid }),
             arguments: own.cloned().collect(),
         }))
     }
@@ -293,8 +293,16 @@ impl Slice {
             .with_context(|| format!("a slice lacks its {name}"))
     }
 
-    fn id(&self, name: &str) -> Option<u32> {
-        self.number(name).map(|id| id as u32)
+    fn time(&self, key: TimeKey) -> Option<Time> {
+        self.number(key.name()).map(Time)
+    }
+
+    fn pid(&self, name: &str) -> Option<Pid> {
+        self.number(name).map(|id| Pid(id as u32))
+    }
+
+    fn tid(&self, name: &str) -> Option<Tid> {
+        self.number(name).map(|id| Tid(id as u32))
     }
 
     fn flag(&self, name: &str) -> bool {

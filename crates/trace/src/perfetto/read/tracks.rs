@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clipped;
 use crate::timeline::{CounterTrack, Device, Engine, Item, Owner, ThreadId};
+use crate::{Pid, Tid};
 
 const MAX_TRACKS_PER_SEGMENT: usize = 1 << 20;
 const MAX_DESCRIPTION_BYTES: usize = 128 << 20;
@@ -57,11 +58,11 @@ impl Tracks {
             self.get(parent)?.owner.clone()
         } else if let Some(thread) = &track.thread {
             Owner::Thread(ThreadId {
-                pid: thread.pid() as u32,
-                tid: thread.tid() as u32,
+                pid: Pid(thread.pid() as u32),
+                tid: Tid(thread.tid() as u32),
             })
         } else if let Some(process) = &track.process {
-            Owner::Process(process.pid() as u32)
+            Owner::Process(Pid(process.pid() as u32))
         } else if let Some(device) = &track.device {
             let device = Arc::new(Device {
                 bus_id: clipped(device.bus_id()).into(),

@@ -23,11 +23,12 @@ use super::framing::{self, PACKET};
 use super::wire::{self, Value::Bytes};
 use super::{NEEDS_STATE, STATE_CLEARED};
 use crate::timeline::{Item, JobId, Sample, Session, Sink};
+use crate::{Nanos, Tid, Time};
 
 /// Perfetto asks for compressed chunks of under 512 KB.
 const CHUNK_BYTES: usize = 256 << 10;
-const FLUSH_NS: u64 = 400_000_000;
-const SEGMENT_NS: u64 = 10_000_000_000;
+const FLUSH: Nanos = Nanos::millis(400);
+const SEGMENT: Nanos = Nanos::secs(10);
 /// Ends a segment early, which bounds the writer's memory and the reader's.
 const SEGMENT_INTERNED_BYTES: usize = 8 << 20;
 const SEQUENCE: u32 = 1;
@@ -44,8 +45,8 @@ pub struct Writer<W> {
     bundles: Bundles,
     /// The lanes of jobs that are written as begun.
     begun_lanes: FxHashMap<JobId, usize>,
-    flushed_at: u64,
-    segment_start: u64,
+    flushed_at: Time,
+    segment_start: Time,
 }
 
 /// A chunk that fills before it is due comes from a storm, when CPU time matters more than size.
@@ -64,7 +65,7 @@ struct Chunk {
 }
 
 impl Chunk {
-    fn push(&mut self, timestamp: Option<u64>, data: Data) {
+    fn push(&mut self, timestamp: Option<Time>, data: Data) {
         let packet = self.packet(timestamp, Some(data));
         wire::put_message(PACKET, &packet, &mut self.bytes);
     }
@@ -77,7 +78,7 @@ impl Chunk {
     }
 
     /// The next packet, which carries whatever was interned since the last.
-    fn packet(&mut self, timestamp: Option<u64>, data: Option<Data>) -> TracePacket {
+    fn packet(&mut self, timestamp: Option<Time>, data: Option<Data>) -> TracePacket {
         let flags = if self.in_segment {
             NEEDS_STATE
         } else {
@@ -85,7 +86,7 @@ impl Chunk {
         };
         self.in_segment = true;
         TracePacket {
-            timestamp,
+            timestamp: timestamp.map(|time| time.0),
             trusted_packet_sequence_id: Some(SEQUENCE),
             interned_data: self.interner.take_new(),
             sequence_flags: Some(flags),
@@ -107,8 +108,8 @@ impl<W: Write> Writer<W> {
             tasks: Tasks::default(),
             bundles: Bundles::default(),
             begun_lanes: FxHashMap::default(),
-            flushed_at: 0,
-            segment_start: 0,
+            flushed_at: Time::ZERO,
+            segment_start: Time::ZERO,
         }
     }
 
@@ -130,7 +131,7 @@ impl<W: Write> Writer<W> {
             }
             Item::Device(device) => self.tracks.declare(&mut self.chunk, device),
             Item::Process(process) => {
-                self.make_way(process.pid, process.time);
+                self.make_way(process.pid.main_thread(), process.time);
                 self.tasks.set_process(&mut self.chunk, process);
             }
             Item::Thread(thread) => {
@@ -173,10 +174,10 @@ impl<W: Write> Writer<W> {
     }
 
     /// An id's last owner has its switches and its exit written before the next one is named.
-    fn make_way(&mut self, tid: u32, time: u64) {
+    fn make_way(&mut self, tid: Tid, time: Time) {
         let is_reused = self.tasks.take_vacated(tid);
         if is_reused {
-            self.bundles.free(tid, time.saturating_sub(1));
+            self.bundles.free(tid, time - Nanos(1));
         }
         if is_reused || self.tasks.has_exited(tid) {
             self.bundles.drain_into(&mut self.chunk);
@@ -194,8 +195,8 @@ impl<W: Write> Writer<W> {
             .is_some_and(|frame| frame.is_kernel());
         let data = PerfSample {
             cpu: Some(sample.cpu.into()),
-            pid: Some(sample.thread.pid),
-            tid: Some(sample.thread.tid),
+            pid: Some(sample.thread.pid.0),
+            tid: Some(sample.thread.tid.0),
             callstack_iid: Some(self.chunk.interner.callstack(&sample.stack)),
             cpu_mode: Some(if in_kernel { KERNEL } else { USER }),
         };
@@ -246,12 +247,12 @@ impl<W: Write + Send> Sink for Writer<W> {
         self.write(&item).context(WRITE_FAILED)
     }
 
-    fn progress(&mut self, time: u64) -> Result<()> {
-        if time.saturating_sub(self.flushed_at) < FLUSH_NS {
+    fn progress(&mut self, time: Time) -> Result<()> {
+        if time - self.flushed_at < FLUSH {
             return Ok(());
         }
         self.flushed_at = time;
-        let segment_over = time.saturating_sub(self.segment_start) >= SEGMENT_NS;
+        let segment_over = time - self.segment_start >= SEGMENT;
         if segment_over {
             self.end_segment()
         } else {

@@ -3,17 +3,19 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use crate::Time;
+
 /// A span that crosses one from further back than this goes unnoticed.
 const REMEMBERED: usize = 1024;
 
 /// The outermost spans so far, in order. Children come before their parents.
 #[derive(Default)]
-pub struct Nesting(VecDeque<Range<u64>>);
+pub struct Nesting(VecDeque<Range<Time>>);
 
 impl Nesting {
     /// Whether the span follows or encloses each earlier one. A parent must start first, since
     /// Perfetto keeps the file's order among equal times.
-    pub fn admit(&mut self, span: Range<u64>) -> bool {
+    pub fn admit(&mut self, span: Range<Time>) -> bool {
         let inside = self.0.iter().rev();
         let before = self.0.len() - inside.take_while(|own| own.start > span.start).count();
         let fits = self.0.back().is_none_or(|last| last.end <= span.end)
@@ -43,7 +45,7 @@ mod tests {
         fn a_stack_gives_back_the_times_of_what_is_admitted(spans in prop::collection::vec((0..30u64, 0..12u64), 0..24)) {
             let mut spans: Vec<_> = spans.into_iter().map(|(start, ns)| start..start + ns).collect();
             let mut nesting = Nesting::default();
-            spans.retain(|span| nesting.admit(span.clone()));
+            spans.retain(|span| nesting.admit(Time(span.start)..Time(span.end)));
             // As Perfetto reads them: sorted by time, and equal times in the file's order.
             let mut edges: Vec<_> = (spans.iter().enumerate())
                 .flat_map(|(index, span)| [(span.start, Some(index)), (span.end, None)])
@@ -62,7 +64,8 @@ mod tests {
     #[test]
     fn only_what_crosses_is_refused() {
         let mut nesting = Nesting::default();
-        let admitted = [2..3, 3..5, 1..5, 4..7, 5..8, 5..9, 0..9].map(|span| nesting.admit(span));
+        let admitted = [2..3, 3..5, 1..5, 4..7, 5..8, 5..9, 0..9]
+            .map(|span| nesting.admit(Time(span.start)..Time(span.end)));
         assert_eq!(admitted, [true, true, true, false, true, false, true]);
     }
 }

@@ -9,6 +9,7 @@ use super::{Chunk, tasks::Tasks};
 use crate::perfetto::wire::{Value::Bytes, put};
 use crate::perfetto::{HARD_INTERRUPT, TIMER_INTERRUPT};
 use crate::timeline::{Exit, Switch, Waker, Wakeup};
+use crate::{Nanos, Tid, Time};
 
 const BYTES_PER_EVENT: usize = 10;
 /// `TracePacket.ftrace_events`, and its `compact_sched`.
@@ -24,12 +25,12 @@ pub struct Bundles {
 #[derive(Default)]
 struct Cpu {
     /// The running thread, from the first switch on.
-    current: Option<u32>,
+    current: Option<Tid>,
     compact: Columns,
     full: Vec<FtraceEvent>,
-    name_index: FxHashMap<u32, u32>,
-    last_switch: u64,
-    last_waking: u64,
+    name_index: FxHashMap<Tid, u32>,
+    last_switch: Time,
+    last_waking: Time,
 }
 
 impl Bundles {
@@ -44,29 +45,29 @@ impl Bundles {
         cpu.prime(chunk, tasks, wakeup.time);
         let (waker, flags) = match wakeup.waker {
             Waker::Thread(tid) => (tid, 0),
-            Waker::Timer => (0, HARD_INTERRUPT | TIMER_INTERRUPT),
-            Waker::Interrupt => (0, HARD_INTERRUPT),
+            Waker::Timer => (Tid::NONE, HARD_INTERRUPT | TIMER_INTERRUPT),
+            Waker::Interrupt => (Tid::NONE, HARD_INTERRUPT),
         };
         // The compact form has no waker: Perfetto blames whichever thread has the CPU.
         if cpu.current != Some(waker) || wakeup.time < cpu.last_waking {
             let waking = ftrace_event::Waking {
                 comm: Some(tasks.mention(chunk, wakeup.tid).to_owned()),
-                pid: Some(wakeup.tid as i32),
+                pid: Some(wakeup.tid.0 as i32),
                 prio: Some(wakeup.priority.into()),
                 target_cpu: Some(wakeup.target_cpu.into()),
                 common_flags: Some(flags),
             };
             return cpu.full.push(FtraceEvent {
-                timestamp: Some(wakeup.time),
-                pid: Some(waker),
+                timestamp: Some(wakeup.time.0),
+                pid: Some(waker.0),
                 sched_waking: Some(waking),
                 ..FtraceEvent::default()
             });
         }
         let name = cpu.name(chunk, tasks, wakeup.tid);
         let compact = &mut cpu.compact;
-        compact.push(Column::WakingTime, (wakeup.time - cpu.last_waking) as i64);
-        compact.push(Column::WakingThread, wakeup.tid as i32);
+        compact.push(Column::WakingTime, (wakeup.time - cpu.last_waking).0 as i64);
+        compact.push(Column::WakingThread, wakeup.tid.0 as i32);
         compact.push(Column::WakingTargetCpu, wakeup.target_cpu);
         compact.push(Column::WakingPriority, wakeup.priority);
         compact.push(Column::WakingName, name);
@@ -76,31 +77,31 @@ impl Bundles {
 
     pub fn exit(&mut self, exit: &Exit) {
         let event = ftrace_event::Exit {
-            pid: Some(exit.thread.tid as i32),
-            tgid: Some(exit.thread.pid as i32),
+            pid: Some(exit.thread.tid.0 as i32),
+            tgid: Some(exit.thread.pid.0 as i32),
             last_thread: Some(exit.last_thread),
         };
         self.cpu(exit.cpu).full.push(FtraceEvent {
-            timestamp: Some(exit.time),
-            pid: Some(exit.thread.tid),
+            timestamp: Some(exit.time.0),
+            pid: Some(exit.thread.tid.0),
             sched_process_exit: Some(event),
             ..FtraceEvent::default()
         });
     }
 
     /// Only this ends a task for Perfetto, which would otherwise take the id's next owner for it.
-    pub fn free(&mut self, tid: u32, time: u64) {
+    pub fn free(&mut self, tid: Tid, time: Time) {
         self.cpu(0).full.push(FtraceEvent {
-            timestamp: Some(time),
+            timestamp: Some(time.0),
             pid: Some(0),
             sched_process_free: Some(ftrace_event::Free {
-                pid: Some(tid as i32),
+                pid: Some(tid.0 as i32),
             }),
             ..FtraceEvent::default()
         });
     }
 
-    pub fn forget_name(&mut self, tid: u32) {
+    pub fn forget_name(&mut self, tid: Tid) {
         for cpu in &mut self.cpus {
             cpu.name_index.remove(&tid);
         }
@@ -129,7 +130,7 @@ impl Bundles {
             compact.clear();
             bundle.clear();
             cpu.name_index.clear();
-            (cpu.last_switch, cpu.last_waking) = (0, 0);
+            (cpu.last_switch, cpu.last_waking) = (Time::ZERO, Time::ZERO);
         }
     }
 
@@ -145,9 +146,9 @@ impl Bundles {
 
 impl Cpu {
     /// Perfetto uses up each CPU's first switch to learn which thread is running.
-    fn prime(&mut self, chunk: &mut Chunk, tasks: &mut Tasks, before: u64) {
+    fn prime(&mut self, chunk: &mut Chunk, tasks: &mut Tasks, before: Time) {
         if self.current.is_none() {
-            let time = before.saturating_sub(1);
+            let time = before - Nanos(1);
             self.switch(
                 chunk,
                 tasks,
@@ -155,7 +156,7 @@ impl Cpu {
                     time,
                     cpu: 0,
                     previous_state: 0,
-                    next: 0,
+                    next: Tid::NONE,
                     priority: 120,
                 },
             );
@@ -167,17 +168,17 @@ impl Cpu {
         let compact = &mut self.compact;
         compact.push(
             Column::SwitchTime,
-            switch.time.saturating_sub(self.last_switch) as i64,
+            (switch.time - self.last_switch).0 as i64,
         );
         compact.push(Column::SwitchPreviousState, switch.previous_state);
-        compact.push(Column::SwitchNext, switch.next as i32);
+        compact.push(Column::SwitchNext, switch.next.0 as i32);
         compact.push(Column::SwitchPriority, switch.priority);
         compact.push(Column::SwitchName, name);
         self.last_switch = self.last_switch.max(switch.time);
         self.current = Some(switch.next);
     }
 
-    fn name(&mut self, chunk: &mut Chunk, tasks: &mut Tasks, tid: u32) -> u32 {
+    fn name(&mut self, chunk: &mut Chunk, tasks: &mut Tasks, tid: Tid) -> u32 {
         if let Some(&index) = self.name_index.get(&tid) {
             return index;
         }

@@ -7,6 +7,7 @@ use gputrace_proto::{
 };
 
 use super::SEQUENCE;
+use crate::Time;
 use crate::perfetto::metadata::{number, text};
 use crate::perfetto::{FORMAT_VERSION, metadata};
 use crate::timeline::{End, Session, SourceName};
@@ -16,9 +17,9 @@ fn describe(session: &Session) -> Vec<Metadata> {
     let mut entries = vec![
         number(metadata::FORMAT, FORMAT_VERSION as u64),
         text(metadata::VERSION, env!("CARGO_PKG_VERSION")),
-        number(metadata::START, session.start),
-        number(metadata::REALTIME, session.realtime),
-        number(metadata::MONOTONIC, session.monotonic),
+        number(metadata::START, session.start.0),
+        number(metadata::REALTIME, session.realtime.0),
+        number(metadata::MONOTONIC, session.monotonic.0),
         text(metadata::HOST, &session.host),
         text(metadata::KERNEL, &session.kernel),
         number(metadata::CPUS, session.cpus.into()),
@@ -31,9 +32,9 @@ fn describe(session: &Session) -> Vec<Metadata> {
     entries
 }
 
-fn packet(time: u64, data: Data) -> TracePacket {
+fn packet(time: Time, data: Data) -> TracePacket {
     TracePacket {
-        timestamp: Some(time),
+        timestamp: Some(time.0),
         trusted_packet_sequence_id: Some(SEQUENCE),
         data: Some(data),
         ..TracePacket::default()
@@ -51,7 +52,7 @@ pub fn opening(session: &Session) -> [TracePacket; 2] {
     ]
     .map(|(id, time)| Clock {
         clock_id: Some(id),
-        timestamp: Some(time),
+        timestamp: Some(time.0),
     });
     // Perfetto reads thread states by the kernel's release. An import knows none, and has its states as
     // they are from Linux 4.14 on.
@@ -90,7 +91,7 @@ pub fn closing(session: &Session, end: &End) -> TracePacket {
         notes.map(|(index, note)| text(&format!("{}{index}", metadata::NOTE_PREFIX), note)),
     );
     metadata.extend([
-        number(metadata::END_TIME, end.time),
+        number(metadata::END_TIME, end.time.0),
         number(metadata::END_MARKER, 1),
     ]);
     packet(end.time, Data::ChromeEvents(ChromeEventBundle { metadata }))

@@ -16,6 +16,7 @@ use crate::timeline::{
     Block, Category, Counter, Cut, Job, JobId, JobKey, JobRef, Loss, Owner, Presented, ShortBlocks,
     Span, Stack, Submission, ThreadId, TimeKey, Timing, Value, Wait,
 };
+use crate::{Nanos, Tid, Time};
 
 /// Edge 0 of a job comes from its submission; the others go to its waiters.
 fn flow(job: JobId, edge: u8) -> u64 {
@@ -59,8 +60,8 @@ impl<'a> Event<'a> {
         self.argument(name, value.into().map(Stored::UintValue))
     }
 
-    fn time(self, key: TimeKey, time: Option<u64>) -> Self {
-        self.number(key.name(), time)
+    fn time(self, key: TimeKey, time: Option<Time>) -> Self {
+        self.number(key.name(), time.map(|time| time.0))
     }
 
     fn job(self, key: JobKey, job: impl Into<Option<JobId>>) -> Self {
@@ -98,19 +99,21 @@ impl<'a> Event<'a> {
     }
 
     fn job_reference(self, key: JobKey, pid_name: &str, job: Option<JobRef>) -> Self {
-        self.job(key, job.map(|job| job.id))
-            .number(pid_name, job.and_then(|job| job.pid).map(u64::from))
+        self.job(key, job.map(|job| job.id)).number(
+            pid_name,
+            job.and_then(|job| job.pid).map(|pid| pid.0.into()),
+        )
     }
 }
 
 /// What is known once a job has started.
 fn job_opening<'a>(interner: &'a mut Interner, job: &Job) -> Event<'a> {
     let tid = job.thread().map(|thread| thread.tid);
-    let tid = tid.filter(|&tid| tid != 0 || job.submitted.is_some());
+    let tid = tid.filter(|&tid| tid != Tid::NONE || job.submitted.is_some());
     let mut opening = Event::named(interner, category::JOB, &job.name)
         .job(JobKey::Job, job.id)
-        .number("pid", job.pid().map(u64::from))
-        .number("tid", tid.map(u64::from))
+        .number("pid", job.pid().map(|pid| pid.0.into()))
+        .number("tid", tid.map(|tid| tid.0.into()))
         .number("context", job.fence.context)
         .number("seqno", job.fence.seqno)
         .time(TimeKey::Submitted, job.submitted.map(|(_, time)| time))
@@ -160,7 +163,7 @@ fn engine_row(job: &Job) -> Row {
 impl<W: Write> Writer<W> {
     pub(super) fn job_begun(&mut self, job: &Job) {
         let row = engine_row(job);
-        let lane = self.tracks.claim_lane(&row, job.start, u64::MAX);
+        let lane = self.tracks.claim_lane(&row, job.start, Time::MAX);
         self.begun_lanes.insert(job.id, lane);
         let track = self.tracks.uuid(&mut self.chunk, Track::Lane(row, lane));
         let opening = job_opening(&mut self.chunk.interner, job)
@@ -229,7 +232,7 @@ impl<W: Write> Writer<W> {
                     .job(JobKey::Job, wait.job)
                     .event
             };
-            self.event(track, Type::Instant, wait.end.saturating_sub(1), wake);
+            self.event(track, Type::Instant, wait.end - Nanos(1), wake);
         }
         self.event(track, Type::SliceEnd, wait.end, closing);
     }
@@ -237,8 +240,8 @@ impl<W: Write> Writer<W> {
     pub(super) fn block(&mut self, block: &Block) {
         let track = self.thread(block.thread);
         let opening = Event::named(&mut self.chunk.interner, category::BLOCKED, "blocked")
-            .number("waker", block.waker.map(u64::from))
-            .number("holder", block.holder.map(u64::from))
+            .number("waker", block.waker.map(|tid| tid.0.into()))
+            .number("holder", block.holder.map(|tid| tid.0.into()))
             .cut(block.cut)
             .stack("stack", block.stack.as_ref())
             .event;
@@ -256,7 +259,7 @@ impl<W: Write> Writer<W> {
         };
         let track = self.lane(row, sum.start, sum.end);
         let opening = Event::named(&mut self.chunk.interner, category::SHORT_BLOCKS, NAME)
-            .number("blocked_ns", sum.blocked_ns)
+            .number("blocked_ns", sum.blocked_ns.0)
             .stack("stack", sum.stack.as_ref())
             .event;
         self.slice(track, sum.start..sum.end, opening, None);
@@ -330,17 +333,17 @@ impl<W: Write> Writer<W> {
             .uuid(&mut self.chunk, Track::Owner(Owner::Thread(thread)))
     }
 
-    fn lane(&mut self, row: Row, start: u64, end: u64) -> u64 {
+    fn lane(&mut self, row: Row, start: Time, end: Time) -> u64 {
         let lane = self.tracks.claim_lane(&row, start, end);
         self.tracks.uuid(&mut self.chunk, Track::Lane(row, lane))
     }
 
-    fn slice(&mut self, track: u64, time: Range<u64>, begin: TrackEvent, end: Option<TrackEvent>) {
+    fn slice(&mut self, track: u64, time: Range<Time>, begin: TrackEvent, end: Option<TrackEvent>) {
         self.event(track, Type::SliceBegin, time.start, begin);
         self.event(track, Type::SliceEnd, time.end, end.unwrap_or_default());
     }
 
-    fn event(&mut self, track: u64, kind: Type, time: u64, event: TrackEvent) {
+    fn event(&mut self, track: u64, kind: Type, time: Time, event: TrackEvent) {
         let event = TrackEvent {
             track_uuid: Some(track),
             r#type: Some(kind.into()),

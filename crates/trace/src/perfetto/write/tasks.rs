@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Chunk;
 use crate::timeline::{Exit, Process, Thread, ThreadId};
+use crate::{Pid, Tid};
 
 struct Known<T> {
     task: T,
@@ -30,8 +31,8 @@ impl<T> Known<T> {
 
 #[derive(Default)]
 pub struct Tasks {
-    processes: FxHashMap<u32, Known<Process>>,
-    threads: FxHashMap<u32, Known<Thread>>,
+    processes: FxHashMap<Pid, Known<Process>>,
+    threads: FxHashMap<Tid, Known<Thread>>,
     /// A bit for each id whose owner has gone, however long ago, in words of 64.
     vacated: FxHashMap<u32, u64>,
 }
@@ -58,28 +59,32 @@ impl Tasks {
         }
         // A main thread's id stays its process's, and passes to a thread that calls exec.
         let ThreadId { pid, tid } = exit.thread;
-        for id in [(tid != pid).then_some(tid), exit.last_thread.then_some(pid)]
-            .into_iter()
-            .flatten()
+        let main = pid.main_thread();
+        for Tid(id) in [
+            (tid != main).then_some(tid),
+            exit.last_thread.then_some(main),
+        ]
+        .into_iter()
+        .flatten()
         {
             *self.vacated.entry(id / 64).or_default() |= 1 << (id % 64);
         }
     }
 
-    pub fn take_vacated(&mut self, id: u32) -> bool {
+    pub fn take_vacated(&mut self, Tid(id): Tid) -> bool {
         let bit = 1 << (id % 64);
         let word = self.vacated.get_mut(&(id / 64));
         word.is_some_and(|word| std::mem::replace(word, *word & !bit) & bit != 0)
     }
 
-    pub fn has_exited(&self, tid: u32) -> bool {
+    pub fn has_exited(&self, tid: Tid) -> bool {
         self.threads.get(&tid).is_some_and(|thread| thread.exited)
     }
 
     /// Returns the thread's name, which is empty if it is not known.
-    pub fn mention(&mut self, chunk: &mut Chunk, tid: u32) -> &str {
+    pub fn mention(&mut self, chunk: &mut Chunk, tid: Tid) -> &str {
         let Some(thread) = self.threads.get_mut(&tid) else {
-            return if tid == 0 { "swapper" } else { "" };
+            return if tid == Tid::NONE { "swapper" } else { "" };
         };
         if !std::mem::replace(&mut thread.named_in_segment, true) {
             if let Some(process) = self.processes.get_mut(&thread.task.id.pid)
@@ -102,8 +107,8 @@ fn write_process(chunk: &mut Chunk, process: &Process, repeat: Option<bool>) {
     // Perfetto names a process by its first argument.
     let name = [process.name.to_string()];
     let processes = vec![process_tree::Process {
-        pid: Some(process.pid as i32),
-        ppid: Some(process.parent as i32),
+        pid: Some(process.pid.0 as i32),
+        ppid: Some(process.parent.0 as i32),
         cmdline: name
             .into_iter()
             .chain(process.arguments.iter().cloned())
@@ -119,9 +124,9 @@ fn write_process(chunk: &mut Chunk, process: &Process, repeat: Option<bool>) {
 
 fn write_thread(chunk: &mut Chunk, thread: &Thread, repeat: Option<bool>) {
     let threads = vec![process_tree::Thread {
-        tid: Some(thread.id.tid as i32),
+        tid: Some(thread.id.tid.0 as i32),
         name: Some(thread.name.to_string()),
-        tgid: Some(thread.id.pid as i32),
+        tgid: Some(thread.id.pid.0 as i32),
     }];
     let tree = ProcessTree {
         processes: Vec::new(),

@@ -7,6 +7,7 @@ use gputrace_proto::{TrackDescriptor, trace_packet::Data, track_descriptor as de
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Chunk, nesting::Nesting};
+use crate::Time;
 use crate::timeline::{Category, CounterTrack, Device, Exit, Owner, Text};
 
 const REMEMBERED_EXITS: usize = 4096;
@@ -52,7 +53,7 @@ pub enum Track {
 pub struct Tracks {
     described: FxHashMap<Track, u64>,
     /// When each lane's last slice ends.
-    lanes: FxHashMap<Row, Vec<u64>>,
+    lanes: FxHashMap<Row, Vec<Time>>,
     stacks: FxHashMap<Row, Nesting>,
     exits: Vec<Exit>,
 }
@@ -63,13 +64,13 @@ impl Tracks {
     }
 
     /// Takes the first lane that is free from `start` on.
-    pub fn claim_lane(&mut self, row: &Row, start: u64, end: u64) -> usize {
+    pub fn claim_lane(&mut self, row: &Row, start: Time, end: Time) -> usize {
         let lanes = self.lanes.entry(row.clone()).or_default();
         let lane = lanes
             .iter()
             .position(|&free_from| free_from <= start)
             .unwrap_or_else(|| {
-                lanes.push(0);
+                lanes.push(Time::ZERO);
                 lanes.len() - 1
             });
         lanes[lane] = end;
@@ -77,11 +78,11 @@ impl Tracks {
     }
 
     /// Takes a place on the row's stack, unless the span would cross another there.
-    pub fn claim_stack(&mut self, row: &Row, start: u64, end: u64) -> bool {
+    pub fn claim_stack(&mut self, row: &Row, start: Time, end: Time) -> bool {
         (self.stacks.entry(row.clone()).or_default()).admit(start..end)
     }
 
-    pub fn release_lane(&mut self, row: &Row, lane: usize, end: u64) {
+    pub fn release_lane(&mut self, row: &Row, lane: usize, end: Time) {
         if let Some(free_from) = self
             .lanes
             .get_mut(row)
@@ -166,11 +167,11 @@ fn describe(owner: &Owner) -> TrackDescriptor {
         Owner::Process(pid) => {
             track.child_ordering = Some(BY_RANK);
             track.process = Some(descriptor::Process {
-                pid: Some(*pid as i32),
+                pid: Some(pid.0 as i32),
             })
         }
         Owner::Thread(thread) => {
-            let (pid, tid) = (Some(thread.pid as i32), Some(thread.tid as i32));
+            let (pid, tid) = (Some(thread.pid.0 as i32), Some(thread.tid.0 as i32));
             track.thread = Some(descriptor::Thread { pid, tid });
         }
     }

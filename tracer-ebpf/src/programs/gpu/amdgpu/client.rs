@@ -5,6 +5,7 @@ use crate::kernel::read;
 use aya_ebpf::helpers::generated::bpf_loop;
 use core::ffi::c_void;
 use gputrace_ebpf::config::OUTSIDE_NAMESPACE;
+use gputrace_primitives::Pid;
 
 /// A search of a device's open files gives up after this many.
 const MAX_FILES: u32 = 4096;
@@ -30,7 +31,7 @@ pub fn of_pasid(drm: u64, pasid: u32) -> Client {
         _ if submitter == 0 => Client::default(),
         // The driver keeps only the global id.
         _ => Client {
-            pid: submitter + u32::from(config!(pid_namespace) != 0) * OUTSIDE_NAMESPACE,
+            pid: Pid(submitter + u32::from(config!(pid_namespace) != 0) * OUTSIDE_NAMESPACE),
             name: at!(info, amdgpu.task_info_name),
         },
     }

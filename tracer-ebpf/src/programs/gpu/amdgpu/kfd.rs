@@ -15,6 +15,7 @@ use gputrace_ebpf::{
     record::{IoctlRecord, kind},
     tally::Class,
 };
+use gputrace_primitives::{Tid, Time};
 
 use crate::{
     kernel::read,
@@ -50,7 +51,7 @@ fn on_kfd_return(ctx: RetProbeContext) -> u32 {
     let task = Task::current();
     let record = IoctlRecord {
         header: output.header(kind::IOCTL, 0, task.tid()),
-        since,
+        since: Time(since),
         // KFD refuses 32-bit programs.
         command: UserRegisters::current().get(offset_of!(pt_regs, rsi)),
         pid: task.pid(),
@@ -58,6 +59,6 @@ fn on_kfd_return(ctx: RetProbeContext) -> u32 {
         arguments: read(arguments),
     };
     output.send(Class::Memory, &record);
-    stack::send(&ctx, &mut output, Slot::Submit, 0);
+    stack::send(&ctx, &mut output, Slot::Submit, Tid::NONE);
     0
 }

@@ -16,6 +16,7 @@ use gputrace_ebpf::{
     record::{Fence, JobRecord, flag, kind},
     tally::Class,
 };
+use gputrace_primitives::Tid;
 
 use crate::{
     gpu::shared::fence,
@@ -119,7 +120,7 @@ extern "C" fn finish_if_passed(
 ) -> i64 {
     if has_finished(pending) {
         let mut record = pending.record;
-        record.header = output.header(kind::JOB_FINISHED, 0, 0);
+        record.header = output.header(kind::JOB_FINISHED, 0, Tid::NONE);
         // Of two CPUs that see it, the one that removes it reports it.
         if I915_PENDING.remove(&record.fence).is_ok() {
             output.send(Class::Jobs, &record);

@@ -7,6 +7,7 @@ use gputrace_ebpf::{
     record::{Fence, FenceRecord, kind},
     tally::Class,
 };
+use gputrace_primitives::Tid;
 
 use crate::{kernel::read, output::Output};
 
@@ -56,7 +57,7 @@ fn on_fence_signal(ctx: RawTracePointContext) -> u32 {
     };
     let fence: u64 = ctx.arg(0);
     let record = FenceRecord {
-        header: output.header(kind::SIGNAL, 0, 0),
+        header: output.header(kind::SIGNAL, 0, Tid::NONE),
         fence: identify(fence),
         error: read(at!(fence, fence.error)),
         ..FenceRecord::zeroed()

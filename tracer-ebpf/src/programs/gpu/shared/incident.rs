@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 use gputrace_ebpf::record::IncidentRecord;
+use gputrace_primitives::Pid;
 
 use crate::{
     kernel::{read, read_text},
@@ -30,7 +31,7 @@ pub fn on_drm_device(output: &Output, kind: u8, drm: u64) -> IncidentRecord {
 /// A process that uses a GPU, or zeros.
 #[derive(Clone, Copy, Default)]
 pub struct Client {
-    pub pid: u32,
+    pub pid: Pid,
     /// The address of its name.
     pub name: u64,
 }

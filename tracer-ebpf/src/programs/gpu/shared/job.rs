@@ -7,6 +7,7 @@ use gputrace_ebpf::{
     record::{Fence, FenceRecord, JobRecord, kind},
     tally::Class,
 };
+use gputrace_primitives::{Pid, Tid};
 
 use super::fence;
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
 #[inline(always)]
 pub fn job_record(output: &Output, kind: u8, fence: u64, device: u64) -> JobRecord {
     let mut record = JobRecord::zeroed();
-    record.header = output.header(kind, 0, 0);
+    record.header = output.header(kind, 0, Tid::NONE);
     record.fence = fence::identify(fence);
     read_text(
         read(at!(device, fence.device_name)),
@@ -53,7 +54,7 @@ pub fn send_submission(ctx: &impl EbpfContext, output: &mut Output, record: &mut
     if let Some(thread) = threads::known_thread(ctx.pid()) {
         thread.wakes_without_job = 0;
     }
-    stack::send(ctx, output, Slot::Submit, 0);
+    stack::send(ctx, output, Slot::Submit, Tid::NONE);
 }
 
 #[inline(always)]
@@ -65,7 +66,7 @@ pub fn send_fences(output: &mut Output, kind: u8, fence: Fence, awaited: Fence) 
             header,
             fence,
             awaited,
-            pid: 0,
+            pid: Pid::NONE,
             error: 0,
         },
     );

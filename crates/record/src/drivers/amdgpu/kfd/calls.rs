@@ -3,7 +3,7 @@
 
 use gputrace_correlate::IoctlDecoder;
 use gputrace_ebpf::record::IoctlRecord;
-use gputrace_trace::{Category, Item, Key, Owner, Span, Stack, ThreadId, Value};
+use gputrace_trace::{Category, Item, Key, Owner, Pid, Span, Stack, ThreadId, Value};
 use rustc_hash::FxHashMap;
 
 use super::{Nodes, named, place};
@@ -18,7 +18,7 @@ const MAX_ALLOCATIONS: usize = 1 << 18;
 pub struct Calls {
     nodes: Nodes,
     /// By process and handle.
-    sizes: FxHashMap<u32, FxHashMap<u64, u64>>,
+    sizes: FxHashMap<Pid, FxHashMap<u64, u64>>,
     allocations: usize,
 }
 
@@ -33,7 +33,7 @@ impl Calls {
 }
 
 impl IoctlDecoder for Calls {
-    fn exit(&mut self, pid: u32) {
+    fn exit(&mut self, pid: Pid) {
         self.allocations -= self.sizes.remove(&pid).map_or(0, |sizes| sizes.len());
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use gputrace_ebpf::config::OUTSIDE_NAMESPACE;
-use gputrace_trace::{Category, Item, Key, Loss, LossClass, Owner, Span, Value};
+use gputrace_trace::{Category, Item, Key, Loss, LossClass, Owner, Span, Time, Value};
 
 use super::{Nodes, named, place};
 
@@ -45,7 +45,7 @@ pub struct Events {
     /// KFD gives the ids of another namespace than the tracer's.
     in_namespace: bool,
     open: VecDeque<(Pairing, Span)>,
-    previous_read: u64,
+    previous_read: Time,
     fifo_bytes: usize,
 }
 
@@ -72,17 +72,17 @@ impl Events {
             nodes,
             in_namespace,
             open: VecDeque::new(),
-            previous_read: 0,
+            previous_read: Time::ZERO,
             fifo_bytes: Self::SMALL_FIFO_BYTES,
         }
     }
 
-    pub fn begin(&mut self, time: u64) {
+    pub fn begin(&mut self, time: Time) {
         self.previous_read = time;
     }
 
     /// Takes all that was in a node's FIFO at `now`.
-    pub fn read(&mut self, node: u32, bytes: &[u8], now: u64, items: &mut Vec<Item>) {
+    pub fn read(&mut self, node: u32, bytes: &[u8], now: Time, items: &mut Vec<Item>) {
         if bytes.len() > Self::SMALL_FIFO_BYTES {
             self.fifo_bytes = Self::FIFO_BYTES;
         }
@@ -93,21 +93,21 @@ impl Events {
         }
         if lost > 0 {
             // The end of any of them may be what was dropped.
-            self.finish(0, items);
+            self.finish(Time::ZERO, items);
             let loss = Loss::new(LossClass::KfdEvents, lost, self.previous_read..now);
             items.push(Item::Loss(loss));
         }
         self.previous_read = now;
     }
 
-    pub fn finish(&mut self, time: u64, items: &mut Vec<Item>) {
+    pub fn finish(&mut self, time: Time, items: &mut Vec<Item>) {
         for (_, span) in self.open.drain(..) {
             items.push(span.cut_at(time).into());
         }
     }
 
     /// `None` for a line that is not understood.
-    fn line(&mut self, node: u32, line: &str, now: u64, items: &mut Vec<Item>) -> Option<()> {
+    fn line(&mut self, node: u32, line: &str, now: Time, items: &mut Vec<Item>) -> Option<()> {
         let (event, body) = line.split_once(' ')?;
         let event = u64::from_str_radix(event, 16).ok()?;
         let words = body.split([' ', '-', '@', '(', ')', '>', ':']);
@@ -115,7 +115,7 @@ impl Events {
         // Lines of later kinds begin with a time and a pid.
         let (time, pid) = match event {
             ..=POST_RESET => (now, 0),
-            _ => (words.decimal(0)?.min(now), words.decimal(1)?),
+            _ => (Time(words.decimal(0)?).min(now), words.decimal(1)?),
         };
         let (category, name) = match event {
             VM_FAULT => (Category::GpuFault, "compute fault"),
@@ -204,7 +204,7 @@ impl Events {
     fn start(&mut self, key: Pairing, span: Span, items: &mut Vec<Item>) {
         if self.open.len() >= MAX_OPEN {
             let oldest = self.open.pop_front();
-            items.extend(oldest.map(|(_, span)| span.cut_at(0).into()));
+            items.extend(oldest.map(|(_, span)| span.cut_at(Time::ZERO).into()));
         }
         self.open.push_back((key, span));
     }
@@ -213,7 +213,7 @@ impl Events {
     fn end(&mut self, key: Pairing, end: Span) -> Item {
         let position = self.open.iter().rposition(|open| open.0 == key);
         let Some((_, mut span)) = position.and_then(|position| self.open.remove(position)) else {
-            return end.cut_at(0).into();
+            return end.cut_at(Time::ZERO).into();
         };
         span.end = end.end.max(span.start);
         for argument in end.arguments {

@@ -1,7 +1,7 @@
 //! The lines are constructed from the format strings of Linux 6.1, 6.12 and 7.3.
 
 use gputrace_testing::seeded;
-use gputrace_trace::Item;
+use gputrace_trace::{Item, Time};
 use proptest::prelude::*;
 
 use super::*;
@@ -16,8 +16,8 @@ fn shown(bytes: &[u8]) -> Vec<String> {
         Events::new([(0xfcbc, gpu.into())].into(), false),
         Vec::new(),
     );
-    events.read(0xfcbc, bytes, 9000, &mut items);
-    events.finish(9500, &mut items);
+    events.read(0xfcbc, bytes, Time(9000), &mut items);
+    events.finish(Time(9500), &mut items);
     let show = |item: &Item| match item {
         Item::Span(span) => {
             assert!(span.start <= span.end);

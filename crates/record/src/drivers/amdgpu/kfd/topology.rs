@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use gputrace_trace::Pid;
+
 use crate::devices::{Device, sysfs};
 
 /// A GPU, or one partition of it.
@@ -21,7 +23,7 @@ pub struct Kfd {
 /// A process's use of a node.
 pub struct Client {
     /// In the initial PID namespace.
-    pub pid: u32,
+    pub pid: Pid,
     pub device: usize,
     pub vram: u64,
 }
@@ -73,7 +75,11 @@ impl Kfd {
             for &Node { id, device } in &self.nodes {
                 let vram = sysfs::number(process.join(format!("vram_{id}")));
                 let vram = vram.filter(|&vram| vram > 0 || queues.contains(&id));
-                clients.extend(vram.map(|vram| Client { pid, device, vram }));
+                clients.extend(vram.map(|vram| Client {
+                    pid: Pid(pid),
+                    device,
+                    vram,
+                }));
             }
         }
         clients

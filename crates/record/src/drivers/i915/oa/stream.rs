@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use gputrace_counters::oa::MetricSet;
 use gputrace_counters::oa::report::{Anchor, Decoder, Statistics};
 use gputrace_counters::{Frame, Values};
+use gputrace_trace::Nanos;
 
 use super::constants;
 use super::i915::{self, Node};
@@ -14,7 +15,7 @@ use crate::devices::{Device, sysfs};
 use crate::kernel::clock;
 
 /// Reports come at least this often, so that no 32-bit counter wraps twice between two.
-const LONGEST_PERIOD_NS: u64 = 50_000_000;
+const LONGEST_PERIOD: Nanos = Nanos::millis(50);
 /// Bounds the work of one call: together, the size of the kernel's buffer.
 const READ_SIZE: usize = 256 << 10;
 const MAX_READS: usize = 64;
@@ -32,7 +33,7 @@ pub struct Stream {
 
 impl Stream {
     /// Wakes the GPU, and holds it awake. With no `set`, the built-in one is used.
-    pub fn start(device: &Device, set: Option<&MetricSet>, interval_ns: u64) -> Result<Self> {
+    pub fn start(device: &Device, set: Option<&MetricSet>, interval_ns: Nanos) -> Result<Self> {
         let platform = super::platform(device).context("the GPU has no OA unit")?;
         let path = device.node();
         let node = Node::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
@@ -116,8 +117,8 @@ impl Stream {
 }
 
 /// The period is 2^(exponent + 1) ticks. At least four reports fall in an interval.
-fn exponent(interval_ns: u64, ticks_per_second: u64) -> u32 {
-    let ticks = (interval_ns / 4).min(LONGEST_PERIOD_NS) * ticks_per_second / 1_000_000_000;
+fn exponent(interval_ns: Nanos, ticks_per_second: u64) -> u32 {
+    let ticks = (interval_ns / 4).min(LONGEST_PERIOD) * ticks_per_second / Nanos::SECOND;
     ticks.max(2).ilog2() - 1
 }
 
