@@ -1,5 +1,6 @@
 //! The facts: the last seconds of a timeline, indexed for walking a critical path.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -85,6 +86,8 @@ pub struct History {
     pub counters: FxHashMap<Arc<CounterTrack>, Series<f64>>,
     pub losses: Series<LossClass>,
     pub scopes: super::scopes::Stacks,
+    /// Worked out from the above, as it is needed.
+    pub habits: RefCell<super::path::Habits>,
     /// Roughly how much all of the above holds.
     pub entries: usize,
     pub tasks: Tasks,

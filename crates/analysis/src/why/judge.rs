@@ -46,7 +46,8 @@ pub struct Window {
     /// No frame before this position is still to be judged.
     next: usize,
     /// The normal frames that the last late one was compared with.
-    normal: Vec<Measured>,
+    /// With the time that their habits were learned at.
+    normal: (Time, Vec<Measured>),
 }
 
 impl Window {
@@ -149,7 +150,7 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// The items are complete up to `time`. With `is_final`, no frame before it waits for more.
     pub fn frames(&mut self, window: &mut Window, time: Time, is_final: bool) {
-        let mut known = std::mem::take(&mut window.normal);
+        let (mut walked_with, mut known) = std::mem::take(&mut window.normal);
         while let Some((interval, entry)) = window.frames.0.get(window.next)
             && interval.end <= time
         {
@@ -163,13 +164,17 @@ impl Judge<'_> {
                 if needed >= time && !is_final {
                     break;
                 }
+                let learned_at = self.history.habits.borrow_mut().choose(entry.frame.start);
+                if std::mem::replace(&mut walked_with, learned_at) != learned_at {
+                    known.clear();
+                }
                 let before = window.before(window.next);
                 self.frame(entry, &Neighbours { before, after }, &mut known);
             }
             window.frames.0[window.next].1.judged = true;
             window.next += 1;
         }
-        window.normal = known;
+        window.normal = (walked_with, known);
     }
 
     /// Explains the time from the window's last present until the process or the recording ended.
@@ -216,6 +221,7 @@ impl Judge<'_> {
             pace,
             usual_latency_ns: None,
         };
+        self.history.habits.borrow_mut().choose(frame.start);
         // A program that draws only on demand has not frozen.
         let is_idle = |part: &path::Part| part.root == Root::Waiting(Outside::Input);
         if self.measure(&frame).sum(is_idle) < frame.duration() / 2 {

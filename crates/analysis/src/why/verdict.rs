@@ -56,6 +56,8 @@ pub struct Culprit<'a> {
     pub excess_ns: Nanos,
     /// A typical one of the parts that grew.
     pub part: &'a Part,
+    /// That part's subject, such as the task that had the CPU, has less than half of the excess.
+    pub is_shared: bool,
     pub growth: Option<Growth<'a>>,
     /// The first of the program's calls on that part's stack that no normal frame makes.
     pub new_call: Option<Call>,
@@ -195,9 +197,9 @@ impl<'a> Comparison<'a> {
                 .filter(|part| is_of_cause(part))
                 .map(subject),
         );
-        let chosen = (subjects.into_iter()).max_by_key(|&own| {
-            self.excess(|frame| frame.sum(|part| subject(part) == own && is_of_cause(part)))
-        })?;
+        let share =
+            |own| self.excess(|frame| frame.sum(|part| subject(part) == own && is_of_cause(part)));
+        let chosen = (subjects.into_iter()).max_by_key(|&own| share(own))?;
         let parts_of = |frame: &'a Measured| {
             frame
                 .parts
@@ -233,6 +235,7 @@ impl<'a> Comparison<'a> {
             } else {
                 excess_ns
             },
+            is_shared: share(chosen) * 2 < excess_ns,
             new_call: self.new_call(part),
             activity: self.activity(part, growth.as_ref(), activities),
             missed: waited

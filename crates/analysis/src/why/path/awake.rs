@@ -1,6 +1,6 @@
 //! A thread that is not asleep: it runs, spins, or waits for a CPU.
 
-use gputrace_trace::{Nanos, Stack, Switch, ThreadId, Tid, Time};
+use gputrace_trace::{Nanos, Stack, Switch, ThreadId, Tid, Time, Waker};
 
 use super::sleeps::is_asleep;
 use super::{Hop, Manner, Root, Walk, Way, place};
@@ -16,6 +16,9 @@ const YIELD: Nanos = Nanos::micros(100);
 const YIELDS: usize = 2;
 /// The other then has a whole turn, unlike one that only wakes often.
 const TURN: Nanos = Nanos::micros(500);
+
+/// Going to another thread and back takes no longer than this, if neither waits for anything else.
+const ROUND_TRIP: Nanos = Nanos::micros(200);
 
 /// So many samples on each side of a wait for a CPU tell whether interrupts had most of it.
 const STORM_SAMPLES: usize = 8;
@@ -67,11 +70,21 @@ impl<'a> Walk<'a> {
             log.samples.before(window.start).next(),
             log.samples.after(window.end).next(),
         ];
+        // Brief runs in quick succession are seldom the same code as a long one beside them.
+        let is_brief = |time: Time| {
+            let run = log.runs.after(time).next();
+            run.is_some_and(|(run, _)| length(run) <= ROUND_TRIP)
+        };
+        let middle = window.start.midpoint(window.end);
         let nearest = (neighbours.into_iter().flatten())
-            .filter(|(at, _)| self.window.contains(&at.end))
-            .map(|(at, stack)| (at.end.abs_diff(window.start.midpoint(window.end)), stack))
-            .filter(|&(distance, _)| distance <= limit)
-            .min_by_key(|&(distance, _)| distance);
+            .filter(|(at, _)| self.window.contains(&at.end) && at.end.abs_diff(middle) <= limit)
+            .min_by_key(|(at, _)| {
+                (
+                    is_brief(at.end) != is_brief(middle),
+                    at.end.abs_diff(middle),
+                )
+            })
+            .map(|(at, stack)| (at.end.abs_diff(middle), stack));
         // Short blocks in quick succession show the place better than a sample from further away.
         let distance = nearest.map_or(limit, |(distance, _)| distance);
         if log.samples.ending_in(&window).next().is_none()
@@ -154,6 +167,9 @@ impl<'a> Walk<'a> {
                 );
                 continue;
             }
+            if self.hand_over(tid, other, &piece, way) {
+                continue;
+            }
             let stack = other.and_then(|other| self.sample_in(other.tid, &piece));
             if let Some(storm) = self.storm_around(tid, &piece).filter(|_| stack.is_none()) {
                 self.add(Root::Interrupts, tid, &piece, Some(storm), way);
@@ -169,6 +185,55 @@ impl<'a> Walk<'a> {
             });
             self.add(Root::Displaced(by), tid, &piece, stack, way);
         }
+    }
+
+    /// A thread that talks to another is off its CPU briefly each time: while the one that it woke
+    /// answers there, or while an idle CPU comes to. Many such moments are the cost of talking so
+    /// much, and no one else's fault. Returns whether `window` was one, and has been accounted for.
+    fn hand_over(
+        &mut self,
+        tid: Tid,
+        other: Option<ThreadId>,
+        window: &Interval,
+        way: &Way,
+    ) -> bool {
+        let history = self.history;
+        let lately = window.start - ROUND_TRIP..window.end;
+        let waker = |tid| {
+            Some(
+                history
+                    .threads
+                    .get(&tid)?
+                    .wakeups
+                    .ending_in(&lately)
+                    .next_back()?
+                    .1,
+            )
+        };
+        if length(window) > ROUND_TRIP {
+            return false;
+        }
+        match other {
+            None if matches!(waker(tid), Some(Waker::Thread(_))) => {
+                self.running(tid, window.clone(), way)
+            }
+            Some(other)
+                if waker(other.tid) == Some(Waker::Thread(tid))
+                    || waker(tid) == Some(Waker::Thread(other.tid)) =>
+            {
+                let blocks = history.threads.get(&tid).map(|log| &log.short_blocks);
+                let stack =
+                    blocks.and_then(|blocks| Some(blocks.meeting(window).next()?.1.clone()));
+                let how = Manner::Block;
+                self.running(
+                    other.tid,
+                    window.clone(),
+                    &way.with(Hop::Thread { tid, how, stack }),
+                );
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// A sample of the interrupts that had most of the thread's CPU before and after `window`. They

@@ -3,6 +3,7 @@
 
 mod awake;
 mod display;
+mod habit;
 mod jobs;
 mod part;
 mod place;
@@ -13,6 +14,7 @@ mod waits;
 
 use gputrace_trace::{Nanos, Pid, Presented, Stack, ThreadId, Tid, Time};
 
+pub use self::habit::Habits;
 pub use self::part::{Chain, Gap, Hop, Manner, Outside, Part, Root, Shortage, Stop, Submitter};
 pub use self::profiled::Profiled;
 use self::sleeps::SHORT;
@@ -32,6 +34,8 @@ struct Walk<'a> {
     pid: Pid,
     /// All that is walked.
     window: Interval,
+    /// The walk may pass through a later time, which is accounted for already.
+    counted_until: Time,
     steps: u32,
     parts: Vec<Part>,
 }
@@ -113,6 +117,7 @@ impl<'a> Walk<'a> {
             history,
             pid: thread.pid,
             window: window.clone(),
+            counted_until: window.end,
             steps: 0,
             parts: Vec::new(),
         };
@@ -134,9 +139,10 @@ impl<'a> Walk<'a> {
     }
 
     fn add(&mut self, root: Root, tid: Tid, time: &Interval, stack: Option<&Stack>, way: &Way) {
-        if !time.is_empty() {
+        let ns = time.end.min(self.counted_until) - time.start;
+        if ns > Nanos::ZERO {
             self.parts.push(Part {
-                ns: length(time),
+                ns,
                 root,
                 thread: self.history.tasks.thread_id(tid),
                 stack: stack.cloned(),

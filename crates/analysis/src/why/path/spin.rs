@@ -17,7 +17,7 @@ use crate::why::series::{Interval, length};
 pub const SLACK: Nanos = Nanos::micros(300);
 /// The loop is what this many samples before the job's end have in common.
 const LOOP_SAMPLES: RangeInclusive<usize> = 3..=6;
-const MAX_LOOP_FUNCTIONS: usize = 8;
+pub const MAX_LOOP_FUNCTIONS: usize = 8;
 /// A thread is waited for only if it has been at work for this share of the wait.
 const AT_WORK: f64 = 0.6;
 /// How many earlier samples are searched for the loop's other ends, and from how long before. That
@@ -178,7 +178,17 @@ impl<'a> Walk<'a> {
     ) {
         match awaited.what {
             Finished::Job(job) => self.wait_for_job(tid, job, window, way),
-            Finished::Thread(other) => self.follow(other, window, way.clone()),
+            // Who held the other up shows only from where it ended, which may be after the window.
+            Finished::Thread(other) => {
+                let counted_until = self.counted_until;
+                self.counted_until = counted_until.min(window.end);
+                self.follow(
+                    other,
+                    window.start..awaited.end.max(window.end),
+                    way.clone(),
+                );
+                self.counted_until = counted_until;
+            }
         }
     }
 
@@ -189,6 +199,16 @@ impl<'a> Walk<'a> {
         window: &Interval,
         way: &Way,
     ) -> Vec<(Interval, (Finisher<'a>, &'a Stack))> {
+        if let Some((time, other, stack)) = self.history.habitual_spin(tid, window, self.window.end)
+            && way.chain.leading_to(other).is_none()
+        {
+            let awaited = Finisher {
+                end: time.end,
+                since: time.start,
+                what: Finished::Thread(other),
+            };
+            return vec![(time, (awaited, stack))];
+        }
         let log = self.history.threads.get(&tid);
         let Some(log) = log.filter(|log| {
             log.samples

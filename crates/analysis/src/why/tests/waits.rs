@@ -322,3 +322,139 @@ proptest! {
         prop_assert_eq!(verdict.story.contains("planted"), has_stack, "{}", verdict.story);
     }
 }
+
+/// A render thread on a CPU of its own, which presents as soon as the game's thread has done a
+/// frame's work. Both are sampled every 5 ms. In frame 300 one of them takes 20 ms longer.
+fn paced_by_another(is_game_late: bool) -> Vec<Explanation> {
+    const MICROSECOND: u64 = 1000;
+    let server = Server {
+        is_foreign: false,
+        by_futex: true,
+        work_ms: 0,
+    };
+    let mut simulation = simulation(vec![server; 2]);
+    if let Item::Session(session) = &mut simulation.replay.items[0] {
+        session.sample_hz = 199;
+    }
+    let pass = |simulation: &mut Simulation, ns: u64, codes: [Option<&str>; 2]| {
+        let (period, now) = (5025 * MICROSECOND, simulation.replay.now);
+        for time in (now.next_multiple_of(period)..now + ns).step_by(period as usize) {
+            for (position, code) in codes.into_iter().enumerate() {
+                let thread = simulation.thread(position);
+                simulation.replay.items.extend(code.map(|code| {
+                    Item::Sample(Sample {
+                        time: Time(time),
+                        cpu: position as u16,
+                        thread,
+                        stack: stack(code),
+                    })
+                }));
+            }
+        }
+        simulation.replay.now += ns;
+    };
+    for frame in 1..=330 {
+        let [render, game] = ["render look", "main simulate"].map(Some);
+        pass(&mut simulation, 12 * MS, [render, None]);
+        simulation.wake(1, None, "main pace k:do_nanosleep");
+        if frame == 300 && is_game_late {
+            pass(&mut simulation, 20 * MS, [render, Some("main planted")]);
+        }
+        pass(&mut simulation, 4 * MS, [render, game]);
+        simulation.sleep(1, 1);
+        if frame == 300 && !is_game_late {
+            pass(&mut simulation, 20 * MS, [render, None]);
+        }
+        pass(
+            &mut simulation,
+            100 * MICROSECOND,
+            [Some("render draw"), None],
+        );
+        simulation.sleep(0, 1);
+        pass(&mut simulation, 100 * MICROSECOND, [None, None]);
+        simulation.wake(0, None, "render draw k:ioctl");
+        simulation.replay.present();
+    }
+    explain(&simulation.replay.items, Options::default())
+}
+
+#[test]
+fn a_thread_that_spins_for_another_in_every_frame_waits_though_few_samples_show_it() {
+    let root = |late: Vec<Explanation>| {
+        let [late] = &late[..] else {
+            panic!("{late:?}")
+        };
+        let slept = late.usual_parts.get(&Cause::Io).copied();
+        (
+            late.sentence(),
+            slept.is_some_and(|ns| ns > Nanos::millis(11)),
+        )
+    };
+    let (sentence, usually_sleeps) = root(paced_by_another(true));
+    assert!(sentence.contains("planted") && usually_sleeps, "{sentence}");
+    // The same loop goes on long after the game's thread has finished, so there it is the delay.
+    let (sentence, _) = root(paced_by_another(false));
+    assert!(
+        sentence.contains("running") && sentence.contains("look"),
+        "{sentence}"
+    );
+}
+
+fn preempt(replay: &mut Replay, by: u32) {
+    replay.switch(by);
+    if let Some(Item::Switch(switch)) = replay.items.last_mut() {
+        switch.previous_state = Switch::PREEMPTED;
+    }
+}
+
+#[test]
+fn one_of_many_tasks_that_had_the_cpu_is_not_blamed_for_all_of_the_time() {
+    let crowd = |replay: &mut Replay| {
+        for (task, ms) in [(OTHER, 12), (HOG, 10), (HOG + 1, 10)] {
+            preempt(replay, task);
+            replay.now += ms * MS;
+        }
+        preempt(replay, GAME.tid.0);
+        replay.run(10, "main");
+    };
+    let sentence = format!(
+        "42.0 ms (usually 10.0): 32.0 ms waiting for a CPU, which ffmpeg (pid {OTHER}) and others had"
+    );
+    check(
+        |replay| replay.run(10, "main"),
+        crowd,
+        Cause::Preempted,
+        &sentence,
+    );
+}
+
+/// Each of 400 requests wakes a server that answers on the asker's CPU.
+#[test]
+fn many_brief_round_trips_are_the_servers_work_and_not_a_fight_for_the_cpu() {
+    let chatter = |replay: &mut Replay| {
+        for _ in 0..400 {
+            replay.items.push(Item::Wakeup(Wakeup {
+                time: Time(replay.now),
+                cpu: 0,
+                tid: Tid(OTHER),
+                target_cpu: 0,
+                priority: 120,
+                waker: Waker::Thread(GAME.tid),
+            }));
+            for (task, ns) in [(OTHER, 70_000), (GAME.tid.0, 5000)] {
+                preempt(replay, task);
+                replay.now += ns;
+            }
+        }
+        replay.run(10, "main");
+    };
+    let items = Replay::around(|replay| replay.run(10, "main"), chatter);
+    let [late] = &explain(&items, Options::default())[..] else {
+        panic!("one frame is late");
+    };
+    let sentence = late.sentence();
+    assert!(
+        sentence.contains("ffmpeg") && sentence.ends_with("which was busy."),
+        "{sentence}"
+    );
+}

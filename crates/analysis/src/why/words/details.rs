@@ -24,7 +24,7 @@ impl Teller<'_> {
         let root = match &part.root {
             _ if let Some(reason) = &culprit.reason => return self.name_reason(reason),
             _ if culprit.cause == Cause::Compositor => {
-                return self.server(part) + &self.state(part);
+                return self.server(part) + &self.state(culprit);
             }
             Root::OwnJob(engine) => return format!("{} job{}", engine.name, from()),
             Root::Behind(_, by) => return self.submitter(*by),

@@ -106,6 +106,10 @@ impl Teller<'_> {
         by.map_or("a task that was not recorded".into(), |by| self.task(by))
     }
 
+    fn displacers(&self, by: Option<ThreadId>, culprit: &Culprit) -> String {
+        self.displacer(by) + if culprit.is_shared { " and others" } else { "" }
+    }
+
     fn server(&self, part: &Part) -> String {
         (part.server).map_or("the display server".into(), |pid| self.process(pid))
     }
@@ -144,7 +148,7 @@ impl Teller<'_> {
             } else {
                 self.process(part.thread.pid)
             };
-            format!("waiting{place} for {who}{}", self.state(part))
+            format!("waiting{place} for {who}{}", self.state(culprit))
         } else if is_elsewhere
             && part.root != Root::Refresh
             && (part.stack.is_none() || matches!(part.root, Root::Displaced(_)))
@@ -153,7 +157,7 @@ impl Teller<'_> {
             format!(
                 "waiting{place} for {}{}",
                 self.task(part.thread),
-                self.state(part)
+                self.state(culprit)
             )
         } else if is_elsewhere && part.root != Root::Refresh {
             let (how, waiter) = waiter.unwrap_or((Manner::Block, "the frame".into()));
@@ -218,7 +222,10 @@ impl Teller<'_> {
                 let own = by
                     .filter(|by| by.pid == self.thread.pid)
                     .map_or(String::new(), |_| place);
-                return format!("waiting for a CPU, which {} had{own}", self.displacer(*by));
+                return format!(
+                    "waiting for a CPU, which {} had{own}",
+                    self.displacers(*by, culprit)
+                );
             }
             Root::Quota => return "throttled, as its cgroup had used up its CPU quota".into(),
             Root::Stopped(stop) => return format!("stopped by {}", stopper(*stop)),
@@ -266,10 +273,11 @@ impl Teller<'_> {
     }
 
     /// A clause on a task whose stacks are not known, or not its fault.
-    fn state(&self, part: &Part) -> String {
+    fn state(&self, culprit: &Culprit) -> String {
+        let part = culprit.part;
         let state = match &part.root {
             Root::Running => "was busy".into(),
-            Root::Displaced(by) => format!("{} kept off its CPU", self.displacer(*by)),
+            Root::Displaced(by) => format!("{} kept off its CPU", self.displacers(*by, culprit)),
             Root::Stopped(stop) => format!("was stopped by {}", stopper(*stop)),
             Root::Quota => "had used up its CPU quota".into(),
             Root::Memory(_) => "was short of memory".into(),
