@@ -12,7 +12,7 @@ use caps::Capability::CAP_SYS_NICE;
 use gputrace_trace::{Nanos, Time};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::unistd::{Pid, getpid, gettid};
+use nix::unistd::{Pid, getpid, getppid, gettid};
 
 use super::Worker;
 use crate::kernel::{clock, privileges};
@@ -82,6 +82,23 @@ impl Placement {
 /// For a thread that one in the background has started, and that the target may come to wait for.
 pub fn leave_background() {
     Placement::usual().give_to(gettid());
+}
+
+/// Call it every few dozen microseconds of work that makes no system call. With lazy preemption,
+/// `resched_curr_lazy` (Linux 6.13) sends no interrupt, so a thread that has been given this CPU
+/// would wait for the next tick, up to 4 ms. Returning from any system call lets it run at once.
+pub(super) fn preemption_point() {
+    getppid();
+}
+
+/// For a thread whose work is due at fixed times. It keeps its share of a CPU, but takes the CPU
+/// from no other thread as it wakes.
+pub fn wake_gently() {
+    let usual = Placement::usual();
+    if usual.policy == libc::SCHED_OTHER {
+        let policy = libc::SCHED_BATCH;
+        Placement { policy, ..usual }.give_to(gettid());
+    }
 }
 
 impl Background {

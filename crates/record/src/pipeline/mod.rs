@@ -20,7 +20,7 @@ use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
 use gputrace_trace::{Complete, End, Item, Nanos, Session, Sink, Time, Unfinished};
 
-pub use self::background::{Background, Duty};
+pub use self::background::{Background, Duty, wake_gently};
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
@@ -235,9 +235,10 @@ impl Pipeline {
                 self.unwinder.spaces.task(&task.0);
                 self.correlators.task(&task.0, &task.1);
             }
-            Event::Stack(stack) => self
-                .correlators
-                .stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1)),
+            Event::Stack(stack) => {
+                background::preemption_point();
+                (self.correlators).stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1));
+            }
             Event::Present(record) => self.correlators.present(&record),
             Event::Commit(record) => self.correlators.commit(&record),
             Event::Display(record) => self.correlators.display(&record),
@@ -276,6 +277,7 @@ impl Pipeline {
     }
 
     fn deliver(&mut self) -> Result<()> {
+        background::preemption_point();
         for item in self.correlators.items.drain(..) {
             if let Item::Job(job) = &item {
                 Gate::note_job(&job.engine.device.bus_id, job.end);

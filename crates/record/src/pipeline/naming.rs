@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Sender};
 use gputrace_stacks::{Files, Symbolizer};
 use gputrace_trace::{Item, Nanos, Time, Unfinished};
 
+use super::background::preemption_point;
 use super::feed::{Feed, Message};
 use super::{Background, Duty};
 
@@ -58,7 +59,10 @@ impl Naming {
                 for task in tasks {
                     match task {
                         Task::Name(mut batch) => {
-                            (batch.iter_mut()).for_each(|item| symbolizer.name_stacks(item));
+                            for item in &mut batch {
+                                preemption_point();
+                                symbolizer.name_stacks(item);
+                            }
                             feed.post(Message::Named(batch));
                         }
                         Task::NameUnfinished(mut unfinished) => {

@@ -10,7 +10,7 @@ use gputrace_counters::oa::report::Statistics;
 use gputrace_trace::{Item, Loss, LossClass, Nanos, Owner, Time};
 
 use crate::kernel::{Unavailable, clock};
-use crate::pipeline::Feed;
+use crate::pipeline::{Feed, wake_gently};
 use crate::sensors::Sampler;
 use crate::sources::{Probe, Probed, Role, Running, Source, Start};
 
@@ -89,6 +89,7 @@ impl Running for Sensors {
                 .name("sensors".into())
                 .spawn(move || {
                     let _alive = alive;
+                    wake_gently();
                     poller.run(&commands, interval_ns);
                 })?;
             self.pollers.push(handle);
