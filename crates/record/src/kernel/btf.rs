@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::fs;
 
+use super::Unavailable;
 use super::btf_section::{Section, Type, kind};
-use super::{Kallsyms, Unavailable};
 
 const FOLDER: &str = "/sys/kernel/btf";
 
@@ -12,7 +12,6 @@ pub struct Kernel {
     base: Section,
     /// Every graphics module, whatever its name: vendor builds rename them.
     modules: OnceCell<Vec<Section>>,
-    pub symbols: Kallsyms,
 }
 
 impl Kernel {
@@ -29,7 +28,6 @@ impl Kernel {
         Ok(Self {
             base,
             modules: OnceCell::new(),
-            symbols: Kallsyms::open(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The running kernel: its types and symbols, its clocks, and our programs in it.
 
+mod addresses;
 mod btf;
 mod btf_section;
 mod buffers;
@@ -16,6 +17,7 @@ mod programs;
 mod syscall;
 mod uprobes;
 
+pub use addresses::address_of;
 pub use btf::{Kernel, Types, lacks_types};
 pub use buffers::{Buffers, RingKind};
 pub use census::TaskIterator;

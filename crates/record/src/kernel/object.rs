@@ -205,34 +205,24 @@ impl Object {
             Kind::Kprobe { .. } | Kind::Uprobe => (bpf_prog_type::BPF_PROG_TYPE_KPROBE, None),
             Kind::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, None),
         };
-        loop {
-            let result = syscall::create(bpf_cmd::BPF_PROG_LOAD, |attributes| {
-                // SAFETY: all zeros are valid for each member of the union.
-                let load = unsafe { &mut attributes.__bindgen_anon_3 };
-                load.prog_type = program_type as u32;
-                load.expected_attach_type = attach_type;
-                load.attach_btf_id = target.unwrap_or(0);
-                load.prog_flags = u32::from(code.is_sleepable) * BPF_F_SLEEPABLE;
-                (load.insns, load.insn_cnt) =
-                    (instructions.as_ptr() as u64, instructions.len() as u32);
-                // The kernel takes a callback only if it is told the type of each function.
-                load.prog_btf_fd = self.types.as_raw_fd() as u32;
-                (load.func_info, load.func_info_cnt) =
-                    (functions.as_ptr() as u64, functions.len() as u32);
-                load.func_info_rec_size = size_of::<bpf_func_info>() as u32;
-                load.license = c"Dual MIT/GPL".as_ptr() as u64;
-                let name = program.name().bytes().take(15);
-                (load.prog_name.iter_mut().zip(name)).for_each(|(to, from)| *to = from as _);
-                if !log.is_empty() {
-                    (load.log_level, load.log_size) = (1, log.len() as u32);
-                    load.log_buf = log.as_mut_ptr() as u64;
-                }
-            });
-            // The verifier's `do_check` gives up when a signal comes.
-            if !matches!(&result, Err(error) if error.kind() == io::ErrorKind::WouldBlock) {
-                return result;
+        syscall::load_program(|load| {
+            load.prog_type = program_type as u32;
+            load.expected_attach_type = attach_type;
+            load.attach_btf_id = target.unwrap_or(0);
+            load.prog_flags = u32::from(code.is_sleepable) * BPF_F_SLEEPABLE;
+            (load.insns, load.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
+            // The kernel takes a callback only if it is told the type of each function.
+            load.prog_btf_fd = self.types.as_raw_fd() as u32;
+            (load.func_info, load.func_info_cnt) =
+                (functions.as_ptr() as u64, functions.len() as u32);
+            load.func_info_rec_size = size_of::<bpf_func_info>() as u32;
+            let name = program.name().bytes().take(15);
+            (load.prog_name.iter_mut().zip(name)).for_each(|(to, from)| *to = from as _);
+            if !log.is_empty() {
+                (load.log_level, load.log_size) = (1, log.len() as u32);
+                load.log_buf = log.as_mut_ptr() as u64;
             }
-        }
+        })
     }
 }
 

@@ -4,7 +4,9 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{
+    bpf_attach_type, bpf_attr, bpf_attr__bindgen_ty_4 as ProgramAttributes, bpf_cmd, bpf_prog_info,
+};
 use bytemuck::Pod;
 use nix::errno::Errno;
 
@@ -23,6 +25,22 @@ pub fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32
 pub fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
     // SAFETY: the descriptor is new, so nothing else owns it.
     bpf(command, fill).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Has the kernel verify a program.
+pub fn load_program(mut fill: impl FnMut(&mut ProgramAttributes)) -> io::Result<OwnedFd> {
+    loop {
+        let result = create(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+            // SAFETY: all zeros are valid for each member of the union.
+            let load = unsafe { &mut attributes.__bindgen_anon_3 };
+            load.license = c"Dual MIT/GPL".as_ptr() as u64;
+            fill(load);
+        });
+        // The verifier's `do_check` gives up when a signal comes.
+        if !matches!(&result, Err(error) if error.kind() == io::ErrorKind::WouldBlock) {
+            return result;
+        }
+    }
 }
 
 /// The key and the value must be of the map's sizes.

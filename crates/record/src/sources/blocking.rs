@@ -19,7 +19,7 @@ fn probe(probe: &mut Probe) -> Probed {
     if probe.kernel.types().has("btf_trace_sched_exit_tp") {
         hooks.add(Program::Resume, Point::Tracepoint("sched_exit_tp"));
     } else {
-        let function = probe.kernel.symbols.entry_of("finish_task_switch");
+        let function = crate::kernel::Kallsyms::open().entry_of("finish_task_switch");
         let function = function
             .ok_or_else(|| Unavailable::unknown_kernel("no hook where a thread resumes"))?;
         hooks.add(Program::ResumeProbe, Point::Function(function));

@@ -37,10 +37,10 @@ fn probe(probe: &mut Probe) -> Probed {
         operations_write: types.field::<u64>("file_operations.write")?,
         ..MarkerLayout::default()
     };
-    let handler = probe.kernel.symbols.address_of(HANDLER);
+    let handler = crate::kernel::address_of(HANDLER);
     probe.config.marker.write = handler.ok_or_else(|| {
         Unavailable::absent(
-            format!("/proc/kallsyms has no address for {HANDLER}"),
+            format!("the kernel gives no address for {HANDLER}"),
             "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_TRACING",
         )
     })?;

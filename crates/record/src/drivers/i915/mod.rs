@@ -106,7 +106,7 @@ fn probe(probe: &mut Probe) -> Probed {
             .map(drop)
     });
     hooks.optional("jobs from before the start", |_| {
-        probe.config.i915.fence_ops = address_of(probe.kernel, "i915_fence_ops")?;
+        probe.config.i915.fence_ops = address_of("i915_fence_ops")?;
         Ok(())
     });
 

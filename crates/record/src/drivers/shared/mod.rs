@@ -70,8 +70,8 @@ pub fn follow_containers(hooks: &mut Hooks, probe: &mut Probe) {
         if layout.array_ops == 0 {
             kernel.types().check_first("dma_fence_chain.base")?;
             kernel.types().check_first("dma_fence_array.base")?;
-            layout.chain_ops = address_of(kernel, "dma_fence_chain_ops")?;
-            layout.array_ops = address_of(kernel, "dma_fence_array_ops")?;
+            layout.chain_ops = address_of("dma_fence_chain_ops")?;
+            layout.array_ops = address_of("dma_fence_array_ops")?;
         }
         Ok(())
     });
@@ -87,10 +87,10 @@ pub fn add_submit_call(hooks: &mut Hooks, probe: &Probe, ioctl: &str) {
 }
 
 /// The address of a function or of a table of callbacks, which tells an object's kind.
-pub fn address_of(kernel: &Kernel, name: &str) -> Result<u64, Unavailable> {
-    kernel.symbols.address_of(name).ok_or_else(|| {
+pub fn address_of(name: &str) -> Result<u64, Unavailable> {
+    crate::kernel::address_of(name).ok_or_else(|| {
         Unavailable::new(
-            format!("/proc/kallsyms has no address for {name}"),
+            format!("the kernel gives no address for {name}"),
             "it needs root or CAP_SYSLOG, kernel.kptr_restrict below 2, and CONFIG_KALLSYMS_ALL",
         )
     })

@@ -45,7 +45,7 @@ fn probe(probe: &mut Probe) -> Probed {
         "dma_fence_signaled",
         &["dma_fence"],
     )?;
-    probe.config.virtio.fence_ops = address_of(probe.kernel, "virtio_gpu_fence_ops")?;
+    probe.config.virtio.fence_ops = address_of("virtio_gpu_fence_ops")?;
 
     let types = kernel.tracepoint("virtio_gpu_cmd_queue", &[])?;
     types.check_first("virtio_gpu_fence.f")?;

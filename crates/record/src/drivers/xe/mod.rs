@@ -80,7 +80,7 @@ fn probe(probe: &mut Probe) -> Probed {
             let layout = &mut probe.config.scheduler;
             layout.ops = types.field::<u64>("drm_gpu_scheduler.ops")?;
             layout.ops_run_job = types.field::<u64>("drm_sched_backend_ops.run_job")?;
-            layout.software_run_job = shared::address_of(probe.kernel, "xe_dep_scheduler_run_job")?;
+            layout.software_run_job = shared::address_of("xe_dep_scheduler_run_job")?;
             Ok(())
         });
     }
