@@ -152,7 +152,8 @@ fn judge(program: &Program, options: &Options, folder: &Path, score: &mut Score)
         .and_then(|mut names| names.position(|name| name == "TimeInQPC")))
     .context("the list of frames has no times")?;
     let presents = rows.map(|mut row| Ok(100 * row.nth(column).unwrap_or("").parse::<u64>()?));
-    let presents: Vec<u64> = presents.collect::<Result<_>>()?;
+    let mut presents: Vec<u64> = presents.collect::<Result<_>>()?;
+    presents.sort_unstable();
     let planted = fs::read_to_string(folder.join("hitches"))?;
     score.add(
         program,

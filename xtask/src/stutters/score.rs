@@ -21,6 +21,8 @@ pub struct Late {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Score {
     pub hitches: usize,
+    /// Planted, but no frame was held up for as long, as when a hog takes the other CPU.
+    pub harmless: usize,
     pub right_cause: usize,
     pub named: usize,
     /// The sentence does not name what was planted, and gives another cause or another function.
@@ -70,6 +72,22 @@ impl Score {
                 .iter()
                 .filter(|late| late.meets(&(start..start + 2 * hitch_ns)));
             let said = said.max_by_key(|late| late.excess_ns);
+            let reaches = |pair: &&[u64]| pair[1] > start && pair[0] < during.end;
+            let gaps = presents
+                .windows(2)
+                .filter(reaches)
+                .map(|pair| pair[1] - pair[0]);
+            let longest = gaps.max().unwrap_or(u64::MAX);
+            if said.is_none() && longest < hitch_ns {
+                self.harmless += 1;
+                println!(
+                    "{:9}{} {kind}: no frame took over {:.1} ms",
+                    "harmless",
+                    program.name,
+                    longest as f64 / 1e6
+                );
+                continue;
+            }
             let has_cause = said.is_some_and(|said| hitch.causes.contains(&&*said.cause));
             let is_named = said.is_some_and(|said| said.mentions(hitch.names));
             let blames = |said: &Late| {
@@ -90,7 +108,10 @@ impl Score {
                 (false, _) => "WRONG",
             };
             let said = said.map(|said| format!("[{}] {}", said.cause, said.explanation));
-            let said = said.unwrap_or("no frame was called late".into());
+            let said = said.unwrap_or(format!(
+                "no frame was called late, though one took {:.1} ms",
+                longest as f64 / 1e6
+            ));
             println!("{mark:9}{} {kind}: {said}", program.name);
 
             // No frame is steady under emulation.
@@ -133,8 +154,8 @@ impl fmt::Display for Score {
         })?;
         writeln!(
             formatter,
-            "{} late frames put down to gputrace",
-            self.by_tracer
+            "{} late frames put down to gputrace\n{} more hitches held up no frame, and are left out",
+            self.by_tracer, self.harmless
         )
     }
 }

@@ -19,7 +19,7 @@ fn hitches_in_other_peoples_programs_get_their_cause_and_their_name() -> Result<
         again: false,
         programs: ["godot", "wine", "jvm", "mpv"].map(String::from).into(),
     })?;
-    assert_eq!(score.hitches, 43);
+    assert_eq!(score.hitches + score.harmless, 43);
     assert!(score.right_cause >= 35 && score.named >= 31, "{score}");
     assert!(
         score.steady >= 300 && score.steady_late * 10 < score.steady,
