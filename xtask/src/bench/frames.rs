@@ -1,10 +1,11 @@
 //! What a recording takes from a program that draws frames.
 
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::thread::sleep;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::figures::{Row, Series};
@@ -15,9 +16,11 @@ use crate::workloads::compile;
 use crate::x_server::XServer;
 
 const FLIGHT: &str = "--sched target --keep 10s";
-/// glmark2's rate drifts by several per cent within seconds, so it takes many short rounds.
-const SCENE_MS: u64 = 400;
-const ROUNDS_PER_REPEAT: u32 = 12;
+/// Each copy of glmark2 has so many turns while one of them is traced.
+const TURNS: u64 = 80;
+const TURNS_A_SECOND: f64 = 40.0;
+const ROUNDS_PER_REPEAT: u64 = 4;
+const GLANCE: Duration = Duration::from_millis(50);
 
 pub fn gaps_program() -> PathBuf {
     compile("gaps", &["frames/gaps.c", "frames/swap.c"], &["-rdynamic"])
@@ -63,62 +66,68 @@ pub fn busy_loop(bench: &Bench) -> Result<Vec<Row>> {
     Ok(loop_rows("a busy loop at 60 fps", &rounds))
 }
 
-/// One glmark2 plays a scene over and over, while the flight recorder comes and goes.
+/// Two copies of glmark2 have the machine in turns, and the flight recorder follows now one, now
+/// the other. `turns.c` says why.
 pub fn glmark2(bench: &Bench) -> Result<Vec<Row>> {
-    let server = XServer::start("800x600x24")?;
-    let mut command = tied_to_us("stdbuf");
-    command.args(["-oL", "glmark2-es2", "--run-forever", "-b"]);
-    command.arg(format!("shading:duration={}", SCENE_MS as f64 / 1e3));
-    command
-        .env("DISPLAY", &server.display)
-        .stdout(Stdio::piped());
-    let mut glmark2 = Process::spawn(&mut command)?;
-    let mut lines = BufReader::new(glmark2.0.stdout.take().context("no pipe")?).lines();
-    let mut scene = || loop {
-        let line = lines.next().context("glmark2 ended")??;
-        if let Ok(ms) = numbers_after(&line, "FrameTime:") {
-            return anyhow::Ok(1e3 / ms[0]);
-        }
+    // On one screen, the window below would be cheaper to show.
+    let servers = [XServer::start("800x600x24")?, XServer::start("800x600x24")?];
+    let turns = compile("turns", &["frames/turns.c"], &[]);
+    let counter = compile("count.so", &["frames/count.c"], &["-shared", "-fPIC"]);
+    let logs = ["frames-0", "frames-1"].map(|name| bench.file(name));
+    let start = |copy: usize| {
+        let mut command = tied_to_us("glmark2-es2");
+        command.args(["-b", "shading:duration=100000"]);
+        command
+            .env("DISPLAY", &servers[copy].display)
+            .env("LD_PRELOAD", &counter);
+        Process::spawn(command.env("FRAMES", &logs[copy]).stdout(Stdio::null()))
     };
-    // The scene in which the tracer starts or ends does not count.
-    let mut rate = |is_settled: &mut dyn FnMut() -> Result<bool>| {
-        while !is_settled()? {
-            scene()?;
+    let mut copies = [start(0)?, start(1)?];
+    let frames = || (logs.each_ref()).map(|log| log.metadata().map_or(0, |log| log.len()) as f64);
+    while frames().contains(&0.0) {
+        for copy in &mut copies {
+            ensure!(copy.0.try_wait()?.is_none(), "glmark2 ended");
         }
-        scene()?;
-        anyhow::Ok((scene()? + scene()?) / 2.0)
-    };
+        sleep(GLANCE);
+    }
 
-    let (mut before, mut rounds) = (rate(&mut || Ok(true))?, Vec::new());
-    let count = if bench.once {
-        1
-    } else {
-        bench.repeats * ROUNDS_PER_REPEAT
-    };
-    for _ in 0..count {
+    let count = bench.scaled(TURNS);
+    let follow = |traced: usize| {
+        let [own, other] = [traced, 1 - traced].map(|copy| copies[copy].0.id().to_string());
         let messages = bench.file("messages");
         let mut command = tied_to_us(bench.gputrace());
         command.arg("record").args(FLIGHT.split(' '));
-        command
-            .args(["-p", &glmark2.0.id().to_string(), "-o"])
-            .arg(bench.file("trace"));
+        command.args(["-p", &own, "-o"]).arg(bench.file("trace"));
         let mut tracer = Process::spawn(command.stderr(std::fs::File::create(&messages)?))?;
-        let said = || std::fs::read_to_string(&messages);
-        let traced = rate(&mut || {
+        let (pid, said) = (tracer.0.id().to_string(), || {
+            std::fs::read_to_string(&messages)
+        });
+        while !said()?.contains("keeping the last") {
             ensure!(tracer.0.try_wait()?.is_none(), "{}", said()?);
-            Ok(said()?.contains("keeping the last"))
-        })?;
-        output(tied_to_us("kill").arg(tracer.0.id().to_string()))?;
-        let after = rate(&mut || Ok(tracer.0.try_wait()?.is_some()))?;
+            sleep(GLANCE);
+        }
+        let take_turns =
+            |count: u64| output(tied_to_us(&turns).args([&own, &other, &pid, &count.to_string()]));
+        // Symbol files are read only once.
+        take_turns(count / 4)?;
+        let before = frames();
+        take_turns(count)?;
+        let after = frames();
+        output(tied_to_us("kill").arg(pid))?;
+        tracer.0.wait()?;
         bench.recorded(&said()?, "samples")?;
-        rounds.push([
-            traced,
-            (std::mem::replace(&mut before, after) + after) / 2.0,
-        ]);
-    }
-    let lost = Series::of(&rounds, |round| 100.0 * (1.0 - round[0] / round[1]));
+        anyhow::Ok([traced, 1 - traced].map(|copy| after[copy] - before[copy]))
+    };
+    // One copy may be the quicker by a few per cent, so each is traced in each round.
+    let round = |_| Ok([follow(0)?, follow(1)?]);
+    let rounds = 0..bench.scaled(u64::from(bench.repeats) * ROUNDS_PER_REPEAT);
+    let rounds: Vec<_> = rounds.map(round).collect::<Result<_>>()?;
+    let lost = Series::of(&rounds, |[first, second]| {
+        100.0 * (1.0 - (first[0] / first[1] * second[0] / second[1]).sqrt())
+    });
     let (mean, margin) = lost.mean_and_margin();
-    let untraced = Series::of(&rounds, |round| round[1]).median();
+    let untraced =
+        Series::of(&rounds, |round| round[0][1] * TURNS_A_SECOND / count as f64).median();
     Ok(vec![Row::alone(
         &format!("glmark2 on llvmpipe at {untraced:.0} fps, `--keep`: frame rate lost"),
         format!("{mean:.1} % ± {margin:.1} (95 % confidence)"),
