@@ -12,7 +12,7 @@ use caps::Capability::CAP_SYS_NICE;
 use gputrace_trace::{Nanos, Time};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::unistd::{Pid, getpid, getppid, gettid};
+use nix::unistd::{Pid, getpid, gettid};
 
 use super::Worker;
 use crate::kernel::{clock, privileges};
@@ -38,6 +38,8 @@ pub enum Duty {
 pub struct Background {
     /// By [`Duty`]: its thread or 0, and when its work is due or 0.
     threads: [(AtomicI32, AtomicU64); DUTIES],
+    /// By [`Duty`]: whether its thread has idle priority.
+    is_idle: [AtomicBool; DUTIES],
     /// A bit for each CPU on which the target was sampled since the last tick.
     target_cpus: [AtomicU64; CPU_WORDS],
     is_pressed: AtomicBool,
@@ -84,13 +86,6 @@ pub fn leave_background() {
     Placement::usual().give_to(gettid());
 }
 
-/// Call it every few dozen microseconds of work that makes no system call. With lazy preemption,
-/// `resched_curr_lazy` (Linux 6.13) sends no interrupt, so a thread that has been given this CPU
-/// would wait for the next tick, up to 4 ms. Returning from any system call lets it run at once.
-pub(super) fn preemption_point() {
-    getppid();
-}
-
 /// For a thread whose work is due at fixed times. It keeps its share of a CPU, but takes the CPU
 /// from no other thread as it wakes.
 pub fn wake_gently() {
@@ -111,6 +106,15 @@ impl Background {
     /// By when the thread should have done what it has to do now.
     pub fn set_due(&self, duty: Duty, time: Option<Time>) {
         (self.threads[duty as usize].1).store(time.unwrap_or_default().0, Relaxed);
+    }
+
+    /// Call it every few dozen microseconds. Idle priority alone can leave a woken thread waiting for
+    /// the next tick, up to 4 ms: lazy preemption (Linux 6.13) sends this CPU no interrupt, and
+    /// `pick_eevdf` (Linux 6.6) may keep a thread of any priority that is owed time.
+    pub(super) fn give_way(&self, duty: Duty) {
+        if self.is_idle[duty as usize].load(Relaxed) {
+            std::thread::yield_now();
+        }
     }
 
     pub(super) fn saw_target_on(&self, cpu: u16) {
@@ -144,6 +148,9 @@ impl Background {
             };
             let mut given = [None; DUTIES];
             let mut give = |placements: [Placement; DUTIES]| {
+                for (is_idle, placement) in shared.is_idle.iter().zip(placements) {
+                    is_idle.store(placement.policy == libc::SCHED_IDLE, Relaxed);
+                }
                 for (((thread, _), given), placement) in
                     shared.threads.iter().zip(&mut given).zip(placements)
                 {

@@ -236,7 +236,7 @@ impl Pipeline {
                 self.correlators.task(&task.0, &task.1);
             }
             Event::Stack(stack) => {
-                background::preemption_point();
+                self.feed.background().give_way(Duty::Pipeline);
                 (self.correlators).stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1));
             }
             Event::Present(record) => self.correlators.present(&record),
@@ -277,7 +277,7 @@ impl Pipeline {
     }
 
     fn deliver(&mut self) -> Result<()> {
-        background::preemption_point();
+        self.feed.background().give_way(Duty::Pipeline);
         for item in self.correlators.items.drain(..) {
             if let Item::Job(job) = &item {
                 Gate::note_job(&job.engine.device.bus_id, job.end);

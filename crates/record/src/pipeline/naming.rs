@@ -8,7 +8,6 @@ use std::sync::mpsc::{self, Sender};
 use gputrace_stacks::{Files, Symbolizer};
 use gputrace_trace::{Item, Nanos, Time, Unfinished};
 
-use super::background::preemption_point;
 use super::feed::{Feed, Message};
 use super::{Background, Duty};
 
@@ -60,7 +59,7 @@ impl Naming {
                     match task {
                         Task::Name(mut batch) => {
                             for item in &mut batch {
-                                preemption_point();
+                                feed.background().give_way(Duty::Symbols);
                                 symbolizer.name_stacks(item);
                             }
                             feed.post(Message::Named(batch));
