@@ -18,7 +18,7 @@ static const unsigned char loop[] = { 0xb9, 0xa0, 0x86, 0x01, 0x00, 0xff, 0xc9, 
 
 static KEPT void run(FILE *map, char *code, const char *name)
 {
-	clock_t end = clock() + CLOCKS_PER_SEC / 20;
+	clock_t end = clock() + CLOCKS_PER_SEC / 8;
 
 	memcpy(code, loop, sizeof(loop));
 	if (name)
