@@ -26,7 +26,7 @@ fn functions_and_static_probes_are_recorded_without_links_of_many() -> Result<()
              grep -q 'lost unwatched calls' /out/said || break
          done
          {gputrace} record --sched none -e cpu:off -e blocking:off -o /out/relay \\
-             --probe eglSwapBuffers@swap -- {ticks} relay {swap} > /out/ticks
+             --probe eglSwapBuffers@swap -- {ticks} long-relay {swap} > /out/ticks
          # The process that closes the probes ends by itself.
          while grep -qsx gputrace /proc/[0-9]*/comm; do sleep 0.2; done"
     ))?;
@@ -41,6 +41,6 @@ fn functions_and_static_probes_are_recorded_without_links_of_many() -> Result<()
         "function",
         "unwatched calls",
     )?;
-    assert!(ticks.recorded > 400, "{ticks:?}");
+    assert!(ticks.recorded > 3000, "{ticks:?}");
     Ok(())
 }

@@ -67,6 +67,9 @@ int main(int argc, char **argv)
 		leave_to(1, -1);
 	if (!strcmp(argv[1], "relay"))
 		leave_to(3, 200);
+	/* Under emulation, a hand-over on Linux 6.1 can take a second. */
+	if (!strcmp(argv[1], "long-relay"))
+		leave_to(3, 1500);
 	/* One child is gone before it can get probes, and one is not. */
 	tick(50);
 	for (int ticks = 1; ticks <= 50; ticks += 49) {
