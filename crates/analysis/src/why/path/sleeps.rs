@@ -63,7 +63,9 @@ impl History {
         let has_moved = (sleep.stack.zip(next.stack)).is_some_and(|(own, other)| own != other);
         let awake = sleep.woken..next.since;
         let runs = (self.runs_after(tid, awake.start)).take_while(|(run, _)| run.start < awake.end);
-        sleep.is_timed_out()
+        // The kernel may skip the hook of a wake-up. The same stack again then shows a retry.
+        let is_unexplained = sleep.waker.is_none() && sleep.stack.and(next.stack).is_some();
+        (sleep.is_timed_out() || is_unexplained)
             && !has_moved
             && length(&awake) <= glance + TURN
             && runs

@@ -458,3 +458,44 @@ fn many_brief_round_trips_are_the_servers_work_and_not_a_fight_for_the_cpu() {
         "{sentence}"
     );
 }
+
+#[test]
+fn a_poll_is_one_wait_though_one_of_its_wake_ups_was_not_seen() {
+    let server = Server {
+        is_foreign: false,
+        by_futex: true,
+        work_ms: 0,
+    };
+    let mut simulation = simulation(vec![server; 2]);
+    for frame in 1..=24 {
+        simulation.run(0, 10, "main draw");
+        if frame == 12 {
+            simulation.wake(1, Some(GAME.tid), "main idle k:futex_wait");
+            for attempt in 1..=20 {
+                simulation.sleep(0, 1);
+                simulation.run(1, 2, "main planted");
+                if attempt == 20 {
+                    simulation.sleep(1, 1);
+                }
+                let first = simulation.replay.items.len();
+                simulation.wake(0, None, "main look k:do_select");
+                if attempt == 16 {
+                    simulation.replay.items.remove(first);
+                } else if let Item::Wakeup(wakeup) = &mut simulation.replay.items[first] {
+                    wakeup.waker = Waker::Timer;
+                }
+                simulation.replay.now += MS / 100;
+            }
+        }
+        simulation.replay.present();
+    }
+    let [late] = &explain(&simulation.replay.items, Options::default())[..] else {
+        panic!("one frame is late");
+    };
+    let verdict = late.verdict.as_ref().unwrap();
+    assert!(
+        verdict.cause == Cause::Cpu && verdict.excess_ns >= Nanos::millis(39),
+        "{}",
+        late.sentence()
+    );
+}
