@@ -90,8 +90,14 @@ impl Habit {
     }
 
     /// Whether `own` is in a few functions just before `other` stops working, and not just after.
-    fn learn(own: &Thread, awaited: Tid, other: &Thread, window: &Interval) -> Option<Self> {
-        let awake = Vec::from_iter(own.stints(&(window.start..window.end + REACTION)));
+    /// `awake` holds the stints of `own`.
+    fn learn(
+        own: &Thread,
+        awake: &[Interval],
+        awaited: Tid,
+        other: &Thread,
+        window: &Interval,
+    ) -> Option<Self> {
         let (mut ends, mut asleep) = (Vec::new(), 0);
         for stint in other.stints(window).filter(|stint| length(stint) >= LEAD) {
             let end = stint.end;
@@ -147,8 +153,15 @@ impl History {
         let learn = || {
             let others = self.sampled_threads(self.process_of(tid));
             let (own, window) = (self.threads.get(&tid)?, end - LOOK_BACK..end - REACTION);
+            let awake = Vec::from_iter(own.stints(&(window.start..end)));
             (others.filter(|other| other.tid != tid)).find_map(|other| {
-                Habit::learn(own, other.tid, self.threads.get(&other.tid)?, &window)
+                Habit::learn(
+                    own,
+                    &awake,
+                    other.tid,
+                    self.threads.get(&other.tid)?,
+                    &window,
+                )
             })
         };
         let known = habits.by_thread.entry(tid);
