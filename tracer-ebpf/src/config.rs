@@ -13,6 +13,8 @@ pub const MAX_STACK_COPY: u32 = 64 * 1024;
 pub const OUTSIDE_NAMESPACE: u32 = 100_000_000;
 /// Stack buffers per CPU, for the programs other than the sampler.
 pub const TASK_SCRATCH_SLOTS: u32 = 4;
+/// All drivers together need about half as many.
+pub const MAX_SHARED_KPROBES: u32 = 64;
 
 /// A kernel symbol's name, perhaps with its module's after a space, ended by a zero.
 pub type SymbolText = [u8; 512];
@@ -62,6 +64,8 @@ pub struct Config {
     pub stack_copy: u32,
     /// Non-zero when a target's blocking is reported.
     pub blocks: u32,
+    /// How often the rates of records and stacks for short blocks are halved.
+    pub block_halvings: u32,
     pub shard_mask: u32,
     /// A ring wakes the reader when it fills past this many bytes.
     pub wake_mark: u32,
@@ -71,6 +75,7 @@ pub struct Config {
     pub shows_tracer: u32,
     /// Non-zero when a thread that wakes a submitting helper thread has its stack taken.
     pub handoffs: u32,
+    pub padding: u32,
     pub task: TaskLayout,
     pub interrupt: InterruptLayout,
     pub quota: QuotaLayout,

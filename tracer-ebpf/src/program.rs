@@ -32,6 +32,7 @@ programs! {
     CensusWithStacks = take_census_with_stacks,
     Sample = on_sample,
     NameAddress = name_address,
+    Function = on_function,
     Present = on_present,
     PresentReturn = on_present_return,
     VulkanQueue = on_vulkan_queue,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::command::{output, run};
 use crate::{apt, cache, paths};
@@ -117,7 +117,19 @@ fn compile() -> Result<PathBuf> {
         .arg("--strip-debug")
         .arg(built)
         .arg(&stripped))?;
+    drop_line_info(&stripped)?;
     Ok(stripped)
+}
+
+/// The kernel is not given the source lines, yet aya would sort them out for each function at
+/// every start. Their length is the sixth word of `struct btf_ext_header`.
+fn drop_line_info(object: &Path) -> Result<()> {
+    const HEADER_START: [u8; 8] = [0x9f, 0xeb, 1, 0, 32, 0, 0, 0];
+    let mut bytes = fs::read(object)?;
+    let header = (bytes.windows(8).position(|own| own == HEADER_START))
+        .context("the eBPF object has no .BTF.ext")?;
+    bytes[header + 20..][..4].fill(0);
+    Ok(fs::write(object, bytes)?)
 }
 
 /// Code, relocations and constants. Types and mangled names are left out: they hash local paths.

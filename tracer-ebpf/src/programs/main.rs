@@ -15,6 +15,7 @@ mod display;
 mod frames;
 mod gpu;
 mod hold;
+mod kprobes;
 mod lane;
 mod marker;
 mod memory;

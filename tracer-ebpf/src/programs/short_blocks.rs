@@ -34,7 +34,7 @@ impl Budget {
             };
         }
         self.records += 1;
-        self.records <= RECORDS_PER_WINDOW
+        self.records <= RECORDS_PER_WINDOW >> config!(block_halvings)
     }
 
     /// Its length is random, or it could keep step with the thread's loop and always hit one block.
@@ -43,7 +43,8 @@ impl Budget {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         self.samples += 1;
         let jitter = (time.wrapping_mul(GOLDEN_RATIO) >> 32) % SHORTEST_STRIDE_NS;
-        (SHORTEST_STRIDE_NS + jitter) << (self.samples / SAMPLES_PER_DOUBLING).min(MAX_DOUBLINGS)
+        let doublings = config!(block_halvings) + self.samples / SAMPLES_PER_DOUBLING;
+        (SHORTEST_STRIDE_NS + jitter) << doublings.min(MAX_DOUBLINGS)
     }
 }
 

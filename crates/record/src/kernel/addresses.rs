@@ -59,13 +59,25 @@ fn program() -> io::Result<OwnedFd> {
     })
 }
 
-/// `None` also when the kernel hides addresses.
+pub(super) struct Addresses(OwnedFd);
+
+impl Addresses {
+    pub fn new() -> io::Result<Self> {
+        program().map(Self)
+    }
+
+    /// `None` also when the kernel hides addresses.
+    pub fn of(&self, name: &str) -> Option<u64> {
+        let mut context = [0u64; NAME_WORDS];
+        let bytes: &mut [u8] = bytemuck::bytes_of_mut(&mut context);
+        bytes
+            .get_mut(..name.len())?
+            .copy_from_slice(name.as_bytes());
+        syscall::run(&self.0, &mut context).ok()?;
+        Some(context[0]).filter(|&address| address != 0)
+    }
+}
+
 pub fn address_of(name: &str) -> Option<u64> {
-    let mut context = [0u64; NAME_WORDS];
-    let bytes: &mut [u8] = bytemuck::bytes_of_mut(&mut context);
-    bytes
-        .get_mut(..name.len())?
-        .copy_from_slice(name.as_bytes());
-    syscall::run(&program().ok()?, &mut context).ok()?;
-    Some(context[0]).filter(|&address| address != 0)
+    Addresses::new().ok()?.of(name)
 }

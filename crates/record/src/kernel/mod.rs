@@ -6,8 +6,10 @@ mod btf_section;
 mod buffers;
 mod census;
 pub mod clock;
+mod handles;
 mod hotplug;
 mod kallsyms;
+mod kprobes;
 mod lanes;
 mod lockup;
 mod object;
@@ -21,13 +23,14 @@ pub use addresses::address_of;
 pub use btf::{Kernel, Types, lacks_types};
 pub use buffers::{Buffers, RingKind};
 pub use census::TaskIterator;
+pub use handles::{SkippedRuns, Tallies, Targets};
 pub use hotplug::Cpus;
 pub use kallsyms::{Kallsyms, KernelNames};
 pub use lanes::Lanes;
 pub use lockup::stack_copies_can_lock_up;
 pub use object::Verified as LoadedProbe;
 pub use privileges::{check_privileges, check_restrictions};
-pub use programs::{Hook, Link, Point, Programs, Tallies, Targets};
+pub use programs::{Hook, Link, Point, Programs};
 pub use uprobes::{Place, UserLink, UserProbe, check_uprobes, finish_detaching};
 
 /// Why something cannot be traced here, and what to do about it.

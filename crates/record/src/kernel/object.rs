@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -19,7 +20,7 @@ use object::{Object as _, ObjectSection, SectionIndex};
 use rustc_hash::FxHashMap;
 
 use super::btf_section::kind;
-use super::{Types, syscall, uprobes};
+use super::{Types, kprobes, syscall, uprobes};
 
 static FILE: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/programs.bpf.o");
 
@@ -45,6 +46,8 @@ struct Code {
     function: Function,
     kind: Kind,
     is_sleepable: bool,
+    /// For a kprobe: whether it is to run on the shared links.
+    is_shared: AtomicBool,
     verified: Mutex<Option<Arc<Verified>>>,
 }
 
@@ -52,7 +55,7 @@ struct Code {
 pub struct Verified {
     pub fd: OwnedFd,
     pub kind: Kind,
-    /// For a uprobe: whether it is for links of many probes. Otherwise each probe is a perf event.
+    /// For a probe: whether it is for links of many probes. Otherwise each probe is a perf event.
     pub multi: bool,
 }
 
@@ -130,6 +133,7 @@ impl Object {
                 function: object.functions.remove(&key).context(MISSING)?,
                 kind,
                 is_sleepable,
+                is_shared: (program == Program::Function).into(),
                 verified: Mutex::default(),
             };
             programs.insert(program, code);
@@ -161,6 +165,7 @@ impl Object {
         let load = |attach_type| self.load(program, attach_type);
         let (fd, multi) = match code.kind {
             Kind::Uprobe => uprobes::load(load)?,
+            Kind::Kprobe { .. } if code.is_shared.load(Relaxed) => (load(kprobes::MULTI)?, true),
             Kind::Typed(_, None) => bail!("the kernel has no hook for {}", program.name()),
             Kind::Typed(attach_type, _) => (load(attach_type as u32)?, false),
             _ => (load(0)?, false),
@@ -169,6 +174,15 @@ impl Object {
         Ok(verified
             .insert(Arc::new(Verified { fd, kind, multi }))
             .clone())
+    }
+
+    pub fn kind(&self, program: Program) -> Kind {
+        self.programs[&program].kind
+    }
+
+    /// Call it before they are verified.
+    pub fn share_kprobes(&self, programs: impl Iterator<Item = Program>) {
+        programs.for_each(|program| self.programs[&program].is_shared.store(true, Relaxed));
     }
 
     pub fn instructions(&self, program: Program) -> usize {

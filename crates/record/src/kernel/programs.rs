@@ -1,24 +1,26 @@
 //! The eBPF object in the kernel: its programs, their hooks, and the maps that we read and write.
 
+use std::any::Any;
 use std::cmp::Reverse;
 use std::ffi::CString;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{HashMap, Map, MapData, PerCpuArray, RingBuf};
-use gputrace_ebpf::config::{Config, target};
+use aya::maps::{Map, MapData, RingBuf};
+use gputrace_ebpf::config::Config;
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::python::Interpreter;
-use gputrace_ebpf::tally::Tally;
 use gputrace_trace::Pid;
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
 use super::buffers::{Buffers, RingKind, UNLOADABLE};
-use super::object::{Kind, Object, Unbound};
+use super::handles::{SkippedRuns, Tallies, Targets, lock};
+use super::kprobes::{self, SharedKprobes};
+use super::object::{Kind, Object, Unbound, Verified};
 use super::{Kallsyms, KernelNames, Lanes, TaskIterator, Types, UserProbe, perf, syscall};
 
 /// More threads than this would hardly shorten the start, which the largest program bounds.
@@ -46,58 +48,25 @@ impl Hook {
             Point::Function(name) | Point::AnyCopy(name) => name,
         }
     }
+
+    /// The symbol of a function that is not listed under its own name.
+    pub(super) fn renamed(&self) -> Option<String> {
+        Kallsyms::open().renamed(self.name(), matches!(self.point, Point::AnyCopy(_)))
+    }
 }
 
 /// Keeps a hook attached. Sources that need the same hook share it.
-pub type Link = Rc<OwnedFd>;
-
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Shared<T>(T);
-
-// SAFETY: bytemuck's `Pod` asks for all that aya's does.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
-
-/// The processes that are traced, as [`gputrace_ebpf::config::target`] states.
-#[derive(Clone)]
-pub struct Targets(Arc<Mutex<HashMap<MapData, u32, u32>>>);
-
-impl Targets {
-    pub fn set(&self, pid: Pid, state: u32) -> Result<()> {
-        (self.lock().insert(pid.0, state, 0))
-            .with_context(|| format!("cannot follow process {pid}"))
-    }
-
-    pub fn state(&self, pid: Pid) -> Option<u32> {
-        self.lock().get(&pid.0, 0).ok()
-    }
-
-    pub fn have_all_exited(&self) -> bool {
-        let map = self.lock();
-        (map.iter()).all(|entry| entry.is_ok_and(|(_, state)| state != target::TRACED))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<MapData, u32, u32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-pub struct Tallies(PerCpuArray<MapData, Shared<Tally>>);
-
-impl Tallies {
-    /// One for each CPU.
-    pub fn read(&self) -> Result<Vec<Tally>> {
-        Ok(self.0.get(&0, 0)?.iter().map(|tally| tally.0).collect())
-    }
-}
+pub type Link = Rc<dyn Any>;
 
 pub struct Programs {
     object: Arc<Object>,
     config: Config,
-    /// Objects with an older `config`, whose programs go on running.
-    earlier: Vec<Arc<Object>>,
+    /// Also those with an older `config`, whose programs go on running.
+    all_objects: Arc<Mutex<Vec<Arc<Object>>>>,
     has_user_probes: bool,
-    links: FxHashMap<Hook, Weak<OwnedFd>>,
+    links: FxHashMap<Hook, Weak<dyn Any>>,
+    can_share_kprobes: bool,
+    shared_kprobes: Weak<SharedKprobes>,
     rings: Vec<(RingKind, String)>,
     /// How many lanes there are, and how many records each holds.
     lanes: (u32, u32),
@@ -116,14 +85,16 @@ impl Programs {
         } = buffers;
         (config.shard_mask, config.wake_mark) = (shards - 1, ring_bytes / 4);
         config.lane_records = lanes.1;
-        let object = Object::new(object, &config, kernel).context(UNLOADABLE)?;
+        let object = Arc::new(Object::new(object, &config, kernel).context(UNLOADABLE)?);
         let targets = duplicate(&object, "TARGETS", Map::HashMap)?;
         Ok(Self {
-            object: Arc::new(object),
+            all_objects: Arc::new(Mutex::new(vec![object.clone()])),
+            object,
             config,
-            earlier: Vec::new(),
             has_user_probes: false,
             links: FxHashMap::default(),
+            can_share_kprobes: kprobes::are_sound(kernel),
+            shared_kprobes: Weak::new(),
             rings,
             lanes,
             targets: Targets(Arc::new(Mutex::new(targets))),
@@ -137,15 +108,39 @@ impl Programs {
     /// Loads the object again, on the same maps, for the programs that are attached from now on.
     pub fn reconfigure(&mut self, config: Config, kernel: Types) -> Result<()> {
         let object = Unbound::new(&self.object.maps, |_| None)?;
-        let object = Arc::new(Object::new(object, &config, kernel)?);
-        (self.earlier).push(std::mem::replace(&mut self.object, object));
+        self.object = Arc::new(Object::new(object, &config, kernel)?);
+        lock(&self.all_objects).push(self.object.clone());
         self.config = config;
         Ok(())
     }
 
+    /// Readies all that sources are about to attach. Keep the result until they have.
+    pub fn prepare(&mut self, hooks: Vec<Hook>, mut others: Vec<Program>) -> Option<Link> {
+        let mut shared = Vec::new();
+        for hook in hooks {
+            if !self.can_share_kprobes || !kprobes::can_share(&self.object, hook.program) {
+                others.push(hook.program);
+            } else if !shared.contains(&hook) {
+                shared.push(hook);
+            }
+        }
+        self.verify_ahead(others);
+        if shared.is_empty() {
+            return None;
+        }
+        let programs = shared.iter().map(|hook| hook.program).collect();
+        let links = SharedKprobes::link(&self.object, shared).map(Rc::new);
+        self.verify_ahead(programs);
+        let links = links
+            .inspect_err(|error| log::debug!("kprobes share no link: {error:#}"))
+            .ok()?;
+        self.shared_kprobes = Rc::downgrade(&links);
+        Some(links)
+    }
+
     /// Has other threads verify these, the largest first. Whoever needs one meanwhile waits for it,
     /// and meets any error itself.
-    pub fn verify_ahead(&self, mut queue: Vec<Program>) {
+    fn verify_ahead(&self, mut queue: Vec<Program>) {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         queue.sort_by_key(|&program| Reverse(self.object.instructions(program)));
         let shared = Arc::new((self.object.clone(), queue, AtomicUsize::new(0)));
@@ -171,27 +166,31 @@ impl Programs {
             return Ok(link);
         }
         let program = self.object.verified(hook.program)?;
-        let link = match (program.kind, &hook.point) {
-            (Kind::RawTracepoint, &Point::Tracepoint(name)) => {
-                syscall::link_tracepoint(&program.fd, Some(&CString::new(name)?))
-            }
-            (Kind::Typed(..), Point::Tracepoint(_) | Point::Function(_)) => {
-                syscall::link_tracepoint(&program.fd, None)
-            }
-            (Kind::Kprobe { at_return }, Point::Function(name) | Point::AnyCopy(name)) => {
-                let event = perf::open_kprobe(name, at_return).or_else(|error| {
-                    let any_copy = matches!(hook.point, Point::AnyCopy(_));
-                    let name = Kallsyms::open().renamed(name, any_copy).ok_or(error)?;
-                    perf::open_kprobe(&name, at_return)
-                });
-                event.and_then(|event| syscall::link_event(&program.fd, &event, 0))
-            }
-            _ => bail!("{} is not written for {}", hook.program.name(), hook.name()),
-        };
-        let link = Rc::new(link.with_context(|| format!("cannot attach to {}", hook.name()))?);
+        let link = (self.link(hook, &program))
+            .with_context(|| format!("cannot attach to {}", hook.name()))?;
         log::debug!("attached {} to {}", hook.program.name(), hook.name());
         self.links.insert(hook.clone(), Rc::downgrade(&link));
         Ok(link)
+    }
+
+    fn link(&self, hook: &Hook, program: &Verified) -> Result<Link> {
+        if let Some(shared) = self.shared_kprobes.upgrade().filter(|_| program.multi) {
+            return Ok(Rc::new(shared.connect(hook, program)?));
+        }
+        Ok(Rc::new(match (program.kind, &hook.point) {
+            (Kind::RawTracepoint, &Point::Tracepoint(name)) => {
+                syscall::link_tracepoint(&program.fd, Some(&CString::new(name)?))?
+            }
+            (Kind::Typed(..), Point::Tracepoint(_) | Point::Function(_)) => {
+                syscall::link_tracepoint(&program.fd, None)?
+            }
+            (Kind::Kprobe { at_return }, Point::Function(name) | Point::AnyCopy(name)) => {
+                let event = perf::open_kprobe(name, at_return)
+                    .or_else(|error| perf::open_kprobe(&hook.renamed().ok_or(error)?, at_return))?;
+                syscall::link_event(&program.fd, &event, 0)?
+            }
+            _ => bail!("{} is not written for it", hook.program.name()),
+        }))
     }
 
     /// Runs a program at each sample of an event on one CPU.
@@ -273,13 +272,8 @@ impl Programs {
         duplicate(&self.object, "TALLY", Map::PerCpuArray).map(Tallies)
     }
 
-    /// How often the kernel skipped a program because it, or a kprobe's, was already running there.
-    pub fn skipped_runs(&self) -> u64 {
-        let objects = self.earlier.iter().chain([&self.object]);
-        let programs = objects.flat_map(|object| object.in_kernel());
-        programs
-            .filter_map(|program| syscall::recursion_misses(&program.fd).ok())
-            .sum()
+    pub fn skipped_runs(&self) -> SkippedRuns {
+        SkippedRuns(self.all_objects.clone())
     }
 }
 

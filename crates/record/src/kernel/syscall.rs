@@ -55,6 +55,15 @@ pub fn update(map: &impl AsRawFd, key: &[u8], value: &[u8]) -> io::Result<()> {
     result.map(drop)
 }
 
+/// The key must be of the map's size.
+pub fn delete(map: &impl AsRawFd, key: &[u8]) -> io::Result<()> {
+    let result = bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, |attributes| {
+        attributes.__bindgen_anon_2.map_fd = map.as_raw_fd() as u32;
+        attributes.__bindgen_anon_2.key = key.as_ptr() as u64;
+    });
+    result.map(drop)
+}
+
 /// From now on the verifier takes the map's contents as constants.
 pub fn freeze(map: &impl AsRawFd) -> io::Result<()> {
     let fill = |attributes: &mut bpf_attr| {

@@ -2,6 +2,7 @@
 //! be idle, and not on the target's where there are others. Work that is overdue competes as usual,
 //! so that a full machine costs no events.
 
+use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
@@ -10,11 +11,12 @@ use std::time::Duration;
 use anyhow::Result;
 use caps::Capability::CAP_SYS_NICE;
 use gputrace_trace::{Nanos, Time};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::CpuSet;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::unistd::{Pid, getpid, gettid};
+use nix::unistd::{Pid, gettid};
 
 use super::Worker;
+use super::placement::{Placement, yield_to_wakeups};
 use crate::kernel::{clock, privileges};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -24,7 +26,9 @@ const HURRY: Nanos = Nanos::secs(1);
 const STUCK: Nanos = Nanos::millis(400);
 /// Work that is this much overdue gets the target's CPUs too.
 const URGENT: Nanos = Nanos::secs(2);
-const DUTIES: usize = 3;
+/// How long a thread of idle priority runs before it offers the CPU to others.
+const OFFER_EVERY: Nanos = Nanos(100_000);
+const DUTIES: usize = 4;
 const CPU_WORDS: usize = CpuSet::count() / 64;
 
 #[derive(Clone, Copy)]
@@ -32,6 +36,7 @@ pub enum Duty {
     Pipeline,
     Symbols,
     Dumps,
+    Machine,
 }
 
 #[derive(Default)]
@@ -56,48 +61,9 @@ impl Drop for Membership {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct Placement {
-    policy: i32,
-    cpus: CpuSet,
-}
-
-impl Placement {
-    /// That of the main thread, which is as the user started us.
-    fn usual() -> Self {
-        Self {
-            // SAFETY: the call takes no pointer.
-            policy: unsafe { libc::sched_getscheduler(getpid().as_raw()) },
-            cpus: sched_getaffinity(getpid()).unwrap_or_default(),
-        }
-    }
-
-    /// What the kernel refuses stays as it was.
-    fn give_to(&self, thread: Pid) {
-        let parameters = libc::sched_param { sched_priority: 0 };
-        // SAFETY: the parameters outlive the call.
-        unsafe { libc::sched_setscheduler(thread.as_raw(), self.policy, &parameters) };
-        let _ = sched_setaffinity(thread, &self.cpus);
-    }
-}
-
-/// For a thread that one in the background has started, and that the target may come to wait for.
-pub fn leave_background() {
-    Placement::usual().give_to(gettid());
-}
-
-/// For a thread whose work is due at fixed times. It keeps its share of a CPU, but takes the CPU
-/// from no other thread as it wakes.
-pub fn wake_gently() {
-    let usual = Placement::usual();
-    if usual.policy == libc::SCHED_OTHER {
-        let policy = libc::SCHED_BATCH;
-        Placement { policy, ..usual }.give_to(gettid());
-    }
-}
-
 impl Background {
     pub fn join(self: &Arc<Self>, duty: Duty) -> Membership {
+        yield_to_wakeups();
         (self.threads[duty as usize].0).store(gettid().as_raw(), Relaxed);
         self.wake();
         Membership(self.clone(), duty)
@@ -112,8 +78,12 @@ impl Background {
     /// the next tick, up to 4 ms: lazy preemption (Linux 6.13) sends this CPU no interrupt, and
     /// `pick_eevdf` (Linux 6.6) may keep a thread of any priority that is owed time.
     pub(super) fn give_way(&self, duty: Duty) {
-        if self.is_idle[duty as usize].load(Relaxed) {
+        thread_local!(static OFFERED_AT: Cell<Time> = const { Cell::new(Time::ZERO) });
+        if self.is_idle[duty as usize].load(Relaxed)
+            && clock::now() - OFFERED_AT.get() >= OFFER_EVERY
+        {
             std::thread::yield_now();
+            OFFERED_AT.set(clock::now());
         }
     }
 

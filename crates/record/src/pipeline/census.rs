@@ -69,7 +69,7 @@ impl Census {
         let (census, feed) = (self.clone(), feed.clone());
         let take = move || {
             // Reading a stack takes a lock that the target needs.
-            super::background::leave_background();
+            super::placement::leave_background();
             census.take(&feed);
             send(&feed, Event::CensusTaken { time: clock::now() });
         };

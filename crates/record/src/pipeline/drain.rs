@@ -12,7 +12,7 @@ use gputrace_ebpf::tally::{Class, Tally};
 use gputrace_trace::{Loss, LossClass, Time};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
-use super::{Feed, Worker};
+use super::{Feed, Worker, yield_to_wakeups};
 use crate::event::Event;
 use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
 
@@ -57,6 +57,7 @@ pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
         last_tick: clock::now(),
     };
     Worker::spawn("drain", move |waiter| {
+        yield_to_wakeups();
         drain
             .rings
             .iter()

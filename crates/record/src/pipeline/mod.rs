@@ -7,6 +7,7 @@ mod drain;
 mod feed;
 mod naming;
 mod order;
+mod placement;
 mod rings;
 mod worker;
 
@@ -20,10 +21,11 @@ use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
 use gputrace_trace::{Complete, End, Item, Nanos, Session, Sink, Time, Unfinished};
 
-pub use self::background::{Background, Duty, wake_gently};
+pub use self::background::{Background, Duty};
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
+pub use self::placement::{wake_gently, yield_to_wakeups};
 pub use self::rings::PerfRings;
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};
@@ -33,8 +35,8 @@ use crate::event::Event;
 /// How long the end of a recording waits for names.
 const NAMING_PATIENCE: Duration = Duration::from_secs(30);
 
-/// A pipeline that is further behind than its producers make it is short of CPU time.
-const PATIENCE: Nanos = Nanos::millis(150);
+/// A pipeline that is so many ticks further behind than its producers make it is short of CPU time.
+const PATIENCE_TICKS: u64 = 3;
 
 /// The least time from one census to the next.
 const CENSUS_GAP: Nanos = Nanos::millis(100);
@@ -145,7 +147,7 @@ impl Pipeline {
     }
 
     fn reached(&self, time: Time) {
-        let due = time + (self.feed.delay_ns() + PATIENCE);
+        let due = time + self.feed.delay_ns() + Nanos::from(self.feed.tick()) * PATIENCE_TICKS;
         self.feed.background().set_due(Duty::Pipeline, Some(due));
     }
 

@@ -29,6 +29,7 @@ fn probe(probe: &mut Probe) -> Probed {
         Blocks::Times => blocks::TIMES,
         Blocks::WithStacks => blocks::ALL,
     };
+    probe.config.block_halvings = probe.settings.block_halvings();
     probe.config.handoffs =
         (!probe.devices.is_empty() && probe.settings.call_graph.mode != call_graph::NONE).into();
     hooks.into_source()

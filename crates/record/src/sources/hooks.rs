@@ -83,8 +83,8 @@ impl Hooks {
 }
 
 impl Running for Hooks {
-    fn programs(&self) -> Vec<Program> {
-        self.wanted.iter().map(|(hook, _)| hook.program).collect()
+    fn hooks(&self) -> Vec<Hook> {
+        self.wanted.iter().map(|(hook, _)| hook.clone()).collect()
     }
 
     fn start(&mut self, start: &mut Start) -> Result<()> {

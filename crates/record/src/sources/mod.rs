@@ -28,7 +28,7 @@ pub use self::hooks::Hooks;
 pub use self::settings::{Blocks, CallGraph, Request, Sched, Settings, frame_period};
 use crate::devices::Device;
 use crate::drivers::{DRIVERS, shared};
-use crate::kernel::{Kernel, Programs, Unavailable};
+use crate::kernel::{Hook, Kernel, Programs, Unavailable};
 use crate::pipeline::Feed;
 
 pub struct Source {
@@ -109,7 +109,12 @@ pub struct Start<'a> {
 
 /// A source that its probe found available. Dropping it releases whatever it holds.
 pub trait Running {
-    /// The programs that [`Self::start`] will need, so that other threads can verify them first.
+    /// The hooks that [`Self::start`] will attach, so that they can be readied together.
+    fn hooks(&self) -> Vec<Hook> {
+        Vec::new()
+    }
+
+    /// The further programs that it will need, so that other threads can verify them first.
     fn programs(&self) -> Vec<Program> {
         Vec::new()
     }

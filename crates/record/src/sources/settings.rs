@@ -81,6 +81,15 @@ impl Settings {
         (self.frequency).unwrap_or(if self.is_flight { 199 } else { 999 })
     }
 
+    /// A flight recorder samples short blocks about as thinly as it does running time.
+    pub fn block_halvings(&self) -> u32 {
+        if self.is_flight && self.frequency.is_none() {
+            2
+        } else {
+            0
+        }
+    }
+
     /// How often the kernel's rings are emptied. Waking costs a calm recording more than its events.
     pub fn tick(&self) -> Duration {
         Duration::from_millis(if self.is_flight { 400 } else { 50 })

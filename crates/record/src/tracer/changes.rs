@@ -6,57 +6,36 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputrace_correlate::Arrival;
-use gputrace_trace::{Loss, LossClass, Nanos, Time};
+use gputrace_trace::{Loss, LossClass, Time};
 
+use super::machine::{Change, SYSFS};
 use super::{Prepared, Tracer};
 use crate::devices::{self, Device};
 use crate::event::Event;
-use crate::kernel::{Cpus, Kernel, clock};
+use crate::kernel::{Kernel, clock};
 use crate::sources::{Probe, Role, Start};
-
-/// Each look interrupts every CPU.
-const PERIOD: Nanos = Nanos::millis(500);
-const SYSFS: &str = "/sys";
-
-pub(super) struct Machine {
-    cpus: Cpus,
-    /// The last two looks, as a CPU's brief absence shows one look late.
-    looked_at: [Time; 2],
-}
-
-impl Machine {
-    pub fn watch() -> Result<Self> {
-        Ok(Self {
-            cpus: Cpus::watch()?,
-            looked_at: [clock::now(); 2],
-        })
-    }
-}
 
 impl Tracer {
     /// Call it often. Returns lines for the user.
     pub fn follow_machine(&mut self) -> Result<Vec<String>> {
-        let (now, [earlier, last]) = (clock::now(), self.machine.looked_at);
-        if now < last + PERIOD {
-            return Ok(Vec::new());
-        }
-        self.machine.looked_at = [last, now];
-        if self.skipped.is_due(now) {
-            self.skipped
-                .read(self.prepared.programs.skipped_runs(), now);
-        }
         let (prepared, mut lines) = (&mut self.prepared, Vec::new());
         prepared.feed.progress().set_notes(prepared.notes());
-        for cpu in self.machine.cpus.plugged_in()? {
-            lines.push(match prepared.follow_cpu(cpu) {
-                Ok(()) => format!("CPU {cpu} came online, and is followed from here on"),
-                Err(error) => format!("CPU {cpu} came online, and cannot be followed: {error:#}"),
-            });
-            prepared.lose(LossClass::NewCpus, earlier);
-        }
-        if devices::has_new(Path::new(SYSFS), &prepared.devices) {
-            lines.extend(prepared.follow_gpus());
-            prepared.lose(LossClass::NewGpus, last);
+        for change in self.machine.changes.try_iter() {
+            match change? {
+                Change::Cpu(cpu, since) => {
+                    lines.push(match prepared.follow_cpu(cpu) {
+                        Ok(()) => format!("CPU {cpu} came online, and is followed from here on"),
+                        Err(error) => {
+                            format!("CPU {cpu} came online, and cannot be followed: {error:#}")
+                        }
+                    });
+                    prepared.lose(LossClass::NewCpus, since);
+                }
+                Change::Gpu(since) => {
+                    lines.extend(prepared.follow_gpus());
+                    prepared.lose(LossClass::NewGpus, since);
+                }
+            }
         }
         Ok(lines)
     }

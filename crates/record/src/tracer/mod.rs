@@ -2,6 +2,7 @@
 
 mod adopt;
 mod changes;
+mod machine;
 mod needs;
 mod prepare;
 mod skipped;
@@ -33,8 +34,7 @@ const STRAGGLER_TIME: Duration = Duration::from_millis(2);
 
 pub struct Tracer {
     prepared: Prepared,
-    machine: changes::Machine,
-    skipped: skipped::Skipped,
+    machine: machine::Machine,
     start: Time,
     /// When [`Self::adopt`] was last called.
     adopted_at: Time,
@@ -71,7 +71,7 @@ impl Prepared {
         // Holds the order back until the processes that are already there have been described.
         let snapshot = self.feed.producer();
         let drain = pipeline::drain(&self.programs, &self.feed)?;
-        let machine = changes::Machine::watch()?;
+        let machine = machine::Machine::watch(&self)?;
         let system = nix::sys::utsname::uname()?;
         let session = Session {
             host: system.nodename().to_string_lossy().into(),
@@ -144,7 +144,6 @@ impl Prepared {
         Ok(Tracer {
             prepared: self,
             machine,
-            skipped: skipped::Skipped::since(start),
             start,
             adopted_at: start,
             drain,
@@ -215,8 +214,7 @@ impl Tracer {
             .for_each(|(_, source)| source.stop());
         let drained = self.drain.finish()?;
 
-        self.skipped.read(prepared.programs.skipped_runs(), time);
-        for loss in self.skipped.losses {
+        for loss in self.machine.finish(time)? {
             prepared.feed.send_loss(Box::new(loss));
         }
         prepared.feed.finish(End {

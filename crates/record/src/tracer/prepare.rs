@@ -111,7 +111,10 @@ impl Prepared {
             false => census.programs(),
         };
         let for_sources = probed.iter().flat_map(|(_, own)| own.programs());
-        programs.verify_ahead(for_sources.chain(for_census.clone()).collect());
+        let _readied = programs.prepare(
+            probed.iter().flat_map(|(_, own)| own.hooks()).collect(),
+            for_sources.chain(for_census.clone()).collect(),
+        );
         drop(kernel);
         let mut names = programs.kernel_names()?;
         let files = Arc::new(Files::with_kernel(Box::new(move |at| names.name_at(at))));

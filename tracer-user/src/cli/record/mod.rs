@@ -209,6 +209,8 @@ impl Args {
         }
         selection.launch(&output)?;
         (timer.iter_mut()).try_for_each(|timer| timer.spawn(output.is_standard_output()))?;
+        // Not sooner, or the commands would inherit it.
+        gputrace_record::pipeline::yield_to_wakeups();
         let has_command = timer.is_some() || matches!(selection, Selection::Command(_));
         let begun = output.commit().and_then(|()| {
             drop_privileges(&tracer, has_command, self.rocprof || self.flight.is_on())

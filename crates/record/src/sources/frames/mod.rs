@@ -12,7 +12,7 @@ use gputrace_ebpf::program::Program;
 use self::probes::{Probes, Programs};
 use super::placing::{Gaps, Placing};
 use super::{Hooks, Probe, Probed, Role, Running, Source, Start};
-use crate::kernel;
+use crate::kernel::{self, Hook};
 
 pub const SOURCE: Source = Source {
     name: "frames",
@@ -60,9 +60,12 @@ fn probe(probe: &mut Probe) -> Probed {
 }
 
 impl Running for Frames {
+    fn hooks(&self) -> Vec<Hook> {
+        self.hooks.hooks()
+    }
+
     fn programs(&self) -> Vec<Program> {
-        let probes = vec![Program::Present, Program::VulkanQueue];
-        [self.hooks.programs(), probes].concat()
+        vec![Program::Present, Program::VulkanQueue]
     }
 
     fn start(&mut self, start: &mut Start) -> Result<()> {

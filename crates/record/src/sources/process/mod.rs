@@ -11,7 +11,7 @@ use gputrace_ebpf::config::TaskLayout;
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe, Probed, Role, Running, Source, Start};
-use crate::kernel::{Types, Unavailable, perf};
+use crate::kernel::{Hook, Types, Unavailable, perf};
 use crate::pipeline::{PerfRings, Worker};
 
 pub const SOURCE: Source = Source {
@@ -113,8 +113,8 @@ fn task_layout(types: Types) -> Result<TaskLayout, Unavailable> {
 }
 
 impl Running for Processes {
-    fn programs(&self) -> Vec<Program> {
-        self.hooks.programs()
+    fn hooks(&self) -> Vec<Hook> {
+        self.hooks.hooks()
     }
 
     fn start(&mut self, start: &mut Start) -> Result<()> {
