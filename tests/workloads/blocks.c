@@ -5,6 +5,7 @@
 //   blocks threads     naps of 0.5 ms in one thread and of 5 ms in another
 //   blocks functions   the same naps by turns in one thread
 //   blocks short       naps of 0.1 ms and of 0.5 ms by turns in one thread
+//   blocks stale       naps of 1 ms and of 5 ms by turns, whose stacks only a frame pointer tells apart
 //
 // The naps go on for 1.5 s. It then prints the nanoseconds off the CPU in the shorter and the
 // longer.
@@ -68,6 +69,33 @@ NAMED static void longer_nap(int microseconds)
 	longer_ns += nap(microseconds);
 }
 
+/// Naps with its stack pointer at `floor`, and leaves what earlier calls wrote above that.
+NAMED static long long nap_at(const char *floor, int microseconds)
+{
+	char gap[(char *)__builtin_frame_address(0) - floor];
+	__asm__ volatile("" : : "r"(gap));
+	return nap(microseconds);
+}
+
+NAMED static void shallow_nap(const char *floor)
+{
+	shorter_ns += nap_at(floor, 1000);
+}
+
+NAMED static void deep_nap(const char *floor)
+{
+	char room[512];
+	__asm__ volatile("" : : "r"(room));
+	longer_ns += nap_at(floor, 5000);
+}
+
+NAMED static void stale_naps(void)
+{
+	static void (*volatile const turns[])(const char *) = { deep_nap, shallow_nap };
+	for (int turn = 0; clock_ns(CLOCK_MONOTONIC) < deadline; turn++)
+		turns[turn % 2]((char *)__builtin_frame_address(0) - 2048);
+}
+
 /// Takes the two lengths, of which 0 leaves that nap out.
 static void *naps(void *argument)
 {
@@ -100,6 +128,8 @@ int main(int argc, char **argv)
 		pthread_create(&second, NULL, naps, longer);
 		pthread_join(first, NULL);
 		pthread_join(second, NULL);
+	} else if (strcmp(mode, "stale") == 0) {
+		stale_naps();
 	} else {
 		naps(strcmp(mode, "short") == 0 ? brief : both);
 	}

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_trace::{Frame, Module, Nanos, Pid, Time, Unresolved};
@@ -100,7 +100,20 @@ impl Code<'_> {
 #[derive(Clone, Default)]
 pub struct Space(Arc<Ranges<Region>>);
 
+/// Tells whether a space is still as it was: `Arc::make_mut` moves what is weakly held.
+pub(crate) struct Version(Weak<Ranges<Region>>);
+
+impl Version {
+    pub fn is_of(&self, space: &Space) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&space.0)
+    }
+}
+
 impl Space {
+    pub(crate) fn version(&self) -> Version {
+        Version(Arc::downgrade(&self.0))
+    }
+
     pub fn find(&self, address: u64) -> Option<Code<'_>> {
         let region = self.0.find(address)?;
         let offset = address.wrapping_sub(region.base);

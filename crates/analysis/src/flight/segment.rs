@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use gputrace_trace::perfetto::{Reader, Writer};
-use gputrace_trace::{Frame, Item, Session, Sink, Time, Value};
+use gputrace_trace::{Frame, Item, Session, Sink, Stack, Time, Value};
+use rustc_hash::FxHashSet;
 
 use super::state::State;
 
@@ -46,6 +47,8 @@ impl Segment {
 pub(super) struct OpenSegment {
     items: Vec<Item>,
     item_bytes: usize,
+    /// The identities of the stacks in `items`, as one that repeats is shared.
+    stacks: FxHashSet<usize>,
     max_item_bytes: usize,
     /// Takes over from `items` once they pass their limit.
     writer: Option<Box<Writer<Buffer>>>,
@@ -60,6 +63,7 @@ impl OpenSegment {
         Self {
             items: Vec::new(),
             item_bytes: 0,
+            stacks: FxHashSet::default(),
             max_item_bytes,
             writer: None,
             buffer: Buffer::default(),
@@ -75,7 +79,10 @@ impl OpenSegment {
         if let Some(writer) = &mut self.writer {
             return writer.item(item);
         }
-        self.item_bytes += bytes(&item);
+        let new = item
+            .stacks()
+            .filter(|stack| self.stacks.insert(stack.identity()));
+        self.item_bytes += bytes(&item) + new.map(stack_bytes).sum::<usize>();
         self.items.push(item);
         if self.item_bytes > self.max_item_bytes {
             let writer = self.writer.insert(Writer::new(self.buffer.clone()).into());
@@ -111,11 +118,12 @@ impl OpenSegment {
     }
 }
 
-/// Roughly the memory that keeping the item takes.
+/// What one of the boxed items takes, or a stack without its frames.
+const BOX: usize = 160;
+
+/// Roughly the memory that keeping the item takes, without its stacks.
 #[inline]
 fn bytes(item: &Item) -> usize {
-    /// What one of the boxed items takes, or a stack without its frames.
-    const BOX: usize = 160;
     let own = match item {
         Item::Switch(_) | Item::Wakeup(_) | Item::Counter(_) => return size_of::<Item>(),
         Item::Sample(_) | Item::Thread(_) | Item::Exit(_) => 0,
@@ -130,12 +138,16 @@ fn bytes(item: &Item) -> usize {
         Item::Job(_) | Item::JobBegun(_) | Item::Process(_) | Item::Loss(_) => 2 * BOX,
         Item::Session(_) | Item::Device(_) | Item::Complete(_) | Item::End(_) => BOX,
     };
+    size_of::<Item>() + own
+}
+
+fn stack_bytes(stack: &Stack) -> usize {
     // Most frames are shared, but not those of generated code.
-    let frames = (item.stacks().flat_map(|stack| stack.frames())).map(|frame| {
+    let frames = stack.frames().iter().map(|frame| {
         let is_alone = Arc::strong_count(frame) == 1;
         size_of_val(frame) + usize::from(is_alone) * (size_of::<Frame>() + BOX)
     });
-    size_of::<Item>() + own + item.stacks().count() * BOX + frames.sum::<usize>()
+    BOX + frames.sum::<usize>()
 }
 
 #[derive(Clone, Default)]

@@ -24,10 +24,11 @@ pub use self::generated::{GeneratedCode, LateNames};
 use self::names::Names;
 use super::binary::Binary;
 use super::files::{Files, Origin};
-use super::unwind::function_start;
+use super::unwind::{REMEMBERED_DEPTH, function_start};
 
 /// Past these, what has been looked up is dropped and looked up again as needed.
 const MAX_FRAMES: usize = 1 << 16;
+const MAX_STACKS: usize = 2048;
 const MAX_MODULES: usize = 512;
 /// The kernel's way from a tracepoint to our programs.
 const TRACING_FRAMES: [&str; 4] = ["bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_"];
@@ -48,6 +49,8 @@ pub struct Symbolizer {
     /// Each holds its module, which keeps the key from being reused.
     resolvers: FxHashMap<ModuleKey, (Arc<Module>, Resolver)>,
     frames: FxHashMap<(ModuleKey, u64), Vec<Arc<Frame>>>,
+    /// By the unnamed stack's identity, which the entry keeps from being reused.
+    stacks: FxHashMap<usize, (Stack, Stack)>,
 }
 
 impl Symbolizer {
@@ -56,32 +59,50 @@ impl Symbolizer {
             files,
             resolvers: FxHashMap::default(),
             frames: FxHashMap::default(),
+            stacks: FxHashMap::default(),
         }
     }
 
     pub fn name_stacks(&mut self, item: &mut Item) {
-        // A sample that lands in a hook is real overhead, and stays visible.
-        let is_sample = matches!(item, Item::Sample(_));
-        for stack in item.stacks_mut() {
-            let mut frames = Vec::with_capacity(stack.frames().len());
-            stack
-                .frames()
-                .iter()
-                .for_each(|frame| self.name(frame, &mut frames));
-            let is_tracing = |frame: &Arc<Frame>| {
-                frame.is_kernel()
-                    && TRACING_FRAMES
-                        .iter()
-                        .any(|prefix| frame.name().starts_with(prefix))
-            };
-            if let Some(first) = frames
-                .iter()
-                .position(|frame| !is_sample && is_tracing(frame))
-            {
-                frames.truncate(first);
-            }
-            *stack = Stack::new(frames);
+        if let Item::Sample(_) = item {
+            // A sample that lands in a hook is real overhead, and stays visible.
+            (item.stacks_mut()).for_each(|stack| *stack = Stack::new(self.name_frames(stack)));
+        } else {
+            (item.stacks_mut()).for_each(|stack| *stack = self.name_hook_stack(stack));
         }
+    }
+
+    /// The unwinder gives the very same stack for one that repeats.
+    fn name_hook_stack(&mut self, stack: &Stack) -> Stack {
+        let key = stack.identity();
+        if let Some((_, named)) = self.stacks.get(&key) {
+            return named.clone();
+        }
+        let mut frames = self.name_frames(stack);
+        let is_tracing = |frame: &Arc<Frame>| {
+            frame.is_kernel()
+                && TRACING_FRAMES
+                    .iter()
+                    .any(|prefix| frame.name().starts_with(prefix))
+        };
+        if let Some(first) = frames.iter().position(is_tracing) {
+            frames.truncate(first);
+        }
+        let named = Stack::new(frames);
+        let is_final = |frame: &Arc<Frame>| &*frame.module.path != Module::GENERATED;
+        if named.frames().len() <= REMEMBERED_DEPTH && stack.frames().iter().all(is_final) {
+            if self.stacks.len() >= MAX_STACKS {
+                self.stacks.clear();
+            }
+            self.stacks.insert(key, (stack.clone(), named.clone()));
+        }
+        named
+    }
+
+    fn name_frames(&mut self, stack: &Stack) -> Vec<Arc<Frame>> {
+        let mut frames = Vec::with_capacity(stack.frames().len());
+        (stack.frames().iter()).for_each(|frame| self.name(frame, &mut frames));
+        frames
     }
 
     /// Closes the files of ended programs. Every frame up to `time` must have been named.

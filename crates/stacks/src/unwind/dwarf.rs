@@ -13,6 +13,7 @@ use object::{Object, ObjectSection};
 
 use super::sections::{self, Loaded};
 use super::state::{BP, Cut, IP, Registers, SP, StackCopy, Step};
+use super::trail::Trail;
 use crate::untrusted::{self, MAX_PARSED_BYTES, Parsed};
 
 /// These bound the time that one frame takes.
@@ -193,17 +194,28 @@ impl CallFrames {
         Ok(registers.0[slot])
     }
 
-    pub fn step(&self, rule: &Rule, registers: &Registers, stack: &StackCopy) -> Result<Step, Cut> {
+    pub fn step(
+        &self,
+        rule: &Rule,
+        registers: &Registers,
+        stack: &StackCopy,
+        trail: &mut Trail,
+    ) -> Result<Step, Cut> {
         if rule.is_entry {
             return Ok(Step::Entry);
         }
         let evaluate =
             |expression, pushed| self.evaluate(expression, rule.encoding, pushed, registers, stack);
         let frame = match &rule.frame_address {
-            CfaRule::RegisterAndOffset { register, offset } => self
-                .value_of(registers, *register)?
-                .wrapping_add_signed(*offset),
-            CfaRule::Expression(expression) => evaluate(expression, None)?,
+            CfaRule::RegisterAndOffset { register, offset } => {
+                let slot = self.slot(*register).ok_or(Cut::NoUnwindInformation)?;
+                trail.used(registers, slot);
+                registers.0[slot].wrapping_add_signed(*offset)
+            }
+            CfaRule::Expression(expression) => {
+                trail.lose();
+                evaluate(expression, None)?
+            }
         };
         let mut caller = *registers;
         caller.0[SP] = frame;
@@ -218,6 +230,12 @@ impl CallFrames {
                 RegisterRule::ValExpression(expression) => evaluate(expression, Some(frame)),
                 _ => continue,
             };
+            match (saved, value) {
+                (RegisterRule::Offset(offset), Ok(_)) if *register != SP => {
+                    trail.restored(*register, frame.wrapping_add_signed(*offset));
+                }
+                _ => trail.lose(),
+            }
             match value {
                 Ok(value) => caller.0[*register] = value,
                 Err(cut) if *register == IP => return Err(cut),
@@ -225,6 +243,7 @@ impl CallFrames {
                 Err(_) => {}
             }
         }
+        trail.used(&caller, IP);
         Ok(if rule.is_signal {
             Step::Interrupted(caller)
         } else {

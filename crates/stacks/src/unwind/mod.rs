@@ -6,6 +6,7 @@ mod rules;
 mod scan;
 mod sections;
 mod state;
+mod trail;
 mod untabled;
 mod walk;
 mod windows;
@@ -13,24 +14,28 @@ mod windows;
 use std::sync::Arc;
 
 use gputrace_ebpf::config::call_graph;
-use gputrace_ebpf::record::{StackRecord, flag};
+use gputrace_ebpf::record::{StackRecord, flag, kind};
 use gputrace_trace::{Frame, Module, Pid, Stack, Unresolved};
 
 pub use self::dwarf::CallFrames;
-use self::recent::RecentFrames;
+use self::recent::{RecentFrames, RecentStacks, Snapshot};
 use self::rules::Rules;
 pub use self::rules::function_start;
 pub use self::state::Cut;
 use self::state::{Registers, SP, StackCopy};
+use self::trail::Trail;
 pub use self::walk::Walked;
 use self::walk::{Position, Walk, frame_at};
 pub use self::windows::FunctionTable;
 use super::files::Files;
 use super::python::PythonCode;
-use super::spaces::{Code, Space, Spaces};
+use super::spaces::{Code, Spaces};
 
 /// Wine's dispatcher takes no more than this of the Unix stack.
 const DISPATCHER_BYTES: u64 = 512;
+
+/// A deeper stack is unwound and named each time, which bounds the memory of those that are kept.
+pub(crate) const REMEMBERED_DEPTH: usize = 128;
 
 pub struct Unwinder {
     pub spaces: Spaces,
@@ -38,6 +43,7 @@ pub struct Unwinder {
     rules: Rules,
     python: PythonCode,
     recent: RecentFrames,
+    stacks: RecentStacks,
     /// The stack being walked, kept for its capacity.
     walked: Vec<Walked>,
     kernel: Arc<Module>,
@@ -68,6 +74,7 @@ impl Unwinder {
             rules: Rules::default(),
             python: PythonCode::default(),
             recent: RecentFrames::new(),
+            stacks: RecentStacks::new(),
             walked: Vec::new(),
             kernel: Module::pseudo(Module::KERNEL),
         }
@@ -78,13 +85,36 @@ impl Unwinder {
         let (kernel, user) = data
             .split_at_checked(record.kernel_bytes as usize)
             .unwrap_or_default();
-        let (mut frames, mut cut) = (std::mem::take(&mut self.walked), None);
-        frames.extend(addresses(kernel).map(|address| self.in_kernel(address).into()));
+        let (bytes, windows) = user
+            .split_at_checked(record.user_bytes as usize)
+            .unwrap_or_default();
         let space = self.spaces.get(record.pid);
         let mode = match record.header.flags & flag::COPIED {
             0 => self.mode,
             _ => call_graph::COPY,
         };
+        let snapshot = Snapshot {
+            space: &space,
+            kernel,
+            registers: Registers::of(record),
+            stack: StackCopy::of(record, bytes),
+        };
+        // A sample seldom falls on the instruction of an earlier one.
+        let may_repeat = mode == call_graph::COPY
+            && record.header.kind != kind::SAMPLE
+            && record.ip != 0
+            && windows.is_empty()
+            && python.is_empty();
+        let mut trail = Trail::default();
+        if may_repeat {
+            if let Some(stack) = self.stacks.find(&snapshot) {
+                return stack;
+            }
+            trail = Trail::start(&snapshot.registers);
+        }
+
+        let (mut frames, mut cut) = (std::mem::take(&mut self.walked), None);
+        frames.extend(addresses(kernel).map(|address| self.in_kernel(address).into()));
         match mode {
             _ if record.ip == 0 => {}
             call_graph::NONE if !frames.is_empty() => {}
@@ -95,7 +125,16 @@ impl Unwinder {
                 let code = addresses(user).enumerate().take_while(is_code);
                 frames.extend(code.map(|(_, address)| frame_at(&space, address).into()));
             }
-            call_graph::COPY => cut = self.walk_copies(&space, record, user, &mut frames).err(),
+            call_graph::COPY => {
+                let walk = Walk {
+                    rules: &mut self.rules,
+                    space: &space,
+                    stack: snapshot.stack,
+                    frames: &mut frames,
+                    trail: &mut trail,
+                };
+                cut = walk_copies(walk, record, windows).err();
+            }
             _ => frames.push(frame_at(&space, record.ip).into()),
         }
         self.walked = frames;
@@ -109,7 +148,13 @@ impl Unwinder {
         };
         frames.extend(cut.map(|cut| self.recent.share(cut.remark())));
         frames.reverse();
-        Stack::new(frames)
+        let stack = Stack::new(frames);
+        if let Some(inputs) = trail.finish()
+            && stack.frames().len() <= REMEMBERED_DEPTH
+        {
+            self.stacks.add(&snapshot, inputs, stack.clone());
+        }
+        stack
     }
 
     /// A stack of the one frame that holds this instruction.
@@ -130,69 +175,48 @@ impl Unwinder {
             instruction: None,
         }
     }
+}
 
-    fn walk_copies(
-        &mut self,
-        space: &Space,
-        record: &StackRecord,
-        data: &[u8],
-        frames: &mut Vec<Walked>,
-    ) -> Result<(), Cut> {
-        let (bytes, windows) = data
-            .split_at_checked(record.user_bytes as usize)
-            .unwrap_or_default();
-        let is_32_bit = record.header.flags & flag::COMPAT != 0;
-        let mut walk = Walk {
-            rules: &mut self.rules,
-            space,
-            stack: StackCopy {
-                start: record.sp,
-                top: record.stack_top,
-                bytes,
-                unreadable_pages: record.unreadable_pages,
-                word: if is_32_bit { 4 } else { 8 },
-            },
-            frames,
-        };
-        let mut position = Position {
-            registers: Registers::of(record),
-            interrupted: true,
-        };
-        let in_system_call = !is_windows(space.find(record.ip));
-        let Some((frame, bytes)) = windows.split_first_chunk().filter(|_| in_system_call) else {
-            return walk.up_to_root(position);
-        };
+/// `windows` is the copy of the Windows stack, if the thread has one.
+fn walk_copies<'a>(mut walk: Walk<'a>, record: &StackRecord, windows: &'a [u8]) -> Result<(), Cut> {
+    let (space, is_32_bit) = (walk.space, record.header.flags & flag::COMPAT != 0);
+    let mut position = Position {
+        registers: Registers::of(record),
+        interrupted: true,
+    };
+    let in_system_call = !is_windows(space.find(record.ip));
+    let Some((frame, bytes)) = windows.split_first_chunk().filter(|_| in_system_call) else {
+        return walk.up_to_root(position);
+    };
 
-        // The Unix side ends in Wine's dispatcher, whose tables differ from version to version. The
-        // frame that it filled in is the sure way across.
-        let has_switched = record.stack_top == record.wine_frame;
-        let is_unix = |caller: &Position| has_switched && !is_windows(space.find(caller.address()));
-        let ending = walk.follow(&mut position, is_unix);
-        if has_switched
-            && record.wine_frame.saturating_sub(position.registers.0[SP]) > DISPATCHER_BYTES
-        {
-            (walk.frames).extend(ending.err().map(|cut| cut.remark().into()));
-        }
-        walk.frames.push(Frame::remark("[Wine system call]").into());
-        let mut position = Position {
-            registers: match is_32_bit {
-                true => Registers::of_32_bit_wine_frame(frame),
-                false => Registers::of_wine_frame(frame),
-            },
-            interrupted: false,
-        };
-        walk.stack = StackCopy {
-            start: position.registers.0[SP],
-            top: record.windows_top,
-            bytes,
-            unreadable_pages: 0,
-            ..walk.stack
-        };
-        // The stub that made the call has no frame, and in 32-bit code no table says so.
-        if is_32_bit {
-            walk.frames.push(frame_at(space, position.address()).into());
-            position.registers = position.registers.returned(&walk.stack, walk.stack.start)?;
-        }
-        walk.up_to_root(position)
+    // The Unix side ends in Wine's dispatcher, whose tables differ from version to version. The
+    // frame that it filled in is the sure way across.
+    let has_switched = record.stack_top == record.wine_frame;
+    let is_unix = |caller: &Position| has_switched && !is_windows(space.find(caller.address()));
+    let ending = walk.follow(&mut position, is_unix);
+    if has_switched && record.wine_frame.saturating_sub(position.registers.0[SP]) > DISPATCHER_BYTES
+    {
+        (walk.frames).extend(ending.err().map(|cut| cut.remark().into()));
     }
+    walk.frames.push(Frame::remark("[Wine system call]").into());
+    let mut position = Position {
+        registers: match is_32_bit {
+            true => Registers::of_32_bit_wine_frame(frame),
+            false => Registers::of_wine_frame(frame),
+        },
+        interrupted: false,
+    };
+    walk.stack = StackCopy {
+        start: position.registers.0[SP],
+        top: record.windows_top,
+        bytes,
+        unreadable_pages: 0,
+        ..walk.stack
+    };
+    // The stub that made the call has no frame, and in 32-bit code no table says so.
+    if is_32_bit {
+        walk.frames.push(frame_at(space, position.address()).into());
+        position.registers = position.registers.returned(&walk.stack, walk.stack.start)?;
+    }
+    walk.up_to_root(position)
 }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::state::{BP, Cut, IP, SP, StackCopy, Step};
+use super::trail::Trail;
 use super::untabled::{self, Call, SignalReturn};
 use super::walk::Position;
 use super::{CallFrames, dwarf, windows};
@@ -142,16 +143,20 @@ impl Rules {
         code: Code,
         position: &Position,
         stack: &StackCopy,
+        trail: &mut Trail,
     ) -> Result<Step, Cut> {
         let registers = position.registers;
         let rule = self
             .known(space, code, position)
             .and_then(|known| known.rule.as_ref());
+        if !matches!(rule, Some(Rule::EhFrame(_) | Rule::DebugFrame(_))) {
+            trail.lose();
+        }
         let (Some(rule), Code::File(binary, image, _)) = (rule, code) else {
             return untabled::step(space, code, &registers, stack, position.interrupted);
         };
-        let by_dwarf = |frames: Option<&CallFrames>, rule| {
-            let step = guarded(|| Some(frames?.step(rule, &registers, stack)));
+        let mut by_dwarf = |frames: Option<&CallFrames>, rule| {
+            let step = guarded(|| Some(frames?.step(rule, &registers, stack, trail)));
             step.unwrap_or(Err(Cut::NoUnwindInformation))
         };
         match rule {

@@ -1,6 +1,6 @@
 //! A thread's registers and the copy of its stack.
 
-use gputrace_ebpf::record::{PAGE, StackRecord, wine_frame};
+use gputrace_ebpf::record::{PAGE, StackRecord, flag, wine_frame};
 use gputrace_trace::Frame;
 
 /// Why a stack does not reach its thread's entry. Each is shown as the stack's root.
@@ -83,6 +83,7 @@ impl Registers {
 }
 
 /// User memory from the stack pointer up.
+#[derive(Clone, Copy)]
 pub struct StackCopy<'a> {
     pub start: u64,
     /// Where the stack seems to end. The copy may end sooner.
@@ -94,9 +95,23 @@ pub struct StackCopy<'a> {
     pub word: u64,
 }
 
-impl StackCopy<'_> {
+impl<'a> StackCopy<'a> {
     /// An address further than this from the stack pointer is not on the same stack.
     const MAX_STACK_BYTES: u64 = 64 << 20;
+
+    pub fn of(record: &StackRecord, bytes: &'a [u8]) -> Self {
+        Self {
+            start: record.sp,
+            top: record.stack_top,
+            bytes,
+            unreadable_pages: record.unreadable_pages,
+            word: if record.header.flags & flag::COMPAT != 0 {
+                4
+            } else {
+                8
+            },
+        }
+    }
 
     pub fn holds(&self, address: u64) -> bool {
         (self.start..=self.top).contains(&address) && address - self.start < Self::MAX_STACK_BYTES

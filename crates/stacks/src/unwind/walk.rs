@@ -6,6 +6,7 @@ use gputrace_trace::{Frame, Module, Unresolved};
 
 use super::rules::Rules;
 use super::state::{Cut, IP, Registers, SP, StackCopy, Step};
+use super::trail::Trail;
 use crate::spaces::{Code, Space};
 
 const MAX_DEPTH: usize = 512;
@@ -63,11 +64,16 @@ pub struct Walk<'a> {
     pub stack: StackCopy<'a>,
     /// From the leaf.
     pub frames: &'a mut Vec<Walked>,
+    pub trail: &'a mut Trail,
 }
 
 impl Walk<'_> {
     pub fn up_to_root(&mut self, mut position: Position) -> Result<(), Cut> {
-        match self.follow(&mut position, |_| true) {
+        let ending = self.follow(&mut position, |_| true);
+        if ending != Ok(Root::Entry) {
+            self.trail.lose();
+        }
+        match ending {
             Err(Cut::NoUnwindInformation) => self.scan(&position),
             ending => ending.map(drop),
         }
@@ -82,7 +88,7 @@ impl Walk<'_> {
         let (space, stack) = (self.space, &self.stack);
         while self.frames.len() < MAX_DEPTH {
             let step = match space.find(position.address()) {
-                Some(code) => self.rules.step(space, code, position, stack),
+                Some(code) => self.rules.step(space, code, position, stack, self.trail),
                 None => Err(Cut::NoUnwindInformation),
             };
             let before = position.registers.0[SP];
@@ -99,6 +105,9 @@ impl Walk<'_> {
             let (ip, sp) = (registers.0[IP], registers.0[SP]);
             // Handwritten leaf functions often have wrong tables, which lead to any value.
             let may_be_first = !interrupted && (!position.interrupted || stack.is_apart());
+            if ip == 0 {
+                self.trail.lose();
+            }
             match ip {
                 // How a Windows thread marks its first frame.
                 0 if may_be_first && stack.is_near_top(sp) => return Ok(Root::Entry),

@@ -218,6 +218,11 @@ impl Stack {
     pub fn frames(&self) -> &[Arc<Frame>] {
         &self.0.frames
     }
+
+    /// The same for its clones, and for no other stack while one of them lives.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
 }
 
 impl Hash for Stack {

@@ -198,6 +198,22 @@ fn short_naps_count_in_full_and_go_to_their_own_function() -> Result<()> {
 
 #[test]
 #[ignore = "needs root and set-up"]
+fn a_block_is_not_given_an_earlier_stack_whose_words_are_still_there() -> Result<()> {
+    let place = Place::new();
+    let mut record = Command::new(gputrace());
+    record.args(["record", "--sched", "target", "-o"]);
+    record.arg(&place.trace).arg("--");
+    let output = succeeded((record.arg(program("-fomit-frame-pointer")).arg("stale")).output()?);
+    let truths = text(&output.stdout).split_whitespace();
+    for (function, truth) in ["shallow_nap", "deep_nap"].into_iter().zip(truths) {
+        let ratio = off_cpu_ns(&place.trace, function) / truth.parse::<f64>()?;
+        assert_near(function, ratio, 1.0, 0.05);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root and set-up"]
 fn nothing_comes_after_the_mark_that_rules_it_out() -> Result<()> {
     let (place, program) = (Place::new(), program("-fomit-frame-pointer"));
     let script = r#"for mode in threads functions; do "$0" $mode; done"#;
