@@ -1,13 +1,22 @@
 //! Hardware counters that are a number in a sysfs file, and those of them that hwmon gives for any driver.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use anyhow::{Context, Result};
 use gputrace_counters::{Counter, Origin, SysfsFile, Value};
 
 use crate::devices::{Device, sysfs};
 
-pub fn read(file: &SysfsFile) -> Result<Value> {
+/// `open` keeps the file between readings, as opening one costs more than reading it. sysfs gives
+/// a fresh value to each read from the start.
+pub fn read(file: &SysfsFile, open: &mut Option<File>) -> Result<Value> {
     let failed = || format!("cannot read {}", file.path.display());
-    let text = std::fs::read_to_string(&file.path).with_context(failed)?;
+    let handle = open.take().map_or_else(|| File::open(&file.path), Ok);
+    let (handle, mut bytes) = (handle.with_context(failed)?, [0; 64]);
+    let length = handle.read_at(&mut bytes, 0).with_context(failed)?;
+    *open = Some(handle);
+    let text = String::from_utf8_lossy(&bytes[..length]);
     let raw: i64 = sysfs::trim(&text).parse().with_context(failed)?;
     Ok(match u64::try_from(raw) {
         Ok(raw) => Value::scaled(raw, file.divisor),

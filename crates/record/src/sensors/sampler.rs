@@ -1,6 +1,7 @@
 //! Reads one GPU's chosen counters. A source that fails costs only its own counters.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -54,6 +55,7 @@ pub struct Sampler {
     gate: Arc<Gate>,
     interval_ns: Nanos,
     sampled_ns: Option<Time>,
+    files: BTreeMap<usize, Option<File>>,
     pmu_events: BTreeMap<usize, Handle<pmu::OpenEvent>>,
     oa_stream: Handle<oa::Stream>,
     /// Each is dropped at its first failure.
@@ -83,6 +85,7 @@ impl Sampler {
             oa_statistics: Statistics::default(),
             interval_ns,
             sampled_ns: None,
+            files: BTreeMap::new(),
             pmu_events: BTreeMap::new(),
             oa_stream: Handle::Unopened,
         })
@@ -147,11 +150,11 @@ impl Sampler {
         }
     }
 
-    fn read_files(&self, values: &mut Values, failures: &mut Vec<anyhow::Error>) {
-        for entry in &self.evaluator.selection.scope.entries {
+    fn read_files(&mut self, values: &mut Values, failures: &mut Vec<anyhow::Error>) {
+        for (position, entry) in self.evaluator.selection.scope.entries.iter().enumerate() {
             let value = match &entry.counter.origin {
                 Origin::File(file) if !file.wakes || self.power == Power::Awake => {
-                    files::read(file)
+                    files::read(file, self.files.entry(position).or_default())
                 }
                 Origin::PowerState => Ok((self.power == Power::Asleep).into()),
                 _ => continue,
