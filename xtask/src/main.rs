@@ -78,6 +78,9 @@ struct GuestOptions {
     gpu: Vec<Gpu>,
     #[arg(long, default_value_t = 2)]
     cpus: u32,
+    /// Give it one CPU, whose clock goes by instructions, so that CPU times repeat. It is slow
+    #[arg(long, conflicts_with = "cpus")]
+    count_instructions: bool,
     #[arg(long, default_value_t = 900, value_name = "SECONDS")]
     timeout: u64,
     /// Show the guest a folder under /tmp, /root or /home (repeatable)
@@ -140,6 +143,7 @@ fn lint(fix: bool, quick: bool) -> Result<()> {
 fn guest(options: GuestOptions) -> Result<()> {
     let guest = Guest::new(options.kernel)
         .cpus(options.cpus)
+        .counting_instructions(options.count_instructions)
         .timeout(Duration::from_secs(options.timeout))
         .name("last")
         .echo();

@@ -39,15 +39,11 @@ fn samply() -> Result<PathBuf> {
 
 pub fn all(bench: &Bench) -> Result<Vec<Row>> {
     setup::install_packages(&[setup::Purpose::Boot, setup::Purpose::Guest])?;
-    let (jobs, processes, watch_ms) = (
-        bench.scaled(2000),
-        bench.scaled(1000),
-        bench.scaled(6000).max(1500),
-    );
+    let (processes, watch_ms) = (bench.scaled(1000), bench.scaled(6000).max(1500));
     let load = gpu_program("gpu-load");
     let compute = compile("compute", &["compute.c"], &["-fomit-frame-pointer"]);
     let script = format!(
-        "GPUTRACE={} SAMPLY={} COMPUTE={} LOAD={} REPEATS={} COMPUTE_MS={} JOBS={jobs} \
+        "GPUTRACE={} SAMPLY={} COMPUTE={} LOAD={} REPEATS={} COMPUTE_MS={} \
          PROCESSES={processes} WATCH_MS={watch_ms} bash tests/bench/guest.sh",
         quote(bench.gputrace()),
         quote(samply()?),
@@ -64,13 +60,6 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             let summary = outcome.read(&format!("summary-stacks-{round}"))?;
             bench.recorded(&summary, "samples")?;
         }
-        for mode in ["plain", "kept", "stacked"] {
-            let count = bench.recorded(
-                &outcome.read(&format!("summary-{mode}-{round}"))?,
-                "GPU jobs",
-            )?;
-            ensure!(count >= jobs as f64, "{count} of {jobs} jobs were recorded");
-        }
     }
 
     let stacks = |figure, outcome| -> Result<Row> {
@@ -83,11 +72,6 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
             time("samply")?,
         ))
     };
-    let job = |name| {
-        added(&outcome, "jobs", name, |[before, after]| {
-            (after - before) * 1e6 / jobs as f64
-        })
-    };
     let top = |name| -> Result<Series> {
         let share = |[before, after]: &[f64; 2]| (after - before) / watch_ms as f64 / 1e4;
         Ok(Series::of(&pairs(&outcome, &format!("top-{name}"))?, share))
@@ -96,39 +80,69 @@ pub fn all(bench: &Bench) -> Result<Vec<Row>> {
         stacks("emulated, stacks: added CPU time", &without_gpu)?,
         stacks("emulated, stacks with a GPU's hooks on too", &outcome)?,
         Row::versus(
-            "emulated, a GPU job: added CPU time",
+            &format!("emulated, `top` among {processes} processes"),
+            "% of a CPU",
+            top("gputrace")?,
+            "top",
+            top("top")?,
+        ),
+    ])
+}
+
+/// By instructions, as the host's drift would hide all that trace-cmd costs.
+pub fn jobs(bench: &Bench) -> Result<Vec<Row>> {
+    setup::install_packages(&[setup::Purpose::Boot, setup::Purpose::Guest])?;
+    let jobs = bench.scaled(10_000);
+    let guest = Guest::new(Kernel::V6_12).timeout(Duration::from_secs(600) * bench.repeats);
+    let guest = guest.counting_instructions(!bench.once);
+    let outcome = guest.gpu(Gpu::MockAmdgpu).name("bench-jobs").run(format!(
+        "GPUTRACE={} LOAD={} REPEATS={} JOBS={jobs} bash tests/bench/jobs.sh",
+        quote(bench.gputrace()),
+        quote(gpu_program("gpu-load")),
+        bench.repeats,
+    ))?;
+    for round in 0..bench.repeats {
+        for mode in ["plain", "kept", "stacked"] {
+            let count = bench.recorded(
+                &outcome.read(&format!("summary-{mode}-{round}"))?,
+                "GPU jobs",
+            )?;
+            ensure!(count >= jobs as f64, "{count} of {jobs} jobs were recorded");
+        }
+    }
+    let job = |name| {
+        added(&outcome, "jobs", name, |[before, after]| {
+            (after - before) * 1e6 / jobs as f64
+        })
+    };
+    Ok(vec![
+        Row::versus(
+            "by instructions, a GPU job: added CPU time",
             "µs",
             job("plain")?,
             "trace-cmd",
             job("trace-cmd")?,
         ),
         Row::versus(
-            "emulated, a GPU job, beside recording and reporting it",
+            "by instructions, a GPU job, beside recording and reporting it",
             "µs",
             job("plain")?,
             "trace-cmd",
             job("reported")?,
         ),
         Row::versus(
-            "emulated, a GPU job, `--keep`",
+            "by instructions, a GPU job, `--keep`",
             "µs",
             job("kept")?,
             "trace-cmd",
             job("trace-cmd")?,
         ),
         Row::versus(
-            "emulated, a GPU job with its stacks",
+            "by instructions, a GPU job with its stacks",
             "µs",
             job("stacked")?,
             "trace-cmd",
             job("trace-cmd")?,
-        ),
-        Row::versus(
-            &format!("emulated, `top` among {processes} processes"),
-            "% of a CPU",
-            top("gputrace")?,
-            "top",
-            top("top")?,
         ),
     ])
 }

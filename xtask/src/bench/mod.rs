@@ -42,8 +42,10 @@ pub enum Benchmark {
     Report,
     /// The SDK's scopes, beside microprofile and Tracy
     Scopes,
-    /// In a guest: samply, trace-cmd and top
+    /// In a guest: samply and top
     Guest,
+    /// In a guest: a GPU job, beside trace-cmd
+    Jobs,
     /// In a guest with two GPUs: the default options on the busy loop, and the time to attach
     Defaults,
     /// In guests: each eBPF program's run time and size
@@ -131,6 +133,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Report => replay::report(&bench),
             Benchmark::Scopes => scopes::scopes(&bench),
             Benchmark::Guest => guest::all(&bench),
+            Benchmark::Jobs => guest::jobs(&bench),
             Benchmark::Defaults => guest::defaults(&bench),
             Benchmark::Programs => programs::all(&bench),
         };

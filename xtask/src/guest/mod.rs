@@ -57,6 +57,7 @@ pub struct Guest {
     kernel: Kernel,
     gpus: Vec<Gpu>,
     cpus: u32,
+    counts_instructions: bool,
     timeout: Duration,
     shared: Vec<PathBuf>,
     name: Option<String>,
@@ -90,6 +91,7 @@ impl Guest {
             kernel,
             gpus: Vec::new(),
             cpus: 2,
+            counts_instructions: false,
             timeout: Duration::from_secs(900),
             shared: Vec::new(),
             name: None,
@@ -107,6 +109,13 @@ impl Guest {
     pub fn cpus(mut self, count: u32) -> Self {
         self.cpus = count;
         self
+    }
+
+    /// One CPU, whose clock goes by the instructions that it runs: one a nanosecond. Its times then
+    /// owe nothing to the host's speed.
+    pub fn counting_instructions(mut self, counts: bool) -> Self {
+        self.counts_instructions = counts;
+        if counts { self.cpus(1) } else { self }
     }
 
     /// Limits the time from power-on to power-off.

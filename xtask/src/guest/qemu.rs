@@ -55,14 +55,11 @@ impl Qemu {
             "-serial",
             "stdio",
         ])
-        .args([
-            "-accel",
-            "tcg,thread=multi",
-            "-cpu",
-            "max,la57=off",
-            "-m",
-            "2G",
-        ])
+        .args(match guest.counts_instructions {
+            true => ["-icount", "shift=0,sleep=off"],
+            false => ["-accel", "tcg,thread=multi"],
+        })
+        .args(["-cpu", "max,la57=off", "-m", "2G"])
         .args(["-smp", &guest.cpus.to_string(), "-append", KERNEL_ARGUMENTS])
         .arg("-kernel")
         .arg(kernel)
