@@ -67,6 +67,12 @@ pub(crate) fn set_niceness(niceness: i32) {
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
 }
 
+/// Gives the calling thread the main thread's niceness, in place of its creator's.
+pub(crate) fn reset_niceness() {
+    // SAFETY: the call takes no pointer.
+    set_niceness(unsafe { libc::getpriority(libc::PRIO_PROCESS, std::process::id()) });
+}
+
 pub fn own_pid() -> Pid {
     Pid(std::process::id())
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gputrace_trace::{Pid, ThreadId, Time};
+use rustc_hash::FxHashSet;
 
 use super::binary::Binary;
 use super::files::Inode;
@@ -39,7 +40,7 @@ impl MappedFile {
     }
 }
 
-/// A mapping may be announced more than once. Forks and exits are those of every process.
+/// A mapping may be announced more than once. Forks and exits may be those of any process.
 #[derive(Clone)]
 pub enum Change {
     Mapped(MappedFile),
@@ -65,17 +66,71 @@ pub enum Change {
 type Watcher = Box<dyn Fn(Change) + Send>;
 
 #[derive(Clone, Default)]
-pub struct Watchers(Arc<Mutex<Vec<Watcher>>>);
+pub struct Watchers(Arc<Mutex<Audience>>);
+
+#[derive(Default)]
+struct Audience {
+    watchers: Vec<Watcher>,
+    /// The low bits of each pid that they have heard of. Nothing is forgotten, as a pid that is here
+    /// by mistake costs only a wake-up.
+    known: FxHashSet<u16>,
+}
 
 impl Watchers {
     /// `watcher` must not block.
     pub fn add(&self, watcher: impl Fn(Change) + Send + 'static) {
-        let mut watchers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        watchers.push(Box::new(watcher));
+        let mut audience = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        audience.watchers.push(Box::new(watcher));
     }
 
+    /// Their threads preempt the target, so they are not woken for a stranger's fork or exit.
     pub fn tell(&self, change: Change) {
-        let watchers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut audience = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Audience { watchers, known } = &mut *audience;
+        match change {
+            Change::Mapped(MappedFile { pid, .. }) | Change::Rings { pid, .. } => {
+                known.insert(pid.0 as u16);
+            }
+            Change::Forked { parent, child, .. } if known.contains(&(parent.0 as u16)) => {
+                known.insert(child.0 as u16);
+            }
+            Change::Exited { thread, .. } if known.contains(&(thread.pid.0 as u16)) => {}
+            Change::Forked { .. } | Change::Exited { .. } => return,
+            Change::Barrier(_) => {}
+        }
         watchers.iter().for_each(|watcher| watcher(change.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_known_process_and_its_descendants_are_heard_to_end() {
+        let (watchers, (sender, heard)) = (Watchers::default(), std::sync::mpsc::channel());
+        watchers.add(move |change| {
+            if let Change::Exited { thread, .. } = change {
+                sender.send(thread.pid.0).unwrap();
+            }
+        });
+        let (time, pid, range) = (Time::ZERO, Pid(10), 0..1);
+        watchers.tell(Change::Rings { time, pid, range });
+        for (parent, child) in [(10, 11), (11, 12), (20, 21)] {
+            let (parent, child) = (Pid(parent), Pid(child));
+            watchers.tell(Change::Forked {
+                time,
+                parent,
+                child,
+            });
+        }
+        for pid in [10, 11, 12, 20, 21].map(Pid) {
+            let thread = ThreadId {
+                pid,
+                tid: pid.main_thread(),
+            };
+            watchers.tell(Change::Exited { time, thread });
+        }
+        assert_eq!(Vec::from_iter(heard.try_iter()), [10, 11, 12]);
     }
 }

@@ -11,6 +11,8 @@ const THREAD_STACK_BYTES: usize = 64 << 10;
 struct Queue {
     fds: Vec<OwnedFd>,
     threads: usize,
+    /// A thread has been started and has not yet looked at the queue.
+    is_starting: bool,
 }
 
 /// One for perf events, and one for links that close side by side.
@@ -18,6 +20,7 @@ static QUEUES: [Mutex<Queue>; 2] = [const {
     Mutex::new(Queue {
         fds: Vec::new(),
         threads: 0,
+        is_starting: false,
     })
 }; 2];
 /// Goes with the second.
@@ -49,22 +52,33 @@ impl UserLink {
 
 impl Drop for UserLink {
     fn drop(&mut self) {
-        let side_by_side = self.side_by_side;
-        let mut queue = queue(side_by_side);
+        let mut queue = queue(self.side_by_side);
         queue.fds.append(&mut self.fds);
-        if queue.threads < if side_by_side { MAX_THREADS } else { 1 } {
+        queue.add_thread(self.side_by_side);
+    }
+}
+
+impl Queue {
+    /// Each thread starts the next, since whoever drops a link may be preempting the target.
+    fn add_thread(&mut self, side_by_side: bool) {
+        let most = if side_by_side { MAX_THREADS } else { 1 };
+        if !self.is_starting && !self.fds.is_empty() && self.threads < most {
             let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
             let spawned = thread
                 .name("detach".into())
                 .spawn(move || close(side_by_side));
-            queue.threads += usize::from(spawned.is_ok());
+            self.is_starting = spawned.is_ok();
+            self.threads += usize::from(spawned.is_ok());
         }
     }
 }
 
 fn close(side_by_side: bool) {
+    crate::process::reset_niceness();
     let mut locked = queue(side_by_side);
+    locked.is_starting = false;
     while let Some(fd) = locked.fds.pop() {
+        locked.add_thread(side_by_side);
         drop(locked);
         drop(fd);
         locked = queue(side_by_side);
