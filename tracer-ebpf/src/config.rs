@@ -16,7 +16,7 @@ pub const TASK_SCRATCH_SLOTS: u32 = 4;
 /// All drivers together need about half as many.
 pub const MAX_SHARED_KPROBES: u32 = 64;
 
-/// A kernel symbol's name, perhaps with its module's after a space, ended by a zero.
+/// A kernel address as `name+0xOFFSET/0xSIZE`, perhaps with its module after a space, ended by a zero.
 pub type SymbolText = [u8; 512];
 
 /// Values of the `TARGETS` map, whose keys are process ids.

@@ -22,6 +22,7 @@ programs! {
     Rename = on_rename,
     Exit = on_exit,
     Free = on_free,
+    HotplugStep = on_hotplug_step,
     Switch = on_switch,
     Waking = on_waking,
     Loopback = on_loopback,

@@ -69,6 +69,8 @@ pub struct Tally {
     pub classes: [ClassTally; Class::ALL.len()],
     /// Short blocks that went into a sum, to keep the rate down.
     pub summed_blocks: u64,
+    /// Rises while any CPU goes up or down.
+    pub hotplug_steps: u64,
     /// Non-zero for each [`Program`] that has run.
     pub fired: [u8; Program::ALL.len().next_multiple_of(8)],
 }

@@ -23,7 +23,7 @@ use crate::{
     sched::Cpu,
     short_blocks::ShortBlocks,
     stack::{self, Slot},
-    task::{Task, TypedTask, UserRegisters, is_target},
+    task::{TypedTask, UserRegisters, is_target},
     threads::{self, known_thread},
     wait::wait_flag,
 };
@@ -51,16 +51,11 @@ pub struct Thread {
 
 /// The state of a target's thread, which begins as blocked since `since`.
 #[inline(always)]
-pub fn thread(
-    output: &mut Output,
-    task: impl Fn() -> Task,
-    global: u32,
-    since: u64,
-) -> Option<&'static mut Thread> {
+pub fn thread(output: &mut Output, task: TypedTask, since: u64) -> Option<&'static mut Thread> {
+    let global = task.global_tid();
     if let Some(thread) = known_thread(global) {
         return Some(thread);
     }
-    let task = task();
     if !is_target(task.pid()) || task.is_kernel_thread() {
         return None;
     }
@@ -85,23 +80,22 @@ pub struct Resumption {
 }
 
 #[inline(always)]
-pub fn leave(output: &mut Output, thread: &mut Thread, global: u32, state: u16) {
+pub fn leave(output: &mut Output, thread: &mut Thread, task: TypedTask, state: u16) {
     thread.blocked_since = if state & SLEEPING != 0 {
         output.time
     } else {
         0
     };
     let flags = if thread.blocked_since != 0 {
-        wait_flags(thread)
+        wait_flags(thread, task)
     } else {
         0
     };
     thread.announced = flags.into();
     if flags != 0 {
-        let task = Task::current();
         // Sent now, because a thread that waits for a hung GPU never resumes.
         let record = FenceRecord {
-            header: output.header(kind::WAIT_BEGUN, flags, task.local_tid(global)),
+            header: output.header(kind::WAIT_BEGUN, flags, task.tid()),
             fence: thread.fence,
             pid: task.pid(),
             ..FenceRecord::zeroed()
@@ -133,11 +127,10 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, thread: &mut Thread) {
     }
 }
 
-/// For the current thread.
 #[inline(always)]
-fn wait_flags(thread: &Thread) -> u8 {
+fn wait_flags(thread: &Thread, task: TypedTask) -> u8 {
     match thread.in_fence_wait {
-        0 => wait_flag(UserRegisters::current()),
+        0 => wait_flag(UserRegisters::of(task)),
         _ => flag::IN_GPU_WAIT,
     }
 }
@@ -156,8 +149,7 @@ pub fn wake(
     woken: TypedTask,
     waker: Option<u32>,
 ) {
-    let global = woken.global_tid();
-    let Some(thread) = thread(output, || woken.untyped(), global, BEFORE_RECORDING.0) else {
+    let Some(thread) = thread(output, woken, BEFORE_RECORDING.0) else {
         return;
     };
     (thread.waker, thread.is_woken_by_thread) = (waker.unwrap_or(0), waker.is_some().into());
@@ -166,9 +158,8 @@ pub fn wake(
     }
     if config!(handoffs) != 0 && thread.waker != 0 && thread.wakes_without_job < WAKES_WITHOUT_JOB {
         thread.wakes_without_job += 1;
-        let woken = woken.untyped();
-        let (pid, tid) = (woken.pid(), woken.local_tid(global));
-        if tid != pid.main_thread() && pid == Task::current().pid() && !waits_for_gpu(thread) {
+        let (pid, tid) = (woken.pid(), woken.tid());
+        if tid != pid.main_thread() && pid == TypedTask::current().pid() && !waits_for_gpu(thread) {
             stack::send(ctx, output, Slot::Handoff, tid);
         }
     }
@@ -176,7 +167,8 @@ pub fn wake(
 
 /// Sends what is left of the current thread's short blocks, as it exits.
 #[inline(always)]
-pub fn exit(output: &mut Output, task: Task) {
+pub fn exit(output: &mut Output) {
+    let task = TypedTask::current();
     if let Some(thread) = known_thread(task.global_tid())
         && thread.short_blocks.sum.ns != Nanos::ZERO
     {
@@ -186,7 +178,7 @@ pub fn exit(output: &mut Output, task: Task) {
 }
 
 #[inline(always)]
-fn send_sum(output: &mut Output, task: Task, sum: BlockSum) {
+fn send_sum(output: &mut Output, task: TypedTask, sum: BlockSum) {
     let record = ShortBlocksRecord {
         header: output.header(kind::SHORT_BLOCKS, 0, task.tid()),
         sum,
@@ -198,7 +190,7 @@ fn send_sum(output: &mut Output, task: Task, sum: BlockSum) {
 
 #[inline(always)]
 fn resume(ctx: &impl EbpfContext, program: Program) {
-    let (Some(cpu), global) = (Cpu::this(), ctx.pid()) else {
+    let (Some(cpu), global) = (Cpu::this(), TypedTask::current().global_tid()) else {
         return;
     };
     // Some kernels report no switch away from certain tasks, which would cost the next its block.
@@ -219,7 +211,7 @@ fn resume(ctx: &impl EbpfContext, program: Program) {
         return;
     }
     if cpu.resumption.sum.ns != Nanos::ZERO {
-        send_sum(&mut output, Task::current(), cpu.resumption.sum);
+        send_sum(&mut output, TypedTask::current(), cpu.resumption.sum);
     } else {
         send_block(&mut output, thread, until);
     }
@@ -230,8 +222,8 @@ fn resume(ctx: &impl EbpfContext, program: Program) {
 
 #[inline(always)]
 fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
-    let task = Task::current();
-    let in_call = wait_flags(thread);
+    let task = TypedTask::current();
+    let in_call = wait_flags(thread, task);
     let flags = match in_call {
         flag::IN_SYNCOBJ_WAIT if thread.fence.seqno != 0 => flag::IN_GPU_WAIT,
         // A host semaphore, or a compositor's release.

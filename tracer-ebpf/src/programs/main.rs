@@ -15,6 +15,7 @@ mod display;
 mod frames;
 mod gpu;
 mod hold;
+mod hotplug;
 mod kprobes;
 mod lane;
 mod marker;

@@ -153,7 +153,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         return 0;
     };
     let task = Task::current();
-    blocking::exit(&mut output, task);
+    blocking::exit(&mut output);
     let mut record = describe(&output, kind::EXIT, task);
     let signal: u64 = read(at!(task.0, task.signal));
     if read::<u32>(at!(signal, task.signal_live)) == 0 {

@@ -7,13 +7,13 @@ use gputrace_primitives::Tid;
 use crate::{
     output::Output,
     stack::{self, Slot},
-    task::{Task, is_target},
+    task::{TypedTask, is_target},
 };
 
 #[perf_event]
 fn on_sample(ctx: PerfEventContext) -> u32 {
     if let Some(mut output) = Output::open(Program::Sample)
-        && is_target(Task::current().pid())
+        && is_target(TypedTask::current().pid())
     {
         stack::send(&ctx, &mut output, Slot::Sample, Tid::NONE);
     }

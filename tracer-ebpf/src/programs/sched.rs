@@ -97,13 +97,11 @@ impl Cpu {
 
 /// The thread's id, or 0 if the recording leaves it out. A known thread is a target's.
 #[inline(always)]
-fn shown_tid(task: impl Fn() -> Task, global: u32, is_known: impl Fn() -> bool) -> u32 {
-    if config!(sched) != sched::ALL && !is_known() && !is_shown(task().pid()) {
+fn shown_tid(task: TypedTask, is_known: impl Fn() -> bool) -> u32 {
+    if config!(sched) != sched::ALL && !is_known() && !is_shown(task.pid()) {
         0
-    } else if config!(pid_namespace) == 0 {
-        global
     } else {
-        task().local_tid(global).0
+        task.tid().0
     }
 }
 
@@ -131,16 +129,15 @@ fn on_switch(ctx: BtfTracePointContext) -> u32 {
         return 0;
     };
     let (previous, next) = (TypedTask::argument(&ctx, 1), TypedTask::argument(&ctx, 2));
-    let previous_global = previous.global_tid();
     let next_global = next.global_tid();
     let state = reported_state(ctx.arg::<u64>(0) as u8 != 0, ctx.arg::<u64>(3) as u32);
     cpu.signalling = Fence::default();
 
     let mut known = [false; 2];
     if config!(blocks) != 0 {
-        if let Some(thread) = blocking::thread(&mut output, Task::current, previous_global, 0) {
+        if let Some(thread) = blocking::thread(&mut output, previous, 0) {
             known[0] = true;
-            blocking::leave(&mut output, thread, previous_global, state);
+            blocking::leave(&mut output, thread, previous, state);
         }
         (cpu.resumption.time, cpu.expected) = (0, next_global + 1);
         if let Some(thread) = known_thread(next_global) {
@@ -150,8 +147,8 @@ fn on_switch(ctx: BtfTracePointContext) -> u32 {
     }
     if config!(sched) != sched::NONE {
         let (from, to) = (
-            shown_tid(Task::current, previous_global, || known[0]),
-            shown_tid(|| next.untyped(), next_global, || known[1]),
+            shown_tid(previous, || known[0]),
+            shown_tid(next, || known[1]),
         );
         if from != 0 || to != 0 || cpu.showing_thread {
             cpu.showing_thread = to != 0;
@@ -174,18 +171,14 @@ fn wake(ctx: &BtfTracePointContext, program: Program) {
         return;
     };
     let woken = TypedTask::argument(ctx, 0);
-    let woken_global = woken.global_tid();
-    let subject = shown_tid(
-        || woken.untyped(),
-        woken_global,
-        || known_thread(woken_global).is_some(),
-    );
+    let subject = shown_tid(woken, || known_thread(woken.global_tid()).is_some());
     if subject == 0 {
         return;
     }
-    let current = ctx.pid();
+    let waker = TypedTask::current();
+    let current = waker.global_tid();
     let interrupt = cpu.in_interrupt() && !cpu.delivers_own_packet(current);
-    let running = shown_tid(Task::current, current, || known_thread(current).is_some());
+    let running = shown_tid(waker, || known_thread(current).is_some());
     if config!(sched) != sched::NONE {
         let mut flags = woken.quota_flag();
         if interrupt {

@@ -88,7 +88,7 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: Tid)
     // SAFETY: a reference is valid to write. Volatile, so that the store is not optimised away.
     unsafe { ptr::write_volatile(&mut scratch.busy, 1) };
 
-    let task = Task::current();
+    let task = TypedTask::current();
     scratch.record.header = output.header(kind, 0, task.tid());
     scratch.record.pid = task.pid();
     scratch.record.woken = woken;

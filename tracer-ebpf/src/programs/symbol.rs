@@ -11,7 +11,7 @@ use gputrace_ebpf::config::SymbolText;
 #[map]
 static SYMBOL_TEXT: Array<SymbolText> = Array::with_max_entries(1, 0);
 
-static FORMAT: [u8; 4] = *b"%ps\0";
+static FORMAT: [u8; 4] = *b"%pS\0";
 
 #[raw_tracepoint]
 fn name_address(ctx: RawTracePointContext) -> u32 {

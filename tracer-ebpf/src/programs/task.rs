@@ -97,6 +97,12 @@ impl TypedTask {
         Self(ctx.arg(index))
     }
 
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task_btf() } as u64)
+    }
+
     /// The same address as a plain number, which functions that are verified on their own take.
     #[inline(always)]
     pub fn untyped(self) -> Task {
@@ -106,6 +112,27 @@ impl TypedTask {
     #[inline(always)]
     pub fn global_tid(self) -> u32 {
         Self::load(at!(self.0, task.pid))
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> Tid {
+        match config!(pid_namespace) {
+            0 => Tid(self.global_tid()),
+            _ => self.untyped().tid(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> Pid {
+        match config!(pid_namespace) {
+            0 => Pid(Self::load(at!(self.0, task.tgid))),
+            _ => self.untyped().pid(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        Self::load(at!(self.0, task.flags)) & PF_KTHREAD != 0
     }
 
     #[inline(always)]
@@ -137,17 +164,16 @@ impl TypedTask {
     }
 }
 
-/// Where the current thread's registers were saved as it entered the kernel.
+/// Where a thread's registers were saved as it entered the kernel.
 pub struct UserRegisters(u64);
 
 impl UserRegisters {
     #[inline(always)]
     pub fn current() -> Self {
-        // SAFETY: the helpers have no preconditions.
-        Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
+        Self::of(TypedTask::current())
     }
 
-    /// Those of a thread that is off the CPU.
+    /// The thread must be the current one, or off the CPU.
     #[inline(always)]
     pub fn of(task: TypedTask) -> Self {
         // SAFETY: the verifier checks the pointer's type.

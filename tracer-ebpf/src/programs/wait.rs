@@ -18,7 +18,7 @@ use crate::{
     gpu::{self, shared::fence},
     output::Output,
     sched::Cpu,
-    task::{Task, UserRegisters},
+    task::{TypedTask, UserRegisters},
     threads,
 };
 
@@ -48,7 +48,7 @@ pub fn wait_flag(registers: UserRegisters) -> u8 {
 #[raw_tracepoint]
 fn on_fence_wait_begin(ctx: RawTracePointContext) -> u32 {
     if let Some(mut output) = Output::open(Program::FenceWaitBegin)
-        && let Some(thread) = blocking::thread(&mut output, Task::current, ctx.pid(), 0)
+        && let Some(thread) = blocking::thread(&mut output, TypedTask::current(), 0)
     {
         thread.in_fence_wait = 1;
         thread.fence = fence::identify(ctx.arg(0));

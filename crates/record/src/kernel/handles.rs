@@ -50,13 +50,10 @@ impl Tallies {
 pub struct SkippedRuns(pub(super) Arc<Mutex<Vec<Arc<Object>>>>);
 
 impl SkippedRuns {
-    /// How often the kernel skipped a program because it, or a kprobe's, was already running there.
-    pub fn total(&self) -> u64 {
-        let objects = lock(&self.0).clone();
-        let programs = objects.iter().flat_map(|object| object.in_kernel());
-        programs
-            .filter_map(|program| syscall::recursion_misses(&program.fd).ok())
-            .sum()
+    /// How often the kernel skipped each program because it, or a kprobe's, was already running there.
+    pub fn each(&self) -> impl Iterator<Item = u64> + use<> {
+        let programs = Vec::from_iter(lock(&self.0).iter().flat_map(|object| object.in_kernel()));
+        (programs.into_iter()).filter_map(|program| syscall::recursion_misses(&program.fd).ok())
     }
 }
 

@@ -1,7 +1,9 @@
 //! The kernel's functions by the names that the compiler gave them, and by address.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -68,16 +70,41 @@ impl Kallsyms {
 /// Asks the kernel for one name at a time. That is quicker than its list, knows modules that were
 /// loaded a moment ago, and works where addresses are hidden.
 pub struct KernelNames {
-    pub(super) program: Arc<Verified>,
-    pub(super) text: Array<MapData, SymbolText>,
+    program: Arc<Verified>,
+    text: Array<MapData, SymbolText>,
+    /// Each function's end and name, by its start. The kernel searches a module's symbols one by one,
+    /// and cannot be preempted meanwhile.
+    functions: BTreeMap<u64, (u64, String)>,
+}
+
+/// The function that `%pS` printed for an address.
+fn function_in(text: &str, address: u64) -> Option<(Range<u64>, &str)> {
+    let (name, place) = text.split(' ').next()?.split_once("+0x")?;
+    let (offset, size) = place.split_once("/0x")?;
+    let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
+    let end = start.checked_add(u64::from_str_radix(size, 16).ok()?)?;
+    Some((start..end, name))
 }
 
 impl KernelNames {
+    pub(super) fn new(program: Arc<Verified>, text: Array<MapData, SymbolText>) -> Self {
+        Self {
+            program,
+            text,
+            functions: BTreeMap::new(),
+        }
+    }
+
     pub fn name_at(&mut self, address: u64) -> Option<String> {
+        let known = self.functions.range(..=address).next_back();
+        if let Some((_, (_, name))) = known.filter(|(_, (end, _))| address < *end) {
+            return Some(name.clone());
+        }
         let text = self.print(address).ok()?;
         let text = kernel_text(&text);
-        let name = text.split(' ').next()?;
-        (!name.is_empty() && !name.starts_with("0x")).then(|| name.to_owned())
+        let (range, name) = function_in(&text, address)?;
+        self.functions.insert(range.start, (range.end, name.into()));
+        Some(name.into())
     }
 
     fn print(&mut self, mut address: u64) -> Result<SymbolText> {
@@ -108,6 +135,14 @@ mod tests {
         ] {
             assert_eq!(list(text).renamed(function, any_copy).as_deref(), expected);
         }
+    }
+
+    #[test]
+    fn a_printed_address_gives_its_function_and_a_bare_one_none() {
+        let printed = "amdgpu_cs_ioctl+0x1a/0x2b0 [amdgpu]";
+        let function = (0x1000..0x12b0, "amdgpu_cs_ioctl");
+        assert_eq!(function_in(printed, 0x101a), Some(function));
+        assert_eq!(function_in("0xffffffffc0001000", 0x101a), None);
     }
 
     #[test]

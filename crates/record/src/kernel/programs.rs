@@ -255,10 +255,10 @@ impl Programs {
     }
 
     pub fn kernel_names(&self) -> Result<KernelNames> {
-        Ok(KernelNames {
-            program: self.object.verified(Program::NameAddress)?,
-            text: duplicate(&self.object, "SYMBOL_TEXT", Map::Array)?,
-        })
+        Ok(KernelNames::new(
+            self.object.verified(Program::NameAddress)?,
+            duplicate(&self.object, "SYMBOL_TEXT", Map::Array)?,
+        ))
     }
 
     pub fn task_iterator(&self, program: Program) -> TaskIterator {

@@ -2,7 +2,6 @@
 //! be idle, and not on the target's where there are others. Work that is overdue competes as usual,
 //! so that a full machine costs no events.
 
-use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
@@ -16,7 +15,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{Pid, gettid};
 
 use super::Worker;
-use super::placement::{Placement, yield_to_wakeups};
+use super::placement::{Placement, give_way_until, yield_to_wakeups};
 use crate::kernel::{clock, privileges};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -26,8 +25,6 @@ const HURRY: Nanos = Nanos::secs(1);
 const STUCK: Nanos = Nanos::millis(400);
 /// Work that is this much overdue gets the target's CPUs too.
 const URGENT: Nanos = Nanos::secs(2);
-/// How long a thread of idle priority runs before it offers the CPU to others.
-const OFFER_EVERY: Nanos = Nanos(100_000);
 const DUTIES: usize = 4;
 const CPU_WORDS: usize = CpuSet::count() / 64;
 
@@ -75,15 +72,11 @@ impl Background {
     }
 
     /// Call it every few dozen microseconds. Idle priority alone can leave a woken thread waiting for
-    /// the next tick, up to 4 ms: lazy preemption (Linux 6.13) sends this CPU no interrupt, and
-    /// `pick_eevdf` (Linux 6.6) may keep a thread of any priority that is owed time.
-    pub(super) fn give_way(&self, duty: Duty) {
-        thread_local!(static OFFERED_AT: Cell<Time> = const { Cell::new(Time::ZERO) });
-        if self.is_idle[duty as usize].load(Relaxed)
-            && clock::now() - OFFERED_AT.get() >= OFFER_EVERY
-        {
-            std::thread::yield_now();
-            OFFERED_AT.set(clock::now());
+    /// the next tick: lazy preemption (Linux 6.13) sends this CPU no interrupt, and `pick_eevdf` takes
+    /// an idle thread while every other has run ahead of its share.
+    pub fn give_way(&self, duty: Duty) {
+        if self.is_idle[duty as usize].load(Relaxed) {
+            give_way_until(Time::MAX);
         }
     }
 

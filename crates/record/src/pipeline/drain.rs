@@ -9,10 +9,10 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use gputrace_ebpf::record::kind;
 use gputrace_ebpf::tally::{Class, Tally};
-use gputrace_trace::{Loss, LossClass, Time};
+use gputrace_trace::{Loss, LossClass, Nanos, Time};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
-use super::{Feed, Worker, yield_to_wakeups};
+use super::{Feed, Worker, give_way_until, yield_to_wakeups};
 use crate::event::Event;
 use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
 
@@ -77,7 +77,9 @@ impl Drain {
     fn tick(&mut self, last: bool) -> Result<()> {
         let now = clock::now();
         let (mut emptied, mut shed) = (true, 0);
+        let deadline = self.deadline(now).filter(|_| !last).unwrap_or_default();
         for (kind, ring) in &mut self.rings {
+            give_way_until(deadline);
             let (mut events, mut queued) = (Vec::new(), self.producer.feed().queued_bytes());
             let limit = if last { usize::MAX } else { pause_at(*kind) };
             while queued < limit
@@ -94,6 +96,7 @@ impl Drain {
                 shed += u64::from(queued > SHED_STACK_BYTES_AT && event.shed_stack_bytes());
                 queued += event.bytes();
                 events.push(event);
+                give_way_until(deadline);
             }
             emptied &= queued < limit;
             if !events.is_empty() {
@@ -106,6 +109,13 @@ impl Drain {
         self.producer.send(losses, emptied.then_some(now));
         self.last_tick = now;
         Ok(())
+    }
+
+    /// Until when others may go first. Rings that were not a quarter full after a whole tick have
+    /// room for three more.
+    fn deadline(&self, now: Time) -> Option<Time> {
+        let tick = Nanos::from(self.producer.feed().tick());
+        (now - self.last_tick >= tick * 3 / 4).then(|| now + tick / 4)
     }
 
     /// Returns whether they are empty. They take turns to go first, as overload leaves room for few.

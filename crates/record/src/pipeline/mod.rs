@@ -25,7 +25,7 @@ pub use self::background::{Background, Duty};
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
-pub use self::placement::{wake_gently, yield_to_wakeups};
+pub use self::placement::{give_way_until, wake_gently, yield_to_wakeups};
 pub use self::rings::PerfRings;
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};

@@ -1,9 +1,15 @@
 //! How the scheduler treats one of our threads: its policy, its CPUs and its time slice.
 
-use gputrace_trace::Nanos;
+use std::cell::Cell;
+
+use gputrace_trace::{Nanos, Time};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, getpid, gettid};
 
+use crate::kernel::clock;
+
+/// How long a thread that gives way runs between its offers of the CPU.
+const OFFER_EVERY: Nanos = Nanos(100_000);
 /// Over three times the kernel's own. A longer one would make the thread wait longer on a full machine.
 const LONG_SLICE: Nanos = Nanos::millis(10);
 
@@ -52,6 +58,21 @@ pub fn wake_gently() {
         Placement { policy, ..usual }.give_to(gettid());
     }
     yield_to_wakeups();
+}
+
+/// Lets any thread that is waiting for this CPU go first, unless ours could then miss `deadline`:
+/// it may have to sit out a slice or two. Call it every few dozen microseconds.
+#[inline]
+pub fn give_way_until(deadline: Time) {
+    thread_local!(static OFFERED_AT: Cell<Time> = const { Cell::new(Time::ZERO) });
+    if deadline == Time::ZERO {
+        return;
+    }
+    let now = clock::now();
+    if now - OFFERED_AT.get() >= OFFER_EVERY && now + LONG_SLICE * 2 < deadline {
+        std::thread::yield_now();
+        OFFERED_AT.set(clock::now());
+    }
 }
 
 /// Zero is the kernel's own.

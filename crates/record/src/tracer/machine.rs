@@ -1,5 +1,5 @@
-//! A thread in the background that looks for what the kernel does not announce: CPUs that came
-//! online, new GPUs, and hooks that it skipped.
+//! A thread in the background that looks for CPUs that came online, for new GPUs, and for hooks
+//! that the kernel skipped.
 
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -14,7 +14,6 @@ use crate::kernel::{Cpus, SkippedRuns, clock};
 use crate::pipeline::{Duty, Worker};
 
 pub(super) const SYSFS: &str = "/sys";
-/// Each look interrupts every CPU.
 const PERIOD: Nanos = Nanos::millis(500);
 /// A look that is this late is worth competing for a CPU.
 const PATIENCE: Nanos = Nanos::millis(500);
@@ -43,7 +42,7 @@ impl Machine {
     pub fn watch(prepared: &Prepared) -> Result<Self> {
         let (sender, changes) = mpsc::channel();
         let mut looks = Looks {
-            cpus: Cpus::watch()?,
+            cpus: Cpus::watch(prepared.programs.tallies()?)?,
             devices: prepared.devices.clone(),
             runs: prepared.programs.skipped_runs(),
             skipped: Skipped::since(clock::now()),
@@ -57,7 +56,7 @@ impl Machine {
                 if !waiter.tick(PERIOD.into()) {
                     return Ok(looks);
                 }
-                if let Err(error) = looks.look(&sender) {
+                if let Err(error) = looks.look(&sender, || background.give_way(Duty::Machine)) {
                     let _ = sender.send(Err(error));
                 }
             }
@@ -68,21 +67,28 @@ impl Machine {
     /// Stops looking, and returns the stretches up to `end` in which hooks were skipped.
     pub fn finish(&mut self, end: Time) -> Result<Vec<Loss>> {
         let mut looks = self.worker.finish()?;
-        looks.skipped.read(looks.runs.total(), end);
+        looks.skipped.read(looks.runs.each().sum(), end);
         Ok(looks.skipped.losses)
     }
 }
 
 impl Looks {
-    fn look(&mut self, changes: &Sender<Result<Change>>) -> Result<()> {
+    fn look(&mut self, changes: &Sender<Result<Change>>, give_way: impl Fn()) -> Result<()> {
         let (now, [earlier, last]) = (clock::now(), self.times);
+        // A stop by a signal ends the wait early.
+        if now < last + PERIOD / 2 {
+            return Ok(());
+        }
         self.times = [last, now];
         if self.skipped.is_due(now) {
-            self.skipped.read(self.runs.total(), now);
+            self.skipped
+                .read(self.runs.each().inspect(|_| give_way()).sum(), now);
         }
+        give_way();
         for cpu in self.cpus.plugged_in()? {
             let _ = changes.send(Ok(Change::Cpu(cpu, earlier)));
         }
+        give_way();
         if devices::has_new(Path::new(SYSFS), &self.devices) {
             self.devices = devices::discover(Path::new(SYSFS));
             let _ = changes.send(Ok(Change::Gpu(last)));

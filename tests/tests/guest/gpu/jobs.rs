@@ -172,6 +172,47 @@ fn jobs_in_flight_at_either_end_are_cut_and_neither_dropped_nor_endless() {
 
 #[test]
 #[ignore = "boots a guest"]
+fn kprobes_share_two_links_where_the_kernel_has_them() {
+    for boot in &*BOOTS {
+        let links = boot.outcome.read("links").unwrap();
+        let shared = links.matches("probe_multi").count() - links.matches("uprobe_multi").count();
+        // Debian's 6.1 is built without them.
+        let expected = if boot.kernel == gputrace_tests::Kernel::V6_1 {
+            0
+        } else {
+            2
+        };
+        assert_eq!(shared, expected, "on {}: {links}", boot.kernel);
+    }
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn the_tracer_has_longer_time_slices_than_its_command() {
+    let has_slices = |boot: &&Boot| boot.kernel != gputrace_tests::Kernel::V6_1;
+    for boot in BOOTS.iter().filter(has_slices) {
+        let slices = boot.outcome.read("slices").unwrap();
+        let slice = |name: &str| -> u64 {
+            let mut lines = slices.lines().filter_map(|line| line.split_once(' '));
+            lines
+                .find(|line| line.0 == name)
+                .unwrap()
+                .1
+                .parse()
+                .unwrap()
+        };
+        for thread in ["gputrace", "drain", "pipeline", "symbols", "machine"] {
+            assert!(
+                slice(thread) > slice("bash"),
+                "on {}: {slices}",
+                boot.kernel
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "boots a guest"]
 fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
     for boot in &*BOOTS {
         let doctor: Value =

@@ -70,6 +70,10 @@ if [ "$1" = --traced ]; then
     done
     wait
     VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/radeon_icd.x86_64.json "$VULKAN" 20
+    grep -h link_type /proc/"$PPID"/fdinfo/* >/out/links || true
+    for thread in /proc/$$ /proc/"$PPID"/task/*; do
+        awk 'NR == 1 { name = $1 } $1 == "se.slice" { print name, $3 }' "$thread/sched" || true
+    done >/out/slices
     exit
 fi
 

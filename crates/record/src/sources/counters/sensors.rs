@@ -10,7 +10,7 @@ use gputrace_counters::oa::report::Statistics;
 use gputrace_trace::{Item, Loss, LossClass, Nanos, Owner, Time};
 
 use crate::kernel::{Unavailable, clock};
-use crate::pipeline::{Feed, wake_gently};
+use crate::pipeline::{Feed, give_way_until, wake_gently};
 use crate::sensors::Sampler;
 use crate::sources::{Probe, Probed, Role, Running, Source, Start};
 
@@ -158,6 +158,7 @@ impl Poller {
             if commands.recv_timeout(wait.into()) != Err(RecvTimeoutError::Timeout) {
                 return self.poll(true);
             }
+            give_way_until(clock::now() + interval_ns / 2);
         }
     }
 

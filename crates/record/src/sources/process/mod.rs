@@ -55,6 +55,11 @@ fn probe(probe: &mut Probe) -> Probed {
         &["task_struct"],
     )?;
 
+    // A kernel for one CPU has none.
+    if kernel.has_tracepoint("cpuhp_exit") {
+        hooks.tracepoint(kernel, Program::HotplugStep, "cpuhp_exit", &[])?;
+    }
+
     let namespace = std::fs::metadata("/proc/self/ns/pid").map_err(|error| {
         Unavailable::new(
             format!("cannot read /proc/self/ns/pid: {error}"),

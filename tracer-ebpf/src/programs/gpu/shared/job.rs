@@ -15,7 +15,7 @@ use crate::{
     output::Output,
     process,
     stack::{self, Slot},
-    task::{Task, is_target},
+    task::{Task, TypedTask, is_target},
     threads,
 };
 
@@ -38,7 +38,7 @@ pub fn job_record(output: &Output, kind: u8, fence: u64, device: u64) -> JobReco
 /// stack makes that likely enough, so there a second program does only this.
 #[inline(always)]
 pub fn send_queued(output: &mut Output, record: &mut JobRecord) {
-    let task = Task::current();
+    let task = TypedTask::current();
     record.header.tid = task.tid();
     record.pid = task.pid();
     output.send(Class::Jobs, record);
@@ -59,7 +59,7 @@ pub fn send_submission(ctx: &impl EbpfContext, output: &mut Output, record: &mut
 
 #[inline(always)]
 pub fn send_fences(output: &mut Output, kind: u8, fence: Fence, awaited: Fence) {
-    let header = output.header(kind, 0, Task::current().tid());
+    let header = output.header(kind, 0, TypedTask::current().tid());
     output.send(
         Class::Jobs,
         &FenceRecord {

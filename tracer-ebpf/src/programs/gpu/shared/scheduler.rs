@@ -53,20 +53,22 @@ fn describe(output: &Output, kind: u8, pair: u64) -> JobRecord {
 
 #[raw_tracepoint]
 fn on_job_queue(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = open(Program::JobQueue, fence_pair(&ctx)) else {
+    let pair = fence_pair(&ctx);
+    let Some(mut output) = open(Program::JobQueue, pair) else {
         return 0;
     };
-    let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
+    let mut record = describe(&output, kind::JOB_QUEUED, pair);
     send_submission(&ctx, &mut output, &mut record);
     0
 }
 
 #[raw_tracepoint]
 fn on_job_queue_again(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = open(Program::JobQueueAgain, fence_pair(&ctx)) else {
+    let pair = fence_pair(&ctx);
+    let Some(mut output) = open(Program::JobQueueAgain, pair) else {
         return 0;
     };
-    let mut record = describe(&output, kind::JOB_QUEUED, fence_pair(&ctx));
+    let mut record = describe(&output, kind::JOB_QUEUED, pair);
     send_queued(&mut output, &mut record);
     0
 }
@@ -82,10 +84,11 @@ fn on_job_dependency(ctx: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn on_job_run(ctx: RawTracePointContext) -> u32 {
-    let Some(mut output) = open(Program::JobRun, fence_pair(&ctx)) else {
+    let pair = fence_pair(&ctx);
+    let Some(mut output) = open(Program::JobRun, pair) else {
         return 0;
     };
-    let record = describe(&output, kind::JOB_HANDED, fence_pair(&ctx));
+    let record = describe(&output, kind::JOB_HANDED, pair);
     output.send(Class::Jobs, &record);
     0
 }
