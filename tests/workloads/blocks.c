@@ -5,7 +5,8 @@
 //   blocks threads     naps of 0.5 ms in one thread and of 5 ms in another
 //   blocks functions   the same naps by turns in one thread
 //   blocks short       naps of 0.1 ms and of 0.5 ms by turns in one thread
-//   blocks stale       naps of 1 ms and of 5 ms by turns, whose stacks only a frame pointer tells apart
+//   blocks stale       naps of 1 ms and of 5 ms by turns, whose stacks only a frame pointer tells
+//   apart
 //
 // The naps go on for 1.5 s. It then prints the nanoseconds off the CPU in the shorter and the
 // longer.

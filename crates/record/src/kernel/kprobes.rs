@@ -30,13 +30,13 @@ pub struct SharedKprobes {
 /// A probe runs its program until this is dropped.
 pub(super) struct Connected(Rc<SharedKprobes>, u32);
 
-/// Whether such links are there and mature. In early kernels, taking a return probe out raced with
-/// its handler. This goes by a type that came with Linux 6.10.
-pub(super) fn are_sound(kernel: Types) -> bool {
+/// Such links came with Linux 5.18, but none of the older kernels that we test on has them. This
+/// goes by a type of Linux 6.10.
+pub(super) fn are_usable(kernel: Types) -> bool {
     kernel.has("bpf_session_run_ctx")
 }
 
-/// Not a program that takes a stack: from Linux 6.14 on, such a link saves too few registers.
+/// Not a program that takes a stack: newer kernels give it only some registers (`ftrace_partial_regs`).
 pub(super) fn can_share(object: &Object, program: Program) -> bool {
     matches!(object.kind(program), Kind::Kprobe { .. })
         && !matches!(program, Program::ResumeProbe | Program::KfdReturn)

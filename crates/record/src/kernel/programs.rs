@@ -93,7 +93,7 @@ impl Programs {
             config,
             has_user_probes: false,
             links: FxHashMap::default(),
-            can_share_kprobes: kprobes::are_sound(kernel),
+            can_share_kprobes: kprobes::are_usable(kernel),
             shared_kprobes: Weak::new(),
             rings,
             lanes,

@@ -201,7 +201,8 @@ fn the_tracer_has_longer_time_slices_than_its_command() {
                 .parse()
                 .unwrap()
         };
-        for thread in ["gputrace", "drain", "pipeline", "symbols", "machine"] {
+        // The kernel shows no slice for a thread of idle priority.
+        for thread in ["gputrace", "drain", "sensors"] {
             assert!(
                 slice(thread) > slice("bash"),
                 "on {}: {slices}",
