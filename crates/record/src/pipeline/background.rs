@@ -15,7 +15,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{Pid, gettid};
 
 use super::Worker;
-use super::placement::{Placement, give_way_until, yield_to_wakeups};
+use super::placement::{Placement, give_way_until};
 use crate::kernel::{clock, privileges};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -60,7 +60,6 @@ impl Drop for Membership {
 
 impl Background {
     pub fn join(self: &Arc<Self>, duty: Duty) -> Membership {
-        yield_to_wakeups();
         (self.threads[duty as usize].0).store(gettid().as_raw(), Relaxed);
         self.wake();
         Membership(self.clone(), duty)

@@ -41,13 +41,6 @@ impl Placement {
 /// For a thread that one in the background has started, and that the target may come to wait for.
 pub(super) fn leave_background() {
     Placement::usual().give_to(gettid());
-    ask_for_slice(Nanos::ZERO);
-}
-
-/// The calling thread keeps its share of a CPU, but any thread that wakes may take the CPU from it at
-/// once: from Linux 6.12 on, the shorter slice goes first (`do_preempt_short`). Children inherit this.
-pub fn yield_to_wakeups() {
-    ask_for_slice(LONG_SLICE);
 }
 
 /// For a thread whose work is due at fixed times. It also takes the CPU from no other as it wakes.
@@ -75,8 +68,10 @@ pub fn give_way_until(deadline: Time) {
     }
 }
 
-/// Zero is the kernel's own.
-fn ask_for_slice(slice: Nanos) {
+/// The calling thread keeps its share of a CPU, but any thread that wakes may take the CPU from it at
+/// once: from Linux 6.12 on, the shorter slice goes first (`do_preempt_short`). It is for threads that
+/// work briefly, as one that was preempted waits out the whole slice. Children inherit it.
+pub fn yield_to_wakeups() {
     // SAFETY: the struct holds only integers, is as large as stated, and outlives both calls.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();
@@ -84,7 +79,7 @@ fn ask_for_slice(slice: Nanos) {
         if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
             && [libc::SCHED_OTHER, libc::SCHED_BATCH].contains(&(attributes.sched_policy as i32))
         {
-            attributes.sched_runtime = slice.0;
+            attributes.sched_runtime = LONG_SLICE.0;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }

@@ -201,7 +201,6 @@ fn the_tracer_has_longer_time_slices_than_its_command() {
                 .parse()
                 .unwrap()
         };
-        // The kernel shows no slice for a thread of idle priority.
         for thread in ["gputrace", "drain", "sensors"] {
             assert!(
                 slice(thread) > slice("bash"),
