@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-use gputrace_trace::Pid;
+use gputrace_trace::{Pid, lock};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustc_hash::FxHashMap;
@@ -62,7 +62,7 @@ impl Root {
             metadata.dev(),
             metadata.ino(),
         ];
-        let mut roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut roots = lock(&ROOTS);
         let roots = roots.get_or_insert_default();
         if let Some(root) = roots.get(&key).and_then(Weak::upgrade) {
             return Some(root);

@@ -2,9 +2,9 @@
 //! can put probes in it before it runs.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use gputrace_trace::{Pid, ThreadId, Time};
+use gputrace_trace::{Pid, ThreadId, Time, lock};
 use rustc_hash::FxHashSet;
 
 use super::binary::Binary;
@@ -79,13 +79,13 @@ struct Audience {
 impl Watchers {
     /// `watcher` must not block.
     pub fn add(&self, watcher: impl Fn(Change) + Send + 'static) {
-        let mut audience = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut audience = lock(&self.0);
         audience.watchers.push(Box::new(watcher));
     }
 
     /// Their threads preempt the target, so they are not woken for a stranger's fork or exit.
     pub fn tell(&self, change: Change) {
-        let mut audience = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut audience = lock(&self.0);
         let Audience { watchers, known } = &mut *audience;
         match change {
             Change::Mapped(MappedFile { pid, .. }) | Change::Rings { pid, .. } => {

@@ -15,5 +15,5 @@ pub mod units;
 
 pub use demangle::{capped, demangle, shortened};
 pub use gputrace_primitives::{Nanos, Pid, Tid, Time};
-pub use panics::guarded;
+pub use panics::{guarded, lock};
 pub use timeline::*;

@@ -1,4 +1,4 @@
-//! Keeps a library's panic on bad input from ending the program.
+//! Keeps one panic, such as a library's on bad input, from ending the program.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -19,4 +19,9 @@ pub fn guarded<T>(parser: impl FnOnce() -> Option<T>) -> Option<T> {
     let result = panic::catch_unwind(AssertUnwindSafe(parser));
     QUIET.set(outer);
     result.ok().flatten()
+}
+
+/// Locks a mutex even if its last holder panicked, which that thread reports itself.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use gputrace_analysis::summary;
-use gputrace_trace::{Job, Nanos};
+use gputrace_trace::{Job, Nanos, lock};
 use tokio::net::TcpListener;
 
 use super::Watch;
@@ -131,7 +131,7 @@ impl Metrics {
     }
 
     fn totals(&self) -> MutexGuard<'_, Totals> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

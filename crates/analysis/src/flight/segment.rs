@@ -2,11 +2,11 @@
 //! they are few, and are encoded and compressed only when they are not.
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use gputrace_trace::perfetto::{Reader, Writer};
-use gputrace_trace::{Frame, Item, Session, Sink, Stack, Time, Value};
+use gputrace_trace::{Frame, Item, Session, Sink, Stack, Time, Value, lock};
 use rustc_hash::FxHashSet;
 
 use super::state::State;
@@ -155,7 +155,7 @@ struct Buffer(Arc<Mutex<Vec<u8>>>);
 
 impl Buffer {
     fn with<T>(&self, action: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        action(&mut lock(&self.0))
     }
 }
 

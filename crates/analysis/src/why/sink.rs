@@ -1,9 +1,9 @@
 //! Puts the explanations into a recording as it is written.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use gputrace_trace::{Category, Complete, Item, Join, Nanos, Sink, Time};
+use gputrace_trace::{Category, Complete, Item, Join, Nanos, Sink, Time, lock};
 
 use super::{Explainer, Options, Tally};
 
@@ -80,7 +80,7 @@ impl<S: Sink> Sink for Explaining<S> {
             self.sink.item(Item::Span(frame.into_span()))?;
         }
         if let Item::End(_) = item {
-            *self.at_end.lock().unwrap_or_else(PoisonError::into_inner) = self.tally.clone();
+            *lock(&self.at_end) = self.tally.clone();
         }
         if let Item::Complete(complete) = &mut item {
             let time = self

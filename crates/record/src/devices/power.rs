@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use gputrace_trace::{Nanos, Time};
+use gputrace_trace::{Nanos, Time, lock};
 use serde::Serialize;
 
 use super::{Device, sysfs};
@@ -114,10 +114,6 @@ impl Gate {
             is("dpms", "On") && is("enabled", "enabled")
         })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Default)]

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use gputrace_stacks::{Binary, MappedFile, live_thread};
-use gputrace_trace::{ThreadId, Tid};
+use gputrace_trace::{ThreadId, Tid, lock};
 
 use crate::kernel::{LoadedProbe, Place, UserLink, UserProbe};
 
@@ -48,7 +48,7 @@ impl<'a> Destination<'a> {
     }
 
     pub fn place(&self, program: &mut UserProbe, places: &[Place]) -> Result<Placed> {
-        let mut probed = PROBED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut probed = lock(&PROBED);
         let key = |place: &Place| (self.file.inode.number, place.offset);
         // A probe would swallow the breakpoint's traps, and erase it as it is taken out.
         let is_taken = |place| self.has_int3(place) && !probed.contains(&key(place));

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeBounds;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_correlate::{Subject, Unwatched};
 use gputrace_stacks::{Change, Files, MappedFile, Mapping, live_thread};
-use gputrace_trace::{Nanos, Pid, ThreadId, Time};
+use gputrace_trace::{Nanos, Pid, ThreadId, Time, lock};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::Start;
@@ -169,7 +169,7 @@ impl<P: Placer> Placing<P> {
                     placer.gaps().end_lasting(..);
                     return Ok(placer);
                 }
-                *shared_notes.lock().unwrap_or_else(PoisonError::into_inner) = placer.notes();
+                *lock(&shared_notes) = placer.notes();
                 tick = match forks.0.is_empty() {
                     true => Duration::MAX,
                     false => FORK_GRACE,
@@ -189,7 +189,7 @@ impl<P: Placer> Placing<P> {
     pub fn notes(&self) -> Vec<String> {
         match &self.stopped {
             Some(placer) => placer.notes(),
-            None => (self.notes.lock().unwrap_or_else(PoisonError::into_inner)).clone(),
+            None => lock(&self.notes).clone(),
         }
     }
 }

@@ -2,11 +2,12 @@
 //! its interpreter.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 
 use anyhow::Result;
 use gputrace_ebpf::config::call_graph;
 use gputrace_stacks::{Binary, Change, Inode, Python};
+use gputrace_trace::lock;
 use rustc_hash::FxHashMap;
 
 use super::{Probe, Probed, Role, Running, Source, Start};
@@ -43,7 +44,7 @@ impl Running for Interpreters {
     fn start(&mut self, start: &mut Start) -> Result<()> {
         let (tell, notes) = (start.programs.interpreters(), self.notes.clone());
         let note = move |text: String| {
-            let mut notes = notes.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut notes = lock(&notes);
             if notes.len() < MAX_NOTES {
                 notes.insert(text);
             }
@@ -87,7 +88,6 @@ impl Running for Interpreters {
     }
 
     fn stats(&self) -> Vec<String> {
-        let notes = self.notes.lock().unwrap_or_else(PoisonError::into_inner);
-        notes.iter().cloned().collect()
+        lock(&self.notes).iter().cloned().collect()
     }
 }

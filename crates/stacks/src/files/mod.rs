@@ -5,10 +5,10 @@ mod find;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once};
 
 use gputrace_ebpf::record::PAGE;
-use gputrace_trace::{Module, Nanos, Pid, Time};
+use gputrace_trace::{Module, Nanos, Pid, Time, lock};
 use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
@@ -173,12 +173,7 @@ impl Files {
 
     /// Call it after [`crate::Symbolizer::finish`].
     pub fn take_late_names(&self) -> LateNames {
-        std::mem::take(
-            &mut self
-                .late_names
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
+        std::mem::take(&mut lock(&self.late_names))
     }
 
     pub fn origin(&self, module: &Arc<Module>) -> Option<Origin> {
@@ -293,7 +288,7 @@ impl Files {
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tables)
     }
 }
 

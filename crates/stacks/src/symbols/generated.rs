@@ -4,10 +4,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use gputrace_trace::{Frame, Item, Module, Pid, Text, demangle};
+use gputrace_trace::{Frame, Item, Module, Pid, Text, demangle, lock};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jitdump::Jitdump;
@@ -76,7 +76,7 @@ impl GeneratedCode {
     }
 
     fn mappings(&self) -> MutexGuard<'_, Ranges<u64>> {
-        self.mappings.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.mappings)
     }
 
     /// Refuses a link, another user's file, and one left by an earlier process with the same id.
@@ -159,7 +159,7 @@ impl Drop for GeneratedNames {
         self.map_file = self.code.open_map().or(self.map_file.take());
         self.refresh();
         let found = (self.missed.iter()).filter_map(|&at| Some((at, self.known(at)?)));
-        let mut late = (self.files.late_names.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut late = lock(&self.files.late_names);
         let room = MAX_LATE.saturating_sub(late.0.values().map(FxHashMap::len).sum());
         let found = Vec::from_iter(found.take(room));
         if !found.is_empty() {

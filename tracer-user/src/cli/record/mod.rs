@@ -15,8 +15,8 @@ mod witness;
 use std::future::pending;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -26,9 +26,9 @@ use gputrace_record::kernel;
 use gputrace_record::process::own_pid;
 use gputrace_record::sources::Settings;
 use gputrace_record::tracer::{Prepared, Tracer};
-use gputrace_trace::Sink;
 use gputrace_trace::perfetto::Writer;
 use gputrace_trace::text::duration;
+use gputrace_trace::{Sink, lock};
 use tokio::time::Instant;
 
 use self::command::Command;
@@ -269,7 +269,7 @@ impl Args {
                 ));
             }
             let path = self.flight.dumps_beside.as_ref().unwrap_or(&self.output);
-            let tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+            let tally = lock(&tally);
             status::summarise(outcome, written.load(Relaxed), path, &tally);
         }
         let mut signal = ending.as_ref().ok().copied().flatten();

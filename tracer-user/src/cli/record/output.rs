@@ -6,12 +6,13 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gputrace_record::process::{invoking_user, say};
 use gputrace_stacks::descriptor_path;
+use gputrace_trace::lock;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::folder;
@@ -20,7 +21,7 @@ use super::folder;
 static PARTIALS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn partials() -> MutexGuard<'static, Vec<PathBuf>> {
-    PARTIALS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&PARTIALS)
 }
 
 /// Removes every staged file, for a process that is about to die. No other is made or moved for as

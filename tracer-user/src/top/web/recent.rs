@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use gputrace_analysis::flight::{Excerpt, Window};
@@ -10,7 +10,7 @@ use gputrace_analysis::report::html::{self, Collector, Model, Plot};
 use gputrace_analysis::summary::profile::Weight;
 use gputrace_analysis::summary::{Options, Summary};
 use gputrace_record::sensors::Catalogue;
-use gputrace_trace::{Item, Nanos, Sink, Time, units};
+use gputrace_trace::{Item, Nanos, Sink, Time, lock, units};
 
 use super::stalls::{REACH, Stalls};
 use crate::top::interval::Interval;
@@ -126,7 +126,7 @@ impl Recent {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

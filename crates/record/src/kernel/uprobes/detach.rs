@@ -3,7 +3,9 @@
 //! events wait one after another, whoever closes them.
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
+
+use gputrace_trace::lock;
 
 const MAX_THREADS: usize = 256;
 const THREAD_STACK_BYTES: usize = 64 << 10;
@@ -27,8 +29,7 @@ static QUEUES: [Mutex<Queue>; 2] = [const {
 static EMPTIED: Condvar = Condvar::new();
 
 fn queue(side_by_side: bool) -> MutexGuard<'static, Queue> {
-    let queue = &QUEUES[usize::from(side_by_side)];
-    queue.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&QUEUES[usize::from(side_by_side)])
 }
 
 /// Keeps probes in. Dropping it does not wait for them to be out.

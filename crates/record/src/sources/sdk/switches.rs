@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use glob::Pattern;
+use gputrace_trace::lock;
 
 /// Further groups follow `--groups`, but are not listed.
 const MAX_GROUPS: usize = 1024;
@@ -110,7 +111,7 @@ impl Switches {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
