@@ -18,9 +18,8 @@ const RECORDER: [&str; 4] = [
     "gputrace-ebpf",
 ];
 /// Crates that work only on Linux, or only on Unix.
-const SYSTEM: [&str; 8] = [
+const SYSTEM: [&str; 7] = [
     "aya",
-    "blazesym",
     "caps",
     "libc",
     "nix",

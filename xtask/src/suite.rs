@@ -32,6 +32,11 @@ pub fn test(quick: bool) -> Result<()> {
     if !quick {
         steps.run("eBPF clippy", ebpf::lint);
         steps.run("eBPF object", ebpf::verify);
+        // They compare with LLVM, which comes with the eBPF toolchain.
+        steps.run(
+            "DWARF tests",
+            || run(unit_tests().args(["--", "--ignored"])),
+        );
         steps.run("guest tests", || {
             run(end_to_end_tests("guest").arg("--").args(SET_UP))
         });

@@ -25,7 +25,7 @@ pub struct Binary {
     pub file: File,
     /// Those of the first process that mapped it.
     pub rights: Option<Rights>,
-    stamp: Option<(SystemTime, u64)>,
+    stamp: Option<Stamp>,
     image: OnceLock<Option<Image>>,
     /// A module that has only the path.
     unreadable: Arc<Module>,
@@ -35,7 +35,10 @@ pub struct Binary {
     pub(crate) copying: Option<Arc<Copying>>,
 }
 
-fn stamp(file: &File) -> Option<(SystemTime, u64)> {
+/// What changes when a file is written over.
+pub type Stamp = (SystemTime, u64);
+
+pub fn stamp(file: &File) -> Option<Stamp> {
     let metadata = file.metadata().ok()?;
     Some((metadata.modified().ok()?, metadata.len()))
 }

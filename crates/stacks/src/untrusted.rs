@@ -1,6 +1,7 @@
 //! Reading a file that may be malformed, enormous, or shrinking. It is never mapped, since a mapped
 //! file that shrinks raises SIGBUS.
 
+use std::borrow::Borrow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -31,9 +32,12 @@ pub fn parse<T>(file: &File, read: impl FnOnce(&Parsed) -> Option<T>) -> Option<
 }
 
 /// A section's content, which may be stored compressed.
-pub fn unpacked(file: &File, range: CompressedFileRange) -> Option<impl Read> {
+pub fn unpacked<'a>(
+    file: impl Borrow<File> + 'a,
+    range: CompressedFileRange,
+) -> Option<impl Read + 'a> {
     let stored = Cursor::at(file, range.offset).take(range.compressed_size);
-    let content: Box<dyn Read> = match range.format {
+    let content: Box<dyn Read + 'a> = match range.format {
         CompressionFormat::None => Box::new(stored),
         CompressionFormat::Zlib => Box::new(flate2::read::ZlibDecoder::new(stored)),
         CompressionFormat::Zstandard => Box::new(zstd::Decoder::new(stored).ok()?),
@@ -43,27 +47,27 @@ pub fn unpacked(file: &File, range: CompressedFileRange) -> Option<impl Read> {
 }
 
 /// Has its own position, as threads share the file.
-pub struct Cursor<'a> {
-    file: &'a File,
+pub struct Cursor<F> {
+    file: F,
     position: u64,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn at(file: &'a File, position: u64) -> Self {
+impl<F> Cursor<F> {
+    pub fn at(file: F, position: u64) -> Self {
         Self { file, position }
     }
 }
 
-impl Read for Cursor<'_> {
+impl<F: Borrow<File>> Read for Cursor<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read_at(buffer, self.position)?;
+        let count = self.file.borrow().read_at(buffer, self.position)?;
         self.position += count as u64;
         Ok(count)
     }
 }
 
 struct Seekable<'a> {
-    cursor: Cursor<'a>,
+    cursor: Cursor<&'a File>,
     budget: u64,
 }
 

@@ -61,14 +61,14 @@ pub fn debug_file(binary: &Binary) -> Option<(File, PathBuf)> {
 }
 
 /// The file that [`shared_part`] names. `path` is where `file` was found.
-pub fn shared_file(rights: &Rights, file: &File, path: &Path) -> Option<(File, Vec<u8>)> {
+pub fn shared_file(rights: &Rights, file: &File, path: &Path) -> Option<File> {
     let (link, id) = shared_part(file)?;
     let paths = [path.parent()?.join(link)]
         .into_iter()
         .chain(by_build_id(&id));
     let mut files = open_all(rights, paths.collect()).into_iter();
     let (file, _) = files.find(|(file, _)| build_id(file).as_ref() == Some(&id))?;
-    Some((file, id))
+    Some(file)
 }
 
 /// Each path in the process's view, and then in ours.

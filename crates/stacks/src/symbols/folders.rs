@@ -179,8 +179,7 @@ fn load(paths: &Paths, id: &[u8]) -> Names {
     for file in files(paths, id) {
         names.add(file, |file| {
             let (_, id) = companions::shared_part(file)?;
-            let file = files(paths, &id).next()?;
-            Some((file, id))
+            files(paths, &id).next()
         });
     }
     names

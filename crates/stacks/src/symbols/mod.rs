@@ -9,6 +9,7 @@ mod jitdump;
 mod names;
 mod pdb;
 mod perf_map;
+mod section;
 mod table;
 
 use std::sync::{Arc, Weak};

@@ -39,14 +39,15 @@ impl Names {
     }
 
     /// Adds an ELF file, a PE file or a PDB. `shared` finds what dwz took out of it.
-    pub fn add(&mut self, file: File, shared: impl FnOnce(&File) -> Option<(File, Vec<u8>)>) {
+    pub fn add(&mut self, file: File, shared: impl FnOnce(&File) -> Option<File>) {
         let has_dwarf = untrusted::parse(&file, |parsed| {
             self.table.add_file(parsed);
             Some(dwarf::is_in(parsed))
         });
         match has_dwarf {
             Some(true) if self.dwarf.is_none() => {
-                self.dwarf = guarded(|| Dwarf::open(&file, shared(&file)))
+                let shared = guarded(|| shared(&file));
+                self.dwarf = guarded(|| Dwarf::open(file, shared))
             }
             None if self.pdb.is_none() => self.pdb = guarded(|| Pdb::open(file)),
             _ => {}

@@ -20,7 +20,6 @@ fn limited(place: &Place, limit: &str, script: &str) -> Result<Output> {
 #[ignore = "needs root and set-up"]
 fn a_file_size_limit_matters_only_once_the_trace_reaches_it() -> Result<()> {
     let place = Place::new();
-    // The C library's DWARF, of which the tracer makes a copy in memory, is larger.
     succeeded(limited(&place, "--fsize=1000000", "sleep 0.2")?);
     assert!(is_whole(&place.trace));
 
