@@ -44,15 +44,10 @@ pub fn tables(snapshot: &Snapshot, rows: usize) -> Vec<Table> {
         }
     }
     let counters = Vec::from_iter(snapshot.counters.iter().filter(|own| is_programs(own)));
-    let processes = super::processes(snapshot);
-    for counters in counters.chunk_by(|a, b| a.pid == b.pid) {
-        let pid = counters[0].pid.unwrap_or(Pid::NONE);
-        let title = format!(
-            "Counters of {} ({pid})",
-            processes
-                .get(&pid)
-                .map_or("[unknown]", |process| &process.name)
-        );
+    for counters in counters.chunk_by(|a, b| a.key() == b.key()) {
+        let (pid, process) = (counters[0].pid.unwrap_or(Pid::NONE), &counters[0].process);
+        let name = process.as_ref().and_then(|(_, name)| name.as_deref());
+        let title = format!("Counters of {} ({pid})", name.unwrap_or("[unknown]"));
         tables.push(counter_tree(&title, counters, rows));
     }
     tables

@@ -56,6 +56,7 @@ impl Counters {
                 _ => None,
             },
             pid: owner_pid(&track.owner),
+            process: process.map(|key| (key, tasks.name_of(key))),
             tid: match track.owner {
                 Owner::Thread(thread) => Some(thread.tid),
                 _ => None,
@@ -80,15 +81,15 @@ impl Counters {
         let mut rows: Vec<_> = self.0.into_values().collect();
         let is_limit = |row: &mut snapshot::Counter| row.name.ends_with(CounterTrack::LIMIT_SUFFIX);
         let limits = rows.extract_if(.., is_limit);
-        let limits = BTreeMap::from_iter(limits.map(|row| ((row.pid, row.name), row.last)));
+        let limits = BTreeMap::from_iter(limits.map(|row| ((row.key(), row.name), row.last)));
         for row in rows.iter_mut().filter(|row| !row.history.is_empty()) {
             row.limit = limits
-                .get(&(row.pid, row.name.clone() + CounterTrack::LIMIT_SUFFIX))
+                .get(&(row.key(), row.name.clone() + CounterTrack::LIMIT_SUFFIX))
                 .copied();
             (row.history.iter_mut()).for_each(|point| point.0 -= start - Time::ZERO);
         }
-        rows.sort_by_cached_key(|row| (row.pid, row.tid, row.device.clone(), row.name.clone()));
-        rows.chunk_by_mut(|a, b| (a.pid, a.tid) == (b.pid, b.tid))
+        rows.sort_by_cached_key(|row| (row.key(), row.tid, row.device.clone(), row.name.clone()));
+        rows.chunk_by_mut(|a, b| (a.key(), a.tid) == (b.key(), b.tid))
             .for_each(derive_totals);
         rows
     }

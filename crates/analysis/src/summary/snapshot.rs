@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_trace::{Nanos, Pid, Tid};
+use gputrace_trace::{Nanos, Pid, ProcessKey, Text, Tid};
 use serde::Serialize;
 
 pub use super::scopes::{PerFrame, Scope};
@@ -291,6 +291,9 @@ pub struct Counter {
     pub unit: String,
     pub device: Option<String>,
     pub pid: Option<Pid>,
+    /// Which of the processes that had that id, and its name.
+    #[serde(skip)]
+    pub process: Option<(ProcessKey, Option<Text>)>,
     pub tid: Option<Tid>,
     pub readings: u64,
     pub mean: f64,
@@ -303,6 +306,12 @@ pub struct Counter {
     /// its time from the start of the recording.
     pub limit: Option<f64>,
     pub history: Vec<(Nanos, f64)>,
+}
+
+impl Counter {
+    pub fn key(&self) -> Option<ProcessKey> {
+        self.process.as_ref().map(|(key, _)| *key)
+    }
 }
 
 /// The IBS samples of one function.

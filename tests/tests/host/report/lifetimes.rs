@@ -1,6 +1,8 @@
 //! Ids that outlive their process.
 
-use gputrace_trace::{Exit, Item, Pid, Process, Thread, Time};
+use std::sync::Arc;
+
+use gputrace_trace::{Counter, CounterTrack, Exit, Item, Owner, Pid, Process, Thread, Time};
 
 use super::scene::{OTHER, Scene, at};
 use super::{json, report};
@@ -10,6 +12,19 @@ fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
     let mut scene = Scene::new("game");
     scene.switch(0, 10, OTHER.tid.0);
     scene.samples(OTHER, 10..30, &["old"]);
+    let count = |ms, name: &str| {
+        let track = CounterTrack {
+            owner: Owner::Process(OTHER.pid),
+            name: name.into(),
+            unit: "".into(),
+        };
+        Item::Counter(Counter {
+            time: Time(at(ms)),
+            track: Arc::new(track),
+            value: 1.0,
+        })
+    };
+    scene.items.push(count(30, "trees"));
     scene.items.push(Item::Exit(Exit {
         time: Time(at(39)),
         cpu: 0,
@@ -32,6 +47,7 @@ fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
     }));
     scene.switch(0, 60, OTHER.tid.0);
     scene.samples(OTHER, 60..65, &["new"]);
+    scene.items.push(count(65, "ships"));
     scene.switch(0, 70, 0);
     let trace = scene.end(100).file();
 
@@ -50,5 +66,15 @@ fn a_reused_pid_is_two_processes_each_with_its_own_stacks() {
     assert_eq!(
         report(trace.path(), "--format folded"),
         "other;old 20\nsuccessor;new 5\n"
+    );
+    let text = report(trace.path(), "");
+    let (first, second) = text.split_once("Counters of successor (200)").unwrap();
+    assert!(
+        first.contains("Counters of other (200)") && first.contains("trees"),
+        "{text}"
+    );
+    assert!(
+        second.contains("ships") && !second.contains("trees"),
+        "{text}"
     );
 }
