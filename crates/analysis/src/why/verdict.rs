@@ -212,10 +212,17 @@ impl<'a> Comparison<'a> {
                 .iter()
                 .map(|frame| Profile::new(parts_of(frame))),
         );
-        let growth = Profile::new(parts_of(self.frame)).growth(&normal);
+        // The few samples there are may be of the usual work, if most of what grew has none.
+        let is_unsampled = |part: &Part| part.root == Root::Running && part.stack.is_none();
+        let unsampled = |frame: &Measured| {
+            frame.sum(|part| subject(part) == chosen && is_of_cause(part) && is_unsampled(part))
+        };
+        let is_blind = self.excess(unsampled) * 3 > share(chosen) * 2;
+        let growth = (Profile::new(parts_of(self.frame)).growth(&normal)).filter(|_| !is_blind);
         let part = match &growth {
             Some(growth) => typical(&growth.parts)?,
-            None => parts_of(self.frame).max_by_key(|part| part.ns)?,
+            None => (parts_of(self.frame))
+                .max_by_key(|part| (is_blind && is_unsampled(part), part.ns))?,
         };
         let reason = self.reason(part, excess_ns);
         let waited = self

@@ -4,7 +4,7 @@ use gputrace_trace::{Nanos, Stack, Switch, ThreadId, Tid, Time, Waker};
 
 use super::sleeps::is_asleep;
 use super::{Hop, Manner, Root, Walk, Way, place};
-use crate::why::history::Run;
+use crate::why::history::{Run, Thread};
 use crate::why::series::{Interval, length, split};
 
 /// A running thread that goes unsampled for this many periods, and this long, was not running its code.
@@ -66,30 +66,10 @@ impl<'a> Walk<'a> {
             .samples
             .ending_in(&window)
             .map(|(at, stack)| (at.end, Some(stack)));
-        let neighbours = [
-            log.samples.before(window.start).next(),
-            log.samples.after(window.end).next(),
-        ];
-        // Brief runs in quick succession are seldom the same code as a long one beside them.
-        let is_brief = |time: Time| {
-            let run = log.runs.after(time).next();
-            run.is_some_and(|(run, _)| length(run) <= ROUND_TRIP)
-        };
-        let middle = window.start.midpoint(window.end);
-        let nearest = (neighbours.into_iter().flatten())
-            .filter(|(at, _)| self.window.contains(&at.end) && at.end.abs_diff(middle) <= limit)
-            .min_by_key(|(at, _)| {
-                (
-                    is_brief(at.end) != is_brief(middle),
-                    at.end.abs_diff(middle),
-                )
-            })
-            .map(|(at, stack)| (at.end.abs_diff(middle), stack));
-        // Short blocks in quick succession show the place better than a sample from further away.
-        let distance = nearest.map_or(limit, |(distance, _)| distance);
+        let nearest = self.nearest_sample(log, &window, period);
         if log.samples.ending_in(&window).next().is_none()
-            && let Some((among, stack)) = log.short_blocks.meeting(&window).next()
-            && length(among) < distance
+            && let Some(stack) =
+                among_short_blocks(log, &window, nearest.map_or(limit, |own| own.0))
         {
             return self.add(Root::Running, tid, &window, Some(stack), way);
         }
@@ -109,6 +89,40 @@ impl<'a> Walk<'a> {
                 );
             }
         }
+    }
+
+    /// The sample outside `window` that best shows where the thread was in it, and how far away it is.
+    fn nearest_sample(
+        &self,
+        log: &'a Thread,
+        window: &Interval,
+        period: Nanos,
+    ) -> Option<(Nanos, &'a Stack)> {
+        // Brief runs in quick succession are seldom the same code as a long one beside them.
+        let is_brief = |time: Time| {
+            let run = log.runs.after(time).next();
+            run.is_some_and(|(run, _)| length(run) <= ROUND_TRIP || time < run.start)
+        };
+        let middle = window.start.midpoint(window.end);
+        let neighbours = [
+            log.samples.before(window.start).next(),
+            log.samples.after(window.end).next(),
+        ];
+        let near = (neighbours.into_iter().flatten()).filter_map(|(at, stack)| {
+            let (is_alike, distance) = (
+                is_brief(at.end) == is_brief(middle),
+                at.end.abs_diff(middle),
+            );
+            let reach = match is_alike || !is_brief(middle) {
+                true => SILENT.max(SILENT_PERIODS * period),
+                false => period,
+            };
+            (self.window.contains(&at.end) && distance <= reach)
+                .then_some((!is_alike, distance, stack))
+        });
+        let (_, distance, stack) =
+            near.min_by_key(|&(is_unlike, distance, _)| (is_unlike, distance))?;
+        Some((distance, stack))
     }
 
     fn runnable(&mut self, tid: Tid, window: Interval, way: &Way) {
@@ -221,9 +235,13 @@ impl<'a> Walk<'a> {
                 if waker(other.tid) == Some(Waker::Thread(tid))
                     || waker(tid) == Some(Waker::Thread(other.tid)) =>
             {
-                let blocks = history.threads.get(&tid).map(|log| &log.short_blocks);
-                let stack =
-                    blocks.and_then(|blocks| Some(blocks.meeting(window).next()?.1.clone()));
+                let stack = history.threads.get(&tid).and_then(|log| {
+                    let nearest = (history.sample_period)
+                        .and_then(|period| self.nearest_sample(log, window, period));
+                    let among =
+                        among_short_blocks(log, window, nearest.map_or(Nanos::MAX, |own| own.0));
+                    among.or(nearest.map(|own| own.1)).cloned()
+                });
                 let how = Manner::Block;
                 self.running(
                     other.tid,
@@ -253,4 +271,14 @@ impl<'a> Walk<'a> {
         let later = window.start.midpoint(window.end)..window.end;
         Some(&samples.ending_in(&later).next()?.1)
     }
+}
+
+/// Short blocks in quick succession show the place better than a sample that is `distance` away.
+fn among_short_blocks<'a>(
+    log: &'a Thread,
+    window: &Interval,
+    distance: Nanos,
+) -> Option<&'a Stack> {
+    let (among, stack) = log.short_blocks.meeting(window).next()?;
+    (length(among) < distance).then_some(stack)
 }

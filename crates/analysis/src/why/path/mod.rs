@@ -63,6 +63,8 @@ enum Next {
 struct Waiting {
     tid: Tid,
     wait: Interval,
+    /// It was in the middle of something, as in a wait for a lock in the kernel.
+    is_work: bool,
     way: Way,
 }
 
@@ -235,10 +237,7 @@ impl<'a> Walk<'a> {
                     (tid, way.chain) = (waker, chain);
                 }
             } else {
-                let since = self
-                    .history
-                    .last_sleep(tid, &(window.start..wait.start + Nanos(1)))
-                    .map_or(wait.start, |sleep| sleep.since);
+                let sleep = (self.history).last_sleep(tid, &(window.start..wait.start + Nanos(1)));
                 let inner = self.enter(waker, &way, hop);
                 window.end = wait.end;
                 if inner.server.is_some() {
@@ -250,7 +249,8 @@ impl<'a> Walk<'a> {
                 let tid = std::mem::replace(&mut tid, waker);
                 waiting.push(Waiting {
                     tid,
-                    wait: since..wait.end,
+                    wait: sleep.map_or(wait.start, |sleep| sleep.since)..wait.end,
+                    is_work: sleep.is_some_and(|sleep| sleep.is_work()),
                     way,
                 });
             }
@@ -262,7 +262,9 @@ impl<'a> Walk<'a> {
     fn is_behind(&self, earlier: &Waiting, current: Tid, window: &Interval) -> bool {
         let [own, other] = [earlier.tid, current].map(|tid| self.history.busy_share(tid, window));
         let is_local = self.history.process_of(earlier.tid) == self.history.process_of(current);
-        own >= BUSY || (other < BUSY && is_local && length(&earlier.wait) < SHORT)
+        earlier.is_work
+            || own >= BUSY
+            || (other < BUSY && is_local && length(&earlier.wait) < SHORT)
     }
 
     /// The way to `waker`, past a wait that it ended.

@@ -190,6 +190,10 @@ impl Teller<'_> {
         let function = culprit
             .growth
             .as_ref()
+            // A new call that lies deeper than the growth is followed by its own innermost.
+            .filter(|growth| {
+                (culprit.new_call.as_ref()).is_none_or(|new| growth.path.contains(new))
+            })
             .and_then(|growth| calls::function(&growth.path))
             .map(|call| room.name(call));
         let function = function.or_else(|| room.function(part.stack.as_ref()));

@@ -287,3 +287,77 @@ fn a_poll_is_one_wait_though_one_of_its_wake_ups_was_not_seen() {
         late.sentence()
     );
 }
+
+/// The frame waits for a worker, whose nap is followed by a brief wait for a lock in the kernel. The
+/// stranger who holds that was asleep until just before.
+#[test]
+fn the_holder_of_a_kernel_lock_is_blamed_for_no_more_than_the_wait() {
+    let server = |is_foreign| Server {
+        is_foreign,
+        by_futex: false,
+        work_ms: 1,
+    };
+    let mut simulation = simulation([false, false, true].map(server).into());
+    for frame in 1..=24 {
+        simulation.hand_over(0, 1, "work idle");
+        simulation.sleep(1, 1);
+        simulation.replay.now += 12 * MS;
+        simulation.wake(1, None, "work nap k:hrtimer_nanosleep");
+        if frame == 12 {
+            simulation.wake(2, None, "");
+            simulation.run(1, 1, "work planted");
+            simulation.sleep(1, Switch::UNINTERRUPTIBLE);
+            simulation.run(2, 2, "");
+            let holder = simulation.thread(2).tid;
+            simulation.wake(1, Some(holder), "work planted k:rwsem_down_write_slowpath");
+            simulation.sleep(2, 1);
+            simulation.run(1, 9, "work planted");
+        }
+        simulation.run(1, 3, "work simulate");
+        simulation.hand_over(1, 0, "main ask");
+        simulation.run(0, 1, "main draw");
+        simulation.replay.present();
+    }
+    let (cause, story) = only_story(&simulation);
+    assert!(cause == Cause::Cpu && story.contains("planted"), "{story}");
+}
+
+/// 200 brief runs have no sample, and the usual work that follows them has.
+#[test]
+fn work_that_no_sample_fell_in_is_not_put_down_to_the_usual_work_beside_it() {
+    let chatter = |replay: &mut Replay| {
+        for _ in 0..200 {
+            for (task, ns) in [(HOG, 1000), (GAME.tid.0, 99_000)] {
+                preempt(replay, task);
+                replay.now += ns;
+            }
+        }
+        preempt(replay, HOG);
+        preempt(replay, GAME.tid.0);
+        replay.run(10, "main update");
+    };
+    let sentence = "30.0 ms (usually 10.0): 19.8 ms running code that was not sampled";
+    check(
+        |replay| replay.run(10, "main update"),
+        chatter,
+        Cause::Cpu,
+        sentence,
+    );
+}
+
+/// No one call has most of the added time, and `save` has more than the other.
+#[test]
+fn a_new_call_is_followed_by_its_own_callee_and_not_by_its_caller() {
+    let odd = |replay: &mut Replay| {
+        replay.block(11, "main plant save k:vfs_write");
+        replay.block(10, "main log k:vfs_write");
+        replay.run(10, "main update");
+    };
+    let sentence = "31.0 ms (usually 10.0): 21.0 ms waiting to write in plant > save";
+    check(
+        |replay| replay.run(10, "main update"),
+        odd,
+        Cause::Io,
+        sentence,
+    );
+}
