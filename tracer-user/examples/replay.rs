@@ -175,7 +175,7 @@ impl Machine {
 
     fn play(&self, feed: &Feed) {
         let producer = feed.producer();
-        producer.send(self.names(), None);
+        producer.send(self.names(), Some(Time::ZERO));
         let cpu = |index| Cpu {
             time: START,
             running: 0,

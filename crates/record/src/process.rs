@@ -67,6 +67,12 @@ pub(crate) fn set_niceness(niceness: i32) {
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
 }
 
+/// Lowers the calling thread's share of a CPU.
+pub(crate) fn nice(by: i32) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::nice(by) };
+}
+
 /// Gives the calling thread the main thread's niceness, in place of its creator's.
 pub(crate) fn reset_niceness() {
     // SAFETY: the call takes no pointer.

@@ -25,6 +25,7 @@ const HURRY: Nanos = Nanos::secs(1);
 const STUCK: Nanos = Nanos::millis(400);
 /// Work that is this much overdue gets the target's CPUs too.
 const URGENT: Nanos = Nanos::secs(2);
+const STEPS_PER_BREAK: u32 = 32;
 const DUTIES: usize = 4;
 const CPU_WORDS: usize = CpuSet::count() / 64;
 
@@ -58,6 +59,21 @@ impl Drop for Membership {
     }
 }
 
+pub(super) struct Breaks {
+    is_idle: bool,
+    steps: u32,
+}
+
+impl Breaks {
+    #[inline]
+    pub fn count(&mut self) {
+        self.steps = self.steps.wrapping_add(1);
+        if self.steps.is_multiple_of(STEPS_PER_BREAK) && self.is_idle {
+            give_way_until(Time::MAX);
+        }
+    }
+}
+
 impl Background {
     pub fn join(self: &Arc<Self>, duty: Duty) -> Membership {
         (self.threads[duty as usize].0).store(gettid().as_raw(), Relaxed);
@@ -77,6 +93,13 @@ impl Background {
         if self.is_idle[duty as usize].load(Relaxed) {
             give_way_until(Time::MAX);
         }
+    }
+
+    /// As [`Self::give_way`], for a loop whose steps are too brief to read the clock in each.
+    pub(super) fn breaks(&self, duty: Duty) -> Breaks {
+        self.give_way(duty);
+        let is_idle = self.is_idle[duty as usize].load(Relaxed);
+        Breaks { is_idle, steps: 0 }
     }
 
     pub(super) fn saw_target_on(&self, cpu: u16) {

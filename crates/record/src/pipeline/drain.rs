@@ -12,6 +12,7 @@ use gputrace_ebpf::tally::{Class, Tally};
 use gputrace_trace::{Loss, LossClass, Nanos, Time};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
+use super::placement::LONGEST_YIELD;
 use super::{Feed, Worker, give_way_until, yield_to_wakeups};
 use crate::event::Event;
 use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
@@ -103,7 +104,8 @@ impl Drain {
                 self.producer.send(events, None);
             }
         }
-        emptied &= self.drain_lanes(last);
+        emptied &= self.drain_lanes(last, deadline);
+        give_way_until(deadline);
         let mut losses = self.losses()?;
         losses.extend((shed > 0).then(|| self.loss(LossClass::StackBytes, shed, now)));
         self.producer.send(losses, emptied.then_some(now));
@@ -112,14 +114,14 @@ impl Drain {
     }
 
     /// Until when others may go first. Rings that were not a quarter full after a whole tick have
-    /// room for three more.
+    /// room for three more. A short tick leaves no time for that.
     fn deadline(&self, now: Time) -> Option<Time> {
         let tick = Nanos::from(self.producer.feed().tick());
-        (now - self.last_tick >= tick * 3 / 4).then(|| now + tick / 4)
+        (now - self.last_tick >= tick * 3 / 4 && tick / 4 > LONGEST_YIELD).then(|| now + tick / 4)
     }
 
     /// Returns whether they are empty. They take turns to go first, as overload leaves room for few.
-    fn drain_lanes(&mut self, last: bool) -> bool {
+    fn drain_lanes(&mut self, last: bool, deadline: Time) -> bool {
         let room = PAUSE_SCHED_AT.saturating_sub(self.producer.feed().queued_bytes());
         let mut room = if last {
             usize::MAX
@@ -130,6 +132,7 @@ impl Drain {
         let count = self.lanes.count();
         self.first_lane = (self.first_lane + 1) % count;
         for lane in (self.first_lane..count).chain(0..self.first_lane) {
+            give_way_until(deadline);
             emptied &= self.lanes.drain(lane, room, |records| {
                 room -= records.len();
                 events.extend(records.iter().copied().map(Event::Sched));

@@ -3,15 +3,16 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use gputrace_trace::{
-    End, Item, Loss, LossClass, Nanos, Time, Unfinished, UnnamedFiles, Unresolved,
+    End, Item, Loss, LossClass, Nanos, Time, Unfinished, UnnamedFiles, Unresolved, lock,
 };
 
-use super::{Background, Inbox};
+use super::Background;
 use crate::event::Event;
 use crate::kernel::clock;
 
@@ -44,6 +45,8 @@ pub struct Progress {
     pub events: AtomicU64,
     queued_bytes: AtomicUsize,
     producers: AtomicUsize,
+    /// The pipeline's thread, which sleeps through messages that can wait for the next tick.
+    reader: OnceLock<Thread>,
     counts: Mutex<Counts>,
 }
 
@@ -119,7 +122,26 @@ impl Progress {
     }
 
     fn lock(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.counts)
+    }
+}
+
+/// The receiving end of a [`Feed`].
+pub struct Inbox(Receiver<Message>);
+
+impl Inbox {
+    /// `None` once `deadline` has passed. Only one thread may call it.
+    pub(super) fn next(&self, feed: &Feed, deadline: Option<Instant>) -> Option<Message> {
+        feed.progress.reader.get_or_init(thread::current);
+        loop {
+            match (self.0.try_recv(), deadline) {
+                (Ok(message), _) => return Some(message),
+                (Err(_), None) => thread::park(),
+                (Err(_), Some(end)) => {
+                    thread::park_timeout(end.checked_duration_since(Instant::now())?)
+                }
+            }
+        }
     }
 }
 
@@ -175,6 +197,7 @@ impl Feed {
         let producer = Producer {
             feed: self.clone(),
             id: self.progress.producers.fetch_add(1, Relaxed),
+            woke_in_tick: Cell::default(),
         };
         producer.send(Vec::new(), None);
         producer
@@ -190,8 +213,7 @@ impl Feed {
         };
         items.extend(self.take_dropped(class).map(Item::Loss));
         let bytes = 4 * size_of_val(&items[..]);
-        self.progress.queued_bytes.fetch_add(bytes, Relaxed);
-        self.post(Message::Items { items, bytes });
+        self.queue(Message::Items { items, bytes }, bytes);
     }
 
     /// A loss that bypasses the time order.
@@ -211,6 +233,23 @@ impl Feed {
     /// A pipeline that has failed reports that itself.
     pub(super) fn post(&self, message: Message) {
         let _ = self.sender.send(message);
+        self.wake();
+    }
+
+    /// As [`Self::post`], but the message waits for the next wake-up unless much is waiting.
+    fn queue(&self, message: Message, bytes: usize) {
+        let queued = self.progress.queued_bytes.fetch_add(bytes, Relaxed) + bytes;
+        let _ = self.sender.send(message);
+        if queued > PRESSING_BYTES {
+            self.background.press();
+        }
+        if queued > PRESSING_BYTES / 2 {
+            self.wake();
+        }
+    }
+
+    fn wake(&self) {
+        self.progress.reader.get().inspect(|reader| reader.unpark());
     }
 
     fn admits(&self, count: usize) -> bool {
@@ -234,6 +273,8 @@ impl Feed {
 pub struct Producer {
     feed: Feed,
     id: usize,
+    /// The number of the tick in which it last woke the pipeline.
+    woke_in_tick: Cell<Option<u64>>,
 }
 
 impl Producer {
@@ -244,20 +285,22 @@ impl Producer {
     /// `drained_at` says that all events which had arrived by then are sent.
     pub fn send(&self, events: Vec<Event>, drained_at: Option<Time>) {
         let bytes = events.iter().map(Event::bytes).sum();
-        if self.feed.progress.queued_bytes.fetch_add(bytes, Relaxed) + bytes > PRESSING_BYTES {
-            self.feed.background.press();
-        }
         self.feed
             .progress
             .events
             .fetch_add(events.len() as u64, Relaxed);
         let watermark = drained_at.map_or(Time::ZERO, |time| time - IN_FLIGHT);
-        self.feed.post(Message::Events {
+        let message = Message::Events {
             producer: self.id,
             events,
             bytes,
             watermark,
-        });
+        };
+        self.feed.queue(message, bytes);
+        let tick = drained_at.map(|time| time.0 / Nanos::from(self.feed.tick).0.max(1));
+        if tick.is_some() && self.woke_in_tick.replace(tick) != tick {
+            self.feed.wake();
+        }
     }
 
     /// As [`Self::send`], but under overload the events are dropped, and counted as lost in `class`.

@@ -12,10 +12,9 @@ mod rings;
 mod worker;
 
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
@@ -24,8 +23,8 @@ use gputrace_trace::{Complete, End, Item, Nanos, Session, Sink, Time, Unfinished
 pub use self::background::{Background, Duty};
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
-pub use self::feed::{Feed, MAX_QUEUED_BYTES, Producer, Progress};
-pub use self::placement::{give_way_until, wake_gently, yield_to_wakeups};
+pub use self::feed::{Feed, Inbox, MAX_QUEUED_BYTES, Producer, Progress};
+pub use self::placement::{give_way_until, on_cpu, wake_gently, yield_to_wakeups};
 pub use self::rings::PerfRings;
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};
@@ -40,9 +39,6 @@ const PATIENCE_TICKS: u64 = 3;
 
 /// The least time from one census to the next.
 const CENSUS_GAP: Nanos = Nanos::millis(100);
-
-/// The receiving end of a [`Feed`].
-pub struct Inbox(Receiver<Message>);
 
 pub struct Pipeline {
     feed: Feed,
@@ -92,7 +88,7 @@ impl Pipeline {
         self.sink.item(Item::Session(Box::new(session)))?;
         self.deliver()?;
         let mut end = loop {
-            match inbox.0.recv()? {
+            match inbox.next(&self.feed, None).context("the feed has ended")? {
                 Message::Events {
                     producer,
                     events,
@@ -100,6 +96,7 @@ impl Pipeline {
                     watermark,
                 } => {
                     self.feed.taken(bytes);
+                    self.feed.background().give_way(Duty::Pipeline);
                     self.window.add(producer, events, watermark);
                     if let Some(time) = self.window.due() {
                         self.release(time)?;
@@ -107,6 +104,7 @@ impl Pipeline {
                         self.deliver()?;
                         self.unwinder.spaces.advance(time);
                         self.naming.progress(time);
+                        self.feed.background().give_way(Duty::Pipeline);
                         self.sink.progress(time)?;
                         self.ask_for_census(time)?;
                         self.mark_complete(time)?;
@@ -132,11 +130,10 @@ impl Pipeline {
         self.naming.finish();
         let deadline = Instant::now() + NAMING_PATIENCE;
         while self.naming.is_busy() {
-            let left = deadline.saturating_duration_since(Instant::now());
-            let items = match inbox.0.recv_timeout(left) {
-                Ok(Message::Named(items)) => items,
-                Ok(_) => continue,
-                Err(_) => self.naming.give_up(),
+            let items = match inbox.next(&self.feed, Some(deadline)) {
+                Some(Message::Named(items)) => items,
+                Some(_) => continue,
+                None => self.naming.give_up(),
             };
             self.deliver_named(items)?;
         }
@@ -205,7 +202,9 @@ impl Pipeline {
     fn release(&mut self, time: Time) -> Result<()> {
         /// Keeps the items between correlators and sink in the cache.
         const BATCH: usize = 512;
+        let mut breaks = self.feed.background().breaks(Duty::Pipeline);
         while let Some(event) = self.window.take_until(time) {
+            breaks.count();
             if let Event::CensusTaken { time } = event {
                 self.give_unfinished(time)?;
             }
@@ -279,8 +278,9 @@ impl Pipeline {
     }
 
     fn deliver(&mut self) -> Result<()> {
-        self.feed.background().give_way(Duty::Pipeline);
+        let mut breaks = self.feed.background().breaks(Duty::Pipeline);
         for item in self.correlators.items.drain(..) {
+            breaks.count();
             if let Item::Job(job) = &item {
                 Gate::note_job(&job.engine.device.bus_id, job.end);
             }
@@ -296,6 +296,7 @@ impl Pipeline {
     fn deliver_named(&mut self, items: Vec<Item>) -> Result<()> {
         self.naming.returned(items.len());
         items.into_iter().try_for_each(|item| {
+            self.feed.background().give_way(Duty::Pipeline);
             self.feed.progress().count(&item);
             self.sink.item(item)
         })

@@ -12,6 +12,8 @@ use crate::kernel::clock;
 const OFFER_EVERY: Nanos = Nanos(100_000);
 /// Over three times the kernel's own. A longer one would make the thread wait longer on a full machine.
 const LONG_SLICE: Nanos = Nanos::millis(10);
+/// A thread that gives way may have to sit out a slice or two.
+pub(super) const LONGEST_YIELD: Nanos = Nanos(2 * LONG_SLICE.0);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Placement {
@@ -43,6 +45,16 @@ pub(super) fn leave_background() {
     Placement::usual().give_to(gettid());
 }
 
+/// Does `work` on that CPU, or where the thread is if it may not go there.
+pub fn on_cpu(cpu: u32, work: impl FnOnce()) {
+    let (usual, mut only) = (Placement::usual().cpus, CpuSet::new());
+    if usual.is_set(cpu as usize) == Ok(true) && only.set(cpu as usize).is_ok() {
+        let _ = sched_setaffinity(gettid(), &only);
+    }
+    work();
+    let _ = sched_setaffinity(gettid(), &usual);
+}
+
 /// For a thread whose work is due at fixed times. It also takes the CPU from no other as it wakes.
 pub fn wake_gently() {
     let usual = Placement::usual();
@@ -53,8 +65,8 @@ pub fn wake_gently() {
     yield_to_wakeups();
 }
 
-/// Lets any thread that is waiting for this CPU go first, unless ours could then miss `deadline`:
-/// it may have to sit out a slice or two. Call it every few dozen microseconds.
+/// Lets any thread that is waiting for this CPU go first, unless ours could then miss `deadline`.
+/// Call it every few dozen microseconds.
 #[inline]
 pub fn give_way_until(deadline: Time) {
     thread_local!(static OFFERED_AT: Cell<Time> = const { Cell::new(Time::ZERO) });
@@ -62,7 +74,7 @@ pub fn give_way_until(deadline: Time) {
         return;
     }
     let now = clock::now();
-    if now - OFFERED_AT.get() >= OFFER_EVERY && now + LONG_SLICE * 2 < deadline {
+    if now - OFFERED_AT.get() >= OFFER_EVERY && now + LONGEST_YIELD < deadline {
         std::thread::yield_now();
         OFFERED_AT.set(clock::now());
     }

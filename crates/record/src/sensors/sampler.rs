@@ -17,6 +17,8 @@ use super::{files, pmu};
 use crate::devices::Device;
 use crate::devices::power::{Gate, Power};
 use crate::drivers::i915::oa;
+use crate::kernel::clock;
+use crate::pipeline::give_way_until;
 use crate::vendor::Helper;
 
 /// A source that opens at its first use, and stays closed after a failure.
@@ -52,10 +54,13 @@ pub struct Sampler {
     /// Each failure, and how often it happened.
     pub problems: BTreeMap<String, u64>,
     pub oa_statistics: Statistics,
+    /// Whether other threads may go first between two files.
+    pub gives_way: bool,
     gate: Arc<Gate>,
     interval_ns: Nanos,
     sampled_ns: Option<Time>,
-    files: BTreeMap<usize, Option<File>>,
+    /// Each with when it was last read, if the sampler gives way.
+    files: BTreeMap<usize, (Option<File>, Option<Time>)>,
     pmu_events: BTreeMap<usize, Handle<pmu::OpenEvent>>,
     oa_stream: Handle<oa::Stream>,
     /// Each is dropped at its first failure.
@@ -83,6 +88,7 @@ impl Sampler {
             power: Power::Awake,
             problems: BTreeMap::new(),
             oa_statistics: Statistics::default(),
+            gives_way: false,
             interval_ns,
             sampled_ns: None,
             files: BTreeMap::new(),
@@ -102,11 +108,11 @@ impl Sampler {
         };
         let mut failures = Vec::new();
         self.read_pmu(&mut frame, &mut failures);
-        self.read_files(&mut frame.values, &mut failures);
         failures.extend(self.read_table(&mut frame.values).err());
         if self.power == Power::Awake {
             self.read_libraries(&mut frame.values, &mut failures);
         }
+        self.read_files(&mut frame, &mut failures);
         let mut readings = self.evaluator.update(SampleType::Polled, &frame);
 
         let streamed = self.read_oa(now_ns).unwrap_or_else(|error| {
@@ -150,17 +156,29 @@ impl Sampler {
         }
     }
 
-    fn read_files(&mut self, values: &mut Values, failures: &mut Vec<anyhow::Error>) {
+    fn read_files(&mut self, frame: &mut Frame, failures: &mut Vec<anyhow::Error>) {
         for (position, entry) in self.evaluator.selection.scope.entries.iter().enumerate() {
             let value = match &entry.counter.origin {
                 Origin::File(file) if !file.wakes || self.power == Power::Awake => {
-                    files::read(file, self.files.entry(position).or_default())
+                    let (open, read_at) = self.files.entry(position).or_default();
+                    let value = files::read(file, open);
+                    if self.gives_way {
+                        // A rate needs the true time between two readings.
+                        let now = clock::now();
+                        let since = read_at
+                            .replace(now)
+                            .filter(|&at| Some(at) >= frame.start_ns);
+                        (frame.exact_intervals)
+                            .extend(since.map(|since| (position, (now - since).0)));
+                        give_way_until(frame.end_ns + self.interval_ns / 2);
+                    }
+                    value
                 }
                 Origin::PowerState => Ok((self.power == Power::Asleep).into()),
                 _ => continue,
             };
             match value {
-                Ok(value) => values.extend([(entry.counter.name.clone(), value)]),
+                Ok(value) => _ = frame.values.insert(entry.counter.name.clone(), value),
                 Err(error) => failures.push(error),
             }
         }

@@ -1,16 +1,17 @@
 //! Each GPU's sensors, PMU and OA unit, on a thread of its own that nothing waits long for.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gputrace_counters::SampleType;
 use gputrace_counters::oa::report::Statistics;
-use gputrace_trace::{Item, Loss, LossClass, Nanos, Owner, Time};
+use gputrace_trace::{Item, Loss, LossClass, Nanos, Owner, Time, lock};
 
 use crate::kernel::{Unavailable, clock};
 use crate::pipeline::{Feed, give_way_until, wake_gently};
+use crate::process::nice;
 use crate::sensors::Sampler;
 use crate::sources::{Probe, Probed, Role, Running, Source, Start};
 
@@ -26,6 +27,10 @@ pub const SOURCE: Source = Source {
 const PATIENCE: Duration = Duration::from_millis(500);
 /// The OA stream is emptied at least this often, whatever the interval.
 const LONGEST_STREAM_WAIT: Nanos = Nanos::secs(10);
+/// From this interval on, a tenth of a busy CPU is ample. With any less, the thread could be kept
+/// waiting for long while it holds a lock of the driver's.
+const RELAXED_INTERVAL: Nanos = Nanos::millis(50);
+const NICER_BY: i32 = 10;
 
 struct Sensors {
     unstarted: Vec<Sampler>,
@@ -67,7 +72,8 @@ fn probe(probe: &mut Probe) -> Probed {
 
 impl Running for Sensors {
     fn start(&mut self, start: &mut Start) -> Result<()> {
-        for sampler in self.unstarted.drain(..) {
+        for mut sampler in self.unstarted.drain(..) {
+            sampler.gives_way = true;
             let ((control, commands), (alive, ended)) = (mpsc::channel(), mpsc::channel());
             let handle = Handle {
                 card: sampler.device.card.clone(),
@@ -90,6 +96,9 @@ impl Running for Sensors {
                 .spawn(move || {
                     let _alive = alive;
                     wake_gently();
+                    if interval_ns >= RELAXED_INTERVAL {
+                        nice(NICER_BY);
+                    }
                     poller.run(&commands, interval_ns);
                 })?;
             self.pollers.push(handle);
@@ -117,11 +126,7 @@ impl Running for Sensors {
     fn stats(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for poller in &self.pollers {
-            let mut notes = poller
-                .notes
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .clone();
+            let mut notes = lock(&poller.notes).clone();
             notes.extend(
                 poller
                     .stuck
@@ -196,6 +201,6 @@ impl Poller {
                 1 => problem.clone(),
                 _ => format!("{problem} ({count} times)"),
             });
-        *self.notes.lock().unwrap_or_else(PoisonError::into_inner) = problems.collect();
+        *lock(&self.notes) = problems.collect();
     }
 }
