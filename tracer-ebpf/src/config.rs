@@ -15,6 +15,9 @@ pub const OUTSIDE_NAMESPACE: u32 = 100_000_000;
 pub const TASK_SCRATCH_SLOTS: u32 = 4;
 /// All drivers together need about half as many.
 pub const MAX_SHARED_KPROBES: u32 = 64;
+/// A program moves this plus `n` into a register where it wants the `n`th `u32` of [`Config`], which
+/// the loader puts in its place. No program may have such a number for another purpose.
+pub const PLACEHOLDER: u32 = 0x7c0f_5000;
 
 /// A kernel address as `name+0xOFFSET/0xSIZE`, perhaps with its module after a space, ended by a zero.
 pub type SymbolText = [u8; 512];
@@ -75,7 +78,8 @@ pub struct Config {
     pub shows_tracer: u32,
     /// Non-zero when a thread that wakes a submitting helper thread has its stack taken.
     pub handoffs: u32,
-    pub padding: u32,
+    /// Non-zero when the sampler reports a frame that is overdue.
+    pub watches_pace: u32,
     pub task: TaskLayout,
     pub interrupt: InterruptLayout,
     pub quota: QuotaLayout,

@@ -112,6 +112,8 @@ pub mod flag {
     pub const COMPAT: u8 = 16;
     /// The user bytes are a copy of the stack, whatever the call graph mode.
     pub const COPIED: u8 = 1;
+    /// A sample beside the even ones, taken because a frame is overdue.
+    pub const OVERDUE: u8 = 2;
     /// A job had finished by this time, but perhaps long before.
     pub const UPPER_BOUND: u8 = 32;
     /// A job is called done, without an error, although the hardware never had a fence for it.
@@ -372,6 +374,8 @@ pub struct MarkerRecord {
 pub const BEFORE_RECORDING: Time = Time(1);
 /// Blocks of this length and more each have a record and a stack.
 pub const LONG_BLOCK: Nanos = Nanos::millis(1);
+/// For how long an overdue frame is sampled densely. A longer hitch has enough of the usual samples.
+pub const BURST: Nanos = Nanos::millis(25);
 
 /// Sent as a target's thread runs again.
 #[repr(C)]

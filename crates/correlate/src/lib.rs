@@ -25,7 +25,8 @@ use gputrace_ebpf::record::{
     ShortBlocksRecord, StackRecord, TaskRecord, flag, kind,
 };
 use gputrace_trace::{
-    Device, Item, Loss, LossClass, Nanos, Pid, Sample, Stack, Text, ThreadId, Time,
+    Category, Device, Item, Loss, LossClass, Nanos, Owner, Pid, Sample, Span, Stack, Text,
+    ThreadId, Time,
 };
 
 use self::calls::Calls;
@@ -190,12 +191,20 @@ impl Correlators {
         if let Some(sched) = &mut self.sched {
             sched.observe(header.time, header.cpu, header.tid, &mut self.items);
         }
-        self.items.push(Item::Sample(Sample {
-            time: header.time,
-            cpu: header.cpu,
-            thread: thread_of(record.pid, header),
-            stack,
-        }));
+        let (time, cpu, thread) = (header.time, header.cpu, thread_of(record.pid, header));
+        self.items.push(if header.flags & flag::OVERDUE == 0 {
+            Item::Sample(Sample {
+                time,
+                cpu,
+                thread,
+                stack,
+            })
+        } else {
+            let owner = Owner::Thread(thread);
+            let mut span = Span::new(owner, Category::OverdueSample, "sample", time..time);
+            span.stack = Some(stack);
+            span.into()
+        });
     }
 
     pub fn present(&mut self, record: &PresentRecord) {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /*
  * spiky SPIKES EVERY SPIKE_MS [NAME]: presents light frames of 20 ms, every EVERY-th of which
- * sleeps for SPIKE_MS instead. With SPIKES 0 it never ends. Prints each frame's end and length in
- * ns.
+ * sleeps for SPIKE_MS instead. A negative SPIKE_MS adds that much work to the usual frame. With
+ * SPIKES 0 it never ends. Prints each frame's end and length in ns.
  */
 #include <err.h>
 #include <stdio.h>
@@ -34,6 +34,12 @@ static __attribute__((noipa)) void load_level(int ms)
 		err(1, "usleep");
 }
 
+static __attribute__((noipa)) void find_paths(int ms)
+{
+	for (long long end = now() + ms * 1000000LL; now() < end;)
+		;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 4)
@@ -46,10 +52,13 @@ int main(int argc, char **argv)
 	long long last = now();
 	for (int frame = 0; !spikes || frame < spikes * every + every / 2; frame++) {
 		simulate();
-		if (frame && frame % every == 0)
-			load_level(spike_ms);
+		int ms = frame && frame % every == 0 ? spike_ms : 0;
+		if (ms > 0)
+			load_level(ms);
 		else
 			usleep(19000);
+		if (ms < 0)
+			find_paths(-ms);
 		long long time = now();
 		eglSwapBuffers(NULL, NULL);
 		printf("%lld %lld\n", time, time - last);

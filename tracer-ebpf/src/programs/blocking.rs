@@ -49,6 +49,14 @@ pub struct Thread {
     is_woken_by_thread: u16,
 }
 
+impl Thread {
+    /// The kernel may skip the hook of the next wake-up, which must not be put down to this waker.
+    #[inline(always)]
+    fn end_block(&mut self) {
+        (self.blocked_since, self.waker, self.is_woken_by_thread) = (0, 0, 0);
+    }
+}
+
 /// The state of a target's thread, which begins as blocked since `since`.
 #[inline(always)]
 pub fn thread(output: &mut Output, task: TypedTask, since: u64) -> Option<&'static mut Thread> {
@@ -112,15 +120,14 @@ pub fn arrive(output: &mut Output, cpu: &mut Cpu, thread: &mut Thread) {
     let for_gpu = thread.announced != 0 || waits_for_gpu(thread);
     // What a block from before the recording was shows only in the thread's own registers.
     if !for_gpu && config!(blocks) == blocks::GPU && thread.blocked_since != BEFORE_RECORDING.0 {
-        thread.blocked_since = 0;
-        return;
+        return thread.end_block();
     }
     let (since, time) = (thread.blocked_since, output.time);
     if for_gpu || time - since >= LONG_BLOCK.0 || cpu.short_blocks.spend(time) {
         (cpu.resumption.time, cpu.resumption.sum.ns) = (time, Nanos::ZERO);
         return;
     }
-    thread.blocked_since = 0;
+    thread.end_block();
     output.tally.summed_blocks += 1;
     if let Some(sum) = thread.short_blocks.add(since, time, &mut cpu.short_blocks) {
         cpu.resumption = Resumption { time, sum };
@@ -243,7 +250,7 @@ fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
     } else if config!(blocks) != blocks::GPU {
         output.send(Class::Blocks, &record);
     }
-    thread.blocked_since = 0;
+    thread.end_block();
     if thread.in_fence_wait == 0 {
         thread.fence = Fence::default();
     }

@@ -18,6 +18,7 @@ use gputrace_ebpf::{
 use crate::{
     memory::UserMemory,
     output::Output,
+    overdue,
     task::{Task, UserRegisters, is_target},
 };
 
@@ -57,6 +58,7 @@ fn on_present(ctx: ProbeContext) -> u32 {
         record.handle = word(word(record.handle + swapchains) & pointer_mask);
     }
     output.send(Class::Jobs, &record);
+    overdue::presented(record.header.tid, output.time);
     0
 }
 

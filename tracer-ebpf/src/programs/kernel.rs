@@ -7,20 +7,26 @@ use aya_ebpf::helpers::generated::{
     bpf_probe_read_kernel_str,
 };
 use bytemuck::Pod;
-use gputrace_ebpf::config::Config;
+use gputrace_ebpf::config::PLACEHOLDER;
 
-#[unsafe(no_mangle)]
-// SAFETY: `Config` is `Pod`, so zeros are a valid value.
-pub static CONFIG: Config = unsafe { core::mem::zeroed() };
-
-/// Reads a field of [`Config`]. The verifier knows its value, and drops the code that it rules out.
+/// A `u32` of `Config`. The loader drops the code that its value rules out.
 macro_rules! config {
-    ($($field:ident).+) => {
-        $crate::kernel::constant(&$crate::kernel::CONFIG.$($field).+)
-    };
+    ($($field:ident).+) => {{
+        const _: fn(&gputrace_ebpf::config::Config) -> u32 = |config| config.$($field).+;
+        $crate::kernel::config_word::<{ core::mem::offset_of!(gputrace_ebpf::config::Config, $($field).+) }, 0>()
+    }};
 }
 
-/// The address of a field of the kernel struct at `$base`, by its name in [`Config`].
+/// A kernel address in `Config`.
+macro_rules! address {
+    ($($field:ident).+) => {{
+        const _: fn(&gputrace_ebpf::config::Config) -> u64 = |config| config.$($field).+;
+        const AT: usize = core::mem::offset_of!(gputrace_ebpf::config::Config, $($field).+);
+        u64::from($crate::kernel::config_word::<AT, 0>()) | u64::from($crate::kernel::config_word::<AT, 1>()) << 32
+    }};
+}
+
+/// The address of a field of the kernel struct at `$base`, by its name in `Config`.
 macro_rules! at {
     ($base:expr, $($field:ident).+) => {
         $base + u64::from(config!($($field).+))
@@ -28,8 +34,20 @@ macro_rules! at {
 }
 
 #[inline(always)]
-pub fn constant<T: Copy>(field: &T) -> T {
-    // SAFETY: a reference is valid to read. Volatile, so that the compiler does not assume the zeros.
+pub fn config_word<const OFFSET: usize, const WORD: usize>() -> u32 {
+    let value: u64;
+    // SAFETY: it sets only its own register, and the loader makes it a move of 32 bits.
+    unsafe {
+        asm!("{0} = {1}", out(reg) value, const PLACEHOLDER as usize + OFFSET / 4 + WORD, options(nomem, nostack));
+        core::hint::assert_unchecked(value <= u32::MAX.into());
+    }
+    value as u32
+}
+
+/// Reads from memory, even where the compiler knows the value.
+#[inline(always)]
+pub fn reread<T: Copy>(field: &T) -> T {
+    // SAFETY: a reference is valid to read.
     unsafe { core::ptr::read_volatile(field) }
 }
 

@@ -21,6 +21,7 @@ mod lane;
 mod marker;
 mod memory;
 mod output;
+mod overdue;
 mod process;
 mod python;
 mod sample;

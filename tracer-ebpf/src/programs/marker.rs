@@ -36,7 +36,7 @@ static MARKER_SCRATCH: PerCpuArray<Marker> = PerCpuArray::with_max_entries(1, 0)
 fn on_marker_write(ctx: ProbeContext) -> u32 {
     let argument = |index| ctx.arg::<u64>(index).unwrap_or(0);
     let operations: u64 = read(at!(argument(0), marker.file_operations));
-    if read::<u64>(at!(operations, marker.operations_write)) != config!(marker.write) {
+    if read::<u64>(at!(operations, marker.operations_write)) != address!(marker.write) {
         return 0;
     }
     let (task, written) = (Task::current(), argument(2));

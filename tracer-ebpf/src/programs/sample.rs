@@ -6,6 +6,7 @@ use gputrace_primitives::Tid;
 
 use crate::{
     output::Output,
+    overdue,
     stack::{self, Slot},
     task::{TypedTask, is_target},
 };
@@ -15,6 +16,7 @@ fn on_sample(ctx: PerfEventContext) -> u32 {
     if let Some(mut output) = Output::open(Program::Sample)
         && is_target(TypedTask::current().pid())
     {
+        overdue::check(output.time);
         stack::send(&ctx, &mut output, Slot::Sample, Tid::NONE);
     }
     0

@@ -5,7 +5,7 @@ use core::{ffi::c_void, mem::offset_of, ptr};
 use aya_ebpf::{
     EbpfContext,
     bindings::{BPF_F_USER_STACK, pt_regs},
-    helpers::generated::{bpf_get_stack, bpf_get_task_stack},
+    helpers::generated::{bpf_get_attach_cookie, bpf_get_stack, bpf_get_task_stack},
     macros::map,
     maps::Array,
 };
@@ -17,7 +17,7 @@ use gputrace_ebpf::{
 use gputrace_primitives::{Pid, Tid};
 
 use crate::{
-    kernel::{at_most, constant, cpu, read},
+    kernel::{at_most, cpu, read, reread},
     memory::UserMemory,
     output::Output,
     python,
@@ -98,6 +98,10 @@ pub fn send(ctx: &impl EbpfContext, output: &mut Output, slot: Slot, woken: Tid)
             _ => _ = copy_to_task_scratch(index),
         }
     }
+    if slot == Slot::Sample {
+        // SAFETY: the context is the program's own.
+        scratch.record.header.flags |= unsafe { bpf_get_attach_cookie(ctx.as_ptr()) } as u8;
+    }
     if !output.send_bytes(class, scratch.bytes()) {
         // The descriptions of Python code that it held are lost with it.
         scratch.python.generation += 1;
@@ -111,15 +115,15 @@ impl Scratch {
     #[inline(always)]
     pub fn used(&self) -> u64 {
         let record = &self.record;
-        u64::from(constant(&record.kernel_bytes))
-            + u64::from(constant(&record.user_bytes))
-            + constant(&record.windows_bytes)
-            + constant(&record.python_bytes)
+        u64::from(reread(&record.kernel_bytes))
+            + u64::from(reread(&record.user_bytes))
+            + reread(&record.windows_bytes)
+            + reread(&record.python_bytes)
     }
 
     #[inline(always)]
     fn is_32_bit(&self) -> bool {
-        constant(&self.record.header.flags) & flag::COMPAT != 0
+        reread(&self.record.header.flags) & flag::COMPAT != 0
     }
 
     /// The record, and its data.
@@ -231,8 +235,8 @@ fn copy(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64, limit: u
     find_stacks(scratch, task, memory, mm);
     // Each step reads anew what the one before found, so that the verifier goes through it only once.
     let (sp, top) = (
-        constant(&scratch.record.sp),
-        constant(&scratch.record.stack_top),
+        reread(&scratch.record.sp),
+        reread(&scratch.record.stack_top),
     );
     let used = copy_pages(scratch, memory, sp + top.wrapping_sub(sp).min(limit));
     scratch.record.user_bytes = used as u32;
@@ -265,8 +269,8 @@ fn find_stacks(scratch: &mut Scratch, task: Task, memory: UserMemory, mm: u64) {
 /// In one piece, as Windows code touches each page of its stack.
 #[inline(always)]
 fn copy_windows_stack(scratch: &mut Scratch, memory: UserMemory, limit: u64) {
-    let frame = constant(&scratch.record.wine_frame);
-    let top = constant(&scratch.record.windows_top);
+    let frame = reread(&scratch.record.wine_frame);
+    let top = reread(&scratch.record.windows_top);
     if frame == 0 {
         return;
     }

@@ -349,7 +349,7 @@ impl Summary {
 
     fn span(&mut self, span: &Span) {
         let time = span.start..span.end;
-        if span.category == Category::Vblank {
+        if matches!(span.category, Category::Vblank | Category::OverdueSample) {
             return self.latest = self.latest.max(span.end);
         }
         if self.options.wants(series::span_pid(span)) {

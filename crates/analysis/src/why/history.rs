@@ -116,12 +116,7 @@ impl History {
                 let wakeups = &mut self.thread(wakeup.tid, wakeup.time).wakeups;
                 wakeups.insert(wakeup.time..wakeup.time, wakeup.waker);
             }
-            Item::Sample(_) if self.ignores_samples => {}
-            Item::Sample(sample) => {
-                self.sampled.insert(sample.thread);
-                let samples = &mut self.thread(sample.thread.tid, sample.time).samples;
-                samples.insert(sample.time..sample.time, sample.stack.clone());
-            }
+            Item::Sample(sample) => self.sample(sample.thread, sample.time, &sample.stack),
             Item::Block(block) => {
                 let pause = Pause {
                     on: Awaited::Thread(block.waker.or(block.holder)),
@@ -184,6 +179,14 @@ impl History {
         self.latest = self.latest.max(time);
     }
 
+    #[inline]
+    fn sample(&mut self, thread: ThreadId, time: Time, stack: &Stack) {
+        if !self.ignores_samples {
+            self.sampled.insert(thread);
+            (self.thread(thread.tid, time).samples).insert(time..time, stack.clone());
+        }
+    }
+
     fn span(&mut self, span: &Span) {
         self.entries += 1;
         let (interval, integer) = (span.start..span.end, |name| span.integer(name));
@@ -220,6 +223,9 @@ impl History {
             (Category::Vblank, _) => self.vblanks.insert(interval, refresh()),
             (Category::CpuThrottle, Owner::Thread(thread)) => {
                 (self.thread(thread.tid, span.end).throttles).insert(interval, ());
+            }
+            (Category::OverdueSample, &Owner::Thread(thread)) => {
+                (span.stack.iter()).for_each(|stack| self.sample(thread, span.end, stack));
             }
             (Category::GpuMemory, Owner::Device(_)) if &*span.name != Span::CREATE => {
                 let bytes = integer(Key::Bytes).unwrap_or(0).max(0);

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::fs;
 
 use super::Unavailable;
-use super::btf_section::{Section, Type, kind};
+use super::btf_section::{self, Section, Type, kind};
 
 const FOLDER: &str = "/sys/kernel/btf";
 
@@ -16,7 +16,8 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn load() -> Result<Self, Unavailable> {
-        let bytes = fs::read(format!("{FOLDER}/vmlinux")).map_err(|error| error.to_string());
+        let bytes =
+            btf_section::read(format!("{FOLDER}/vmlinux")).map_err(|error| error.to_string());
         let base = bytes
             .and_then(|bytes| Section::parse(bytes, None).ok_or("its format is unknown".into()));
         let base = base.map_err(|error| {
@@ -83,7 +84,7 @@ impl Kernel {
         let files = fs::read_dir(FOLDER).into_iter().flatten().flatten();
         let modules = files
             .filter(|file| file.file_name() != "vmlinux")
-            .filter_map(|file| fs::read(file.path()).ok());
+            .filter_map(|file| btf_section::read(file.path()).ok());
         let graphical = modules.filter(|bytes| memchr::memmem::find(bytes, b"drm_").is_some());
         graphical
             .filter_map(|bytes| Section::parse(bytes, Some(&self.base)))
@@ -348,9 +349,9 @@ mod tests {
 
         #[test]
         fn a_cut_file_is_refused(fraction in 0.0..0.9) {
-            let mut bytes = vmlinux();
-            bytes.truncate((bytes.len() as f64 * fraction) as usize);
-            prop_assert!(Section::parse(bytes, None).is_none());
+            let (bytes, file) = (vmlinux(), tempfile::NamedTempFile::new()?);
+            fs::write(&file, &bytes[..(bytes.len() as f64 * fraction) as usize])?;
+            prop_assert!(Section::parse(btf_section::read(&file)?, None).is_none());
         }
     }
 }

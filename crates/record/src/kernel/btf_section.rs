@@ -1,9 +1,13 @@
 //! One file of BTF (include/uapi/linux/btf.h), read in place. The libraries for it allocate each of
 //! a kernel's 150,000 types, which took longer than all the rest of starting a recording.
 
+use std::fs::File;
 use std::hash::Hasher;
+use std::io::{self, Read};
 use std::ops::Range;
+use std::path::Path;
 
+use memmap2::{Mmap, MmapOptions};
 use rustc_hash::FxHasher;
 
 const MAGIC_AND_VERSION: [u8; 3] = [0x9f, 0xeb, 1];
@@ -27,6 +31,19 @@ pub mod kind {
     pub const DECLARATION_TAG: u32 = 17;
     pub const TYPE_TAG: u32 = 18;
     pub const ENUM64: u32 = 19;
+}
+
+/// sysfs gives a page for each read. From Linux 6.16 on, the kernel's own file can be mapped instead.
+pub fn read(path: impl AsRef<Path>) -> io::Result<Mmap> {
+    let mut file = File::open(path)?;
+    let mut options = MmapOptions::new();
+    // SAFETY: the kernel never changes its types.
+    unsafe { options.map_copy_read_only(&file) }.or_else(|_| {
+        let length = file.metadata()?.len() as usize;
+        let mut copy = options.len(length).populate().map_anon()?;
+        file.read_exact(&mut copy)?;
+        copy.make_read_only()
+    })
 }
 
 fn word(bytes: &[u8], offset: usize) -> Option<u32> {
@@ -84,7 +101,7 @@ impl<'a> Type<'a> {
 
 /// A module's section continues the kernel's numbering of types and strings.
 pub struct Section {
-    bytes: Vec<u8>,
+    bytes: Mmap,
     strings: Range<usize>,
     first_string: u32,
     first_id: u32,
@@ -94,7 +111,7 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn parse(bytes: Vec<u8>, base: Option<&Self>) -> Option<Self> {
+    pub fn parse(bytes: Mmap, base: Option<&Self>) -> Option<Self> {
         let header = word(&bytes, 4).filter(|_| bytes.starts_with(&MAGIC_AND_VERSION))? as usize;
         let part = |field| {
             let start = header + word(&bytes, field)? as usize;

@@ -1,12 +1,12 @@
 //! What any thread can ask of the programs in the kernel, or tell them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, PerCpuArray};
 use gputrace_ebpf::config::target;
 use gputrace_ebpf::tally::Tally;
-use gputrace_trace::Pid;
+use gputrace_trace::{Pid, lock};
 
 use super::object::Object;
 use super::syscall;
@@ -55,8 +55,4 @@ impl SkippedRuns {
         let programs = Vec::from_iter(lock(&self.0).iter().flat_map(|object| object.in_kernel()));
         (programs.into_iter()).filter_map(|program| syscall::recursion_misses(&program.fd).ok())
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,23 +3,24 @@
 //! aya reads the file and makes the maps. Its loader is not used: that parses the kernel's BTF twice
 //! more, verifies on one thread, and has no links of many uprobes.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::MapData;
 use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_cmd, bpf_func_info, bpf_prog_type};
 use aya_obj::{EbpfSectionKind, Function};
-use bytemuck::{Pod, bytes_of};
+use bytemuck::{Pod, bytes_of, cast_slice};
 use gputrace_ebpf::config::Config;
 use gputrace_ebpf::program::Program;
+use gputrace_trace::lock;
 use object::{Object as _, ObjectSection, SectionIndex};
 use rustc_hash::FxHashMap;
 
 use super::btf_section::kind;
+use super::specialize::{Specialized, specialize};
 use super::{Types, kprobes, syscall, uprobes};
 
 static FILE: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/programs.bpf.o");
@@ -62,6 +63,7 @@ pub struct Verified {
 pub struct Object {
     pub maps: Maps,
     programs: FxHashMap<Program, Code>,
+    config: Config,
     /// The object's own BTF.
     types: OwnedFd,
 }
@@ -111,7 +113,6 @@ impl Object {
             maps,
             types,
         } = unbound;
-        object.patch_map_data(HashMap::from([("CONFIG", (bytes_of(config), true))]))?;
         let definitions = std::mem::take(&mut object.maps);
         for (name, constants) in definitions.iter().filter(|(_, map)| is_constant(map)) {
             syscall::update(&maps[name].fd().as_fd(), &[0; 4], constants.data())?;
@@ -141,6 +142,7 @@ impl Object {
         Ok(Self {
             maps,
             programs,
+            config: *config,
             types,
         })
     }
@@ -158,7 +160,7 @@ impl Object {
     /// Has the kernel verify the program, or waits for the thread that is doing so.
     pub fn verified(&self, program: Program) -> Result<Arc<Verified>> {
         let code = &self.programs[&program];
-        let mut verified = (code.verified.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut verified = lock(&code.verified);
         if let Some(verified) = &*verified {
             return Ok(verified.clone());
         }
@@ -209,9 +211,13 @@ impl Object {
 
     fn try_load(&self, program: Program, attach_type: u32, log: &mut [u8]) -> io::Result<OwnedFd> {
         let code = &self.programs[&program];
-        let (instructions, functions) = (
+        let Specialized {
+            instructions,
+            functions,
+        } = specialize(
             &code.function.instructions,
             &code.function.func_info.func_info,
+            cast_slice(bytes_of(&self.config)),
         );
         let (program_type, target) = match code.kind {
             Kind::RawTracepoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, None),

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gputrace_trace::Tid;
@@ -12,6 +12,7 @@ use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_FLAG_FD_CLOEXEC, PERF_TYPE_SOFTWARE,
     perf_event_attr, perf_event_mmap_page,
 };
+use perf_event_open_sys::ioctls;
 
 const PAGE: usize = 4096;
 const HEADER: usize = 8;
@@ -82,6 +83,25 @@ fn open(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File>
     }
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+/// An event that runs a program at each sample, until this is dropped.
+pub struct Sampler {
+    pub(super) _link: OwnedFd,
+    pub(super) event: File,
+}
+
+impl Sampler {
+    /// It does nothing on a CPU that has been unplugged.
+    pub fn set_enabled(&self, is_enabled: bool) {
+        let request = if is_enabled {
+            ioctls::ENABLE
+        } else {
+            ioctls::DISABLE
+        };
+        // SAFETY: the descriptor is a perf event's, and neither request takes a pointer.
+        unsafe { request(self.event.as_raw_fd(), 0) };
+    }
 }
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {

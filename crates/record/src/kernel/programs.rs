@@ -13,12 +13,12 @@ use aya::maps::{Map, MapData, RingBuf};
 use gputrace_ebpf::config::Config;
 use gputrace_ebpf::program::Program;
 use gputrace_ebpf::python::Interpreter;
-use gputrace_trace::Pid;
+use gputrace_trace::{Pid, lock};
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
 use super::buffers::{Buffers, RingKind, UNLOADABLE};
-use super::handles::{SkippedRuns, Tallies, Targets, lock};
+use super::handles::{SkippedRuns, Tallies, Targets};
 use super::kprobes::{self, SharedKprobes};
 use super::object::{Kind, Object, Unbound, Verified};
 use super::{Kallsyms, KernelNames, Lanes, TaskIterator, Types, UserProbe, perf, syscall};
@@ -193,16 +193,18 @@ impl Programs {
         }))
     }
 
-    /// Runs a program at each sample of an event on one CPU.
+    /// Runs a program at each sample of an event on one CPU. A stack that it takes gets `flags`.
     pub fn attach_sampler(
         &self,
         program: Program,
         event: perf_event_attr,
         cpu: u32,
-    ) -> Result<Link> {
+        flags: u8,
+    ) -> Result<perf::Sampler> {
         let program = self.object.verified(program)?;
         let event = perf::open_on_cpu(event, cpu)?;
-        Ok(Rc::new(syscall::link_event(&program.fd, &event, 0)?))
+        let _link = syscall::link_event(&program.fd, &event, flags.into())?;
+        Ok(perf::Sampler { _link, event })
     }
 
     /// A handle with which any thread can attach a program to user code.

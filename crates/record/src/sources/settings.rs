@@ -81,13 +81,14 @@ impl Settings {
         (self.frequency).unwrap_or(if self.is_flight { 199 } else { 999 })
     }
 
-    /// A flight recorder samples short blocks about as thinly as it does running time.
+    /// Whether stacks are taken sparingly while frames are on time.
+    pub fn is_sparse(&self) -> bool {
+        self.is_flight && self.frequency.is_none()
+    }
+
+    /// Short blocks are then sampled about as thinly as running time.
     pub fn block_halvings(&self) -> u32 {
-        if self.is_flight && self.frequency.is_none() {
-            2
-        } else {
-            0
-        }
+        if self.is_sparse() { 2 } else { 0 }
     }
 
     /// How often the kernel's rings are emptied. Waking costs a calm recording more than its events.

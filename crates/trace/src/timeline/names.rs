@@ -63,6 +63,8 @@ stored! {
         GpuThrottle = "gpu.throttle",
         /// An instruction that AMD's IBS sampled.
         Ibs = "ibs",
+        /// A stack that was sampled because a frame was overdue. It would skew a profile.
+        OverdueSample = "sample.overdue",
     }
 }
 

@@ -31,23 +31,21 @@ fn resident_kib(pid: &str) -> Option<i64> {
     line.split_whitespace().next()?.parse().ok()
 }
 
+fn spiky() -> PathBuf {
+    let sources = ["frames/spiky.c", "frames/swap.c"];
+    compile("spiky", &sources, &["-rdynamic"])
+}
+
 /// Checks that each spike has one clean trace. Returns the tracer's memory, read once a second.
 fn fly(keep_ms: i64, spikes: usize, every: usize) -> Result<Vec<i64>> {
-    let (place, spiky) = (
-        Place::new(),
-        compile(
-            "spiky",
-            &["frames/spiky.c", "frames/swap.c"],
-            &["-rdynamic"],
-        ),
-    );
+    let place = Place::new();
     // It runs for 20 ms in a dump, which the default rate would now and then miss altogether.
     let options =
         format!("--keep {keep_ms}ms -F 999 --on-spike 500ms --dump-gap 1s --max-dumps 99 --");
     let mut command = place.record(&Vec::from_iter(options.split(' ')));
     let record = place.folder.path().join("frames.txt");
     command
-        .arg(spiky)
+        .arg(spiky())
         .args([spikes, every, 600].map(|number| number.to_string()));
     let mut tracer = Guarded::spawn(command.stdout(std::fs::File::create(&record)?));
     let memory = std::iter::from_fn(|| {
@@ -127,6 +125,29 @@ fn each_spike_gives_one_clean_trace_that_holds_it() -> Result<()> {
         memory.len()
     );
     assert!(peaks[2..].iter().all(|&&peak| peak < peaks[1] * 11 / 10));
+    Ok(())
+}
+
+/// Every 80th frame works for 25 ms more, by the workload's own clock.
+#[test]
+#[ignore = "needs root and set-up"]
+fn an_overdue_frame_is_sampled_densely_and_the_profile_stays_even() -> Result<()> {
+    let place = Place::new();
+    let mut command = place.record(&["--keep", "1m", "--"]);
+    succeeded(command.arg(spiky()).args(["4", "80", "-25"]).output()?);
+    let queries = [
+        "select count(*) from slice where category = 'sample.overdue'
+            and extract_arg(arg_set_id, 'debug.stack') glob '*find_paths*'",
+        // Only the dense timer can fire this soon after itself on one CPU.
+        "select count(*) from (select ts - lag(ts) over (partition by cpu order by ts) as gap from perf_sample)
+            where gap < 1.5e6",
+        "select count(*) from slice where category = 'frame'
+            and extract_arg(arg_set_id, 'debug.stack') glob '*find_paths*'",
+    ];
+    let counts = query_clean(&place.trace, &queries)?;
+    let [dense, uneven, named] = [0, 1, 2].map(|query| counts[query].scalar::<i64>());
+    assert!((20..=104).contains(&dense), "{dense} in 100 ms");
+    assert!(uneven < 5 && named >= 3, "{uneven} uneven, {named} named");
     Ok(())
 }
 

@@ -131,6 +131,7 @@ impl Timeline {
                 );
                 (Kind::Span, lane, 0, label)
             }
+            Item::Span(span) if span.category == Category::OverdueSample => return None,
             Item::Span(span) if span.category != Category::Frame => self.span(span),
             Item::Device(_) | Item::Complete(_) | Item::End(_) => return None,
             Item::Process(_) | Item::Exit(_) | Item::Wakeup(_) => return None,

@@ -16,7 +16,7 @@ use perf_event_open_sys::bindings::{
     PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
 };
 
-use crate::kernel::{Link, Unavailable, perf};
+use crate::kernel::{Unavailable, perf};
 use crate::sources::{Hooks, Probe, Probed, Role, Running, Source, Start};
 
 pub const SOURCE: Source = Source {
@@ -38,7 +38,7 @@ struct Threads {
     /// Whether the programs learn enough to scale a multiplexed count.
     timed: bool,
     /// For each CPU, a file for each event, and its tick.
-    cpus: BTreeMap<u32, (Vec<File>, Link)>,
+    cpus: BTreeMap<u32, (Vec<File>, perf::Sampler)>,
 }
 
 fn probe(probe: &mut Probe) -> Probed {
@@ -97,7 +97,7 @@ impl Running for Threads {
             files.push(file);
         }
         let timer = perf::timer(self.tick_hz);
-        let tick = (start.programs).attach_sampler(Program::CounterTick, timer, cpu);
+        let tick = (start.programs).attach_sampler(Program::CounterTick, timer, cpu, 0);
         self.cpus.insert(cpu, (files, tick?));
         Ok(())
     }

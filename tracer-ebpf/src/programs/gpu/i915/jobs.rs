@@ -147,7 +147,7 @@ fn on_i915_signal(ctx: RawTracePointContext) -> u32 {
     let request: u64 = ctx.arg(0);
     if let Some(mut output) = Output::open(Program::I915Signal)
         && (I915_PENDING.remove(fence::identify(request)).is_ok()
-            || fence::has_ops(request, config!(i915.fence_ops)))
+            || fence::has_ops(request, address!(i915.fence_ops)))
     {
         settle(&mut output, request);
     }

@@ -29,10 +29,10 @@ pub fn has_ops(fence: u64, ops: u64) -> bool {
 /// The fence inside a signalled timeline point or merged fence that let it signal.
 #[inline(always)]
 pub fn unwrap(mut fence: u64) -> u64 {
-    if has_ops(fence, config!(fence.chain_ops)) {
+    if has_ops(fence, address!(fence.chain_ops)) {
         fence = read(at!(fence, fence.chain_fence));
     }
-    if !has_ops(fence, config!(fence.array_ops)) {
+    if !has_ops(fence, address!(fence.array_ops)) {
         return fence;
     }
     let count = u64::from(read::<u32>(at!(fence, fence.array_count)));

@@ -86,14 +86,14 @@ pub fn send_dependencies(output: &mut Output, job: Fence, awaited: u64) {
             member = read(members + 8 * members_left);
         } else if next == 0 {
             return;
-        } else if fence::has_ops(next, config!(fence.chain_ops)) {
+        } else if fence::has_ops(next, address!(fence.chain_ops)) {
             member = read(at!(next, fence.chain_fence));
             next = read(at!(next, fence.chain_previous));
         } else {
             next = 0;
         }
         // `dma_fence_array_init` allows no container in an array, and a chain holds no chain.
-        if fence::has_ops(member, config!(fence.array_ops)) {
+        if fence::has_ops(member, address!(fence.array_ops)) {
             members = read(at!(member, fence.array_fences));
             members_left = read::<u32>(at!(member, fence.array_count)).into();
         } else {

@@ -28,7 +28,7 @@ fn finished_fence(ctx: &RawTracePointContext) -> Fence {
 /// `None` outside the recording, and for a scheduler that only orders work for the CPU.
 #[inline(always)]
 fn open(program: Program, pair: u64) -> Option<Output> {
-    let software = config!(scheduler.software_run_job);
+    let software = address!(scheduler.software_run_job);
     if software != 0 {
         let scheduler: u64 = read(at!(pair, scheduler.fence_scheduler));
         let ops: u64 = read(at!(scheduler, scheduler.ops));

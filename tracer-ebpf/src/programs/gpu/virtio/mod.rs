@@ -17,7 +17,7 @@ use crate::{
 /// `None` outside the recording, and for another driver's fence.
 #[inline(always)]
 fn describe(program: Program, kind: u8, fence: u64) -> Option<(Output, JobRecord)> {
-    if !fence::has_ops(fence, config!(virtio.fence_ops)) {
+    if !fence::has_ops(fence, address!(virtio.fence_ops)) {
         return None;
     }
     let output = Output::open(program)?;

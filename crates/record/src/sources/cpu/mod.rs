@@ -1,14 +1,17 @@
 //! Stack samples from a perf event on each CPU.
 
+mod bursts;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use gputrace_ebpf::program::Program;
 use perf_event_open_sys::bindings as sys;
 
+use self::bursts::Bursts;
 use super::{Probe, Probed, Role, Running, Source, Start};
 use crate::devices::sysfs;
-use crate::kernel::{Link, Unavailable, perf};
+use crate::kernel::{Unavailable, perf};
 
 pub const SOURCE: Source = Source {
     name: "cpu",
@@ -33,7 +36,8 @@ struct Sampler {
     hz: u64,
     /// Whether counters compete with the sampler for the PMU.
     shares_pmu: bool,
-    links: BTreeMap<u32, Link>,
+    events: BTreeMap<u32, perf::Sampler>,
+    bursts: Option<Bursts>,
 }
 
 /// The most samples a second that the kernel allows.
@@ -46,13 +50,15 @@ fn probe(probe: &mut Probe) -> Probed {
     let asked_hz = probe.settings.sample_hz();
     let hz = asked_hz.min(rate_limit().unwrap_or(asked_hz));
     let spacing = Spacing::choose(probe.arguments.first().map(String::as_str), hz, top_clock)?;
+    probe.config.watches_pace = (probe.settings.is_sparse() && spacing == Spacing::Time).into();
     let mut counted = probe.counters.iter().flat_map(|chosen| chosen.cpu_events());
     Ok(Box::new(Sampler {
         spacing,
         asked_hz,
         hz,
         shares_pmu: spacing != Spacing::Time && counted.any(|(_, event)| event.is_hardware()),
-        links: BTreeMap::new(),
+        events: BTreeMap::new(),
+        bursts: None,
     }))
 }
 
@@ -98,6 +104,9 @@ impl Running for Sampler {
     }
 
     fn start(&mut self, start: &mut Start) -> Result<()> {
+        if start.programs.config().watches_pace != 0 {
+            self.bursts = Some(Bursts::start(start.programs)?);
+        }
         for cpu in perf::online_cpus()? {
             self.cpu_online(start, cpu)?;
         }
@@ -114,16 +123,16 @@ impl Running for Sampler {
 
     fn cpu_online(&mut self, start: &mut Start, cpu: u32) -> Result<()> {
         let event = self.spacing.event(self.hz);
-        let link = (start.programs.attach_sampler(Program::Sample, event, cpu)).with_context(
-            || match self.spacing {
-                Spacing::Time => format!("cannot sample CPU {cpu}"),
-                Spacing::Cycles(_) => {
-                    format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
-                }
-            },
-        )?;
-        self.links.insert(cpu, link);
-        Ok(())
+        let programs = &*start.programs;
+        let event = programs.attach_sampler(Program::Sample, event, cpu, 0);
+        let event = event.with_context(|| match self.spacing {
+            Spacing::Time => format!("cannot sample CPU {cpu}"),
+            Spacing::Cycles(_) => {
+                format!("cannot sample CPU {cpu} (without a PMU, use cpu:cpu-clock)")
+            }
+        })?;
+        self.events.insert(cpu, event);
+        (self.bursts.iter()).try_for_each(|bursts| bursts.add_cpu(programs, cpu))
     }
 
     fn stats(&self) -> Vec<String> {
