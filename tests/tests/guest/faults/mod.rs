@@ -199,6 +199,15 @@ fn a_killed_tracer_leaves_no_program_and_no_probe() -> Result<()> {
 
 #[test]
 #[ignore = "boots a guest"]
+fn the_flight_recorder_samples_under_a_limit_below_the_rate_of_its_bursts() -> Result<()> {
+    let trace = OUTCOME.path("low-rate.pftrace");
+    let samples = query(trace, &["select count(*) from perf_sample"])?;
+    assert!(samples[0].scalar::<u64>() > 20);
+    Ok(())
+}
+
+#[test]
+#[ignore = "boots a guest"]
 fn a_disk_that_fills_up_is_named_and_leaves_a_readable_trace() -> Result<()> {
     assert_said("full-disk", &["No space left", "readable", "status 1"]);
     let summary = report("full.pftrace")?;

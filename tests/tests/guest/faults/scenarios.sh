@@ -86,6 +86,12 @@ for ((tries = 0; tries < 20; tries++)); do
     sleep 1
 done
 
+limit=/proc/sys/kernel/perf_event_max_sample_rate
+usual=$(<$limit)
+echo 500 >$limit
+attempt low-rate "$GPUTRACE" record --keep 5s --sched target -o /out/low-rate.pftrace -- "$STORM" burn 500
+echo "$usual" >$limit
+
 capable() {
     setpriv --reuid tester --regid tester --clear-groups --inh-caps +bpf,+perfmon \
         --ambient-caps +bpf,+perfmon "$GPUTRACE" record --sched target -F 99 -o /out/capable.pftrace \

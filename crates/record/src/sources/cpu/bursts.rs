@@ -10,6 +10,7 @@ use gputrace_ebpf::program::Program;
 use gputrace_ebpf::record::{BURST, flag};
 use gputrace_trace::{Nanos, Time, lock};
 
+use super::rate_limit;
 use crate::kernel::{Programs, clock, perf};
 use crate::pipeline::{Worker, on_cpu};
 
@@ -58,7 +59,7 @@ impl Bursts {
     }
 
     pub fn add_cpu(&self, programs: &Programs, cpu: u32) -> Result<()> {
-        let mut event = perf::timer(HZ);
+        let mut event = perf::timer(HZ.min(rate_limit().unwrap_or(HZ)));
         event.set_disabled(1);
         let timer = programs.attach_sampler(Program::Sample, event, cpu, flag::OVERDUE)?;
         lock(&self.timers).insert(cpu, timer);
