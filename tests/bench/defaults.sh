@@ -6,7 +6,7 @@ set -euo pipefail
 export LC_ALL=C
 
 gaps() {
-    "$@" "$GAPS" "$GAPS_MS" | cut -d ' ' -f 2- >>/out/gaps
+    "$@" "$GAPS" "$GAPS_MS" | cut -d ' ' -f 2,3 >>/out/gaps
 }
 
 sleep infinity &

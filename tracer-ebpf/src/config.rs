@@ -82,7 +82,7 @@ pub struct Config {
     pub watches_pace: u32,
     pub task: TaskLayout,
     pub interrupt: InterruptLayout,
-    pub quota: QuotaLayout,
+    pub run_queue: RunQueueLayout,
     pub display: DisplayLayout,
     pub socket: SocketLayout,
     pub cpu_counters: CpuCounters,
@@ -143,8 +143,6 @@ layout! {
     InterruptLayout {
         /// The bits that are set in an interrupt, or zero when this kernel offers no such way.
         bits,
-        task_cfs_rq,
-        cfs_rq_rq,
         /// The signed distance between two per-CPU variables.
         rq_to_preempt_count,
         /// From the preempt count to the first clock's running timer, and from there to the next
@@ -155,8 +153,14 @@ layout! {
 }
 
 layout! {
-    /// The way from a task to whether its cgroup is throttled, or zeros.
-    QuotaLayout { task_cfs_rq, throttle_count }
+    /// The way from a task to its CPU's run queue, or zeros.
+    RunQueueLayout {
+        task_cfs_rq,
+        cfs_rq_rq,
+        nr_running,
+        /// Zero in a kernel without CPU quotas.
+        throttle_count,
+    }
 }
 
 layout! {

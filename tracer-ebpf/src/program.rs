@@ -33,6 +33,7 @@ programs! {
     CensusWithStacks = take_census_with_stacks,
     Sample = on_sample,
     NameAddress = name_address,
+    CountRunnable = count_runnable,
     Function = on_function,
     Present = on_present,
     PresentReturn = on_present_return,

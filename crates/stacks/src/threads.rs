@@ -8,12 +8,13 @@ use gputrace_trace::{Pid, Tid};
 use procfs::FromRead;
 use procfs::process::Stat;
 
-/// `PF_EXITING` and `PF_SIGNALED` in include/linux/sched.h.
-const DYING: u32 = 0x4 | 0x400;
+/// From include/linux/sched.h.
+const PF_EXITING: u32 = 0x4;
+const PF_SIGNALED: u32 = 0x400;
 /// `exit_group` ends the other threads by making this pending in each (`zap_other_threads`).
 const SIGKILL: u64 = 1 << (libc::SIGKILL - 1);
 
-/// The main thread, or else the oldest that is not exiting. `None` if the process is ending.
+/// The main thread, or else the oldest that is not exiting. `None` if the program is ending.
 pub fn live_thread(pid: Pid) -> Option<Tid> {
     live_thread_in(Path::new("/proc"), pid)
 }
@@ -34,16 +35,20 @@ pub fn process_folder_in(procfs: &Path, pid: Pid) -> PathBuf {
 
 fn live_thread_in(procfs: &Path, pid: Pid) -> Option<Tid> {
     let threads = procfs.join(format!("{pid}/task"));
-    let is_live = |tid: &Tid| {
-        let bytes = fs::read(threads.join(format!("{tid}/stat"))).unwrap_or_default();
+    // One killed thread means that the program ends, by an exit or an exec. A game may have hundreds.
+    let answer = |tid: Tid| {
+        let bytes = fs::read(threads.join(format!("{tid}/stat"))).ok()?;
         // The thread's name is in there, and need not be UTF-8.
-        let stat = Stat::from_read(String::from_utf8_lossy(&bytes).as_bytes());
-        stat.is_ok_and(|stat| stat.flags & DYING == 0 && stat.signal & SIGKILL == 0)
+        let stat = Stat::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()?;
+        if stat.flags & PF_SIGNALED != 0 || stat.signal & SIGKILL != 0 {
+            return Some(None);
+        }
+        (stat.flags & PF_EXITING == 0).then_some(Some(tid))
     };
-    Some(pid.main_thread()).filter(is_live).or_else(|| {
+    answer(pid.main_thread()).or_else(|| {
         let entries = fs::read_dir(&threads).ok()?.flatten();
         entries
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .find(is_live)
-    })
+            .find_map(answer)
+    })?
 }

@@ -3,6 +3,7 @@
 //! The recorder writes items and the analyses read them. This crate is all that the two share,
 //! and it runs on any system.
 
+pub mod breaks;
 mod demangle;
 pub mod errno;
 pub mod labels;

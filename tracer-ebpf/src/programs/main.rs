@@ -24,6 +24,7 @@ mod output;
 mod overdue;
 mod process;
 mod python;
+mod run_queue;
 mod sample;
 mod sched;
 mod short_blocks;

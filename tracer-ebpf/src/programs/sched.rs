@@ -18,6 +18,7 @@ use crate::{
     blocking::{self, Resumption},
     kernel::{now, read},
     output::Output,
+    run_queue,
     short_blocks::Budget,
     task::{Task, TypedTask, is_shown},
     threads::known_thread,
@@ -61,10 +62,8 @@ impl Cpu {
             return true;
         }
         if self.preempt_count == 0 {
-            let cfs_rq: u64 = read(at!(Task::current().0, interrupt.task_cfs_rq));
-            let rq: u64 = read(at!(cfs_rq, interrupt.cfs_rq_rq));
             let distance = i64::from(config!(interrupt.rq_to_preempt_count) as i32);
-            self.preempt_count = rq.wrapping_add_signed(distance);
+            self.preempt_count = run_queue::this().wrapping_add_signed(distance);
         }
         read::<u32>(self.preempt_count) & config!(interrupt.bits) != 0
     }

@@ -148,13 +148,13 @@ impl TypedTask {
     /// `tg_throttle_down` raises the count in the throttled group and in each one below it.
     #[inline(always)]
     pub fn quota_flag(self) -> u8 {
-        if config!(quota.throttle_count) == 0 {
+        if config!(run_queue.throttle_count) == 0 {
             return 0;
         }
         // SAFETY: as in `load`.
         let queue =
-            unsafe { core::ptr::read_volatile(at!(self.0, quota.task_cfs_rq) as *const u64) };
-        u8::from(Self::load(at!(queue, quota.throttle_count)) != 0) * flag::THROTTLED
+            unsafe { core::ptr::read_volatile(at!(self.0, run_queue.task_cfs_rq) as *const u64) };
+        u8::from(Self::load(at!(queue, run_queue.throttle_count)) != 0) * flag::THROTTLED
     }
 
     #[inline(always)]

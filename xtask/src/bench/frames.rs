@@ -11,7 +11,7 @@ use super::Bench;
 use super::figures::{Row, Series};
 use super::host::{GPUTRACE, PERF};
 use super::timed::numbers_after;
-use crate::command::{Process, output, tied_to_us};
+use crate::command::{Process, output, quote, tied_to_us};
 use crate::workloads::compile;
 use crate::x_server::XServer;
 
@@ -59,11 +59,45 @@ pub fn busy_loop(bench: &Bench) -> Result<Vec<Row>> {
             if tracer.contains("--sched") {
                 bench.recorded(&run.text, "samples")?;
             }
-            *figures = numbers_after(&run.text, "gaps ")?[..].try_into()?;
+            *figures = numbers_after(&run.text, "gaps ")?[..2].try_into()?;
         }
         Ok(round)
     })?;
     Ok(loop_rows("a busy loop at 60 fps", &rounds))
+}
+
+/// The loop has a session of its own, as a game has, and shares its only CPU with the tracer. Another
+/// target fills the window from the other CPU.
+pub fn dump(bench: &Bench) -> Result<Vec<Row>> {
+    let (program, ms) = (gaps_program(), bench.scaled(6000));
+    let naps = quote(compile("blocks", &["blocks.c"], &["-pthread"]));
+    let (runs, wait_s) = (bench.scaled(6), ms as f64 * 0.00075);
+    let work = format!(
+        r#"sh -c 'for _ in $(seq {runs}); do taskset -c 0 "$1" short; done &
+            setsid -w "$0" {ms}; wait' "$4" {naps}"#
+    );
+    let commands = [
+        format!("taskset -c 1 {work}"),
+        format!(
+            r#"taskset -c 1 "$1" record {FLIGHT} -o "$2" -- {work} &
+            until pgrep -P $! >/dev/null; do sleep 0.1; done
+            sleep {wait_s}; kill -USR1 $!; wait $!"#
+        ),
+    ];
+    let rounds = bench.rounds(|| {
+        let most = |command: &String| {
+            let run = bench.shell(command, &program)?;
+            anyhow::Ok(numbers_after(&run.text, "gaps ")?[2])
+        };
+        Ok([most(&commands[0])?, most(&commands[1])?])
+    })?;
+    Ok(vec![Row::versus(
+        "a dump on the loop's only CPU: the most time taken from a frame",
+        "ms",
+        Series::of(&rounds, |round| round[1]),
+        "no tracer",
+        Series::of(&rounds, |round| round[0]),
+    )])
 }
 
 /// Two copies of glmark2 have the machine in turns, and the flight recorder follows now one, now

@@ -32,6 +32,8 @@ pub enum Benchmark {
     Start,
     /// The time taken from a busy loop at 60 fps, beside perf
     Loop,
+    /// The most that a flight dump takes from a frame of that loop, beside no tracer
+    Dump,
     /// glmark2's frame rate, beside no tracer
     Frames,
     /// Anonymous memory over a long recording
@@ -127,6 +129,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Python => python::sample(&bench),
             Benchmark::Start => host::start(&bench),
             Benchmark::Loop => frames::busy_loop(&bench),
+            Benchmark::Dump => frames::dump(&bench),
             Benchmark::Frames => frames::glmark2(&bench),
             Benchmark::Memory => host::memory(&bench),
             Benchmark::Pipeline => replay::pipeline(&bench),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use gputrace_trace::perfetto::Writer;
 use gputrace_trace::{
-    Category, Cut, End, Item, Job, Nanos, Session, Sink, Span, Switch, Tid, Time, Wait,
+    Category, Cut, End, Item, Job, Nanos, Session, Sink, Span, Switch, Tid, Time, Wait, breaks,
 };
 
 use super::segment::Segment;
@@ -106,7 +106,10 @@ impl Excerpt {
 
     fn each(&self, mut take: impl FnMut(Item) -> Result<()>) -> Result<()> {
         for segment in &self.segments {
-            segment.each(&mut take)?;
+            segment.each(|item| {
+                breaks::step();
+                take(item)
+            })?;
         }
         self.unfinished.iter().cloned().try_for_each(take)
     }

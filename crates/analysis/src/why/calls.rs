@@ -1,6 +1,6 @@
 //! Stacks as people name them: by the program's functions, without the plumbing around them.
 
-use gputrace_trace::{Frame, Module, Stack, shortened};
+use gputrace_trace::{Frame, Module, Stack, breaks, shortened};
 
 const SHOWN: usize = 6;
 /// Files, by the start of their names, that are on nearly every stack and say nothing.
@@ -150,6 +150,7 @@ fn java_method(name: &str) -> &str {
 
 /// From the root down.
 pub fn path(stack: &Stack) -> Vec<Call> {
+    breaks::offer();
     let is_plumbing = |frame: &Frame| {
         let file = frame.module.file_name();
         let first_word = label(frame).split([' ', ':']).next().unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gputrace_trace::{Nanos, Pid, Stack};
+use gputrace_trace::{Nanos, Pid, Stack, breaks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activities::{Activities, Activity};
@@ -41,6 +41,7 @@ impl Measured {
     }
 
     pub fn sum(&self, wanted: impl Fn(&Part) -> bool) -> Nanos {
+        breaks::offer();
         self.parts
             .iter()
             .filter(|part| wanted(part))

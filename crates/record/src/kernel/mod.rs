@@ -16,6 +16,7 @@ mod object;
 pub mod perf;
 pub mod privileges;
 mod programs;
+pub mod run_queue;
 mod specialize;
 mod syscall;
 mod uprobes;

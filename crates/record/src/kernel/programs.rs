@@ -21,7 +21,9 @@ use super::buffers::{Buffers, RingKind, UNLOADABLE};
 use super::handles::{SkippedRuns, Tallies, Targets};
 use super::kprobes::{self, SharedKprobes};
 use super::object::{Kind, Object, Unbound, Verified};
-use super::{Kallsyms, KernelNames, Lanes, TaskIterator, Types, UserProbe, perf, syscall};
+use super::{
+    Kallsyms, KernelNames, Lanes, TaskIterator, Types, UserProbe, perf, run_queue, syscall,
+};
 
 /// More threads than this would hardly shorten the start, which the largest program bounds.
 const MAX_VERIFIERS: usize = 4;
@@ -85,7 +87,9 @@ impl Programs {
         } = buffers;
         (config.shard_mask, config.wake_mark) = (shards - 1, ring_bytes / 4);
         config.lane_records = lanes.1;
+        config.run_queue = run_queue::layout(kernel).unwrap_or_default();
         let object = Arc::new(Object::new(object, &config, kernel).context(UNLOADABLE)?);
+        run_queue::watch(&object, kernel)?;
         let targets = duplicate(&object, "TARGETS", Map::HashMap)?;
         Ok(Self {
             all_objects: Arc::new(Mutex::new(vec![object.clone()])),

@@ -12,13 +12,18 @@ use nix::errno::Errno;
 
 /// Whatever `fill` points to must outlive the call.
 pub fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+    exchange(command, fill).map(|(result, _)| result)
+}
+
+/// Also returns the attributes, as the kernel left them.
+fn exchange(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<(i32, bpf_attr)> {
     // SAFETY: the union holds only integers.
     let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
     fill(&mut attributes);
     let (address, size) = (&raw mut attributes, size_of::<bpf_attr>());
     // SAFETY: the attributes are as large as stated, and each caller's buffers outlive the call.
     let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, address, size) };
-    Ok(Errno::result(result)? as i32)
+    Ok((Errno::result(result)? as i32, attributes))
 }
 
 /// For a command that returns a descriptor.
@@ -72,14 +77,15 @@ pub fn freeze(map: &impl AsRawFd) -> io::Result<()> {
     bpf(bpf_cmd::BPF_MAP_FREEZE, fill).map(drop)
 }
 
-/// Runs a program once, on a context that it may write to.
-pub fn run<T: Pod>(program: &OwnedFd, context: &mut T) -> io::Result<()> {
-    let result = bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attributes| {
+/// Runs a program once, on a context that it may write to, and returns its result.
+pub fn run<T: Pod>(program: &OwnedFd, context: &mut T) -> io::Result<u32> {
+    let (_, attributes) = exchange(bpf_cmd::BPF_PROG_TEST_RUN, |attributes| {
         attributes.test.prog_fd = program.as_raw_fd() as u32;
         attributes.test.ctx_in = std::ptr::from_mut(context) as u64;
         attributes.test.ctx_size_in = size_of::<T>() as u32;
-    });
-    result.map(drop)
+    })?;
+    // SAFETY: the union holds only integers.
+    Ok(unsafe { attributes.test.retval })
 }
 
 /// Without a name, for a program that was verified for one tracepoint or function.

@@ -1,6 +1,6 @@
 //! Keeps the threads whose work can wait out of the target's way. They run only on a CPU that would
-//! be idle, and not on the target's where there are others. Work that is overdue competes as usual,
-//! so that a full machine costs no events.
+//! be idle, and not on the target's where there are others. Work that is overdue competes more and
+//! more, so that a full machine costs no events.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -9,23 +9,23 @@ use std::time::Duration;
 
 use anyhow::Result;
 use caps::Capability::CAP_SYS_NICE;
-use gputrace_trace::{Nanos, Time};
+use gputrace_trace::{Nanos, Time, breaks};
 use nix::sched::CpuSet;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{Pid, gettid};
 
 use super::Worker;
-use super::placement::{Placement, give_way_until};
-use crate::kernel::{clock, privileges};
+use super::placement::Placement;
+use crate::kernel::{clock, privileges, run_queue};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Once they have had to compete, they go on doing so for this long.
 const HURRY: Nanos = Nanos::secs(1);
-/// A thread that is this much overdue may be waiting for a lock that another holds, so all compete.
+/// A thread that is this much overdue may be waiting for a lock that another holds, so all compete,
+/// and take no breaks.
 const STUCK: Nanos = Nanos::millis(400);
 /// Work that is this much overdue gets the target's CPUs too.
 const URGENT: Nanos = Nanos::secs(2);
-const STEPS_PER_BREAK: u32 = 32;
 const DUTIES: usize = 4;
 const CPU_WORDS: usize = CpuSet::count() / 64;
 
@@ -41,8 +41,8 @@ pub enum Duty {
 pub struct Background {
     /// By [`Duty`]: its thread or 0, and when its work is due or 0.
     threads: [(AtomicI32, AtomicU64); DUTIES],
-    /// By [`Duty`]: whether its thread has idle priority.
-    is_idle: [AtomicBool; DUTIES],
+    /// Whether the threads take [`breaks`] for other tasks.
+    gives_way: AtomicBool,
     /// A bit for each CPU on which the target was sampled since the last tick.
     target_cpus: [AtomicU64; CPU_WORDS],
     is_pressed: AtomicBool,
@@ -56,21 +56,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         self.0.threads[self.1 as usize].0.store(0, Relaxed);
         self.0.set_due(self.1, None);
-    }
-}
-
-pub(super) struct Breaks {
-    is_idle: bool,
-    steps: u32,
-}
-
-impl Breaks {
-    #[inline]
-    pub fn count(&mut self) {
-        self.steps = self.steps.wrapping_add(1);
-        if self.steps.is_multiple_of(STEPS_PER_BREAK) && self.is_idle {
-            give_way_until(Time::MAX);
-        }
+        breaks::set(None);
     }
 }
 
@@ -78,28 +64,18 @@ impl Background {
     pub fn join(self: &Arc<Self>, duty: Duty) -> Membership {
         (self.threads[duty as usize].0).store(gettid().as_raw(), Relaxed);
         self.wake();
+        let shared = self.clone();
+        breaks::set(Some(Box::new(move || {
+            if shared.gives_way.load(Relaxed) {
+                run_queue::give_way(Time::MAX, None);
+            }
+        })));
         Membership(self.clone(), duty)
     }
 
     /// By when the thread should have done what it has to do now.
     pub fn set_due(&self, duty: Duty, time: Option<Time>) {
         (self.threads[duty as usize].1).store(time.unwrap_or_default().0, Relaxed);
-    }
-
-    /// Call it every few dozen microseconds. Idle priority alone can leave a woken thread waiting for
-    /// the next tick: lazy preemption (Linux 6.13) sends this CPU no interrupt, and `pick_eevdf` takes
-    /// an idle thread while every other has run ahead of its share.
-    pub fn give_way(&self, duty: Duty) {
-        if self.is_idle[duty as usize].load(Relaxed) {
-            give_way_until(Time::MAX);
-        }
-    }
-
-    /// As [`Self::give_way`], for a loop whose steps are too brief to read the clock in each.
-    pub(super) fn breaks(&self, duty: Duty) -> Breaks {
-        self.give_way(duty);
-        let is_idle = self.is_idle[duty as usize].load(Relaxed);
-        Breaks { is_idle, steps: 0 }
     }
 
     pub(super) fn saw_target_on(&self, cpu: u16) {
@@ -133,9 +109,6 @@ impl Background {
             };
             let mut given = [None; DUTIES];
             let mut give = |placements: [Placement; DUTIES]| {
-                for (is_idle, placement) in shared.is_idle.iter().zip(placements) {
-                    is_idle.store(placement.policy == libc::SCHED_IDLE, Relaxed);
-                }
                 for (((thread, _), given), placement) in
                     shared.threads.iter().zip(&mut given).zip(placements)
                 {
@@ -146,8 +119,11 @@ impl Background {
                 }
             };
             loop {
-                give(governor.place(&shared, Placement::usual(), clock::now()));
+                let now = clock::now();
+                give(governor.place(&shared, Placement::usual(), now));
+                (shared.gives_way).store(now >= governor.compete_until, Relaxed);
                 if !waiter.tick(TICK) {
+                    shared.gives_way.store(false, Relaxed);
                     give([Placement::usual(); DUTIES]);
                     return Ok(());
                 }
@@ -160,6 +136,7 @@ impl Background {
 struct Governor {
     may_idle: bool,
     hurry_until: [Time; DUTIES],
+    compete_until: Time,
     urgent_until: Time,
     /// [`Background::target_cpus`] as of the last tick, since a light thread is not sampled in each.
     earlier_cpus: [u64; CPU_WORDS],
@@ -183,6 +160,10 @@ impl Governor {
         if background.is_pressed.swap(false, Relaxed) || worst > URGENT {
             self.urgent_until = now + HURRY;
         }
+        if worst > STUCK || usual.policy != libc::SCHED_OTHER {
+            self.compete_until = now + HURRY;
+        }
+        self.compete_until = self.compete_until.max(self.urgent_until);
         for (until, overdue) in self.hurry_until.iter_mut().zip(overdue) {
             if overdue > Nanos::ZERO || worst > STUCK {
                 *until = now + HURRY;
@@ -242,19 +223,20 @@ mod tests {
             target.iter().for_each(|&cpu| background.saw_target_on(cpu));
             let placed = governor.place(&background, usual, Time(seconds * SECOND + 1));
             let placed = placed[Duty::Symbols as usize];
-            (placed.policy, placed.cpus)
+            let gives_way = Time(seconds * SECOND + 1) >= governor.compete_until;
+            (placed.policy, placed.cpus, gives_way)
         };
         background.set_due(Duty::Pipeline, Some(Time(SECOND)));
-        assert_eq!(at(1, &[]), (libc::SCHED_IDLE, usual.cpus));
-        assert_eq!(at(2, &[]), (libc::SCHED_BATCH, usual.cpus));
+        assert_eq!(at(1, &[]), (libc::SCHED_IDLE, usual.cpus, true));
+        assert_eq!(at(2, &[]), (libc::SCHED_BATCH, usual.cpus, false));
         background.set_due(Duty::Pipeline, None);
         background.set_due(Duty::Symbols, Some(Time(10 * SECOND)));
-        assert_eq!(at(5, &[70]), (libc::SCHED_IDLE, cpus(&[0])));
-        assert_eq!(at(10, &[]), (libc::SCHED_BATCH, cpus(&[0])));
-        assert_eq!(at(13, &[]), (libc::SCHED_OTHER, usual.cpus));
+        assert_eq!(at(5, &[70]), (libc::SCHED_IDLE, cpus(&[0]), true));
+        assert_eq!(at(10, &[]), (libc::SCHED_BATCH, cpus(&[0]), true));
+        assert_eq!(at(13, &[]), (libc::SCHED_OTHER, usual.cpus, false));
         background.set_due(Duty::Symbols, None);
-        assert_eq!(at(15, &[0, 70]), (libc::SCHED_IDLE, usual.cpus));
+        assert_eq!(at(15, &[0, 70]), (libc::SCHED_IDLE, usual.cpus, true));
         background.press();
-        assert_eq!(at(16, &[0]), (libc::SCHED_OTHER, usual.cpus));
+        assert_eq!(at(16, &[0]), (libc::SCHED_OTHER, usual.cpus, false));
     }
 }

@@ -3,6 +3,7 @@
 //! When the pipeline falls behind, rings are left to fill, the least important first. The programs
 //! then count what does not fit, so there is one kind of loss however it comes about.
 
+use std::cell::Cell;
 use std::os::fd::AsFd;
 
 use anyhow::Result;
@@ -12,13 +13,14 @@ use gputrace_ebpf::tally::{Class, Tally};
 use gputrace_trace::{Loss, LossClass, Nanos, Time};
 
 use super::feed::{MAX_QUEUED_BYTES, Producer};
-use super::placement::LONGEST_YIELD;
-use super::{Feed, Worker, give_way_until, yield_to_wakeups};
+use super::{Feed, Waiter, Worker, yield_to_wakeups};
 use crate::event::Event;
-use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock};
+use crate::kernel::{Lanes, Programs, RingKind, Tallies, clock, run_queue};
 
 const SHED_STACK_BYTES_AT: usize = MAX_QUEUED_BYTES / 2;
 const PAUSE_SCHED_AT: usize = MAX_QUEUED_BYTES * 5 / 6;
+/// For so long other tasks may go first, while the rings have room.
+const LONGEST_DELAY: Nanos = Nanos::millis(100);
 const CLASSES: usize = Class::ALL.len();
 
 fn pause_at(ring: RingKind) -> usize {
@@ -44,6 +46,7 @@ struct Drain {
     received: [u64; CLASSES],
     reported_lost: [u64; CLASSES],
     last_tick: Time,
+    was_emptied: bool,
 }
 
 pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
@@ -56,6 +59,7 @@ pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
         received: [0; CLASSES],
         reported_lost: [0; CLASSES],
         last_tick: clock::now(),
+        was_emptied: true,
     };
     Worker::spawn("drain", move |waiter| {
         yield_to_wakeups();
@@ -64,9 +68,9 @@ pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
             .iter()
             .try_for_each(|(_, ring)| waiter.watch(ring.as_fd()))?;
         while waiter.tick(drain.producer.feed().tick()) {
-            drain.tick(false)?;
+            drain.tick(waiter, false)?;
         }
-        drain.tick(true)?;
+        drain.tick(waiter, true)?;
         Ok(Drained {
             tallies: drain.tallies.read()?,
             received: drain.received,
@@ -75,18 +79,25 @@ pub fn drain(programs: &Programs, feed: &Feed) -> Result<Worker<Drained>> {
 }
 
 impl Drain {
-    fn tick(&mut self, last: bool) -> Result<()> {
+    fn tick(&mut self, waiter: &Waiter, last: bool) -> Result<()> {
         let now = clock::now();
         let (mut emptied, mut shed) = (true, 0);
-        let deadline = self.deadline(now).filter(|_| !last).unwrap_or_default();
+        // A ring that passes a quarter wakes us, also from a break. One that is past it will not.
+        let deadline = Cell::new(match self.was_emptied && !waiter.was_woken.get() {
+            true => now + LONGEST_DELAY,
+            false => Time::ZERO,
+        });
+        let give_way = || run_queue::give_way(deadline.get(), Some(waiter.alarm()));
         for (kind, ring) in &mut self.rings {
-            give_way_until(deadline);
+            give_way();
             let (mut events, mut queued) = (Vec::new(), self.producer.feed().queued_bytes());
             let limit = if last { usize::MAX } else { pause_at(*kind) };
             while queued < limit
                 && let Some(record) = ring.next()
             {
                 let Some(mut event) = Event::decode(&record) else {
+                    // The empty record by which a lane wakes us. Taking it silences the alarm.
+                    deadline.set(Time::ZERO);
                     continue;
                 };
                 self.received[class_of(&event, *kind) as usize] += 1;
@@ -97,31 +108,24 @@ impl Drain {
                 shed += u64::from(queued > SHED_STACK_BYTES_AT && event.shed_stack_bytes());
                 queued += event.bytes();
                 events.push(event);
-                give_way_until(deadline);
+                give_way();
             }
             emptied &= queued < limit;
             if !events.is_empty() {
                 self.producer.send(events, None);
             }
         }
-        emptied &= self.drain_lanes(last, deadline);
-        give_way_until(deadline);
+        emptied &= self.drain_lanes(last, give_way);
+        give_way();
         let mut losses = self.losses()?;
         losses.extend((shed > 0).then(|| self.loss(LossClass::StackBytes, shed, now)));
         self.producer.send(losses, emptied.then_some(now));
-        self.last_tick = now;
+        (self.last_tick, self.was_emptied) = (now, emptied);
         Ok(())
     }
 
-    /// Until when others may go first. Rings that were not a quarter full after a whole tick have
-    /// room for three more. A short tick leaves no time for that.
-    fn deadline(&self, now: Time) -> Option<Time> {
-        let tick = Nanos::from(self.producer.feed().tick());
-        (now - self.last_tick >= tick * 3 / 4 && tick / 4 > LONGEST_YIELD).then(|| now + tick / 4)
-    }
-
     /// Returns whether they are empty. They take turns to go first, as overload leaves room for few.
-    fn drain_lanes(&mut self, last: bool, deadline: Time) -> bool {
+    fn drain_lanes(&mut self, last: bool, give_way: impl Fn()) -> bool {
         let room = PAUSE_SCHED_AT.saturating_sub(self.producer.feed().queued_bytes());
         let mut room = if last {
             usize::MAX
@@ -132,7 +136,7 @@ impl Drain {
         let count = self.lanes.count();
         self.first_lane = (self.first_lane + 1) % count;
         for lane in (self.first_lane..count).chain(0..self.first_lane) {
-            give_way_until(deadline);
+            give_way();
             emptied &= self.lanes.drain(lane, room, |records| {
                 room -= records.len();
                 events.extend(records.iter().copied().map(Event::Sched));

@@ -18,13 +18,13 @@ use anyhow::{Context, Result};
 use gputrace_correlate::{Correlators, Setup};
 use gputrace_ebpf::record::{TaskRecord, flag, kind};
 use gputrace_stacks::{Files, HipKernels, Unwinder};
-use gputrace_trace::{Complete, End, Item, Nanos, Session, Sink, Time, Unfinished};
+use gputrace_trace::{Complete, End, Item, Nanos, Session, Sink, Time, Unfinished, breaks};
 
 pub use self::background::{Background, Duty};
 pub use self::census::Census;
 pub use self::drain::{Drained, drain};
 pub use self::feed::{Feed, Inbox, MAX_QUEUED_BYTES, Producer, Progress};
-pub use self::placement::{give_way_until, on_cpu, wake_gently, yield_to_wakeups};
+pub use self::placement::{on_cpu, wake_gently, yield_to_wakeups};
 pub use self::rings::PerfRings;
 pub use self::worker::{Waiter, Worker};
 use self::{feed::Message, naming::Naming, order::Window};
@@ -35,7 +35,7 @@ use crate::event::Event;
 const NAMING_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A pipeline that is so many ticks further behind than its producers make it is short of CPU time.
-const PATIENCE_TICKS: u64 = 3;
+const PATIENCE_TICKS: u64 = 2;
 
 /// The least time from one census to the next.
 const CENSUS_GAP: Nanos = Nanos::millis(100);
@@ -96,7 +96,7 @@ impl Pipeline {
                     watermark,
                 } => {
                     self.feed.taken(bytes);
-                    self.feed.background().give_way(Duty::Pipeline);
+                    breaks::offer();
                     self.window.add(producer, events, watermark);
                     if let Some(time) = self.window.due() {
                         self.release(time)?;
@@ -104,7 +104,7 @@ impl Pipeline {
                         self.deliver()?;
                         self.unwinder.spaces.advance(time);
                         self.naming.progress(time);
-                        self.feed.background().give_way(Duty::Pipeline);
+                        breaks::offer();
                         self.sink.progress(time)?;
                         self.ask_for_census(time)?;
                         self.mark_complete(time)?;
@@ -202,9 +202,8 @@ impl Pipeline {
     fn release(&mut self, time: Time) -> Result<()> {
         /// Keeps the items between correlators and sink in the cache.
         const BATCH: usize = 512;
-        let mut breaks = self.feed.background().breaks(Duty::Pipeline);
         while let Some(event) = self.window.take_until(time) {
-            breaks.count();
+            breaks::step();
             if let Event::CensusTaken { time } = event {
                 self.give_unfinished(time)?;
             }
@@ -237,7 +236,7 @@ impl Pipeline {
                 self.correlators.task(&task.0, &task.1);
             }
             Event::Stack(stack) => {
-                self.feed.background().give_way(Duty::Pipeline);
+                breaks::offer();
                 (self.correlators).stack(&stack.0, self.unwinder.stack(&stack.0, &stack.1));
             }
             Event::Present(record) => self.correlators.present(&record),
@@ -278,9 +277,8 @@ impl Pipeline {
     }
 
     fn deliver(&mut self) -> Result<()> {
-        let mut breaks = self.feed.background().breaks(Duty::Pipeline);
         for item in self.correlators.items.drain(..) {
-            breaks.count();
+            breaks::step();
             if let Item::Job(job) = &item {
                 Gate::note_job(&job.engine.device.bus_id, job.end);
             }
@@ -296,7 +294,7 @@ impl Pipeline {
     fn deliver_named(&mut self, items: Vec<Item>) -> Result<()> {
         self.naming.returned(items.len());
         items.into_iter().try_for_each(|item| {
-            self.feed.background().give_way(Duty::Pipeline);
+            breaks::offer();
             self.feed.progress().count(&item);
             self.sink.item(item)
         })

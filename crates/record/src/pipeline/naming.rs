@@ -59,7 +59,6 @@ impl Naming {
                     match task {
                         Task::Name(mut batch) => {
                             for item in &mut batch {
-                                feed.background().give_way(Duty::Symbols);
                                 symbolizer.name_stacks(item);
                             }
                             feed.post(Message::Named(batch));

@@ -1,19 +1,11 @@
 //! How the scheduler treats one of our threads: its policy, its CPUs and its time slice.
 
-use std::cell::Cell;
-
-use gputrace_trace::{Nanos, Time};
+use gputrace_trace::Nanos;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, getpid, gettid};
 
-use crate::kernel::clock;
-
-/// How long a thread that gives way runs between its offers of the CPU.
-const OFFER_EVERY: Nanos = Nanos(100_000);
 /// Over three times the kernel's own. A longer one would make the thread wait longer on a full machine.
 const LONG_SLICE: Nanos = Nanos::millis(10);
-/// A thread that gives way may have to sit out a slice or two.
-pub(super) const LONGEST_YIELD: Nanos = Nanos(2 * LONG_SLICE.0);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Placement {
@@ -63,21 +55,6 @@ pub fn wake_gently() {
         Placement { policy, ..usual }.give_to(gettid());
     }
     yield_to_wakeups();
-}
-
-/// Lets any thread that is waiting for this CPU go first, unless ours could then miss `deadline`.
-/// Call it every few dozen microseconds.
-#[inline]
-pub fn give_way_until(deadline: Time) {
-    thread_local!(static OFFERED_AT: Cell<Time> = const { Cell::new(Time::ZERO) });
-    if deadline == Time::ZERO {
-        return;
-    }
-    let now = clock::now();
-    if now - OFFERED_AT.get() >= OFFER_EVERY && now + LONGEST_YIELD < deadline {
-        std::thread::yield_now();
-        OFFERED_AT.set(clock::now());
-    }
 }
 
 /// The calling thread keeps its share of a CPU, but any thread that wakes may take the CPU from it at

@@ -1,5 +1,6 @@
 //! A thread that waits on descriptors and a timer, until it is told to stop.
 
+use std::cell::Cell;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::{self, JoinHandle};
@@ -15,6 +16,8 @@ const STOP: u64 = 1;
 pub struct Waiter {
     epoll: Epoll,
     stop: PipeReader,
+    /// Whether a descriptor, and not the timer, ended the last wait.
+    pub was_woken: Cell<bool>,
 }
 
 impl Waiter {
@@ -24,6 +27,11 @@ impl Waiter {
             fd,
             EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0),
         )?)
+    }
+
+    /// It is readable while a wait would end at once.
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
     }
 
     /// As [`Self::wait`], until the clock's next multiple of `period`. Threads that wake together
@@ -40,6 +48,7 @@ impl Waiter {
         let mut events = [EpollEvent::empty(); 64];
         let timeout = EpollTimeout::try_from(timeout).unwrap_or(EpollTimeout::MAX);
         let count = self.epoll.wait(&mut events, timeout).unwrap_or(0);
+        self.was_woken.set(count > 0);
         events[..count].iter().all(|event| event.data() != STOP)
     }
 }
@@ -59,6 +68,7 @@ impl<T: Send + 'static> Worker<T> {
         let waiter = Waiter {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             stop: reader,
+            was_woken: Cell::default(),
         };
         waiter.epoll.add(
             waiter.stop.as_fd(),

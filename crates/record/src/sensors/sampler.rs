@@ -18,7 +18,7 @@ use crate::devices::Device;
 use crate::devices::power::{Gate, Power};
 use crate::drivers::i915::oa;
 use crate::kernel::clock;
-use crate::pipeline::give_way_until;
+use crate::kernel::run_queue;
 use crate::vendor::Helper;
 
 /// A source that opens at its first use, and stays closed after a failure.
@@ -170,7 +170,7 @@ impl Sampler {
                             .filter(|&at| Some(at) >= frame.start_ns);
                         (frame.exact_intervals)
                             .extend(since.map(|since| (position, (now - since).0)));
-                        give_way_until(frame.end_ns + self.interval_ns / 2);
+                        run_queue::give_way(frame.end_ns + self.interval_ns / 2, None);
                     }
                     value
                 }

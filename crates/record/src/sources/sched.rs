@@ -1,10 +1,10 @@
 //! Context switches and wake-ups.
 
-use gputrace_ebpf::config::{InterruptLayout, QuotaLayout};
+use gputrace_ebpf::config::InterruptLayout;
 use gputrace_ebpf::program::Program;
 
 use super::{Hooks, Probe, Probed, Role, Sched, Source};
-use crate::kernel::{Types, Unavailable};
+use crate::kernel::{Types, Unavailable, run_queue};
 
 pub const SOURCE: Source = Source {
     name: "sched",
@@ -54,22 +54,12 @@ pub fn hooks(probe: &mut Probe) -> Result<Hooks, Unavailable> {
     if kernel.has_tracepoint("netif_rx") {
         hooks.tracepoint(kernel, Program::Loopback, "netif_rx", &[])?;
     }
-    // A kernel without these fields has no CPU quotas.
-    if let Ok(task_cfs_rq) = kernel.types().field::<u64>("task_struct.se.cfs_rq")
-        && let Ok(throttle_count) = kernel.types().field::<u32>("cfs_rq.throttle_count")
-    {
-        probe.config.quota = QuotaLayout {
-            task_cfs_rq,
-            throttle_count,
-            ..QuotaLayout::default()
-        };
-    }
     Ok(hooks)
 }
 
-/// A program cannot name a per-CPU variable here, but a task leads to its CPU's run queue, and
-/// the preempt count lies at a fixed distance from that.
+/// The preempt count lies at a fixed distance from the CPU's run queue.
 fn interrupt_layout(types: Types) -> Result<InterruptLayout, Unavailable> {
+    run_queue::layout(types)?;
     let in_hot_area = || {
         Some(
             types.per_cpu_offset("pcpu_hot")?
@@ -100,8 +90,6 @@ fn interrupt_layout(types: Types) -> Result<InterruptLayout, Unavailable> {
         bits,
         preempt_count_to_timer,
         timer_stride,
-        task_cfs_rq: types.field::<u64>("task_struct.se.cfs_rq")?,
-        cfs_rq_rq: types.field::<u64>("cfs_rq.rq")?,
         rq_to_preempt_count: count.wrapping_sub(run_queue),
         ..InterruptLayout::default()
     })

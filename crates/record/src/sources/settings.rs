@@ -93,7 +93,7 @@ impl Settings {
 
     /// How often the kernel's rings are emptied. Waking costs a calm recording more than its events.
     pub fn tick(&self) -> Duration {
-        Duration::from_millis(if self.is_flight { 400 } else { 50 })
+        Duration::from_millis(if self.is_flight { 400 } else { 100 })
     }
 
     /// Whether the command line names the source, or something that only it records.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::Result;
-use gputrace_trace::{Loss, Nanos, Time};
+use gputrace_trace::{Loss, Nanos, Time, breaks};
 
 use super::Prepared;
 use super::skipped::Skipped;
@@ -56,7 +56,7 @@ impl Machine {
                 if !waiter.tick(PERIOD.into()) {
                     return Ok(looks);
                 }
-                if let Err(error) = looks.look(&sender, || background.give_way(Duty::Machine)) {
+                if let Err(error) = looks.look(&sender) {
                     let _ = sender.send(Err(error));
                 }
             }
@@ -73,7 +73,7 @@ impl Machine {
 }
 
 impl Looks {
-    fn look(&mut self, changes: &Sender<Result<Change>>, give_way: impl Fn()) -> Result<()> {
+    fn look(&mut self, changes: &Sender<Result<Change>>) -> Result<()> {
         let (now, [earlier, last]) = (clock::now(), self.times);
         // A stop by a signal ends the wait early.
         if now < last + PERIOD / 2 {
@@ -82,13 +82,13 @@ impl Looks {
         self.times = [last, now];
         if self.skipped.is_due(now) {
             self.skipped
-                .read(self.runs.each().inspect(|_| give_way()).sum(), now);
+                .read(self.runs.each().inspect(|_| breaks::offer()).sum(), now);
         }
-        give_way();
+        breaks::offer();
         for cpu in self.cpus.plugged_in()? {
             let _ = changes.send(Ok(Change::Cpu(cpu, earlier)));
         }
-        give_way();
+        breaks::offer();
         if devices::has_new(Path::new(SYSFS), &self.devices) {
             self.devices = devices::discover(Path::new(SYSFS));
             let _ = changes.send(Ok(Change::Gpu(last)));

@@ -14,7 +14,7 @@ mod table;
 
 use std::sync::{Arc, Weak};
 
-use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Time, Unresolved};
+use gputrace_trace::{Frame, Item, Module, Stack, Symbol, Text, Time, Unresolved, breaks};
 use rustc_hash::FxHashMap;
 
 pub use self::companions::debug_file;
@@ -65,6 +65,7 @@ impl Symbolizer {
     }
 
     pub fn name_stacks(&mut self, item: &mut Item) {
+        breaks::offer();
         if let Item::Sample(_) = item {
             // A sample that lands in a hook is real overhead, and stays visible.
             (item.stacks_mut()).for_each(|stack| *stack = Stack::new(self.name_frames(stack)));
@@ -140,6 +141,7 @@ impl Symbolizer {
         if let Some(frames) = self.frames.get(&(key, frame.address)) {
             return named.extend_from_slice(frames);
         }
+        breaks::offer();
         let open = || (frame.module.clone(), Resolver::open(&self.files, frame));
         let (_, resolver) = self.resolvers.entry(key).or_insert_with(open);
         let frames = match resolver.look_up(frame.address) {

@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use gimli::{Error, LittleEndian, ReaderOffsetId, Result};
+use gputrace_trace::breaks;
 use object::{CompressedFileRange, CompressionFormat};
 
 use crate::binary::{Stamp, stamp};
@@ -18,6 +19,8 @@ use crate::untrusted;
 const BLOCK_BITS: u32 = 14;
 /// Inflating is slow for the first 32 KiB of each block, which refer to the one before.
 const INFLATED_BLOCK_BITS: u32 = 18;
+/// One unit of a C++ program can take milliseconds to parse.
+const BYTES_PER_BREAK: usize = 512;
 
 #[derive(Default)]
 struct Section {
@@ -60,7 +63,11 @@ impl Section {
             while *next <= index {
                 // After a failure the stream's position is unknown, so it is not read again.
                 let current = std::mem::replace(next, usize::MAX);
-                fill(current, &mut |bytes| content.read_exact(bytes))?;
+                fill(current, &mut |bytes| {
+                    let pieces = bytes.chunks_mut(1 << BLOCK_BITS);
+                    (pieces.inspect(|_| breaks::offer()))
+                        .try_for_each(|piece| content.read_exact(piece))
+                })?;
                 *next = current + 1;
             }
         } else {
@@ -208,6 +215,9 @@ impl gimli::Reader for Reader {
 
     #[inline]
     fn read_u8(&mut self) -> Result<u8> {
+        if self.range.start.is_multiple_of(BYTES_PER_BREAK) {
+            breaks::offer();
+        }
         let byte = self.piece(self.range.start)?[0];
         self.range.start += 1;
         Ok(byte)

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use gputrace_trace::breaks;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use crate::binary::memory_file;
@@ -48,6 +49,7 @@ impl Table {
         let names = &self.names;
         // Of aliases the last is used: sized, public, and with the plainest name.
         self.entries.sort_unstable_by_key(|entry| {
+            breaks::step();
             let (start, end) = entry.name;
             let is_reserved = names[start as usize] == b'_';
             let plainness = std::cmp::Reverse((entry.is_local, is_reserved, end - start));
@@ -58,6 +60,7 @@ impl Table {
     fn add_symbols(&mut self, parsed: &Parsed) {
         let is_pe = matches!(parsed, Parsed::Pe32(_) | Parsed::Pe64(_));
         for symbol in parsed.symbols().chain(parsed.dynamic_symbols()) {
+            breaks::step();
             let Some(section) = symbol.section_index() else {
                 continue;
             };

@@ -236,8 +236,9 @@ fn every_program_passes_the_verifier_and_attaches_to_the_real_modules() {
             // Only for a kernel that refuses `SocketSend`.
             Program::SocketSent => false,
             Program::SyncobjEventfd => boot.kernel != gputrace_tests::Kernel::V6_1,
-            // These have tests of their own: four are only called, and the others need an option or KFD.
+            // These have tests of their own: five are only called, and the others need an option or KFD.
             Program::NameAddress
+            | Program::CountRunnable
             | Program::Function
             | Program::Census
             | Program::CensusWithStacks

@@ -40,6 +40,32 @@ fn work_that_can_wait_keeps_off_the_targets_cpu_and_shows_in_the_trace() -> Resu
     Ok(())
 }
 
+/// Priorities count only within a group, and a new session is one. So the threads must leave the CPU
+/// by themselves: `drain` then sleeps several times in a tick, where it would sleep once.
+#[test]
+#[ignore = "needs root and set-up"]
+fn a_thread_sleeps_when_another_session_wants_its_cpu() -> Result<()> {
+    const TICKS: i64 = 20;
+    let place = Place::new();
+    let mut target = Guarded::spawn(Command::new("taskset").args([
+        "-c",
+        "0",
+        "setsid",
+        "sh",
+        "-c",
+        "while :; do :; done",
+    ]));
+    let tracer = place.record(&["-e", "sched:self", "-d", "2s", "-p", &target.pid()]);
+    let mut confined = Command::new("taskset");
+    confined.args(["-c", "0"]).arg(tracer.get_program());
+    output(confined.args(tracer.get_args()).current_dir(&place.folder))?;
+    let sleeps = "select count(*) from sched join thread using (utid)
+        where thread.name = 'drain' and end_state = 'S'";
+    let sleeps: i64 = query_clean(&place.trace, &[sleeps])?[0].scalar();
+    assert!(sleeps > 2 * TICKS, "{sleeps}");
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs root and set-up"]
 fn a_machine_with_no_idle_cpu_costs_no_samples_and_holds_back_no_dump() -> Result<()> {

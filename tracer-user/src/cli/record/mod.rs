@@ -228,7 +228,7 @@ impl Args {
         // What joins a cgroup is unwatched until the next tick.
         let mut tick = tokio::time::interval(match selection {
             Selection::Cgroup(_) => TICK,
-            _ => TICK.max(self.settings.tick()),
+            _ => self.settings.tick().max(2 * TICK),
         });
         let follow = async {
             begun?;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Nanos, Stack, Text, Tid, Time};
+use gputrace_trace::{Nanos, Stack, Text, Tid, Time, breaks};
 use rustc_hash::FxHashMap;
 
 use super::sleeps::is_asleep;
@@ -98,6 +98,7 @@ impl Habit {
         other: &Thread,
         window: &Interval,
     ) -> Option<Self> {
+        breaks::offer();
         let (mut ends, mut asleep) = (Vec::new(), 0);
         for stint in other.stints(window).filter(|stint| length(stint) >= LEAD) {
             let end = stint.end;

@@ -12,7 +12,7 @@ mod sleeps;
 mod spin;
 mod waits;
 
-use gputrace_trace::{Nanos, Pid, Presented, Stack, ThreadId, Tid, Time};
+use gputrace_trace::{Nanos, Pid, Presented, Stack, ThreadId, Tid, Time, breaks};
 
 pub use self::habit::Habits;
 pub use self::part::{Chain, Gap, Hop, Manner, Outside, Part, Root, Shortage, Stop, Submitter};
@@ -160,6 +160,7 @@ impl<'a> Walk<'a> {
 
     /// Returns whether it had to give the window up.
     fn is_spent(&mut self, tid: Tid, window: &Interval, way: &Way) -> bool {
+        breaks::step();
         self.steps += 1;
         let is_spent = self.steps > MAX_STEPS || way.chain.len() > MAX_HOPS;
         if is_spent {

@@ -5,7 +5,9 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Condvar, Mutex, MutexGuard};
 
-use gputrace_trace::lock;
+use gputrace_trace::{Time, lock};
+
+use crate::kernel::run_queue;
 
 const MAX_THREADS: usize = 256;
 const THREAD_STACK_BYTES: usize = 64 << 10;
@@ -76,6 +78,10 @@ impl Queue {
 
 fn close(side_by_side: bool) {
     crate::process::reset_niceness();
+    // Only the first, or the threads would be slow to start one another.
+    if queue(side_by_side).threads == 1 {
+        run_queue::give_way(Time::MAX, None);
+    }
     let mut locked = queue(side_by_side);
     locked.is_starting = false;
     while let Some(fd) = locked.fds.pop() {

@@ -9,8 +9,8 @@ use gputrace_counters::SampleType;
 use gputrace_counters::oa::report::Statistics;
 use gputrace_trace::{Item, Loss, LossClass, Nanos, Owner, Time, lock};
 
-use crate::kernel::{Unavailable, clock};
-use crate::pipeline::{Feed, give_way_until, wake_gently};
+use crate::kernel::{Unavailable, clock, run_queue};
+use crate::pipeline::{Feed, wake_gently};
 use crate::process::nice;
 use crate::sensors::Sampler;
 use crate::sources::{Probe, Probed, Role, Running, Source, Start};
@@ -163,7 +163,7 @@ impl Poller {
             if commands.recv_timeout(wait.into()) != Err(RecvTimeoutError::Timeout) {
                 return self.poll(true);
             }
-            give_way_until(clock::now() + interval_ns / 2);
+            run_queue::give_way(clock::now() + interval_ns / 2, None);
         }
     }
 

@@ -23,10 +23,12 @@ use super::framing::{self, PACKET};
 use super::wire::{self, Value::Bytes};
 use super::{NEEDS_STATE, STATE_CLEARED};
 use crate::timeline::{Item, JobId, Sample, Session, Sink};
-use crate::{Nanos, Tid, Time};
+use crate::{Nanos, Tid, Time, breaks};
 
 /// Perfetto asks for compressed chunks of under 512 KB.
 const CHUNK_BYTES: usize = 256 << 10;
+/// So much is compressed between [`breaks`].
+const PIECE_BYTES: usize = 4 << 10;
 const FLUSH: Nanos = Nanos::millis(400);
 const SEGMENT: Nanos = Nanos::secs(10);
 /// Ends a segment early, which bounds the writer's memory and the reader's.
@@ -219,7 +221,10 @@ impl<W: Write> Writer<W> {
             return Ok(());
         }
         let compressor = &mut self.compressors[pace as usize];
-        compressor.write_all(&self.chunk.bytes)?;
+        for piece in self.chunk.bytes.chunks(PIECE_BYTES) {
+            breaks::offer();
+            compressor.write_all(piece)?;
+        }
         self.chunk.bytes.clear();
         let data = Some(Data::CompressedPackets(compressor.reset(Vec::new())?));
         self.write_packets([TracePacket {
