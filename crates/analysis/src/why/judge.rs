@@ -3,9 +3,10 @@
 use gputrace_trace::{FrameApi, Nanos, Presented, Time};
 
 use super::history::History;
+use super::lead_up::LeadUps;
 use super::pace::{self, AHEAD, AHEAD_NS, BEHIND, Finding, Neighbours, Pace};
 use super::path::{self, Outside, Root};
-use super::series::{Interval, Series};
+use super::series::Series;
 use super::verdict::{Comparison, Culprit, Measured};
 use super::words::Teller;
 use super::{
@@ -322,63 +323,104 @@ impl Judge<'_> {
             frame: &measured,
             normal: known,
             period_ns: usual_ns,
+            blames_work: false,
         };
         let mut explanation = Explanation {
             parts: measured.totals.clone(),
             usual_parts: comparison.usual_parts(),
             ..self.plain(frame, finding)
         };
-        explanation.verdict = match finding.lateness {
-            None => None,
+        let (verdict, walked) = match finding.lateness {
+            None => return explanation,
             Some(Lateness::ShownLate | Lateness::Dropped) => {
-                Some(self.on_screen(frame, finding, neighbours, &normal))
+                let verdict = self.on_screen(frame, finding, neighbours, &normal, &comparison);
+                (verdict, None)
             }
             Some(_) => {
-                let exclusive =
-                    |time: &Interval| self.history.scopes.exclusive(frame.thread.pid, time);
-                let usual = Vec::from_iter(known.iter().map(|own| exclusive(&own.interval)));
-                explanation.scopes = scopes::grown(
-                    &exclusive(&measured.interval),
-                    &usual,
-                    explanation.lost_ns(),
-                );
-                let (verdict, walked) = self.verdict(frame, &comparison);
-                // Counters, or a look behind a spin, may have found a cause that no path shows.
-                if let Some(walked) = walked.filter(|&walked| walked != verdict.cause) {
-                    let left = explanation.parts.entry(walked).or_default();
-                    let moved = verdict.excess_ns.min(*left);
-                    *left -= moved;
-                    *explanation.parts.entry(verdict.cause).or_default() += moved;
-                    explanation.parts.retain(|_, ns| *ns > Nanos::ZERO);
-                }
-                Some(verdict)
+                let previous = || {
+                    let previous = neighbours.before.first().filter(|own| own.start >= since)?;
+                    Some(self.measure(previous))
+                };
+                let lead_ups = || LeadUps::of(&comparison, &comparison, previous().as_ref());
+                let lost_ns = explanation.lost_ns();
+                self.blame(&comparison, lead_ups, |comparison, culprit| {
+                    let exclusive = |own: &Measured| {
+                        (self.history.scopes).exclusive(frame.thread.pid, &own.interval)
+                    };
+                    let usual = Vec::from_iter(comparison.normal.iter().map(exclusive));
+                    explanation.scopes =
+                        scopes::grown(&exclusive(comparison.frame), &usual, lost_ns);
+                    self.verdict(frame, comparison, culprit)
+                })
             }
         };
+        // Counters, a look behind a spin, or the frame before may give a cause that no part shows.
+        if let Some(walked) = walked.filter(|&walked| walked != verdict.cause) {
+            let left = explanation.parts.entry(walked).or_default();
+            let moved = verdict.excess_ns.min(*left);
+            *left -= moved;
+            *explanation.parts.entry(verdict.cause).or_default() += moved;
+            explanation.parts.retain(|_, ns| *ns > Nanos::ZERO);
+        }
+        explanation.verdict = Some(verdict);
         explanation
     }
 
-    /// Also gives the cause of the parts that grew.
-    fn verdict(&self, frame: &Presented, comparison: &Comparison) -> (Verdict, Option<Cause>) {
+    fn activities(&self) -> &Activities {
+        self.activities.unwrap_or_else(|| Activities::built_in())
+    }
+
+    /// Gives `tell` the culprit and the comparison that shows it. Also returns the cause of the parts
+    /// that grew.
+    fn blame(
+        &self,
+        comparison: &Comparison,
+        lead_ups: impl FnOnce() -> Option<LeadUps>,
+        tell: impl FnOnce(&Comparison, Option<Culprit>) -> Verdict,
+    ) -> (Verdict, Option<Cause>) {
+        let culprit = comparison.culprit(self.activities());
+        let walked = culprit.as_ref().map(|culprit| culprit.part.cause());
+        if let Some(wait) = culprit.as_ref().filter(|culprit| culprit.is_slack)
+            && let Some(LeadUps { late, normal }) = lead_ups()
+        {
+            let earlier = Comparison {
+                frame: &late,
+                normal: &normal,
+                blames_work: true,
+                ..*comparison
+            };
+            let found = earlier.culprit(self.activities());
+            if let Some(found) = found.filter(|found| found.missed.is_some()) {
+                let is_inside = found.part.end > comparison.frame.interval.start;
+                let walked = if is_inside { found.part } else { wait.part }.cause();
+                let mut verdict = tell(&earlier, Some(found));
+                if !is_inside {
+                    verdict.excess_ns = verdict.excess_ns.min(wait.excess_ns);
+                }
+                return (verdict, Some(walked));
+            }
+        }
+        (tell(comparison, culprit), walked)
+    }
+
+    fn verdict(
+        &self,
+        frame: &Presented,
+        comparison: &Comparison,
+        culprit: Option<Culprit>,
+    ) -> Verdict {
+        let Some(culprit) = culprit else {
+            return Verdict::without_root(Cause::Unknown, "no part of it took longer than usual");
+        };
         let teller = Teller {
             history: self.history,
             thread: frame.thread,
             time: frame.end,
+            start: frame.start,
         };
-        let activities = self.activities.unwrap_or_else(|| Activities::built_in());
-        match comparison.culprit(activities) {
-            Some(culprit) => {
-                let tell = |culprit: &Culprit| teller.verdict(culprit);
-                let behind = lockstep::look_behind(comparison, &culprit, activities, tell);
-                (
-                    behind.unwrap_or_else(|| tell(&culprit)),
-                    Some(culprit.part.cause()),
-                )
-            }
-            None => (
-                Verdict::without_root(Cause::Unknown, "no part of it took longer than usual"),
-                None,
-            ),
-        }
+        let tell = |culprit: &Culprit| teller.verdict(culprit);
+        lockstep::look_behind(comparison, &culprit, self.activities(), tell)
+            .unwrap_or_else(|| tell(&culprit))
     }
 
     /// Compares the way from its present to the next picture on the screen with the usual one.
@@ -388,6 +430,7 @@ impl Judge<'_> {
         finding: &Finding,
         neighbours: &Neighbours,
         normal: &[&Presented],
+        frames: &Comparison,
     ) -> Verdict {
         let measure = |own: &Presented, shown| {
             Measured::new(own.end..shown, path::to_screen(self.history, own, shown))
@@ -417,7 +460,12 @@ impl Judge<'_> {
                 .history
                 .refresh_period(shown)
                 .unwrap_or(finding.pace.usual_ns),
+            blames_work: false,
         };
-        self.verdict(frame, &comparison).0
+        let lead_ups = || LeadUps::of(&comparison, frames, None);
+        let tell = |comparison: &Comparison, culprit: Option<Culprit>| {
+            self.verdict(frame, comparison, culprit)
+        };
+        self.blame(&comparison, lead_ups, tell).0
     }
 }

@@ -81,6 +81,7 @@ fn behind<T>(
         let other = Comparison {
             frame: &measure(&comparison.frame.interval),
             normal: &normal,
+            blames_work: true,
             ..*comparison
         };
         let found = other.culprit(activities)?;

@@ -11,6 +11,7 @@ mod explanation;
 mod growth;
 mod history;
 mod judge;
+mod lead_up;
 mod limits;
 mod lockstep;
 pub(crate) mod nesting;

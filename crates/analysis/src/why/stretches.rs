@@ -42,11 +42,13 @@ impl Stretches {
             frame: &Measured::new(time.clone(), parts),
             normal: &[],
             period_ns: Nanos::ZERO,
+            blames_work: false,
         };
         let teller = Teller {
             history,
             thread,
             time: time.end,
+            start: time.start,
         };
         let culprit = comparison.culprit(Activities::built_in())?;
         (culprit.cause != Cause::Unknown).then(|| teller.verdict(&culprit))

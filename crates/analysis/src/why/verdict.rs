@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gputrace_trace::{Nanos, Pid, Stack, breaks};
+use gputrace_trace::{Nanos, Pid, Stack, Time, breaks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activities::{Activities, Activity};
@@ -48,6 +48,14 @@ impl Measured {
             .map(|part| part.ns)
             .sum()
     }
+
+    /// When its last sizeable wait for a tick or a refresh ended.
+    pub fn release(&self, is_slack: impl Fn(&Part) -> bool) -> Option<Time> {
+        let waits = self.parts.iter().filter(|part| is_slack(part));
+        let longest = waits.clone().map(|part| part.ns).max()?;
+        let sizeable = waits.filter(|part| part.ns * 4 >= longest);
+        sizeable.map(|part| part.end).max()
+    }
 }
 
 /// The verdict as data.
@@ -67,6 +75,8 @@ pub struct Culprit<'a> {
     pub reason: Option<Reason>,
     /// What the frame then had to wait for, having missed the last one.
     pub missed: Option<Root>,
+    /// Nothing grew as much as the wait for a tick or a refresh.
+    pub is_slack: bool,
 }
 
 pub struct Comparison<'a> {
@@ -75,6 +85,9 @@ pub struct Comparison<'a> {
     pub normal: &'a [Measured],
     /// The usual time from one frame to the next.
     pub period_ns: Nanos,
+    /// Whether work that grew is blamed for a wait that grew by more. That holds only for work which
+    /// comes before the wait.
+    pub blames_work: bool,
 }
 
 /// Parts of one cause are told apart by this. The threads of a pool take turns, so those that the
@@ -115,7 +128,7 @@ impl<'a> Comparison<'a> {
 
     /// Tells the waits for the next tick or refresh: the display's, and the sleeps that most normal
     /// frames have too.
-    fn slack(&self) -> impl Fn(&Part) -> bool + use<> {
+    pub fn slack(&self) -> impl Fn(&Part) -> bool + use<> {
         let is_sleep = |part: &&Part| matches!(part.root, Root::Sleeping | Root::Polling);
         let place = |part: &Part| (part.thread.pid, part.stack.as_ref().map(calls::path));
         let mut counts = BTreeMap::new();
@@ -161,9 +174,13 @@ impl<'a> Comparison<'a> {
         activities: &Activities,
     ) -> Option<Culprit<'a>> {
         let is_slack = self.slack();
-        let work = |frame: &Measured| frame.sum(|part| !is_slack(part));
+        let work = |frame: &Measured| {
+            let release = frame.release(&is_slack).unwrap_or(Time::MAX);
+            frame.sum(|part| !is_slack(part) && part.end <= release)
+        };
         let most = self.normal.iter().map(work).max();
         // Work that grows can miss a tick, and the wait for the next is then the cost of the miss.
+        // Work after the wait has no part in that.
         let has_missed = most.is_some_and(|most| {
             work(self.frame) > most
                 && (self.excess(work) >= LEAST_GROWTH || work(self.frame) > self.period_ns)
@@ -171,7 +188,7 @@ impl<'a> Comparison<'a> {
         let grown = |cause: Cause, slack: bool| {
             let is_counted = |part: &Part| is_slack(part) == slack && part.cause() == cause;
             let excess = self.excess(|frame| frame.sum(|part| is_wanted(part) && is_counted(part)));
-            let forgiven = if slack && has_missed {
+            let forgiven = if slack && has_missed && self.blames_work {
                 self.period_ns
             } else {
                 Nanos::ZERO
@@ -236,6 +253,7 @@ impl<'a> Comparison<'a> {
             self.excess(|frame| frame.sum(&is_slack)) >= LEAST_GROWTH.max(excess_ns / 4);
         // Other parts may have shrunk, as a wait does when the work before it grows.
         let whole = self.excess(|frame| length(&frame.interval));
+        let is_before_wait = self.frame.release(&is_slack) >= Some(part.end);
         Some(Culprit {
             cause: reason.as_ref().map_or(cause, Reason::cause),
             excess_ns: if whole > Nanos::ZERO {
@@ -247,8 +265,9 @@ impl<'a> Comparison<'a> {
             new_call: self.new_call(part),
             activity: self.activity(part, growth.as_ref(), activities),
             missed: waited
-                .filter(|_| has_missed && has_waited && !slack)
+                .filter(|_| has_missed && has_waited && is_before_wait && !slack)
                 .map(|part| part.root.clone()),
+            is_slack: slack,
             part,
             growth,
             reason,

@@ -28,6 +28,31 @@ fn hitches_in_other_peoples_programs_get_their_cause_and_their_name() -> Result<
     Ok(())
 }
 
+/// A shared machine can spoil a frame or two.
+#[test]
+#[ignore = "needs root and set-up"]
+fn a_limiters_long_sleep_is_put_down_to_the_work_that_missed_the_tick() -> Result<()> {
+    let (_folder, trace) = trace()?;
+    let sources = ["frames/limited.c", "frames/swap.c"];
+    let limited = compile("limited", &sources, &["-rdynamic"]);
+    let options = ["--call-graph", "dwarf", "--"];
+    let printed = output(record(&trace).args(options).arg(limited).arg("8"))?;
+    let why = json(&trace, "why --json")?;
+    let is_explained = |present: &u64| {
+        why["frames"].as_array().unwrap().iter().any(|frame| {
+            let [start, length] =
+                ["start_ns", "duration_ns"].map(|key| frame[key].as_u64().unwrap());
+            let said = frame["explanation"].as_str().unwrap();
+            (start..start + length).contains(present)
+                && said.contains("running find_paths")
+                && said.ends_with("so the frame before missed a tick.")
+        })
+    };
+    let presents = printed.lines().filter_map(|line| line.parse().ok());
+    assert!(presents.filter(is_explained).count() >= 4, "{printed}{why}");
+    Ok(())
+}
+
 /// The program's fortieth frame sleeps for longer than the recording lasts.
 #[test]
 #[ignore = "needs root and set-up"]

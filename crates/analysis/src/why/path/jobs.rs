@@ -58,6 +58,7 @@ impl<'a> Walk<'a> {
                 let moved = run.ns.min(left);
                 (run.ns, left, delay.ns) = (run.ns - moved, left - moved, delay.ns + moved);
             }
+            delay.end = finished;
             self.parts.push(delay);
         }
     }

@@ -141,10 +141,12 @@ impl<'a> Walk<'a> {
     }
 
     fn add(&mut self, root: Root, tid: Tid, time: &Interval, stack: Option<&Stack>, way: &Way) {
-        let ns = time.end.min(self.counted_until) - time.start;
+        let end = time.end.min(self.counted_until);
+        let ns = end - time.start;
         if ns > Nanos::ZERO {
             self.parts.push(Part {
                 ns,
+                end,
                 root,
                 thread: self.history.tasks.thread_id(tid),
                 stack: stack.cloned(),

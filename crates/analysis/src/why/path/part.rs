@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gputrace_trace::{Engine, JobId, LossClass, Nanos, Pid, Stack, ThreadId, Tid};
+use gputrace_trace::{Engine, JobId, LossClass, Nanos, Pid, Stack, ThreadId, Tid, Time};
 
 use crate::why::Cause;
 
@@ -162,6 +162,7 @@ impl Chain {
 #[derive(Clone)]
 pub struct Part {
     pub ns: Nanos,
+    pub end: Time,
     pub root: Root,
     /// The thread that the root is about, or that submitted its job.
     pub thread: ThreadId,

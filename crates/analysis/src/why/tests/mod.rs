@@ -1,5 +1,6 @@
 //! Replayed events, above all for the causes that no mock can make.
 
+mod lead_up;
 mod lockstep;
 mod pace;
 mod replay;

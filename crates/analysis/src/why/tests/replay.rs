@@ -193,9 +193,14 @@ impl Replay {
     }
 
     pub fn present(&mut self) {
+        self.present_with(None);
+    }
+
+    pub fn present_with(&mut self, fate: Option<gputrace_trace::Fate>) {
         let time = std::mem::replace(&mut self.frame_start, self.now)..self.now;
         let frame = Presented {
             cut: self.frames == 0,
+            fate,
             ..Presented::new(
                 GAME,
                 self.frames,

@@ -23,6 +23,8 @@ pub struct Teller<'a> {
     /// The thread whose time is explained.
     pub thread: ThreadId,
     pub time: Time,
+    /// When the frame began. What ended sooner belongs to the frame before.
+    pub start: Time,
 }
 
 /// How much a story may say.
@@ -177,10 +179,18 @@ impl Teller<'_> {
         } else {
             self.doing(culprit, room)
         };
-        match (&culprit.missed, room.calls) {
-            (Some(Root::Refresh), 2..) => story + ", so it missed a refresh",
-            (Some(_), 2..) => story + ", so it missed a tick",
-            _ => story,
+        let tick = (culprit.missed.as_ref().filter(|_| room.calls >= 2)).map(|wait| {
+            if *wait == Root::Refresh {
+                "refresh"
+            } else {
+                "tick"
+            }
+        });
+        match (tick, part.end <= self.start) {
+            (Some(tick), true) => format!("{story}, so the frame before missed a {tick}"),
+            (Some(tick), false) => format!("{story}, so it missed a {tick}"),
+            (None, true) => story + ", a frame earlier",
+            (None, false) => story,
         }
     }
 
