@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::programs::Program;
 
@@ -78,6 +78,11 @@ impl Score {
                 .filter(reaches)
                 .map(|pair| pair[1] - pair[0]);
             let longest = gaps.max().unwrap_or(u64::MAX);
+            ensure!(
+                longest < 3 * period_ns,
+                "{} has no frames around {kind}, so it cannot be scored; its `output` may show a crash",
+                program.name
+            );
             if said.is_none() && longest < hitch_ns {
                 self.harmless += 1;
                 println!(
