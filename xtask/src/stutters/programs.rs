@@ -142,6 +142,9 @@ pub const ALL: [Program; 7] = [
     },
     Program {
         name: "chromium",
+        // llvmpipe can free a fence while its own thread is still in `lp_fence_signal`, and the write
+        // that follows makes Chromium's allocator end the GPU process. So it gets no such thread.
+        build: "export LP_NUM_THREADS=0",
         // Recording needs root, as whom Chromium starts only without its sandbox.
         command: "chromium --no-sandbox --no-first-run --disable-quic --disable-background-networking \
             --disable-component-update --disable-sync --user-data-dir=profile --window-size=320,240 \
