@@ -2,7 +2,7 @@
 /*
  * turns TRACED OTHER TRACER COUNT: gives each of two processes the machine for COUNT turns.
  * A virtual machine's speed drifts by a tenth within a second, but turns this short share its
- * drift. The tracer and its perf events, which interrupt whatever runs, have the turns of TRACED.
+ * drift. The tracer and its timers, which interrupt whatever runs, have the turns of TRACED.
  */
 #include <dirent.h>
 #include <err.h>
@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #define TURN_US	   25000
+#define WATCH_US   200000
 #define MAX_EVENTS 4096
 
 static int events[MAX_EVENTS], event_count;
@@ -38,6 +39,32 @@ static void borrow_events(const char *pid, int tracer)
 			events[event_count++] = pidfd_getfd(tracer, atoi(fd->d_name), 0);
 	}
 	closedir(folder);
+}
+
+static long long counted_ns(int event)
+{
+	long long values[4];
+
+	if (read(event, values, sizeof(values)) <= 0)
+		err(1, "a perf event of the tracer");
+	return values[0];
+}
+
+/* The tracer has other timers that it starts only for a moment. A turn must not start those. */
+static void keep_running_timers(void)
+{
+	static long long before[MAX_EVENTS];
+	int kept = 0;
+
+	for (int index = 0; index < event_count; index++)
+		before[index] = counted_ns(events[index]);
+	usleep(WATCH_US);
+	for (int index = 0; index < event_count; index++)
+		if (counted_ns(events[index]) - before[index] > WATCH_US * 900LL)
+			events[kept++] = events[index];
+	event_count = kept;
+	if (!kept)
+		errx(1, "the tracer has no timer running");
 }
 
 static void let_run(int process, int may)
@@ -65,7 +92,10 @@ int main(int argc, char **argv)
 	/* Otherwise a turn would last for as long as this process has to wait for a CPU. */
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 1 }))
 		err(1, "sched_setscheduler");
+	let_run(programs[0], 0);
+	let_run(programs[1], 0);
 	borrow_events(argv[3], tracer);
+	keep_running_timers();
 	for (int turn = 0; turn < 2 * atoi(argv[4]); turn++) {
 		let_run(programs[!(turn % 2)], 0);
 		let_trace(tracer, turn % 2 == 0);
