@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /*
  * gaps MS: a busy loop at 60 frames a second, which reads the clock and sums the gaps in its own
- * running. After a warm-up of half that time it measures for MS, and prints the percentage of its time
- * that was taken, that of a core which its parent used, and the most milliseconds that a frame lost.
+ * running. After a warm-up of half that time it measures for MS, and prints the percentage of its
+ * time that was taken, that of a core which its parent used, and the most milliseconds that a frame
+ * lost.
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,8 @@
 /*
  * limited OVERRUNS: a game whose limiter sleeps after each present until the next tick of 50 ms.
  * Its frames nearly fill a tick. Every tenth also runs find_paths, and so ends just after the tick,
- * and the next one also runs tidy_up, which fits. Prints the time of each such next frame's present.
+ * and the next one also runs tidy_up, which fits. Prints the time of each such next frame's
+ * present.
  */
 #include <err.h>
 #include <stdio.h>
@@ -12,8 +13,8 @@
 #include "../probed.h"
 #include "swap.h"
 
-#define MS 1000000LL
-#define TICK (50 * MS)
+#define MS    1000000LL
+#define TICK  (50 * MS)
 #define EVERY 10
 
 static long long now(void)
@@ -24,11 +25,11 @@ static long long now(void)
 	return time.tv_sec * 1000 * MS + time.tv_nsec;
 }
 
-#define WORK(name, ms) \
-	static __attribute__((noipa)) void name(void) \
-	{ \
-		for (long long end = now() + (ms) * MS; now() < end;) \
-			; \
+#define WORK(name, ms)                                                                             \
+	static __attribute__((noipa)) void name(void)                                              \
+	{                                                                                          \
+		for (long long end = now() + (ms) * MS; now() < end;)                              \
+			;                                                                          \
 	}
 
 WORK(simulate, 38)
