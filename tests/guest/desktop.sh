@@ -27,10 +27,11 @@ start_sway() {
     await test -S $XDG_RUNTIME_DIR/wayland-1
 }
 
-# It renders and shows on virtio-gpu, and has Xwayland.
+# It renders and shows on virtio-gpu, and has Xwayland. REPAINT_MS is its time to compose a frame.
 start_weston() {
-    printf '%s\n' '[core]' idle-time=0 '[shell]' panel-position=none background-color=0xff002244 \
-        startup-animation=none '[input-method]' path= >/tmp/weston.ini
+    printf '%s\n' '[core]' idle-time=0 "repaint-window=${REPAINT_MS:-7}" '[shell]' \
+        panel-position=none background-color=0xff002244 startup-animation=none \
+        '[input-method]' path= >/tmp/weston.ini
     unset WAYLAND_DISPLAY DISPLAY
     weston --tty=1 --backend=drm-backend.so --drm-device=card1 --continue-without-input --xwayland \
         --config=/tmp/weston.ini --socket=weston --log=/out/weston.log &

@@ -23,12 +23,13 @@ hog() {
     taskset -apc "0-$(($(nproc) - 1))" "$1" >/dev/null
 }
 
-# limit FILE VALUE USUAL: sets a file of the program's own cgroup for a while. Only for guests.
+# limit FILE VALUE USUAL [PID]: sets a file of the program's own cgroup for a while, with another
+# process in it if one is given. Only for guests.
 limit() {
-    local group=/sys/fs/cgroup/stutters
+    local group=/sys/fs/cgroup/stutters pid
     echo +cpu +memory >/sys/fs/cgroup/cgroup.subtree_control
     mkdir -p $group
-    echo "$program" >$group/cgroup.procs
+    for pid in "$program" "${@:4}"; do echo "$pid" >$group/cgroup.procs; done
     echo "$2" >"$group/$1"
     pause "$hitch"
     echo "$3" >"$group/$1"
@@ -41,9 +42,21 @@ tell_mpv() {
 plant_signal() { stop "$program"; }
 plant_hog() { hog "$program"; }
 plant_server-stop() { stop "$SERVER"; }
-plant_server-hog() { hog "$SERVER"; }
-plant_quota() { limit cpu.max '1000 1000000' max; }
 plant_freezer() { limit cgroup.freeze 1 0; }
+
+# A light program would not use up even the least quota in time, so a neighbour does.
+plant_quota() {
+    chrt --idle 0 yes >/dev/null &
+    limit cpu.max '1000 1000000' max $!
+    kill $!
+}
+
+# A guest has one CPU, so the program outranks the encoder meanwhile.
+plant_server-hog() {
+    chrt --all-tasks --fifo --pid 2 "$program"
+    hog "$SERVER"
+    chrt --all-tasks --other --pid 0 "$program"
+}
 
 plant_video-shader() {
     {

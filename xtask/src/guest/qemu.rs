@@ -56,6 +56,8 @@ impl Qemu {
             "stdio",
         ])
         .args(match guest.counts_instructions {
+            // virtio-gpu's work takes the host's time, so the clock must not skip the wait for it.
+            true if guest.gpus.contains(&Gpu::Virtio) => ["-icount", "shift=0,sleep=on"],
             true => ["-icount", "shift=0,sleep=off"],
             false => ["-accel", "tcg,thread=multi"],
         })

@@ -22,7 +22,7 @@ pub struct Options {
     /// How often each hitch is planted
     #[arg(long, default_value_t = 2)]
     pub rounds: u32,
-    /// The length of a hitch on the host, where the program lets it be chosen
+    /// The length of a hitch, where the program lets it be chosen
     #[arg(long, default_value_t = 60, value_name = "MS")]
     pub hitch_ms: u64,
     /// Score a dump of the flight recorder
@@ -38,13 +38,8 @@ pub struct Options {
     pub programs: Vec<String>,
 }
 
-/// The time from one hitch to the next and the length of each, in ms. Guests are emulated, and slow.
-fn pace(program: &Program, options: &Options) -> [u64; 2] {
-    match program.compositor {
-        Some(_) => [3500, 700],
-        None => [800, options.hitch_ms],
-    }
-}
+/// The time from one hitch to the next.
+const PERIOD_MS: u64 = 800;
 
 /// The recordings stay under `target/stutters`.
 pub fn run(options: &Options) -> Result<Score> {
@@ -79,7 +74,7 @@ pub fn run(options: &Options) -> Result<Score> {
 }
 
 fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
-    let ([period, hitch], rounds) = (pace(program, options), options.rounds);
+    let (period, hitch, rounds) = (PERIOD_MS, options.hitch_ms, options.rounds);
     // The window reaches back to two seconds before the first hitch.
     let window_ms = period * (u64::from(rounds) * program.hitches.len() as u64 + 1) + 2000;
     let keep = (options.flight).then(|| format!("--keep {window_ms}ms"));
@@ -102,10 +97,12 @@ fn record(program: &Program, options: &Options, folder: &Path) -> Result<()> {
     };
     if let Some(compositor) = program.compositor {
         let guest = Guest::new(Kernel::V7).gpu(Gpu::MockAmdgpu).gpu(Gpu::Virtio);
+        // By the host's clock, each stall of the emulator would count against the thread that ran.
+        let guest = guest.counting_instructions(true);
         let outcome = guest.name("stutters").run(format!(
             ". tests/guest/desktop.sh; {compositor}; export RECORD='{}'; mkdir /tmp/run
             ({}); cp /tmp/run/{{trace,hitches,output}} /out",
-            keep.as_deref().unwrap_or("-F 250"),
+            keep.unwrap_or_default(),
             script("/tmp/run")
         ))?;
         for name in ["trace", "hitches", "output"] {
@@ -158,7 +155,7 @@ fn judge(program: &Program, options: &Options, folder: &Path, score: &mut Score)
     score.add(
         program,
         &planted,
-        pace(program, options).map(|ms| ms * 1_000_000),
+        [PERIOD_MS, options.hitch_ms].map(|ms| ms * 1_000_000),
         &why.frames,
         &presents,
     )

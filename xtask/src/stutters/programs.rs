@@ -11,7 +11,7 @@ pub struct Hitch {
 
 pub struct Program {
     pub name: &'static str,
-    /// For a client in a guest: the function of `desktop.sh` that starts its compositor.
+    /// For a client in a guest: the call of `desktop.sh` that starts its compositor.
     pub compositor: Option<&'static str>,
     /// A shell runs these in a new folder. `$W` is the folder of the workloads.
     pub build: &'static str,
@@ -164,7 +164,7 @@ pub const ALL: [Program; 7] = [
         name: "sway",
         compositor: Some("start_sway"),
         command: "vkcube-wayland",
-        warm_up_s: 14,
+        warm_up_s: 4,
         hitches: &[
             hitch("server-stop", &["compositor"], &["sway"]),
             hitch("server-hog", &["compositor"], &["encoder"]),
@@ -175,9 +175,10 @@ pub const ALL: [Program; 7] = [
     },
     Program {
         name: "weston",
-        compositor: Some("start_weston"),
+        // QEMU looks for finished fences every 10 ms, which is longer than Weston usually allows.
+        compositor: Some("REPAINT_MS=15 start_weston"),
         command: "weston-simple-egl",
-        warm_up_s: 10,
+        warm_up_s: 4,
         hitches: &[
             hitch("server-stop", &["compositor"], &["weston"]),
             hitch("server-hog", &["compositor"], &["encoder"]),

@@ -119,18 +119,15 @@ impl Score {
             ));
             println!("{mark:9}{} {kind}: {said}", program.name);
 
-            // No frame is steady under emulation.
-            if program.compositor.is_none() {
-                // The next hitch may begin a little before the time on record.
-                let after = after.start..after.end - period_ns / 20;
-                let ends_after = |late: &&Late| {
-                    after.contains(&(late.start_ns + late.duration_ns)) && !late.meets(&during)
-                };
-                self.steady += presents.iter().filter(|end| after.contains(end)).count();
-                for late in late.iter().filter(ends_after) {
-                    self.steady_late += 1;
-                    println!("{:9}{}: {}", "STEADY", program.name, late.explanation);
-                }
+            // The next hitch may begin a little before the time on record.
+            let after = after.start..after.end - period_ns / 20;
+            let ends_after = |late: &&Late| {
+                after.contains(&(late.start_ns + late.duration_ns)) && !late.meets(&during)
+            };
+            self.steady += presents.iter().filter(|end| after.contains(end)).count();
+            for late in late.iter().filter(ends_after) {
+                self.steady_late += 1;
+                println!("{:9}{}: {}", "STEADY", program.name, late.explanation);
             }
         }
         Ok(())
