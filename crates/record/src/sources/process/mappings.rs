@@ -1,10 +1,13 @@
 //! Executable mappings as they are made, from perf's side band. A target's files are opened at
 //! once, on a thread of their own, since a file system can be slow and a process brief.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use gputrace_stacks::{Change, Inode, Mapping};
-use gputrace_trace::{Loss, LossClass, Pid, ThreadId, Tid, Time};
+use gputrace_trace::{Loss, LossClass, Nanos, Pid, ThreadId, Tid, Time};
 use perf_event_open_sys::bindings as sys;
 
 use crate::event::Event;
@@ -15,6 +18,10 @@ use crate::sources::Start;
 const RING_PAGES: usize = 64;
 /// A program that ends and is deleted before the thread has opened it gets no names.
 const NICENESS: i32 = -20;
+/// Every process on the machine wakes the thread, about seven times as it starts and ends. So once the
+/// targets have been quiet for this long, the thread lets strangers' records gather for a moment.
+const QUIET: Nanos = Nanos::millis(200);
+const GATHER: Duration = Duration::from_millis(1);
 
 /// PERF_RECORD_MMAP2, up to the path.
 #[repr(C)]
@@ -46,19 +53,25 @@ pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Res
     );
     Worker::spawn("mappings", move |waiter| {
         crate::process::set_niceness(NICENESS);
-        let mut previous = clock::now();
+        let is_target = |pid| system_wide || targets.state(pid).is_some();
+        let (mut previous, mut target_seen) = (clock::now(), clock::now());
         loop {
             let rings = rings.current(waiter)?;
             let running = waiter.tick(producer.feed().tick());
             let now = clock::now();
             let mut changes = Vec::new();
             let mut events: Vec<_> = (rings.values_mut().flat_map(perf::Ring::drain))
-                .inspect(|record| changes.extend(change(record)))
+                .inspect(|record| {
+                    changes.extend(change(record));
+                    if target_seen < now && actor(record).is_some_and(is_target) {
+                        target_seen = now;
+                    }
+                })
                 .filter_map(|record| decode(&record, previous))
                 .collect();
             for event in &mut events {
                 if let Event::Mapping(mapping) = event
-                    && (system_wide || targets.state(mapping.pid).is_some())
+                    && is_target(mapping.pid)
                 {
                     files.attach(mapping, &[]);
                 }
@@ -70,6 +83,9 @@ pub fn watch(start: &Start, system_wide: bool, mut rings: PerfRings<u32>) -> Res
             previous = now;
             if !running {
                 return Ok(());
+            }
+            if waiter.was_woken.get() && now > target_seen + QUIET {
+                thread::sleep(GATHER);
             }
         }
     })
@@ -90,6 +106,15 @@ fn attributes() -> sys::perf_event_attr {
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes
+}
+
+/// The process that did what a record tells of. A new child is not yet known as a target.
+fn actor(record: &perf::Record) -> Option<Pid> {
+    let [pid, parent] = pod_read_unaligned::<[Pid; 2]>(record.body.get(..8)?);
+    Some(match record.kind {
+        sys::PERF_RECORD_FORK => parent,
+        _ => pid,
+    })
 }
 
 /// The side band also reports each task's beginning and end.
