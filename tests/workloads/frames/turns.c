@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #define TURN_US	   25000
+#define SETTLE_US  400
 #define WATCH_US   200000
 #define MAX_EVENTS 4096
 
@@ -92,13 +93,15 @@ int main(int argc, char **argv)
 	/* Otherwise a turn would last for as long as this process has to wait for a CPU. */
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 1 }))
 		err(1, "sched_setscheduler");
-	let_run(programs[0], 0);
-	let_run(programs[1], 0);
+	/* Both run meanwhile, or the first turn would begin on a machine that has gone idle. */
 	borrow_events(argv[3], tracer);
 	keep_running_timers();
+	let_run(programs[0], 0);
 	for (int turn = 0; turn < 2 * atoi(argv[4]); turn++) {
 		let_run(programs[!(turn % 2)], 0);
 		let_trace(tracer, turn % 2 == 0);
+		/* The signal wakes each of the tracer's threads, which is no cost of tracing. */
+		usleep(SETTLE_US);
 		let_run(programs[turn % 2], 1);
 		usleep(TURN_US);
 	}

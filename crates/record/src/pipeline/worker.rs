@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use crate::kernel::clock;
@@ -46,8 +47,18 @@ impl Waiter {
     /// Returns false once the worker is to stop.
     pub fn wait(&self, timeout: Duration) -> bool {
         let mut events = [EpollEvent::empty(); 64];
-        let timeout = EpollTimeout::try_from(timeout).unwrap_or(EpollTimeout::MAX);
-        let count = self.epoll.wait(&mut events, timeout).unwrap_or(0);
+        let (start, mut left) = (Instant::now(), timeout);
+        let count = loop {
+            let limit = EpollTimeout::try_from(left).unwrap_or(EpollTimeout::MAX);
+            match self.epoll.wait(&mut events, limit) {
+                // Rounded as epoll's time-out is, or the wait would end just before a tick.
+                Err(Errno::EINTR) => {
+                    let waited = Duration::from_millis(start.elapsed().as_millis() as u64);
+                    left = timeout.saturating_sub(waited);
+                }
+                result => break result.unwrap_or(0),
+            }
+        };
         self.was_woken.set(count > 0);
         events[..count].iter().all(|event| event.data() != STOP)
     }
