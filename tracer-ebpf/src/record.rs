@@ -244,6 +244,24 @@ pub mod api {
     pub const BITS: u32 = 2;
 }
 
+/// Where a function's return address lies: so many bytes above the stack pointer, or above the frame
+/// pointer. It is the cookie of a probe on a return.
+#[derive(Clone, Copy)]
+pub struct ReturnSlot(pub u64);
+
+impl ReturnSlot {
+    pub const TOP: Self = Self(0);
+
+    pub fn new(is_above_bp: bool, bytes: u32) -> Self {
+        Self(u64::from(bytes) << 1 | u64::from(is_above_bp))
+    }
+
+    #[inline(always)]
+    pub fn address(self, sp: u64, bp: u64) -> u64 {
+        (if self.0 & 1 == 0 { sp } else { bp }).wrapping_add(self.0 >> 1)
+    }
+}
+
 /// The entry of a present function, or one of its returns.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -253,7 +271,7 @@ pub struct PresentRecord {
     pub site: u64,
     /// The EGL surface, the GLX drawable or the first swapchain; or a Vulkan device.
     pub handle: u64,
-    /// A call and its return have the same stack pointer.
+    /// Where the return address lies, which is the same for a call and its return.
     pub sp: u64,
     pub pid: Pid,
     pub padding: u32,

@@ -60,6 +60,24 @@ pub enum Step {
     End,
 }
 
+/// From a message's first two words: whether it is Wayland's, and its length in words. A Wayland
+/// message begins with an object's id, which is small or else the server's own. An X11 request has
+/// its length in the same high bits.
+#[inline(always)]
+fn header(first: u32, second: u32) -> (bool, u32) {
+    match first >> 16 {
+        0 | 0xff00.. => (true, second >> 18),
+        x11_length => (false, x11_length),
+    }
+}
+
+/// Whether a write that begins with these eight bytes is worth reading. One full of pixels is not.
+#[inline(always)]
+pub fn begins_with_message(start: u64) -> bool {
+    let (_, length) = header(start as u32, (start >> 32) as u32);
+    (1..=MAX_WORDS as u32).contains(&length)
+}
+
 impl Messages {
     /// Begins at the first of `words`, of which so many bytes are filled.
     #[inline(always)]
@@ -70,15 +88,7 @@ impl Messages {
 
     #[inline(always)]
     pub fn step(&mut self) -> Step {
-        // A Wayland message begins with an object's id, which is small or else the server's own. An
-        // X11 request has its length in the same high bits.
-        let x11_length = self.word(0) >> 16;
-        let is_wayland = x11_length == 0 || x11_length >= 0xff00;
-        let length = if is_wayland {
-            self.word(1) >> 18
-        } else {
-            x11_length
-        };
+        let (is_wayland, length) = header(self.word(0), self.word(1));
         if length == 0 || self.position + length > self.length {
             return Step::End;
         }

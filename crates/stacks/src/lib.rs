@@ -24,7 +24,7 @@ mod watchers;
 
 pub use access::descriptor_path;
 pub use binary::Binary;
-pub use code::{Exits, HipKernels, Symbols};
+pub use code::{Exits, HipKernels, Return, Symbols};
 pub use files::{Files, Inode};
 pub use python::Python;
 pub use spaces::{Backing, Mapping};

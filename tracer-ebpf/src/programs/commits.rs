@@ -13,7 +13,7 @@ use gputrace_ebpf::{
     program::Program,
     record::{CommitRecord, flag, kind},
     tally::Class,
-    wire::{MAX_BYTES, Messages, Step},
+    wire::{MAX_BYTES, Messages, Step, begins_with_message},
 };
 use gputrace_primitives::Pid;
 
@@ -130,6 +130,9 @@ fn gather(segments: u64, segment: impl Fn(u64) -> [u64; 2]) {
     let mut filled = 0;
     for index in 0..segments.min(MAX_SEGMENTS) {
         let [from, size] = segment(index);
+        if index == 0 && size >= LIMIT && !begins_with_message(UserMemory::Current.word(from)) {
+            break;
+        }
         let offset = at_most::<LIMIT>(filled);
         let size = at_most::<LIMIT>(size.min(LIMIT - offset));
         // SAFETY: `spare` follows `words`, so there is room for any such offset and size.

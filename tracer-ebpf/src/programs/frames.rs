@@ -11,7 +11,7 @@ use aya_ebpf::{
 use bytemuck::{Zeroable, bytes_of};
 use gputrace_ebpf::{
     program::Program,
-    record::{PresentRecord, api, flag, kind},
+    record::{PresentRecord, ReturnSlot, api, flag, kind},
     tally::Class,
 };
 
@@ -65,7 +65,10 @@ fn on_present(ctx: ProbeContext) -> u32 {
 #[uprobe]
 fn on_present_return(ctx: ProbeContext) -> u32 {
     if let Some(mut output) = Output::open(Program::PresentReturn) {
-        let record = describe(&ctx, &output, kind::PRESENT_RETURNED);
+        let mut record = describe(&ctx, &output, kind::PRESENT_RETURNED);
+        // SAFETY: the context is the program's own, and holds the thread's registers.
+        let (cookie, bp) = unsafe { (bpf_get_attach_cookie(ctx.as_ptr()), (*ctx.regs).rbp) };
+        record.sp = ReturnSlot(cookie).address(record.sp, bp);
         output.send(Class::Jobs, &record);
     }
     0

@@ -1,5 +1,5 @@
 use bytemuck::Zeroable;
-use gputrace_ebpf::wire::{Commit, Messages, Step};
+use gputrace_ebpf::wire::{Commit, Messages, Step, begins_with_message};
 use gputrace_testing::seeded;
 use gputrace_trace::{Nanos, Pid, Tid, Time};
 use proptest::prelude::*;
@@ -109,12 +109,16 @@ fn parse(words: &[u32]) -> Vec<Commit> {
     messages.words[..words.len()].copy_from_slice(words);
     messages.start(4 * words.len() as u32);
     let steps = std::iter::repeat_with(|| messages.step());
-    let steps = steps.take_while(|step| !matches!(step, Step::End));
+    let steps = Vec::from_iter(steps.take_while(|step| !matches!(step, Step::End)));
+    if let [first, second, ..] = *words {
+        let is_read = begins_with_message(u64::from(second) << 32 | u64::from(first));
+        assert!(is_read || steps.is_empty(), "the kernel would skip it");
+    }
     let commit = |step| match step {
         Step::Commit(commit) => Some(commit),
         _ => None,
     };
-    steps.filter_map(commit).collect()
+    steps.into_iter().filter_map(commit).collect()
 }
 
 proptest! {

@@ -15,6 +15,8 @@ const MAX_CASES: u64 = 4096;
 const MAX_RETURNS: usize = 64;
 /// How many instructions a probe may move on to find one that the kernel can run in its place.
 const MAX_SLIDE: usize = 8;
+/// Where a thread's control block has the stack protector's value.
+const CANARY: u64 = 0x28;
 
 pub trait Code {
     /// By the unwind tables.
@@ -78,6 +80,19 @@ impl Piece {
             self.index(target).map(|_| target)
         };
         Some((0..MAX_CASES).map_while(case).collect()).filter(|cases: &Vec<_>| !cases.is_empty())
+    }
+
+    /// The stack protector's branch, if only the epilogue lies between it and this return, and no
+    /// other way leads there.
+    pub fn canary_check(&self, ret: u64) -> Option<u64> {
+        let before = &self.0[..self.index(ret)?];
+        let at = (before.iter()).rposition(|other| other.flow_control() != FlowControl::Next)?;
+        let (compare, branch) = (before[..at].last()?, before[at]);
+        let reads_canary =
+            compare.segment_prefix() == Register::FS && compare.memory_displacement64() == CANARY;
+        let mut targets = self.0.iter().filter_map(jump_target);
+        let is_joined = targets.any(|target| (branch.ip()..=ret).contains(&target));
+        (reads_canary && branch.mnemonic() == Mnemonic::Jne && !is_joined).then(|| branch.ip())
     }
 
     /// The first instruction from this one on that can take a probe, with the stack unchanged.

@@ -56,16 +56,16 @@ fn a_probe_moves_past_what_the_kernel_cannot_run() {
     assert!(exits(b"\xff\xcf\x75\xfc\xc3").unwrap().loops);
 }
 
-#[test]
-fn every_probe_in_libc_is_on_an_instruction_of_objdumps() {
+/// The library, its instructions as objdump lists them, and its functions' addresses and sizes.
+fn libc() -> (Binary, BTreeMap<u64, String>, BTreeMap<u64, u64>) {
     let path = "/usr/lib/x86_64-linux-gnu/libc.so.6";
     let listing = Command::new("objdump")
         .args(["--disassemble", "--no-show-raw-insn", path])
         .output();
     let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
-    let instructions: BTreeMap<u64, &str> = (listing.lines())
+    let instructions = (listing.lines())
         .filter_map(|line| line.trim_start().split_once(":\t"))
-        .map(|(address, text)| (u64::from_str_radix(address, 16).unwrap(), text))
+        .map(|(address, text)| (u64::from_str_radix(address, 16).unwrap(), text.into()))
         .collect();
     let binary = Binary::new(path.into(), std::fs::File::open(path).unwrap(), None);
     let mut functions = BTreeMap::new();
@@ -76,6 +76,53 @@ fn every_probe_in_libc_is_on_an_instruction_of_objdumps() {
                 .then_some((symbol.address, symbol.size)),
         );
     });
+    (binary, instructions, functions)
+}
+
+#[test]
+fn a_probe_before_a_return_finds_the_slot_that_objdumps_epilogue_leads_to() {
+    const SP: u64 = 1 << 20;
+    const BP: u64 = 1 << 30;
+    let (binary, instructions, functions) = libc();
+    let hex = |text: &str| u64::from_str_radix(text, 16).unwrap();
+    let mut early = [0, 0];
+    // libc's code has the same addresses as offsets.
+    for probe in functions.keys().flat_map(|&start| binary.returns_at(start)) {
+        let mut code = instructions.range(probe.offset..).map(|(_, text)| text);
+        let mut sp = SP;
+        if code.next().unwrap().starts_with("jne") {
+            for text in code.take_while(|text| !text.starts_with("ret")) {
+                let words = Vec::from_iter(text.split([' ', ',', '(']).filter(|w| !w.is_empty()));
+                sp = match words[..] {
+                    ["pop", _] => sp + 8,
+                    ["leave"] => BP + 8,
+                    ["mov", "%rbp", "%rsp"] => BP,
+                    ["add", bytes, "%rsp"] => sp + hex(&bytes[3..]),
+                    ["sub", bytes, "%rsp"] => sp.wrapping_sub(hex(&bytes[3..])),
+                    ["lea", bytes, "%rbp)", "%rsp"] => BP - hex(&bytes[3..]),
+                    _ => sp,
+                };
+                assert!(!text.starts_with('j') && !text.starts_with("call"));
+            }
+            early[usize::from(sp > BP)] += 1;
+        }
+        assert_eq!(probe.slot.address(SP, BP), sp, "{:x}", probe.offset);
+    }
+    assert!(early[0] > 200 && early[1] > 10, "{early:?}");
+}
+
+#[test]
+fn a_check_is_no_place_for_a_probe_if_another_way_leads_past_it() {
+    // sub %fs:0x28, %rax; jne out; pop %rbx; ret
+    let check = b"\x64\x48\x2b\x04\x25\x28\0\0\0\x75\x7f\x5b\xc3";
+    let after = |jump: &[u8]| Piece::decode(0, &[jump, check].concat())?.canary_check(14);
+    assert_eq!(after(b"\x74\x00"), Some(11));
+    assert_eq!(after(b"\x74\x0b"), None);
+}
+
+#[test]
+fn every_probe_in_libc_is_on_an_instruction_of_objdumps() {
+    let (binary, instructions, functions) = libc();
     let mut complete = 0;
     for (&start, &size) in &functions {
         let Some(exits) = binary.exits(start, size) else {

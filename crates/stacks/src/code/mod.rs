@@ -7,6 +7,7 @@ mod notes;
 
 use std::os::unix::fs::FileExt;
 
+use gputrace_ebpf::record::ReturnSlot;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
 pub use self::exits::Exits;
@@ -28,6 +29,13 @@ pub struct ElfSymbol<'a> {
     pub size: u64,
     /// One of ELF's `STT_` values.
     pub kind: u8,
+}
+
+/// An instruction from which a function goes straight to its return.
+pub struct Return {
+    /// In the file.
+    pub offset: u64,
+    pub slot: ReturnSlot,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,16 +94,27 @@ impl Binary {
         guarded(|| exits::find(self, address, size))
     }
 
-    /// The offsets of the returns of the function that begins at this offset in the file.
-    pub fn returns_at(&self, offset: u64) -> Vec<u64> {
-        let exits = || {
+    /// Where to probe for the returns of the function that begins at this offset in the file. The
+    /// kernel emulates a branch but single-steps a `ret`, which in a virtual machine costs several
+    /// times as much. So the stack protector's branch just before it is taken where there is one.
+    pub fn returns_at(&self, offset: u64) -> Vec<Return> {
+        let find = || {
             untrusted::parse(&self.file, |parsed| is_x86_64(parsed).then_some(()))?;
-            self.exits(self.image().ok()?.address_of(offset)?, 0)
+            let start = self.image().ok()?.address_of(offset)?;
+            let returns = exits::find(self, start, 0)?.returns;
+            let own = (self.function_around(start)).and_then(|range| self.piece(range));
+            let at_check = |ret| {
+                let check = own.as_ref()?.canary_check(ret)?;
+                Some((check, self.call_frames()?.rule(check)?.return_slot()?))
+            };
+            let place = |ret| {
+                let (address, slot) = at_check(ret).unwrap_or((ret, ReturnSlot::TOP));
+                let offset = self.offset_of(address)?;
+                Some(Return { offset, slot })
+            };
+            Some(returns.into_iter().filter_map(place).collect())
         };
-        let returns = exits().into_iter().flat_map(|exits| exits.returns);
-        returns
-            .filter_map(|address| self.offset_of(address))
-            .collect()
+        guarded(find).unwrap_or_default()
     }
 
     /// Where to probe for a return to this offset in the file, if it surely follows a call.

@@ -9,6 +9,7 @@ use gimli::{
     EvaluationResult, FrameDescriptionEntry, LittleEndian, Location, Register, RegisterRule,
     UnwindContext, UnwindExpression, UnwindSection, Value, X86_64,
 };
+use gputrace_ebpf::record::ReturnSlot;
 use object::{Object, ObjectSection};
 
 use super::sections::{self, Loaded};
@@ -67,6 +68,15 @@ impl Rule {
             }
             CfaRule::Expression(_) => None,
         }
+    }
+
+    pub fn return_slot(&self) -> Option<ReturnSlot> {
+        let CfaRule::RegisterAndOffset { register, offset } = self.frame_address else {
+            return None;
+        };
+        let bytes = u32::try_from(offset.checked_sub(8)?).ok()?;
+        matches!(register, X86_64::RSP | X86_64::RBP)
+            .then(|| ReturnSlot::new(register == X86_64::RBP, bytes))
     }
 }
 

@@ -114,6 +114,38 @@ fn glmark2_and_vkcube_have_as_many_frames_as_they_draw() -> Result<()> {
     Ok(())
 }
 
+/// The probe is on the `ret`, or on the stack protector's branch before it.
+#[test]
+#[ignore = "needs root and set-up"]
+fn a_presents_return_lies_between_the_programs_own_times() -> Result<()> {
+    const RETURNS: &str = "select extract_arg(arg_set_id, 'debug.returned_ns') from slice
+        where category = 'frame' order by ts";
+    let guarded = "-fstack-protector-all";
+    for (name, flags) in [
+        (
+            "slow-swap",
+            ["-fno-stack-protector", "-fomit-frame-pointer"],
+        ),
+        ("slow-swap-guarded", [guarded, "-fomit-frame-pointer"]),
+        ("slow-swap-framed", [guarded, "-fno-omit-frame-pointer"]),
+    ] {
+        let (_folder, trace) = trace()?;
+        let flags = [flags[0], flags[1], "-rdynamic"];
+        let program = compile(name, &["frames/slow-swap.c"], &flags);
+        let printed = output(record(&trace).arg("--").arg(program))?;
+        let own = printed.lines().filter_map(|line| {
+            let (inside, after) = line.strip_prefix("swap ")?.split_once(' ')?;
+            Some(inside.parse::<i64>().ok()?..after.parse().ok()?)
+        });
+        let returns: Vec<(Option<i64>,)> = query_clean(&trace, &[RETURNS])?[0].rows();
+        // A recording's first frame is written before its call returns.
+        let pairs = own.zip(&returns).skip(1);
+        let agreeing = pairs.filter(|(own, seen)| seen.0.is_some_and(|time| own.contains(&time)));
+        assert_eq!(agreeing.count(), 9, "{name}: {printed}{returns:?}");
+    }
+    Ok(())
+}
+
 /// vkcube never calls the loader's `vkQueuePresentKHR`, and made its device long before.
 #[test]
 #[ignore = "needs root and set-up"]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use gputrace_correlate::Subject;
 use gputrace_ebpf::record::{PresentRecord, api};
-use gputrace_stacks::{Binary, Files, Inode, MappedFile, live_thread, process_folder};
+use gputrace_stacks::{Binary, Files, Inode, MappedFile, Return, live_thread, process_folder};
 use gputrace_trace::{Nanos, Pid, Text, Time};
 use rustc_hash::FxHashMap;
 
@@ -112,7 +112,7 @@ impl Probes {
     /// is probed too. A frame whose return is not seen lacks only that time.
     fn attach_returns(&mut self, file: &MappedFile, offset: u64, is_shared: bool) {
         let returns = file.binary.returns_at(offset);
-        let Some(&first) = returns.first() else {
+        let Some(first) = returns.first().map(|first| first.offset) else {
             return;
         };
         let own = &mut self.processes.entry(file.pid).or_default().links;
@@ -121,9 +121,10 @@ impl Probes {
             false => Destination::in_process(file),
         };
         let links = self.shared.as_mut().filter(|_| is_shared).unwrap_or(own);
-        let place = |&offset: &u64| Place {
-            offset,
-            ..Place::default()
+        let place = |own: &Return| Place {
+            offset: own.offset,
+            cookie: own.slot.0,
+            semaphore: 0,
         };
         let places = Vec::from_iter(returns.iter().map(place));
         // The entry may be the return itself, so the two have different keys.
