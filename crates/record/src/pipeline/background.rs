@@ -39,14 +39,22 @@ pub enum Duty {
 
 #[derive(Default)]
 pub struct Background {
-    /// By [`Duty`]: its thread or 0, and when its work is due or 0.
-    threads: [(AtomicI32, AtomicU64); DUTIES],
-    /// Whether the threads take [`breaks`] for other tasks.
-    gives_way: AtomicBool,
+    /// By [`Duty`].
+    members: [Member; DUTIES],
     /// A bit for each CPU on which the target was sampled since the last tick.
     target_cpus: [AtomicU64; CPU_WORDS],
-    is_pressed: AtomicBool,
     eventfd: std::sync::OnceLock<EventFd>,
+}
+
+#[derive(Default)]
+struct Member {
+    /// Zero if there is none.
+    thread: AtomicI32,
+    /// When its work is due, or zero.
+    due: AtomicU64,
+    is_pressed: AtomicBool,
+    /// Whether it takes [`breaks`] for other tasks.
+    gives_way: AtomicBool,
 }
 
 /// The thread is in the background until this is dropped.
@@ -54,19 +62,23 @@ pub struct Membership(Arc<Background>, Duty);
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.0.threads[self.1 as usize].0.store(0, Relaxed);
+        self.0.member(self.1).thread.store(0, Relaxed);
         self.0.set_due(self.1, None);
         breaks::set(None);
     }
 }
 
 impl Background {
+    fn member(&self, duty: Duty) -> &Member {
+        &self.members[duty as usize]
+    }
+
     pub fn join(self: &Arc<Self>, duty: Duty) -> Membership {
-        (self.threads[duty as usize].0).store(gettid().as_raw(), Relaxed);
+        self.member(duty).thread.store(gettid().as_raw(), Relaxed);
         self.wake();
         let shared = self.clone();
         breaks::set(Some(Box::new(move || {
-            if shared.gives_way.load(Relaxed) {
+            if shared.member(duty).gives_way.load(Relaxed) {
                 run_queue::give_way(Time::MAX, None);
             }
         })));
@@ -75,7 +87,7 @@ impl Background {
 
     /// By when the thread should have done what it has to do now.
     pub fn set_due(&self, duty: Duty, time: Option<Time>) {
-        (self.threads[duty as usize].1).store(time.unwrap_or_default().0, Relaxed);
+        (self.member(duty).due).store(time.unwrap_or_default().0, Relaxed);
     }
 
     pub(super) fn saw_target_on(&self, cpu: u16) {
@@ -84,9 +96,9 @@ impl Background {
         }
     }
 
-    /// So much is waiting that a further delay could lose some of it.
-    pub(super) fn press(&self) {
-        if !self.is_pressed.swap(true, Relaxed) {
+    /// So much is waiting for that thread that a further delay could lose some of it.
+    pub(super) fn press(&self, duty: Duty) {
+        if !self.member(duty).is_pressed.swap(true, Relaxed) {
             self.wake();
         }
     }
@@ -108,27 +120,39 @@ impl Background {
                 ..Governor::default()
             };
             let mut given = [None; DUTIES];
-            let mut give = |placements: [Placement; DUTIES]| {
-                for (((thread, _), given), placement) in
-                    shared.threads.iter().zip(&mut given).zip(placements)
-                {
-                    let wanted = (thread.load(Relaxed), placement);
+            let mut give = |ranks: [Rank; DUTIES]| {
+                for ((member, given), rank) in shared.members.iter().zip(&mut given).zip(ranks) {
+                    member.gives_way.store(rank.gives_way, Relaxed);
+                    let wanted = (member.thread.load(Relaxed), rank.placement);
                     if given.replace(wanted) != Some(wanted) && wanted.0 != 0 {
-                        placement.give_to(Pid::from_raw(wanted.0));
+                        rank.placement.give_to(Pid::from_raw(wanted.0));
                     }
                 }
             };
             loop {
-                let now = clock::now();
-                give(governor.place(&shared, Placement::usual(), now));
-                (shared.gives_way).store(now >= governor.compete_until, Relaxed);
+                give(governor.rank(&shared, Placement::usual(), clock::now()));
                 if !waiter.tick(TICK) {
-                    shared.gives_way.store(false, Relaxed);
-                    give([Placement::usual(); DUTIES]);
+                    give([Rank::equal(Placement::usual()); DUTIES]);
                     return Ok(());
                 }
             }
         })
+    }
+}
+
+/// How a thread stands towards other tasks.
+#[derive(Clone, Copy)]
+struct Rank {
+    placement: Placement,
+    gives_way: bool,
+}
+
+impl Rank {
+    fn equal(usual: Placement) -> Self {
+        Self {
+            placement: usual,
+            gives_way: false,
+        }
     }
 }
 
@@ -137,42 +161,50 @@ struct Governor {
     may_idle: bool,
     hurry_until: [Time; DUTIES],
     compete_until: Time,
-    urgent_until: Time,
+    urgent_until: [Time; DUTIES],
     /// [`Background::target_cpus`] as of the last tick, since a light thread is not sampled in each.
     earlier_cpus: [u64; CPU_WORDS],
 }
 
 impl Governor {
-    fn place(
-        &mut self,
-        background: &Background,
-        usual: Placement,
-        now: Time,
-    ) -> [Placement; DUTIES] {
-        let overdue = background
-            .threads
-            .each_ref()
-            .map(|(_, due)| match due.load(Relaxed) {
-                0 => Nanos::ZERO,
-                due => now - Time(due),
-            });
+    fn rank(&mut self, background: &Background, usual: Placement, now: Time) -> [Rank; DUTIES] {
+        let members = background.members.each_ref();
+        let overdue = members.map(|member| match member.due.load(Relaxed) {
+            0 => Nanos::ZERO,
+            due => now - Time(due),
+        });
+        let pressed = members.map(|member| member.is_pressed.swap(false, Relaxed));
         let worst = overdue.into_iter().fold(Nanos::ZERO, Nanos::max);
-        if background.is_pressed.swap(false, Relaxed) || worst > URGENT {
-            self.urgent_until = now + HURRY;
-        }
-        if worst > STUCK || usual.policy != libc::SCHED_OTHER {
+        if worst > STUCK {
             self.compete_until = now + HURRY;
         }
-        self.compete_until = self.compete_until.max(self.urgent_until);
-        for (until, overdue) in self.hurry_until.iter_mut().zip(overdue) {
-            if overdue > Nanos::ZERO || worst > STUCK {
-                *until = now + HURRY;
+        let cpus = self.spare_cpus(background, usual.cpus);
+        std::array::from_fn(|duty| {
+            if pressed[duty] || worst > URGENT {
+                self.urgent_until[duty] = now + HURRY;
             }
-        }
-        if usual.policy != libc::SCHED_OTHER || now < self.urgent_until {
-            return [usual; DUTIES];
-        }
-        let mut cpus = usual.cpus;
+            // At idle priority it could keep a lock from one that is pressed.
+            if overdue[duty] > Nanos::ZERO || worst > STUCK || pressed.contains(&true) {
+                self.hurry_until[duty] = now + HURRY;
+            }
+            if now < self.urgent_until[duty] || usual.policy != libc::SCHED_OTHER {
+                return Rank::equal(usual);
+            }
+            // Neither takes the CPU from another thread as it wakes.
+            let policy = match self.may_idle && now >= self.hurry_until[duty] {
+                true => libc::SCHED_IDLE,
+                false => libc::SCHED_BATCH,
+            };
+            Rank {
+                placement: Placement { policy, cpus },
+                gives_way: now >= self.compete_until,
+            }
+        })
+    }
+
+    /// Those on which the target has not lately been, or else all.
+    fn spare_cpus(&mut self, background: &Background, all: CpuSet) -> CpuSet {
+        let mut cpus = all;
         for (word, earlier) in self.earlier_cpus.iter_mut().enumerate() {
             let lately = background.target_cpus[word].swap(0, Relaxed);
             let mut bits = lately | std::mem::replace(earlier, lately);
@@ -181,18 +213,7 @@ impl Governor {
                 bits &= bits - 1;
             }
         }
-        self.hurry_until.map(|until| Placement {
-            // Neither takes the CPU from another thread as it wakes.
-            policy: match self.may_idle && now >= until {
-                true => libc::SCHED_IDLE,
-                false => libc::SCHED_BATCH,
-            },
-            cpus: if cpus == CpuSet::new() {
-                usual.cpus
-            } else {
-                cpus
-            },
-        })
+        if cpus == CpuSet::new() { all } else { cpus }
     }
 }
 
@@ -221,10 +242,9 @@ mod tests {
         };
         let mut at = |seconds, target: &[u16]| {
             target.iter().for_each(|&cpu| background.saw_target_on(cpu));
-            let placed = governor.place(&background, usual, Time(seconds * SECOND + 1));
-            let placed = placed[Duty::Symbols as usize];
-            let gives_way = Time(seconds * SECOND + 1) >= governor.compete_until;
-            (placed.policy, placed.cpus, gives_way)
+            let ranks = governor.rank(&background, usual, Time(seconds * SECOND + 1));
+            let rank = ranks[Duty::Symbols as usize];
+            (rank.placement.policy, rank.placement.cpus, rank.gives_way)
         };
         background.set_due(Duty::Pipeline, Some(Time(SECOND)));
         assert_eq!(at(1, &[]), (libc::SCHED_IDLE, usual.cpus, true));
@@ -236,7 +256,9 @@ mod tests {
         assert_eq!(at(13, &[]), (libc::SCHED_OTHER, usual.cpus, false));
         background.set_due(Duty::Symbols, None);
         assert_eq!(at(15, &[0, 70]), (libc::SCHED_IDLE, usual.cpus, true));
-        background.press();
-        assert_eq!(at(16, &[0]), (libc::SCHED_OTHER, usual.cpus, false));
+        background.press(Duty::Pipeline);
+        assert_eq!(at(16, &[0]), (libc::SCHED_BATCH, usual.cpus, true));
+        background.press(Duty::Symbols);
+        assert_eq!(at(17, &[0]), (libc::SCHED_OTHER, usual.cpus, false));
     }
 }

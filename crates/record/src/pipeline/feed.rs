@@ -12,7 +12,7 @@ use gputrace_trace::{
     End, Item, Loss, LossClass, Nanos, Time, Unfinished, UnnamedFiles, Unresolved, lock,
 };
 
-use super::Background;
+use super::{Background, Duty};
 use crate::event::Event;
 use crate::kernel::clock;
 
@@ -241,7 +241,7 @@ impl Feed {
         let queued = self.progress.queued_bytes.fetch_add(bytes, Relaxed) + bytes;
         let _ = self.sender.send(message);
         if queued > PRESSING_BYTES {
-            self.background.press();
+            self.background.press(Duty::Pipeline);
         }
         if queued > PRESSING_BYTES / 2 {
             self.wake();

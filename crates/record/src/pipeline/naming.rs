@@ -113,7 +113,7 @@ impl Naming {
         let due = self.oldest().map(|from| from + PATIENCE);
         self.background.set_due(Duty::Symbols, due);
         if self.away > MAX_AWAY / 4 {
-            self.background.press();
+            self.background.press(Duty::Symbols);
         }
         if time - self.closed_at >= CLOSE_EVERY {
             self.closed_at = time;
