@@ -161,22 +161,27 @@ fn a_flight_dump_shows_a_hang_that_is_older_than_its_window() {
 #[ignore = "needs root and set-up"]
 fn short_naps_count_in_full_and_go_to_their_own_function() -> Result<()> {
     let program = program("-fomit-frame-pointer");
-    // Where both kinds of nap are short, only sampling tells them apart.
-    for (mode, sched, tolerance) in [
-        ("threads", "target", 0.05),
-        ("functions", "none", 0.05),
-        ("short", "target", 0.25),
+    // Where both kinds of nap are short, only sampling tells them apart, to 8 % in one recording.
+    for (mode, sched, runs, tolerance) in [
+        ("threads", "target", 1, 0.05),
+        ("functions", "none", 1, 0.05),
+        ("short", "target", 6, 0.25),
     ] {
-        let place = Place::new();
-        let mut record = Command::new(gputrace());
-        record
-            .args(["record", "--sched", sched, "-o"])
-            .arg(&place.trace);
-        let output = succeeded(record.arg("--").arg(&program).arg(mode).output()?);
-        let truth = text(&output.stdout).split_whitespace().map(str::parse);
-        let truth: Vec<f64> = truth.collect::<Result<_, _>>()?;
-        for (function, truth) in ["shorter_nap", "longer_nap"].into_iter().zip(&truth) {
-            let ratio = off_cpu_ns(&place.trace, function) / truth;
+        let (place, functions) = (Place::new(), ["shorter_nap", "longer_nap"]);
+        let (mut truth, mut ratios) = (Vec::<f64>::new(), [0.0; 2]);
+        for _ in 0..runs {
+            let mut record = Command::new(gputrace());
+            record
+                .args(["record", "--sched", sched, "-o"])
+                .arg(&place.trace);
+            let output = succeeded(record.arg("--").arg(&program).arg(mode).output()?);
+            let printed = text(&output.stdout).split_whitespace().map(str::parse);
+            truth = printed.collect::<Result<_, _>>()?;
+            for ((ratio, function), truth) in ratios.iter_mut().zip(functions).zip(&truth) {
+                *ratio += off_cpu_ns(&place.trace, function) / truth / f64::from(runs);
+            }
+        }
+        for (function, ratio) in functions.into_iter().zip(ratios) {
             println!("{mode}: {function} has {ratio:.4} of its own record");
             assert_near(function, ratio, 1.0, tolerance);
         }
