@@ -32,6 +32,7 @@ verdict() {
     fi
 }
 
+: >/out/log/booted
 verdict >/run/verdict
 /run/busybox dmesg >/out/log/dmesg
 /run/busybox cp /run/verdict /out/log/verdict

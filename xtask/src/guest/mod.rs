@@ -36,19 +36,34 @@ pub const USER: &str = "tester";
 
 const MAX_BOOTS: usize = 3;
 
-/// While one emulated CPU patches the kernel's code, QEMU can keep a translation of the passing
-/// breakpoint on the other, which then traps for ever. It says nothing about the script.
+/// A boot takes seconds, and nothing of gputrace's runs in it.
+const BOOT_LIMIT: Duration = Duration::from_secs(120);
+
+/// A failure that says nothing about the script, with the folder of the guest's logs.
 #[derive(Debug)]
-struct EmulatorFault(PathBuf);
+enum EmulatorFault {
+    /// While one emulated CPU patches the kernel's code, QEMU can keep a translation of the passing
+    /// breakpoint on the other, which then traps for ever.
+    StaleBreakpoint(PathBuf),
+    /// Rarely, an emulated CPU comes up and never gets a timer interrupt.
+    HungBoot(PathBuf),
+}
 
 impl std::fmt::Display for EmulatorFault {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let log = self.0.display();
-        write!(
-            formatter,
-            "the guest died of a breakpoint that QEMU left behind; see {log}"
-        )
+        let (fault, log) = match self {
+            Self::StaleBreakpoint(log) => ("died of a breakpoint that QEMU left behind", log),
+            Self::HungBoot(log) => ("hung as it booted", log),
+        };
+        write!(formatter, "the guest {fault}; see {}", log.display())
     }
+}
+
+/// How waiting for a guest ended.
+enum End {
+    PoweredOff,
+    TimedOut,
+    NeverBooted,
 }
 
 /// A guest, not yet started.
@@ -193,18 +208,19 @@ impl Guest {
             &out,
             File::create(log.join("console"))?,
         )?;
-        let ended = self.wait(qemu, File::open(log.join("output"))?)?;
+        let end = self.wait(qemu, &log)?;
 
         let output = read_text(&log.join("output"))?;
-        let verdict = match read_text(&log.join("verdict")) {
-            Ok(verdict) if verdict.trim() == "ok" => return Ok(Outcome { out, output }),
-            Ok(verdict) => verdict.trim().to_owned(),
-            Err(_) if ended => "the guest stopped before the script ended".to_owned(),
-            Err(_) => format!("timed out after {} s", self.timeout.as_secs()),
+        let verdict = match (read_text(&log.join("verdict")), end) {
+            (Ok(verdict), _) if verdict.trim() == "ok" => return Ok(Outcome { out, output }),
+            (Ok(verdict), _) => verdict.trim().to_owned(),
+            (Err(_), End::PoweredOff) => "the guest stopped before the script ended".to_owned(),
+            (Err(_), End::TimedOut) => format!("timed out after {} s", self.timeout.as_secs()),
+            (Err(_), End::NeverBooted) => bail!(EmulatorFault::HungBoot(log)),
         };
         let console = read_text(&log.join("console"))?;
         if console.contains("int3: 0000 [#1]") {
-            bail!(EmulatorFault(log));
+            bail!(EmulatorFault::StaleBreakpoint(log));
         }
         bail!(
             "Linux {}: {verdict}; see {}\n--- console\n{}\n--- output\n{}",
@@ -215,16 +231,19 @@ impl Guest {
         )
     }
 
-    /// Returns whether the guest ended in time.
-    fn wait(&self, mut qemu: Qemu, mut output: File) -> Result<bool> {
-        let started = Instant::now();
+    fn wait(&self, mut qemu: Qemu, log: &Path) -> Result<End> {
+        let (started, mut output) = (Instant::now(), File::open(log.join("output"))?);
         loop {
             let ended = qemu.has_ended()?;
             if self.echo {
                 io::copy(&mut output, &mut io::stdout())?;
             }
-            if ended || started.elapsed() > self.timeout {
-                return Ok(ended);
+            if ended {
+                return Ok(End::PoweredOff);
+            } else if started.elapsed() > self.timeout {
+                return Ok(End::TimedOut);
+            } else if started.elapsed() > BOOT_LIMIT && !log.join("booted").exists() {
+                return Ok(End::NeverBooted);
             }
             std::thread::sleep(Duration::from_millis(100));
         }
