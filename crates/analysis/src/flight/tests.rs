@@ -206,6 +206,23 @@ fn a_storm_is_compressed_and_gives_the_same_dump() {
 }
 
 #[test]
+fn a_window_that_just_outgrows_its_uncompressed_part_is_compressed_only_in_part() {
+    let usual_size = |max_bytes| {
+        let marks = |step| (0..20).map(move |index| instant("marker", "", step * 20 * MS + index));
+        let options = Options {
+            max_bytes,
+            ..OPTIONS
+        };
+        let (_, sizes) = fly(options, 2000, |step| marks(step).collect());
+        sizes[1000..].iter().sum::<usize>() / 1000
+    };
+    let uncompressed = usual_size(1 << 30);
+    let part = uncompressed * 9 / 10;
+    let size = usual_size(4 * part);
+    assert!((part / 2..part).contains(&size), "{size} of {part}");
+}
+
+#[test]
 fn the_window_stays_within_its_time_and_its_bytes() {
     let largest = |sizes: &[usize]| *sizes.iter().max().unwrap();
     let (_, sizes) = fly(OPTIONS, 10_000, |_| Vec::new());

@@ -14,7 +14,8 @@ use super::state::State;
 /// A compressed segment names its stacks anew, so there are few.
 const SEGMENTS: u64 = 4;
 const SEGMENT: Range<Nanos> = Nanos::millis(500)..Nanos::secs(10);
-/// Segments that are not compressed take at most this part of the window's bytes.
+/// Items are kept as they came while the window is within this part of its bytes. So those that
+/// are not compressed never shorten a window that stays full.
 const UNCOMPRESSED_PART: usize = 4;
 /// How far from the pipeline's progress an item's time, and so a trigger's, may be.
 const SLACK: Nanos = Nanos::secs(2);
@@ -108,9 +109,8 @@ impl Window {
     }
 
     fn new_segment(&self) -> OpenSegment {
-        let segments = ((self.keep_ns + SLACK) / self.segment_ns()) as usize + 2;
-        let share = self.max_bytes / UNCOMPRESSED_PART / segments;
-        OpenSegment::new(self.time, self.state.clone(), share)
+        let room = (self.max_bytes / UNCOMPRESSED_PART).saturating_sub(self.bytes());
+        OpenSegment::new(self.time, self.state.clone(), room)
     }
 
     fn close(&mut self) -> Result<()> {
