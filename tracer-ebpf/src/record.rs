@@ -122,6 +122,8 @@ pub mod flag {
     pub const IN_GPU_WAIT: u8 = 64;
     /// It blocked on a syncobj, and neither a fence nor a thread has woken it.
     pub const IN_SYNCOBJ_WAIT: u8 = 32;
+    /// It waited for a lock, and not for work. Only set where hand-offs are followed.
+    pub const ON_LOCK: u8 = 1;
     /// However this call returns, it meets a probe.
     pub const END_PROBED: u8 = 128;
 }

@@ -1,7 +1,8 @@
 //! What each thread does about the GPU: its submissions, its waits and its other blocks.
 
 use gputrace_ebpf::record::{
-    BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, kind,
+    BlockRecord, CensusRecord, Fence, FenceRecord, Header, ShortBlocksRecord, StackRecord, flag,
+    kind,
 };
 use gputrace_trace::{Block, Cut, Item, Job, Stack, Submission, Text, ThreadId, Tid, Time};
 use rustc_hash::FxHashMap;
@@ -152,8 +153,8 @@ impl Threads {
             end: false,
         };
         pending.blocks.resume(start, end, &stack);
-        // Blocks inside the ioctl are part of the work that was handed off.
-        if pending.submit_call.is_none() {
+        // Blocks on a lock, or inside the ioctl, are part of the work that was handed off.
+        if pending.submit_call.is_none() && record.header.flags & flag::ON_LOCK == 0 {
             pending.origin = pending
                 .handoff
                 .take()

@@ -19,6 +19,7 @@ use gputrace_ebpf::{
 use gputrace_primitives::{Nanos, Tid, Time};
 
 use crate::{
+    lock,
     output::Output,
     sched::Cpu,
     short_blocks::ShortBlocks,
@@ -46,14 +47,17 @@ pub struct Thread {
     /// Non-zero when the start of this block was sent, so that its end must be.
     announced: u16,
     /// Non-zero if no interrupt woke it, even where `waker` is not recorded.
-    is_woken_by_thread: u16,
+    is_woken_by_thread: u8,
+    /// [`flag::ON_LOCK`], or zero.
+    on_lock: u8,
 }
 
 impl Thread {
     /// The kernel may skip the hook of the next wake-up, which must not be put down to this waker.
     #[inline(always)]
     fn end_block(&mut self) {
-        (self.blocked_since, self.waker, self.is_woken_by_thread) = (0, 0, 0);
+        (self.blocked_since, self.waker) = (0, 0);
+        (self.is_woken_by_thread, self.on_lock) = (0, 0);
     }
 }
 
@@ -163,12 +167,29 @@ pub fn wake(
     if cpu.signalling.seqno != 0 || thread.in_fence_wait == 0 {
         thread.fence = cpu.signalling;
     }
-    if config!(handoffs) != 0 && thread.waker != 0 && thread.wakes_without_job < WAKES_WITHOUT_JOB {
-        thread.wakes_without_job += 1;
-        let (pid, tid) = (woken.pid(), woken.tid());
-        if tid != pid.main_thread() && pid == TypedTask::current().pid() && !waits_for_gpu(thread) {
-            stack::send(ctx, output, Slot::Handoff, tid);
-        }
+    let may_have_origin = thread.waker != 0 || thread.wakes_without_job != 0;
+    if config!(handoffs) != 0 && may_have_origin && thread.wakes_without_job < WAKES_WITHOUT_JOB {
+        follow_handoff(ctx, output, thread, woken);
+    }
+}
+
+/// Sends the waker's stack, if it may be giving `woken` work to submit.
+#[inline(always)]
+fn follow_handoff(
+    ctx: &impl EbpfContext,
+    output: &mut Output,
+    thread: &mut Thread,
+    woken: TypedTask,
+) {
+    // Who frees a lock gives no work: its waiter goes on with what it had.
+    thread.on_lock = u8::from(lock::is_awaited_by(woken)) * flag::ON_LOCK;
+    if thread.on_lock != 0 || thread.waker == 0 {
+        return;
+    }
+    thread.wakes_without_job += 1;
+    let (pid, tid) = (woken.pid(), woken.tid());
+    if tid != pid.main_thread() && pid == TypedTask::current().pid() && !waits_for_gpu(thread) {
+        stack::send(ctx, output, Slot::Handoff, tid);
     }
 }
 
@@ -238,7 +259,7 @@ fn send_block(output: &mut Output, thread: &mut Thread, until: u64) {
         _ => in_call,
     };
     let record = BlockRecord {
-        header: output.header(kind::BLOCK, flags, task.tid()),
+        header: output.header(kind::BLOCK, flags | thread.on_lock, task.tid()),
         since: Time(thread.blocked_since),
         until: Time(until),
         fence: thread.fence,

@@ -3,9 +3,7 @@
 //! It only reads. A blocked thread's registers and stacks do not change, so they are taken without
 //! stopping or waking it.
 
-use core::mem::offset_of;
-
-use aya_ebpf::{bindings::pt_regs, helpers::generated::bpf_seq_write, macros::map, maps::RingBuf};
+use aya_ebpf::{helpers::generated::bpf_seq_write, macros::map, maps::RingBuf};
 use bytemuck::Zeroable;
 use gputrace_ebpf::config::blocks;
 use gputrace_ebpf::record::{BEFORE_RECORDING, CensusRecord, Header};
@@ -13,7 +11,7 @@ use gputrace_primitives::{Nanos, Tid, Time};
 
 use crate::{
     kernel::{now, read},
-    memory::UserMemory,
+    lock::holder,
     output::is_recording,
     stack,
     task::{Task, TypedTask, UserRegisters, is_target},
@@ -50,34 +48,6 @@ fn blocked_since(task: Task, global: u32) -> u64 {
             0
         }
         since => since.0,
-    }
-}
-
-/// The owner that the futex of a blocked thread names, or 0. For a futex that is no mutex this may
-/// be any number, so its reader checks that it is a thread of the same process.
-#[inline(always)]
-fn holder(task: TypedTask) -> u32 {
-    const FUTEX: u64 = 202;
-    const WAIT: u64 = 0;
-    const LOCK_PI: u64 = 6;
-    const WAIT_BITSET: u64 = 9;
-    const LOCK_PI2: u64 = 13;
-    /// What glibc's `__lll_lock_wait` waits on, and where `pthread_mutex_t` has its `__owner`.
-    const CONTENDED: u32 = 2;
-    const OWNER: u64 = 8;
-    const TID_MASK: u32 = 0x3fff_ffff;
-    let (registers, memory) = (UserRegisters::of(task), UserMemory::Of(task));
-    if registers.get(offset_of!(pt_regs, orig_rax)) != FUTEX || registers.is_32_bit() {
-        return 0;
-    }
-    let address = registers.get(offset_of!(pt_regs, rdi));
-    let expected = registers.get(offset_of!(pt_regs, rdx)) as u32;
-    match registers.get(offset_of!(pt_regs, rsi)) & 0x7f {
-        WAIT | WAIT_BITSET if expected == CONTENDED => memory.word(address + OWNER) as u32,
-        // A robust mutex holds its owner, and `pthread_join` waits on the other thread's id.
-        WAIT | WAIT_BITSET => expected & TID_MASK,
-        LOCK_PI | LOCK_PI2 => memory.word(address) as u32 & TID_MASK,
-        _ => 0,
     }
 }
 

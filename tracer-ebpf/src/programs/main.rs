@@ -18,6 +18,7 @@ mod hold;
 mod hotplug;
 mod kprobes;
 mod lane;
+mod lock;
 mod marker;
 mod memory;
 mod output;

@@ -20,7 +20,7 @@ use crate::{
     output::Output,
     run_queue,
     short_blocks::Budget,
-    task::{Task, TypedTask, is_shown},
+    task::{TASK_UNINTERRUPTIBLE, Task, TypedTask, is_shown},
     threads::known_thread,
 };
 
@@ -107,7 +107,6 @@ fn shown_tid(task: TypedTask, is_known: impl Fn() -> bool) -> u32 {
 /// As `__trace_sched_switch_state` in include/trace/events/sched.h.
 #[inline(always)]
 fn reported_state(preempted: bool, state: u32) -> u16 {
-    const UNINTERRUPTIBLE: u32 = 0x2;
     const REPORTED: u32 = 0x7f;
     const DEAD: u32 = 0x80;
     const IDLE: u32 = 0x402;
@@ -115,7 +114,7 @@ fn reported_state(preempted: bool, state: u32) -> u16 {
     let state = match state {
         _ if preempted => 0x100,
         _ if state & IDLE == IDLE => 0x80,
-        _ if state & RTLOCK_WAIT_OR_FROZEN != 0 => UNINTERRUPTIBLE,
+        _ if state & RTLOCK_WAIT_OR_FROZEN != 0 => TASK_UNINTERRUPTIBLE,
         _ if state & DEAD != 0 => read::<u32>(at!(Task::current().0, task.exit_state)) & REPORTED,
         _ => state & REPORTED,
     };

@@ -1,5 +1,7 @@
 //! A `task_struct`: its ids as the tracer sees them, and whether it is a target.
 
+use core::mem::offset_of;
+
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, pt_regs},
     helpers::generated::{
@@ -18,6 +20,7 @@ use gputrace_primitives::{Pid, Tid};
 use crate::kernel::read;
 
 const PF_KTHREAD: u32 = 0x0020_0000;
+pub const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const MAX_NAMESPACE_DEPTH: u32 = 8;
 
 #[map]
@@ -136,6 +139,11 @@ impl TypedTask {
     }
 
     #[inline(always)]
+    pub fn is_uninterruptible(self) -> bool {
+        Self::load(at!(self.0, task.state)) & TASK_UNINTERRUPTIBLE != 0
+    }
+
+    #[inline(always)]
     pub fn priority(self) -> i16 {
         Self::load(at!(self.0, task.prio)) as i16
     }
@@ -162,6 +170,13 @@ impl TypedTask {
         // SAFETY: the verifier refuses an offset that is not a field's, and the load cannot fault.
         unsafe { core::ptr::read_volatile(field as *const u32) }
     }
+}
+
+/// The system call that a thread is in, with its command.
+pub enum Call {
+    Ioctl(u64),
+    Futex(u64),
+    Other,
 }
 
 /// Where a thread's registers were saved as it entered the kernel.
@@ -195,9 +210,28 @@ impl UserRegisters {
     }
 
     #[inline(always)]
+    pub fn call(&self) -> Call {
+        const IOCTL: u64 = 16;
+        const FUTEX: u64 = 202;
+        const IOCTL_32_BIT: u64 = 54;
+        const FUTEX_32_BIT: u64 = 240;
+        const FUTEX_TIME64_32_BIT: u64 = 422;
+        // Both are read, as one load from either place makes the verifier of Linux 7.3 start over.
+        let native = self.get(offset_of!(pt_regs, rsi));
+        let compatible = self.get(offset_of!(pt_regs, rcx));
+        match self.get(offset_of!(pt_regs, orig_rax)) {
+            IOCTL if !self.is_32_bit() => Call::Ioctl(native),
+            FUTEX if !self.is_32_bit() => Call::Futex(native),
+            IOCTL_32_BIT if self.is_32_bit() => Call::Ioctl(compatible),
+            FUTEX_32_BIT | FUTEX_TIME64_32_BIT if self.is_32_bit() => Call::Futex(compatible),
+            _ => Call::Other,
+        }
+    }
+
+    #[inline(always)]
     pub fn is_32_bit(&self) -> bool {
         const USER_CODE_64: u16 = 0x33;
-        read::<u16>(self.0 + core::mem::offset_of!(pt_regs, cs) as u64) != USER_CODE_64
+        read::<u16>(self.0 + offset_of!(pt_regs, cs) as u64) != USER_CODE_64
     }
 }
 

@@ -1,10 +1,7 @@
 //! What makes a block a wait for the GPU: the call that it is in, or the fence that ends it.
 
-use core::mem::offset_of;
-
 use aya_ebpf::{
     EbpfContext,
-    bindings::pt_regs,
     macros::{kprobe, kretprobe, raw_tracepoint},
     programs::{ProbeContext, RawTracePointContext, RetProbeContext},
 };
@@ -18,7 +15,7 @@ use crate::{
     gpu::{self, shared::fence},
     output::Output,
     sched::Cpu,
-    task::{TypedTask, UserRegisters},
+    task::{Call, TypedTask, UserRegisters},
     threads,
 };
 
@@ -26,17 +23,10 @@ use crate::{
 /// Its registers tell, so no return probe is held while it sleeps: the kernel has few of those.
 #[inline(always)]
 pub fn wait_flag(registers: UserRegisters) -> u8 {
-    const IOCTL: u64 = 16;
-    const IOCTL_32_BIT: u64 = 54;
     const SYNCOBJ_WAIT: u16 = u16::from_be_bytes([b'd', 0xc3]);
     const SYNCOBJ_TIMELINE_WAIT: u16 = u16::from_be_bytes([b'd', 0xca]);
-    // Both are read, as one load from either place makes the verifier of Linux 7.3 start over.
-    let native = registers.get(offset_of!(pt_regs, rsi));
-    let compatible = registers.get(offset_of!(pt_regs, rcx));
-    let command = match registers.get(offset_of!(pt_regs, orig_rax)) {
-        IOCTL if !registers.is_32_bit() => native,
-        IOCTL_32_BIT if registers.is_32_bit() => compatible,
-        _ => return 0,
+    let Call::Ioctl(command) = registers.call() else {
+        return 0;
     };
     match command as u16 {
         SYNCOBJ_WAIT | SYNCOBJ_TIMELINE_WAIT => flag::IN_SYNCOBJ_WAIT,

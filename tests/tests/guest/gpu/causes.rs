@@ -7,7 +7,7 @@ use gputrace_tests::{assert_near, gputrace, median, query_clean};
 use serde::Deserialize;
 use xtask::command::output;
 
-use super::{BOOTS, TrueJob, each_driver, record};
+use super::{BOOTS, each_driver, record};
 
 #[derive(Debug, Deserialize)]
 struct TrueWait {
@@ -204,9 +204,9 @@ fn a_job_stuck_behind_another_process_names_it() {
 
 #[test]
 #[ignore = "boots a guest"]
-fn the_gpu_flame_graph_splits_time_by_caller_also_through_a_helper_thread() {
+fn the_gpu_flame_graph_splits_time_by_caller_through_a_helper_thread_but_not_through_a_lock() {
     for (boot, driver, label) in each_driver() {
-        for mode in ["direct", "helper"] {
+        for mode in ["direct", "helper", "held", "rivals"] {
             let truth = boot.truth(driver, mode);
             let threads: BTreeSet<_> = truth.iter().map(|job| job.tid == job.pid).collect();
             assert_eq!(threads, [mode == "direct"].into());
@@ -227,11 +227,21 @@ fn the_gpu_flame_graph_splits_time_by_caller_also_through_a_helper_thread() {
                     .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
                     .sum()
             };
-            // The two take turns. A busy host lengthens their jobs, and so moves the scripted 75/25.
-            let length = |job: &TrueJob| (job.end_ns - job.start_ns) as f64;
-            let total: f64 = truth.iter().map(length).sum();
+            if matches!(mode, "direct" | "rivals") {
+                assert_eq!(weight("[helper thread]"), 0.0, "{label}, {mode}: {folded}");
+            }
+            // The two take turns, or have a thread each, and the scene's is started first.
+            let first_thread = truth.iter().map(|job| job.tid).min().unwrap();
+            let caller = |index: usize| match mode {
+                "rivals" => usize::from(truth[index].tid != first_thread),
+                _ => index % 2,
+            };
+            // A busy host lengthens their jobs, and so moves the scripted 75/25.
+            let length = |index: usize| (truth[index].end_ns - truth[index].start_ns) as f64;
+            let total: f64 = (0..truth.len()).map(length).sum();
             for (turn, function, asked) in [(0, "draw_scene", 75.0), (1, "draw_overlay", 25.0)] {
-                let own: f64 = truth.iter().skip(turn).step_by(2).map(length).sum();
+                let own = (0..truth.len()).filter(|&index| caller(index) == turn);
+                let own: f64 = own.map(length).sum();
                 let (shown, recorded) =
                     (100.0 * weight(function) / weight(""), 100.0 * own / total);
                 let what = format!("{label}, {mode}, {function}");

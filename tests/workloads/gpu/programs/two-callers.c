@@ -2,8 +2,10 @@
 /*
  * Gives the GPU three times as much work from draw_scene as from draw_overlay.
  * With `helper`, another thread makes the ioctl, as Mesa's submit thread does.
+ * With `held`, that thread must first wait for a mutex, which a third one frees.
+ * With `rivals`, each caller has a thread that makes its own ioctls, and the two share a mutex.
  *
- * usage: two-callers NODE direct|helper JOBS_TSV
+ * usage: two-callers NODE direct|helper|held|rivals JOBS_TSV
  */
 #include <err.h>
 #include <pthread.h>
@@ -14,10 +16,13 @@
 #include "../gpu.h"
 
 #define FRAMES 12
+/* Long enough for an emulated thread to get where it is going. */
+#define PAUSE_NS 15000000
 
 static struct gpu *gpu;
-static bool through_helper;
-static sem_t requested, submitted;
+static bool through_helper, held;
+static sem_t requested, submitted, hold, holding;
+static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t requested_us;
 static struct gpu_job *job;
 static volatile unsigned calls;
@@ -26,14 +31,32 @@ static void *helper_thread(void *unused)
 {
 	for (;;) {
 		sem_wait(&requested);
+		pthread_mutex_lock(&queue);
 		job = gpu_submit(gpu, 0, requested_us, NULL);
+		pthread_mutex_unlock(&queue);
 		sem_post(&submitted);
+	}
+	return unused;
+}
+
+static void *holder_thread(void *unused)
+{
+	for (;;) {
+		sem_wait(&hold);
+		pthread_mutex_lock(&queue);
+		sem_post(&holding);
+		gpu_sleep_until(gpu_now_ns() + PAUSE_NS);
+		pthread_mutex_unlock(&queue);
 	}
 	return unused;
 }
 
 static __attribute__((noipa)) void run(uint32_t duration_us)
 {
+	if (held) {
+		sem_post(&hold);
+		sem_wait(&holding);
+	}
 	if (through_helper) {
 		requested_us = duration_us;
 		sem_post(&requested);
@@ -58,21 +81,49 @@ static __attribute__((noipa)) void draw_overlay(void)
 	calls++;
 }
 
+static void *rival_thread(void *draws_scene)
+{
+	for (int frame = 0; frame < FRAMES; frame++) {
+		pthread_mutex_lock(&queue);
+		(draws_scene ? draw_scene : draw_overlay)();
+		pthread_mutex_unlock(&queue);
+		gpu_sleep_until(gpu_now_ns() + PAUSE_NS);
+	}
+	return NULL;
+}
+
+static pthread_t start(void *(*function)(void *), void *argument)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, function, argument))
+		errx(1, "cannot start a thread");
+	return thread;
+}
+
 int main(int argc, char **argv)
 {
-	pthread_t helper;
-
 	if (argc != 4)
-		errx(2, "usage: two-callers NODE direct|helper JOBS_TSV");
+		errx(2, "usage: two-callers NODE direct|helper|held|rivals JOBS_TSV");
 	gpu = gpu_open(argv[1]);
-	through_helper = strcmp(argv[2], "helper") == 0;
-	if (sem_init(&requested, 0, 0) || sem_init(&submitted, 0, 0) ||
-	    pthread_create(&helper, NULL, helper_thread, NULL))
-		errx(1, "cannot start the helper thread");
+	held = strcmp(argv[2], "held") == 0;
+	through_helper = held || strcmp(argv[2], "helper") == 0;
+	if (sem_init(&requested, 0, 0) || sem_init(&submitted, 0, 0) || sem_init(&hold, 0, 0) ||
+	    sem_init(&holding, 0, 0))
+		err(1, "cannot make a semaphore");
+	start(helper_thread, NULL);
+	start(holder_thread, NULL);
 	gpu_sleep_until(gpu_now_ns() + 100000000);
-	for (int frame = 0; frame < FRAMES; frame++) {
-		draw_scene();
-		draw_overlay();
+	if (strcmp(argv[2], "rivals") == 0) {
+		pthread_t scene = start(rival_thread, gpu), overlay = start(rival_thread, NULL);
+
+		pthread_join(scene, NULL);
+		pthread_join(overlay, NULL);
+	} else {
+		for (int frame = 0; frame < FRAMES; frame++) {
+			draw_scene();
+			draw_overlay();
+		}
 	}
 	gpu_close(gpu, argv[3], NULL);
 	return 0;
