@@ -206,7 +206,14 @@ fn a_job_stuck_behind_another_process_names_it() {
 #[ignore = "boots a guest"]
 fn the_gpu_flame_graph_splits_time_by_caller_through_a_helper_thread_but_not_through_a_lock() {
     for (boot, driver, label) in each_driver() {
-        for mode in ["direct", "helper", "held", "rivals"] {
+        for mode in [
+            "direct",
+            "helper",
+            "held",
+            "held-pi",
+            "held-kernel",
+            "rivals",
+        ] {
             let truth = boot.truth(driver, mode);
             let threads: BTreeSet<_> = truth.iter().map(|job| job.tid == job.pid).collect();
             assert_eq!(threads, [mode == "direct"].into());

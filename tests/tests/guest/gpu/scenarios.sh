@@ -57,7 +57,7 @@ exercise() {
     load "$driver" victim --jobs 6 --lengths-us 5000 --delay-us 200000 --gap-us 60000
     wait $!
 
-    for mode in direct helper held rivals; do
+    for mode in direct helper held held-pi held-kernel rivals; do
         "$CALLERS" "$(nodes_of "$driver" | sed -n 1p)" "$mode" "/out/$driver-$mode.tsv"
     done
 }
