@@ -754,6 +754,7 @@ GT_HOT int gt_enter(struct gputrace_site_ *site, const char *text, size_t length
 	if (text) {
 		if (gt_emit(self, GT_ENTER, id, depth, NULL, 0, text, length))
 			self->open[depth] = (uint16_t)id;
+		self->starts[depth] = gt_now();
 	} else if (gt_has_room(self, 0)) {
 		self->open[depth] = (uint16_t)id;
 		gt_put(self, self->starts[depth] = gt_now(), GT_ENTER, id, depth, NULL, 0);

@@ -141,6 +141,25 @@ static void stall(void)
 	short_frames(10);
 }
 
+/* Prints a scope's time in each frame: by the clock inside it, as read back, and from outside. */
+static void named(void)
+{
+	for (int frame = 0; frame < 20; frame++) {
+		uint64_t outside = gt_boottime(), inside;
+
+		{
+			GPUTRACE_SCOPEF("test", "level %d", frame);
+			inside = gt_boottime();
+			usleep(1000);
+			inside = gt_boottime() - inside;
+		}
+		outside = gt_boottime() - outside;
+		short_frames(1);
+		printf("%lu %ld %lu\n", (unsigned long)inside,
+		       (long)GPUTRACE_LAST_FRAME_NS("test", ""), (unsigned long)outside);
+	}
+}
+
 static uint64_t random_word(void)
 {
 	static uint64_t state = 1;
@@ -202,6 +221,7 @@ int main(int argc, char **argv)
 	} scenarios[] = {
 		{ "endings", endings },	  { "flood", flood },	{ "forever", forever },
 		{ "scribble", scribble }, { "shrink", shrink }, { "stall", stall },
+		{ "named", named },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {

@@ -98,6 +98,19 @@ fn nothing_is_made_up_across_the_time_in_which_a_program_had_given_up() -> Resul
     Ok(())
 }
 
+#[test]
+#[ignore = "needs root and set-up"]
+fn scopes_named_at_run_time_read_back_as_the_program_timed_them() -> Result<()> {
+    let printed = output(&mut Trace::new().run(workload(), &["named"]))?;
+    let agrees = |line: &&str| {
+        let times = Vec::from_iter(line.split(' ').map(|ns| ns.parse::<f64>().unwrap()));
+        (times[0] * 0.95..times[2] * 1.05).contains(&times[1])
+    };
+    // The first two are unknown, and a thread can lose its CPU between the SDK's two clocks.
+    assert!(printed.lines().filter(agrees).count() >= 15, "{printed}");
+    Ok(())
+}
+
 /// The program is in a pid namespace of its own, and another tracer stays attached throughout the
 /// second recording, with other switches.
 #[test]
