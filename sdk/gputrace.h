@@ -683,11 +683,12 @@ GT_HOT void gt_put(struct gt_thread *self, uint64_t time, enum gt_record_kind ki
 	GT_STORE(self->ring->head, head);
 }
 
-/* Up to three numbers, then text. Returns whether there was room. */
-static int gt_emit(struct gt_thread *self, enum gt_record_kind kind, uint32_t id, uint32_t depth,
-		   const uint64_t *numbers, size_t count, const char *text, size_t length)
+/* Up to three numbers, then text. Returns the record's time, or 0 if there was no room. */
+static uint64_t gt_emit(struct gt_thread *self, enum gt_record_kind kind, uint32_t id,
+			uint32_t depth, const uint64_t *numbers, size_t count, const char *text,
+			size_t length)
 {
-	uint64_t payload[3 + GT_TEXT / 8] = { 0 };
+	uint64_t payload[3 + GT_TEXT / 8] = { 0 }, now;
 	size_t kept = length < GT_TEXT ? length : GT_TEXT - 1, words = count + (kept + 7) / 8;
 
 	if (!gt_has_room(self, words))
@@ -696,8 +697,9 @@ static int gt_emit(struct gt_thread *self, enum gt_record_kind kind, uint32_t id
 		memcpy(payload, numbers, count * 8);
 	if (kept)
 		memcpy(payload + count, text, kept);
-	gt_put(self, gt_now(), kind, id, depth, payload, words);
-	return 1;
+	now = gt_now();
+	gt_put(self, now, kind, id, depth, payload, words);
+	return now;
 }
 
 /* The thread's first record, or its first since a tracer attached. */
@@ -752,9 +754,9 @@ GT_HOT int gt_enter(struct gputrace_site_ *site, const char *text, size_t length
 	if (!gt_is_wanted(id))
 		return 1;
 	if (text) {
-		if (gt_emit(self, GT_ENTER, id, depth, NULL, 0, text, length))
+		self->starts[depth] = gt_emit(self, GT_ENTER, id, depth, NULL, 0, text, length);
+		if (self->starts[depth])
 			self->open[depth] = (uint16_t)id;
-		self->starts[depth] = gt_now();
 	} else if (gt_has_room(self, 0)) {
 		self->open[depth] = (uint16_t)id;
 		gt_put(self, self->starts[depth] = gt_now(), GT_ENTER, id, depth, NULL, 0);
